@@ -1,0 +1,1 @@
+"""Questions asked of stored runs. Nothing here executes a program."""

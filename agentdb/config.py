@@ -1,0 +1,89 @@
+"""The project's root and its settings, from `[tool.agentdb]` in pyproject.toml."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from agentdb.core.errors import BadInput
+from agentdb.core.text import decode_file
+
+_ROOT_MARKS = ("pyproject.toml", ".agentdb", ".git")
+_LISTS = ("tools", "allow", "ignore", "exclude", "secrets")
+_RATES = ("input", "output", "cached", "cache_write")
+
+
+@dataclass(frozen=True)
+class Config:
+    root: Path
+    # MODULE:FUNC of functions that are always tools.
+    tools: tuple[str, ...] = ()
+    # Effects that the fence lets through: a kind, or a glob on the target.
+    allow: tuple[str, ...] = ()
+    # Paths of fields that matching leaves out.
+    ignore: tuple[str, ...] = ()
+    # Globs of project files that are loaded as they are.
+    exclude: tuple[str, ...] = ()
+    # More names of environment variables and fields that hold secrets.
+    secrets: tuple[str, ...] = ()
+    # Model name or glob to USD per million tokens: input, output, cached, cache_write.
+    prices: dict[str, dict[str, float]] = field(default_factory=dict)
+
+
+def project_root(start: Path) -> Path:
+    """The nearest folder, from `start` upward, that looks like the top of a project."""
+    for folder in (start, *start.parents):
+        if any((folder / mark).exists() for mark in _ROOT_MARKS):
+            return folder
+    return start
+
+
+def load_config(start: Path | None = None) -> Config:
+    root = project_root(start or Path.cwd())
+    files = (folder / "pyproject.toml" for folder in (root, *root.parents))
+    path = next((file for file in files if file.is_file()), None)
+    table = _read_table(path) if path else {}
+    if unknown := sorted(table.keys() - {*_LISTS, "prices"}):
+        raise BadInput(
+            f"{path}: [tool.agentdb] has no setting called {unknown[0]!r}.",
+            f"The settings are {', '.join(_LISTS)} and prices.",
+        )
+    lists = {name: _strings(path, name, table.get(name, [])) for name in _LISTS}
+    return Config(root, prices=_prices(path, table.get("prices", {})), **lists)
+
+
+def _read_table(path: Path) -> dict[str, Any]:
+    try:
+        text = decode_file(path.read_bytes())
+        if "agentdb" not in text:
+            return {}
+        import tomllib  # slow to import, and most projects have no settings
+
+        return dict(tomllib.loads(text).get("tool", {}).get("agentdb", {}))
+    except (OSError, ValueError, TypeError, AttributeError) as error:
+        raise BadInput(f"Cannot read the settings in {path}: {error}") from None
+
+
+def _strings(path: Path | None, name: str, value: Any) -> tuple[str, ...]:
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+        raise BadInput(f"{path}: tool.agentdb.{name} must be a list of strings.")
+    return tuple(items)
+
+
+def _prices(path: Path | None, table: Any) -> dict[str, dict[str, float]]:
+    hint = 'Write USD per million tokens: prices."my-model" = { input = 0.5, output = 1.5 }'
+    if not isinstance(table, dict):
+        raise BadInput(f"{path}: tool.agentdb.prices must be a table.", hint)
+    for model, rates in table.items():
+        if not (
+            isinstance(rates, dict)
+            and {"input", "output"} <= rates.keys() <= set(_RATES)
+            and all(type(rate) in (int, float) and 0 <= rate < math.inf for rate in rates.values())
+        ):
+            raise BadInput(
+                f"{path}: the price of {model!r} needs numbers for input and output, "
+                "and may have cached and cache_write.",
+                hint,
+            )
+    return table

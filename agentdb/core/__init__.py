@@ -1,0 +1,1 @@
+"""Events, values, redaction and errors: the vocabulary of everything else. No I/O."""

@@ -1,0 +1,25 @@
+"""The errors that users see. Each carries a cause and the next thing to try."""
+
+
+class AgentdbError(Exception):
+    """Something that agentdb was asked to do cannot be done."""
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message}\n{self.hint}" if self.hint else self.message
+
+
+class BadInput(AgentdbError):
+    """An argument, edit, query or setting is malformed or names nothing."""
+
+
+class StoreError(AgentdbError):
+    """The store is missing, damaged, too new or not writable."""
+
+
+class Refused(AgentdbError):
+    """A replay or fork was not started, because it would repeat an effect or be wrong."""

@@ -1,0 +1,73 @@
+"""The one shape of a model call, whichever provider or trace format it came from.
+
+A message is a JSON object with `role` (system, user, assistant or tool) and `content`. Content is
+a string when it is nothing but one piece of text, and otherwise a list of parts:
+
+    {"type": "text", "text": "..."}
+    {"type": "tool_call", "id": "...", "name": "...", "args": {...}}
+
+Any other part (an image, a thinking block) is kept as the provider wrote it. `args` is the raw
+string when the model wrote something that is not a JSON object. A tool's result is a message of
+its own, with role `tool`, and with `call_id`, `name` and `is_error` where the provider gives them;
+its content may be any JSON. Other keys that mean something to the model stay on the message.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+Message = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolRequest:
+    """A model's request to call a tool."""
+
+    name: str
+    args: Any
+    id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Token counts. None is unknown. `input_tokens` is the whole prompt, cached part included."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int | None = None
+    # Other billed units that are not zero, under genai-prices' names: cache_write_tokens, ...
+    details: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """What a model answered."""
+
+    message: Message | None
+    # stop, tool_calls, length, content_filter, or the provider's own word. None if cut short.
+    finish_reason: str | None = None
+    usage: Usage = field(default_factory=Usage)
+    model: str | None = None
+    service_tier: str | None = None
+    # Set when the body, or an event in the stream, reports a failure.
+    error: str | None = None
+
+
+def _parts(content: Any, kind: str) -> list[dict[str, Any]]:
+    if not isinstance(content, list):
+        return []
+    return [part for part in content if isinstance(part, dict) and part.get("type") == kind]
+
+
+def text_of(content: Any) -> str:
+    """The text in a message's content, without its other parts."""
+    if isinstance(content, str):
+        return content
+    return "".join(str(part.get("text", "")) for part in _parts(content, "text"))
+
+
+def tool_requests(content: Any) -> list[ToolRequest]:
+    """The tool calls that a message's content asks for."""
+    return [
+        ToolRequest(str(part.get("name")), part.get("args"), part.get("id"))
+        for part in _parts(content, "tool_call")
+    ]

@@ -1,0 +1,58 @@
+"""Turning untrusted bytes and strings into text that is safe to store and to show."""
+
+import codecs
+import re
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+def decode_file(data: bytes) -> str:
+    """A text file's content, whether it was saved as UTF-8 or UTF-16, with or without a BOM."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16")
+    return data.decode("utf-8-sig")
+
+
+def _escape(match: re.Match[str]) -> str:
+    return match[0].encode("unicode_escape").decode()
+
+
+def storable(text: str) -> str:
+    """Text for a plain column: NUL and lone surrogates, which databases reject, are spelled out."""
+    return _UNSTORABLE.sub(_escape, text)
+
+
+def printable(text: str) -> str:
+    """Text for a terminal: control characters other than newline and tab are spelled out."""
+    return _CONTROL.sub(_escape, text)
+
+
+def shorten(text: str, limit: int) -> str:
+    """At most `limit` characters on one line, ending in an ellipsis if anything was cut."""
+    line = " ".join(text[: limit * 4].split())
+    return line if len(line) <= limit and len(text) <= limit * 4 else line[: limit - 1] + "…"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def dollars(usd: float | None) -> str:
+    """An amount with enough digits to tell small costs apart."""
+    if usd is None:
+        return "unknown"
+    whole, _, cents = f"{abs(usd):,.{2 if abs(usd) >= 1 else 4 if abs(usd) >= 0.01 else 6}f}".partition(".")
+    return f"{'-' if usd < 0 else ''}${whole}.{cents.rstrip('0').ljust(2, '0')}"
+
+
+def duration(ms: float | None) -> str:
+    if ms is None:
+        return "unknown"
+    if abs(ms) < 999.5:
+        return f"{ms:.1f}ms" if abs(ms) < 10 else f"{ms:.0f}ms"
+    if abs(ms) < 59_950:
+        return f"{ms / 1000:.1f}s"
+    minutes, seconds = divmod(round(abs(ms) / 1000), 60)
+    text = f"{minutes}m{seconds:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+    return f"-{text}" if ms < 0 else text

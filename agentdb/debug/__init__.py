@@ -1,0 +1,1 @@
+"""Launching programs: runs, replays and forks."""

@@ -1,0 +1,78 @@
+"""What every wire format must be able to do: be read, be edited, and be written back."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from agentdb.core.messages import Message, Reply
+
+Body = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class ModelRequest:
+    """A request, taken apart without looking inside its messages."""
+
+    model: str
+    # The conversation in the provider's own form, the system prompt first. Turns compare with ==,
+    # so a recorder can tell which ones it has already read.
+    turns: list[Any]
+    # The rest of the body (tools, temperature, stream), without the model and the turns.
+    settings: Body
+    stream: bool
+    tool_names: list[str]
+
+
+class Dialect(ABC):
+    """One provider's wire format. Methods never change their arguments."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def accepts(self, path: str, body: Body) -> bool:
+        """Whether a POST of this body to this URL path is a model call in this format."""
+
+    @abstractmethod
+    def read_request(self, url: str, body: Body) -> ModelRequest: ...
+
+    @abstractmethod
+    def read_turn(self, turn: Any) -> list[Message]:
+        """One of a request's turns, in the common shape."""
+
+    @abstractmethod
+    def assemble(self, stream: bytes) -> Body:
+        """The body that the call would have had unstreamed. A cut stream gives what it holds."""
+
+    @abstractmethod
+    def first_token_end(self, stream: bytes) -> int | None:
+        """The offset at which the first event that carries generated output ends."""
+
+    @abstractmethod
+    def read_reply(self, body: Body) -> Reply:
+        """An unstreamed or assembled body, or an error body, in the common shape."""
+
+    @abstractmethod
+    def write_reply(self, message: Message, model: str) -> Body:
+        """An unstreamed body in which the model says `message`, having used no tokens."""
+
+    @abstractmethod
+    def write_stream(self, body: Body) -> bytes:
+        """Server-sent events that assemble into `body`, with each text in a single piece."""
+
+    @abstractmethod
+    def write_error(self, text: str, status: int) -> Body: ...
+
+    @abstractmethod
+    def with_model(self, url: str, body: Body, model: str) -> tuple[str, Body]: ...
+
+    @abstractmethod
+    def with_system(self, body: Body, text: str) -> Body:
+        """The request with `text` as its only system prompt."""
+
+    @abstractmethod
+    def with_user_message(self, body: Body, text: str, index: int) -> Body:
+        """The request with a user message inserted before `turns[index]`, or at the end."""
+
+    @abstractmethod
+    def without_tool(self, body: Body, name: str) -> Body:
+        """The request without that tool, and still valid if it was the last or the forced one."""

@@ -1,0 +1,1 @@
+"""Everything that lives in the agent's process."""
