@@ -1,0 +1,77 @@
+"""The command line. Each command parses, calls the library and renders."""
+
+import importlib
+import os
+import sys
+from typing import Any
+
+import click
+
+from agentdb import __version__
+from agentdb.cli.options import db_option
+from agentdb.core.errors import AgentdbError
+from agentdb.core.text import printable
+
+# Each is the function of that name in the module given. A module loads when its command is used.
+COMMANDS = {
+    "demo": "demo",
+    "run": "run",
+    "ls": "runs",
+    "info": "runs",
+    "show": "show",
+    "grep": "grep",
+    "tag": "runs",
+    "tail": "tail",
+    "sql": "sql",
+    "diff": "diff",
+    "replay": "replay",
+    "fork": "fork",
+    "verify": "verify",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = importlib.import_module(f"agentdb.cli.{COMMANDS[cmd_name]}")
+        commands = (item for item in vars(module).values() if isinstance(item, click.Command))
+        return next(command for command in commands if command.name == cmd_name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            result = super().invoke(ctx)
+            sys.stdout.flush()
+            return result
+        except AgentdbError as error:
+            click.echo(
+                f"{click.style('error:', 'red', bold=True)} {printable(str(error))}", err=True
+            )
+            ctx.exit(2)
+        except KeyboardInterrupt:
+            ctx.exit(130)
+        except BrokenPipeError:  # as in `agentdb show | head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(141)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="agentdb %(version)s")
+@db_option
+def agentdb() -> None:
+    """Record an LLM agent, then query, diff, replay and fork its runs.
+
+    New here? Try `agentdb demo`.
+
+    RUN is an id, a unique prefix of one, a name (its newest run), `last` or `last~2`.
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="backslashreplace")  # a terminal that cannot show every character
+    agentdb(prog_name="agentdb", color=False if os.environ.get("NO_COLOR") else None)

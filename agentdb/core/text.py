@@ -42,7 +42,9 @@ def dollars(usd: float | None) -> str:
     """An amount with enough digits to tell small costs apart."""
     if usd is None:
         return "unknown"
-    whole, _, cents = f"{abs(usd):,.{2 if abs(usd) >= 1 else 4 if abs(usd) >= 0.01 else 6}f}".partition(".")
+    whole, _, cents = (
+        f"{abs(usd):,.{2 if abs(usd) >= 1 else 4 if abs(usd) >= 0.01 else 6}f}".partition(".")
+    )
     return f"{'-' if usd < 0 else ''}${whole}.{cents.rstrip('0').ljust(2, '0')}"
 
 

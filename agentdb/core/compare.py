@@ -1,0 +1,77 @@
+"""Where two JSON values differ, field by field."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import zip_longest
+from os.path import commonprefix
+from typing import Any, Final
+
+from agentdb.core.text import printable
+from agentdb.core.values import TAG, to_json
+
+
+class _Missing:
+    def __repr__(self) -> str:
+        return "MISSING"
+
+
+MISSING: Final[Any] = _Missing()
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    """A path such as `result.items[0].cur`, with what each side has there, or MISSING."""
+
+    path: str
+    a: Any
+    b: Any
+
+    def excerpts(self, width: int = 200) -> tuple[str, str]:
+        """Both sides as JSON, cut so that the place where they part is in view."""
+        a, b = ("(nothing)" if side is MISSING else to_json(side) for side in (self.a, self.b))
+        start = max(0, len(commonprefix([a, b])) - width // 3) if max(len(a), len(b)) > width else 0
+        return _window(a, start, width), _window(b, start, width)
+
+
+def _window(text: str, start: int, width: int) -> str:
+    end = start + width
+    return printable(("…" if start else "") + text[start:end] + ("…" if end < len(text) else ""))
+
+
+def join_path(path: str, key: str | int) -> str:
+    if isinstance(key, int):
+        return f"{path}[{key}]"
+    if not re.fullmatch(r"[\w$-]+", key):
+        return f"{path}[{json.dumps(key, ensure_ascii=False)}]"
+    return f"{path}.{key}" if path else key
+
+
+def differences(a: Any, b: Any, path: str = "") -> Iterator[Difference]:
+    """In document order. The order of keys, and of a set's members, is no difference."""
+    if isinstance(a, dict) and isinstance(b, dict):
+        if a.get(TAG) in ("set", "frozenset") and a[TAG] == b.get(TAG):
+            a, b = ({**side, "items": sorted(side["items"], key=to_json)} for side in (a, b))
+        for key in {**a, **b}:
+            yield from differences(a.get(key, MISSING), b.get(key, MISSING), join_path(path, key))
+    elif isinstance(a, list) and isinstance(b, list):
+        for index, (x, y) in enumerate(zip_longest(a, b, fillvalue=MISSING)):
+            yield from differences(x, y, join_path(path, index))
+    elif a != b or isinstance(a, bool) != isinstance(b, bool):
+        yield Difference(path, a, b)
+
+
+class PathFilter:
+    """Paths, with `*` for any run of characters. A path covers everything beneath it."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        globs = [re.escape(_dotted(pattern)).replace(r"\*", ".*") for pattern in patterns]
+        self._pattern = re.compile(rf"(?:{'|'.join(globs)})(?:$|\.)") if globs else None
+
+    def __contains__(self, path: str) -> bool:
+        return self._pattern is not None and self._pattern.match(_dotted(path)) is not None
+
+
+def _dotted(path: str) -> str:
+    return re.sub(r"\[([\d*]+)\]", r".\1", path)

@@ -1,0 +1,68 @@
+"""The event: the only thing that agentdb stores. docs/architecture.md lists each kind's fields."""
+
+import hashlib
+import os
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+RUN_STARTED: Final = "run.started"
+RUN_ENDED: Final = "run.ended"
+FORK: Final = "fork"
+STEP_STARTED: Final = "step.started"
+STEP_ASKED: Final = "step.asked"  # the input as the program gave it, when an edit changed it
+STEP_ENDED: Final = "step.ended"
+STEP_PRICED: Final = "step.priced"  # a cost that was not yet known when its step ended
+MESSAGE: Final = "message"
+EDIT: Final = "edit"
+EDIT_APPLIED: Final = "edit.applied"
+EFFECT: Final = "effect"
+SOURCE: Final = "source"
+TAG: Final = "tag"
+NOTE: Final = "note"
+WARNING: Final = "warning"
+
+# The version of the JSON in `data`. A reader keeps events of kinds that it does not know.
+VERSION: Final = 1
+
+
+@dataclass(slots=True)
+class Event:
+    kind: str
+    at: float | None = None  # seconds since the epoch
+    step: int | None = None
+    parent_step: int | None = None
+    type: str | None = None
+    name: str | None = None
+    status: str | None = None
+    number: int | None = None
+    inherited: int = 0
+    file: str | None = None
+    line: int | None = None
+    duration_ms: float | None = None
+    input_tokens: int | None = None
+    cached_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+    # The event's one value, as JSON text. The store moves a long one to `content`, by hash.
+    value: str | None = None
+    content: str | None = None
+    # The hash of the response as it came over the wire, kept only for replay.
+    wire: str | None = None
+    data: dict[str, Any] = field(default_factory=dict)
+    version: int = VERSION
+    # The store fills these in when it reads.
+    seq: int = 0
+    position: int = 0
+    # The bytes behind `wire`, on their way to the store.
+    packed: bytes | None = None
+
+
+def digest(data: str | bytes) -> str:
+    """The address of a piece of content: the first 128 bits of its SHA-256."""
+    return hashlib.sha256(data.encode() if isinstance(data, str) else data).hexdigest()[:32]
+
+
+def new_run_id(seed: str | None = None) -> str:
+    """Twelve hex digits. The first is a letter, so that no prefix reads as a step number."""
+    digits = os.urandom(6).hex() if seed is None else digest(seed)[:12]
+    return "abcdef"[int(digits[0], 16) % 6] + digits[1:]

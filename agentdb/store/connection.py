@@ -1,0 +1,177 @@
+"""Finding, creating and opening the store's file."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Final
+
+from agentdb.core.errors import StoreError
+
+FORMAT: Final = 1  # the number of the newest migration
+APPLICATION_ID: Final = int.from_bytes(b"agdb")
+BUSY_SECONDS: Final = 30.0
+DEFAULT: Final = Path(".agentdb", "agent.db")
+
+
+def locate(given: str | os.PathLike[str] | None = None) -> Path:
+    """The store that a command means, whether or not it exists yet."""
+    if chosen := given or os.environ.get("AGENTDB_DB"):
+        path = Path(chosen).expanduser().absolute()
+        inside = (file for file in (path / DEFAULT, path / DEFAULT.name) if os.path.isfile(file))
+        return next(inside, path)
+    here = Path.cwd()
+    nearest = (folder / DEFAULT for folder in (here, *here.parents))
+    return next((path for path in nearest if os.path.isfile(path)), here / DEFAULT)
+
+
+@contextmanager
+def translated(path: Path) -> Iterator[None]:
+    """Turn the driver's and the system's errors into ones that name the store and a remedy."""
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        name = getattr(error, "sqlite_errorname", None) or ""
+        if name == "SQLITE_NOTADB":
+            raise _not_a_store(path) from None
+        cause = (error.strerror if isinstance(error, OSError) else None) or str(error)
+        if name.startswith("SQLITE_CORRUPT"):
+            hint = "`agentdb verify` says how far the damage goes."
+        elif name.startswith("SQLITE_BUSY"):
+            hint = "Another program is holding a write transaction open. End it and try again."
+        else:
+            hint = (
+                "Check the folder's permissions and free space, or choose another with --db PATH."
+            )
+        raise StoreError(f"Cannot use the store at {path}: {cause}.", hint) from None
+
+
+def _not_a_store(path: Path) -> StoreError:
+    return StoreError(f"{path} is not an agentdb store.", "Check --db and AGENTDB_DB.")
+
+
+def _no_store(path: Path) -> StoreError:
+    return StoreError(
+        f"There is no store at {path}.",
+        "Record a run with `agentdb run SCRIPT`, try `agentdb demo`, or pass --db PATH.",
+    )
+
+
+def connect(path: Path, *, create: bool = False) -> sqlite3.Connection:
+    """A connection in autocommit mode to a store of the current format."""
+    with translated(path):
+        if path.is_dir():
+            raise _not_a_store(path)
+        if not path.exists():
+            if not create:
+                raise _no_store(path)
+            _make_file(path)
+        connection = _open(path, "rw")
+        try:
+            _bring_up_to_date(connection, path, create)
+            connection.execute("PRAGMA synchronous = NORMAL")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+
+def connect_read_only(path: Path) -> sqlite3.Connection:
+    """A connection that cannot write, to a store that `connect` has already checked."""
+    with translated(path):
+        return _open(path, "ro")
+
+
+def _open(path: Path, mode: str) -> sqlite3.Connection:
+    # A WAL reader has to create files beside the store. Where it cannot, and there is no WAL,
+    # nobody is writing either.
+    if not os.access(path.parent, os.W_OK) and not os.path.exists(f"{path}-wal"):
+        mode = "ro&immutable=1"
+    return sqlite3.Connection(
+        f"{path.as_uri()}?mode={mode}",
+        uri=True,
+        timeout=BUSY_SECONDS,
+        isolation_level=None,
+        check_same_thread=False,
+    )
+
+
+def _make_file(path: Path) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if path.parent.name == DEFAULT.parent.name:
+        (path.parent / ".gitignore").write_text("*\n")
+    # Made under another name: closing the store itself would drop another thread's locks on it.
+    draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}")
+    os.close(os.open(draft, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+    try:
+        os.link(draft, path)
+    except FileExistsError:
+        pass
+    except OSError:  # a file system without hard links
+        path.touch(0o600)
+    finally:
+        draft.unlink()
+
+
+def _format_of(connection: sqlite3.Connection, path: Path) -> int | None:
+    """The store's format number, or None if the file is still empty."""
+    application, version, objects = connection.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_master) "
+        "FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if application == 0 and objects == 0:
+        return None
+    if application != APPLICATION_ID:
+        raise _not_a_store(path)
+    if version > FORMAT:
+        raise StoreError(
+            f"{path} was written by a newer agentdb (format {version}; this one reads {FORMAT}).",
+            "Upgrade agentdb to open it.",
+        )
+    return int(version)
+
+
+def _bring_up_to_date(connection: sqlite3.Connection, path: Path, create: bool) -> None:
+    version = _format_of(connection, path)
+    if version is None:
+        if not create:
+            raise _no_store(path)
+        _create(connection, path)
+    elif version < FORMAT:
+        from agentdb.store.migrate import migrate
+
+        migrate(path)
+
+
+def _create(connection: sqlite3.Connection, path: Path) -> None:
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            break
+        except sqlite3.OperationalError as error:  # this pragma does not wait for a lock
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        if _format_of(connection, path) is None:
+            _run_script(connection, "tables.sql")
+            finish_schema(connection)
+
+
+def finish_schema(connection: sqlite3.Connection) -> None:
+    """Replace the views and stamp the format, once the tables are current."""
+    _run_script(connection, "views.sql")
+    connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+    connection.execute(f"PRAGMA user_version = {FORMAT}")
+
+
+def _run_script(connection: sqlite3.Connection, name: str) -> None:
+    # executescript() would commit first.
+    for statement in Path(__file__).with_name(name).read_text().split(";\n\n"):
+        if view := statement.partition("CREATE VIEW ")[2]:
+            connection.execute(f"DROP VIEW IF EXISTS {view.split()[0]}")
+        connection.execute(statement)

@@ -1,0 +1,191 @@
+"""Turning model requests into message events, so that each message is written once."""
+
+import json
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Final, NamedTuple
+
+from agentdb.core.context import Segments, to_segments
+from agentdb.core.events import MESSAGE, Event, digest
+from agentdb.core.messages import Message
+from agentdb.core.redaction import Redactor
+from agentdb.core.text import storable
+from agentdb.store.store import INLINE
+
+REMEMBERED: Final = 256  # conversations; an older one that resumes counts as new
+
+
+class Draft(NamedTuple):
+    """A message in its stored form. `key` is equal for equal messages."""
+
+    key: str
+    role: str
+    content: str
+    extra: str | None
+
+    def message(self) -> Message:
+        extra = json.loads(self.extra) if self.extra else {}
+        return {"role": self.role, "content": json.loads(self.content), **extra}
+
+
+class Link(NamedTuple):
+    """A message that has been written."""
+
+    key: str
+    number: int
+    after: int | None
+
+
+def _key(role: str | None, content: str | None, extra: str | None) -> str:
+    return digest(f"{role}\0{content}\0{extra}")
+
+
+def key_of(event: Event) -> str:
+    return _key(event.name, event.content or event.value, event.data.get("extra"))
+
+
+@dataclass(slots=True)
+class Reading:
+    """A request's turns as the provider wrote them, and the messages in each."""
+
+    turns: Sequence[Any]
+    by_turn: list[list[Draft]]
+
+    @property
+    def drafts(self) -> list[Draft]:
+        return [draft for turn in self.by_turn for draft in turn]
+
+
+@dataclass(slots=True)
+class Conversation:
+    number: int
+    length: int = 0
+    # The latest request's messages, and its reply.
+    links: list[Link] = field(default_factory=list)
+    # The keys of that request's last message and of its reply. A sequel has one or the other.
+    tips: list[str] = field(default_factory=list)
+    reading: Reading | None = None
+
+
+class Conversations:
+    """The conversations of one run. Its methods return the events to append."""
+
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+        self._recent: dict[int, Conversation] = {}
+        self._conversations = 0
+        self._messages = 0
+
+    def draft(self, message: Message) -> Draft:
+        role = storable(str(message.get("role")))
+        content = self._redactor.dump(message.get("content"))
+        rest = {key: item for key, item in message.items() if key not in ("role", "content")}
+        extra = self._redactor.dump(rest) if rest else None
+        address = digest(content) if len(content) > INLINE else content
+        return Draft(_key(role, address, extra), role, content, extra)
+
+    def read(self, turns: Sequence[Any], read_turn: Callable[[Any], list[Message]]) -> Reading:
+        """Only the turns that no recent request began with are looked into."""
+        known: list[list[Draft]] = []
+        for conversation in reversed(self._recent.values()):
+            if (earlier := conversation.reading) is None:
+                continue
+            shared = _shared_prefix(earlier.turns, turns)
+            if shared > len(known):
+                known = earlier.by_turn[:shared]
+            if shared == len(earlier.turns):
+                break
+        fresh = [[self.draft(each) for each in read_turn(turn)] for turn in turns[len(known) :]]
+        return Reading(turns, known + fresh)
+
+    def continued_by(self, reading: Reading) -> Conversation:
+        """The conversation that this request carries on, which may be a new one."""
+        drafts = reading.drafts
+        keys = {draft.key for draft in drafts}
+        # A common last word ("OK") is not enough: most of the rest has to be there as well.
+        best, most = None, 0
+        for conversation in reversed(self._recent.values()):
+            if not keys.isdisjoint(conversation.tips):
+                shared = sum(link.key in keys for link in conversation.links)
+                if shared > most and (keys.issuperset(conversation.tips) or 2 * shared > len(keys)):
+                    best, most = conversation, shared
+        if best is None:
+            self._conversations += 1
+            best = Conversation(self._conversations)
+        best.reading = reading
+        best.tips = [draft.key for draft in drafts[-1:]]
+        self._remember(best)
+        return best
+
+    def _remember(self, conversation: Conversation) -> None:
+        self._recent.pop(conversation.number, None)
+        self._recent[conversation.number] = conversation
+        if len(self._recent) > REMEMBERED:
+            del self._recent[next(iter(self._recent))]
+
+    def request(
+        self, conversation: Conversation, drafts: list[Draft], step: int, *, sent: bool = True
+    ) -> tuple[Segments, list[Event]]:
+        """Place a request. One that was not `sent` is what an edit replaced, and goes second."""
+        base = conversation.links
+        shared = _shared_prefix([link.key for link in base], [draft.key for draft in drafts])
+        links, events, cursor = base[:shared], [], shared
+        places: dict[str, list[int]] = {}
+        for index in range(shared, len(base)):
+            places.setdefault(base[index].key, []).append(index)
+        for draft in drafts[shared:]:
+            candidates = places.get(draft.key, [])
+            if (found := bisect_left(candidates, cursor)) < len(candidates):
+                cursor = candidates[found] + 1
+                links.append(base[cursor - 1])
+            else:
+                status = None if sent else "unsent"
+                events.append(self._write(conversation, links, draft, step, status))
+        if sent:
+            conversation.links = links
+        return to_segments((link.number, link.after) for link in links), events
+
+    def reply(self, conversation: Conversation, draft: Draft, step: int) -> Event:
+        conversation.tips = [*conversation.tips[:1], draft.key]
+        return self._write(conversation, conversation.links, draft, step, "reply")
+
+    def _write(
+        self, into: Conversation, links: list[Link], draft: Draft, step: int, status: str | None
+    ) -> Event:
+        self._messages += 1
+        into.length += status != "unsent"
+        after = links[-1].number if links else None
+        links.append(Link(draft.key, self._messages, after))
+        data: dict[str, Any] = {"conversation": into.number, "position": into.length}
+        if after:
+            data["after"] = after
+        if draft.extra:
+            data["extra"] = draft.extra
+        return Event(
+            MESSAGE,
+            step=step,
+            name=draft.role,
+            status=status,
+            number=self._messages,
+            value=draft.content,
+            data=data,
+        )
+
+    def resume(self, messages: Sequence[Event], contexts: dict[int, list[Event]]) -> None:
+        """Carry on after `messages`, given each conversation's latest request and reply."""
+        self._messages = max((event.number or 0 for event in messages), default=0)
+        self._conversations = max(contexts, default=0)
+        lengths = {event.data["conversation"]: event.data["position"] for event in messages}
+        for number, context in contexts.items():
+            links = [Link(key_of(e), e.number or 0, e.data.get("after")) for e in context]
+            replied = bool(context) and context[-1].status == "reply"
+            tips = [link.key for link in links[-2 if replied else -1 :]]
+            self._remember(Conversation(number, lengths.get(number, 0), links, tips))
+
+
+def _shared_prefix(a: Sequence[Any], b: Sequence[Any]) -> int:
+    shortest = min(len(a), len(b))
+    if a[:shortest] == b[:shortest]:  # the usual case, in one comparison
+        return shortest
+    return next(index for index in range(shortest) if a[index] != b[index])

@@ -1,0 +1,53 @@
+"""Telling a run that is still going from one whose process died.
+
+A recorder holds a lock on a small file for as long as its run is open. The system releases it
+however the process ends, and unlike a process id it means the same in every container.
+"""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+if sys.platform != "win32":
+    import fcntl
+
+
+def _lock_file(store: Path, run_id: str) -> Path:
+    return Path(f"{os.path.realpath(store)}-live", run_id)
+
+
+class Lease:
+    def __init__(self, store: Path, run_id: str) -> None:
+        self._path = _lock_file(store, run_id)
+        self._path.parent.mkdir(mode=0o700, exist_ok=True)
+        self._descriptor = os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600)
+        if sys.platform != "win32":
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+
+    def abandon(self) -> None:
+        """Let go in a forked child, which would otherwise keep its parent's run alive."""
+        with suppress(OSError):
+            os.close(self._descriptor)
+
+    def release(self) -> None:
+        self.abandon()
+        with suppress(OSError):
+            self._path.unlink()
+
+
+def is_alive(store: Path, run_id: str) -> bool:
+    path = _lock_file(store, run_id)
+    try:
+        if sys.platform != "win32":
+            with path.open() as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except OSError:
+        return True
+    try:
+        path.unlink(missing_ok=True)
+    except OSError:
+        return sys.platform == "win32"  # where an open file cannot be removed
+    return False

@@ -1,0 +1,28 @@
+"""Bringing an older store up to date with Alembic."""
+
+import sqlite3
+from pathlib import Path
+
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+
+from agentdb.store.connection import BUSY_SECONDS, FORMAT, finish_schema
+
+
+def upgrade(connection: sa.Connection) -> None:
+    """Run every pending migration, inside the caller's transaction."""
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "agentdb.migrations:")
+    command.upgrade(config, "head")
+
+
+def migrate(path: Path) -> None:
+    """Upgrade a SQLite store in one transaction, which other processes wait for."""
+    raw = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None)
+    engine = sa.create_engine("sqlite://", creator=lambda: raw, poolclass=sa.NullPool)
+    with engine.begin() as connection:
+        raw.execute("BEGIN IMMEDIATE")
+        if raw.execute("PRAGMA user_version").fetchone()[0] < FORMAT:
+            upgrade(connection)
+            finish_schema(raw)

@@ -1,0 +1,150 @@
+"""One run's events, arranged as steps. Values stay in the store until they are asked for."""
+
+import json
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any
+
+from agentdb.core import events as kinds
+from agentdb.core.context import from_segments
+from agentdb.core.errors import BadInput
+from agentdb.core.events import Event
+from agentdb.core.messages import Message
+from agentdb.core.text import count
+from agentdb.store.runs import Run, read_run
+from agentdb.store.store import Store
+from agentdb.store.wire import Wire, unpack
+
+_OF_STEPS = (kinds.STEP_STARTED, kinds.STEP_ASKED, kinds.STEP_ENDED, kinds.STEP_PRICED)
+
+
+@dataclass(slots=True)
+class Step:
+    number: int
+    kind: str
+    name: str
+    start: Event
+    asked: Event | None = None
+    end: Event | None = None
+    priced: Event | None = None
+    children: list["Step"] = field(default_factory=list)
+
+    @property
+    def status(self) -> str:
+        return (self.end and self.end.status) or "running"
+
+    @property
+    def error(self) -> str | None:
+        return self.end.data.get("error") if self.end else None
+
+    @property
+    def duration_ms(self) -> float | None:
+        return self.end.duration_ms if self.end else None
+
+    @property
+    def cost_usd(self) -> float | None:
+        event = self.priced or self.end
+        return event.cost_usd if event else None
+
+    @property
+    def observed(self) -> bool:
+        """Whether the call shows only in the conversation, and was not intercepted."""
+        return bool(self.start.data.get("observed"))
+
+    @property
+    def place(self) -> str | None:
+        return self.start.file and f"{self.start.file}:{self.start.line}"
+
+    def descendants(self) -> list["Step"]:
+        return [step for child in self.children for step in (child, *child.descendants())]
+
+    def __str__(self) -> str:
+        return f"step {self.number} ({self.kind} {self.name})"
+
+
+class Recording:
+    def __init__(self, store: Store, run_id: str) -> None:
+        self.store = store
+        self.run_id = run_id
+        self._message = lru_cache(maxsize=4096)(self._read_message)
+
+    @cached_property
+    def run(self) -> Run:
+        return read_run(self.store, self.run_id)
+
+    @cached_property
+    def started(self) -> Event:
+        return self.events(kinds.RUN_STARTED)[0]
+
+    def events(self, *only: str) -> list[Event]:
+        return self.store.events(self.run_id, *only)
+
+    @cached_property
+    def steps(self) -> dict[int, Step]:
+        """By number, in order."""
+        steps: dict[int, Step] = {}
+        for event in self.events(*_OF_STEPS):
+            number = event.step or 0
+            if event.kind == kinds.STEP_STARTED:
+                steps[number] = step = Step(number, event.type or "", event.name or "", event)
+                if event.parent_step in steps:
+                    steps[event.parent_step].children.append(step)
+            elif number not in steps:
+                continue
+            elif event.kind == kinds.STEP_ENDED:
+                steps[number].end = event
+            elif event.kind == kinds.STEP_ASKED:
+                steps[number].asked = event
+            else:
+                steps[number].priced = event
+        return dict(sorted(steps.items()))
+
+    @cached_property
+    def messages(self) -> dict[int, Event]:
+        """The message events, by their number."""
+        return {event.number or 0: event for event in self.events(kinds.MESSAGE)}
+
+    def step(self, number: int) -> Step:
+        if number not in self.steps:
+            total = count(len(self.steps), "step")
+            raise BadInput(
+                f"There is no step {number}: {self.run.label} has {total}.",
+                f"`agentdb show {self.run_id}` lists them.",
+            )
+        return self.steps[number]
+
+    def ancestors(self, step: Step) -> list[Step]:
+        """From the step's parent outward."""
+        parent = self.steps.get(step.start.parent_step or 0)
+        return [parent, *self.ancestors(parent)] if parent else []
+
+    def context(self, request: Event) -> list[Event]:
+        """The message events that a model step's `start` or `asked` event refers to, in order."""
+        messages = self.messages
+        segments = request.data.get("context", [])
+        return [messages[n] for n in from_segments(segments, lambda n: messages[n].data["after"])]
+
+    def message(self, event: Event) -> Message:
+        return self._message(event.number)
+
+    def _read_message(self, number: int) -> Message:
+        event = self.messages[number]
+        extra = json.loads(event.data["extra"]) if "extra" in event.data else {}
+        return {"role": event.name, "content": self.store.value(event), **extra}
+
+    def input(self, request: Event) -> dict[str, Any]:
+        """`{"args": ...}`, or for a model step its `model`, `messages` and settings."""
+        value = self.store.value(request)
+        if request.type != "model":
+            return {"args": value}
+        messages = [self.message(event) for event in self.context(request)]
+        return {"model": request.name, "messages": messages, **(value or {}).get("settings", {})}
+
+    def result(self, step: Step) -> Any:
+        """What the step returned. For a model step, the content of its reply."""
+        return self.store.value(step.end) if step.end else None
+
+    def wire(self, step: Step) -> Wire | None:
+        if step.end is None or step.end.wire is None:
+            return None
+        return unpack(self.store.packed(step.end.wire), self.store.text(step.end))

@@ -1,0 +1,102 @@
+"""Naming, listing and tagging runs."""
+
+import difflib
+import json
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from agentdb.core.errors import BadInput
+from agentdb.core.events import TAG, Event
+from agentdb.core.redaction import Redactor
+from agentdb.core.text import count, storable
+from agentdb.store.store import Store
+
+_STARTS = "SELECT run_id FROM events WHERE kind = 'run.started'"
+_NEWEST_FIRST = "ORDER BY position DESC"
+
+
+@dataclass(frozen=True)
+class Run:
+    """A row of the `runs` view, with the run's tags."""
+
+    run_id: str
+    name: str | None
+    status: str
+    exit_code: int | None
+    source: str
+    command: str | None
+    started_at: str | None
+    duration_ms: float | None
+    parent_run_id: str | None
+    forked_at: int | None
+    steps: int
+    input_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
+    billed_usd: float | None
+    error: str | None
+    incomplete: bool
+    replayable: bool
+    tags: dict[str, str]
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.run_id})" if self.name else self.run_id
+
+
+def resolve(store: Store, reference: str | None = None) -> str:
+    """The id of the run meant by an id, a name, `last`, `last~N` or a unique prefix of an id."""
+    reference = storable("last" if reference is None else reference)
+    if back := re.fullmatch(r"last(?:~(\d{1,9}))?", reference):
+        found = store.rows(f"{_STARTS} {_NEWEST_FIRST} LIMIT 1 OFFSET ?", (int(back[1] or 0),))
+        if not found:
+            total = count(len(store.rows(_STARTS)), "run")
+            raise BadInput(
+                f"There is no run {reference!r}: the store holds {total}.",
+                "Record one with `agentdb run SCRIPT`.",
+            )
+        return str(found[0][0])
+    found = (
+        store.rows(f"{_STARTS} AND run_id = ?", (reference,))
+        or store.rows(f"{_STARTS} AND name = ? {_NEWEST_FIRST} LIMIT 1", (reference,))
+        or store.rows(f"{_STARTS} AND run_id > ?1 AND run_id < ?1 || 'z' LIMIT 6", (reference,))
+    )
+    if len(found) == 1 and reference:
+        return str(found[0][0])
+    if len(found) > 1:
+        some = ", ".join(run for (run,) in found[:5]) + (", ..." if len(found) > 5 else "")
+        raise BadInput(f"{reference!r} is ambiguous: it could be {some}.", "Give more of the id.")
+    names = store.rows("SELECT DISTINCT name FROM events WHERE kind = 'run.started'")
+    close = difflib.get_close_matches(reference, [name for (name,) in names if name], 1)
+    guess = f"Did you mean {close[0]!r}? " if close else ""
+    raise BadInput(f"There is no run {reference!r}.", f"{guess}`agentdb ls` lists the runs.")
+
+
+def read_run(store: Store, run_id: str) -> Run:
+    [row] = store.records("SELECT * FROM runs WHERE run_id = ?", (run_id,))
+    tags = store.rows("SELECT key, value FROM tags WHERE run_id = ? ORDER BY key", (run_id,))
+    flags = {name: bool(row[name]) for name in ("incomplete", "replayable")}
+    return Run(**{**row, **flags}, tags=dict(tags))
+
+
+def list_runs(store: Store, limit: int | None = None) -> list[Run]:
+    """Newest first."""
+    found = store.rows(f"{_STARTS} {_NEWEST_FIRST} LIMIT ?", (-1 if limit is None else limit,))
+    return [read_run(store, run_id) for (run_id,) in found]
+
+
+def tag_events(tags: Mapping[str, Any], redactor: Redactor) -> list[Event]:
+    """A tag's value is text: a string as it is, and anything else as JSON."""
+    events = []
+    for key, value in tags.items():
+        if not isinstance(value, str):
+            try:
+                value = json.dumps(value, ensure_ascii=False, default=str)
+            except (TypeError, ValueError):
+                value = str(value)
+        [(name, text)] = redactor.tree({storable(str(key)): storable(value)}).items()
+        events.append(Event(TAG, time.time(), name=name, data={"value": text}))
+    return events

@@ -1,0 +1,179 @@
+"""Appending events and reading them back."""
+
+import json
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import fields
+from operator import attrgetter
+from typing import Any, Final, Self
+
+from agentdb.core import events as kinds
+from agentdb.core.errors import StoreError
+from agentdb.core.events import Event, digest
+from agentdb.store import liveness
+from agentdb.store.connection import BUSY_SECONDS, connect, locate, translated
+
+INLINE: Final = 100  # a value up to this long is smaller than a reference to it
+
+_COLUMNS = [field.name for field in fields(Event) if field.name != "packed"]
+_PLAIN = _COLUMNS[: _COLUMNS.index("value")]
+_plain_fields = attrgetter(*_PLAIN)
+_DATA = _COLUMNS.index("data")
+_SELECT = f"SELECT {', '.join(_COLUMNS)} FROM events"
+# The sequence number is taken inside the write, since `agentdb tag` may append to a live run.
+_INSERT = (
+    f"INSERT INTO events (run_id, seq, {', '.join(_PLAIN)}, value, content, wire, data, version) "
+    "VALUES (?1, coalesce((SELECT max(seq) FROM events WHERE run_id = ?1), 0) + 1"
+    f"{', ?' * (len(_PLAIN) + 5)})"
+)
+_INSERT_CONTENT = "INSERT OR IGNORE INTO content VALUES (?, ?, ?)"
+_OPEN_RUNS = """
+    SELECT run_id FROM events r WHERE kind = 'run.started'
+    AND NOT EXISTS (SELECT 1 FROM events WHERE kind = 'run.ended' AND run_id = r.run_id)"""
+_data_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def _event(row: Sequence[Any]) -> Event:
+    data = json.loads(row[_DATA]) if row[_DATA] else {}
+    return Event(*row[:_DATA], data, *row[_DATA + 1 :])  # type: ignore[call-arg]
+
+
+class Store:
+    """One connection to a store, which threads may share."""
+
+    def __init__(self, path: str | os.PathLike[str] | None = None, *, create: bool = False) -> None:
+        self.path = locate(path)
+        self._connection = connect(self.path, create=create)
+        self._lock = threading.RLock()
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str] | None = None) -> Self:
+        """An existing store, ready to be read."""
+        store = cls(path)
+        store.mark_crashed()
+        return store
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def wait_at_most(self, seconds: float = BUSY_SECONDS) -> None:
+        """Set how long a write waits for other writers."""
+        self.rows(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
+
+    @contextmanager
+    def transaction(self, mode: str = "IMMEDIATE") -> Iterator[None]:
+        """All or nothing. A DEFERRED one lets several reads see the same moment."""
+        with self._lock, translated(self.path):
+            if self._connection.in_transaction:
+                yield
+                return
+            with self._connection:
+                self._connection.execute(f"BEGIN {mode}")
+                yield
+
+    def append(self, run_id: str, events: Sequence[Event]) -> None:
+        """Add events to a run, and commit them together unless a transaction is open."""
+        rows, contents = [], list[tuple[str, str | None, bytes | None]]()
+        for event in events:
+            value, content, wire = event.value, event.content, event.wire
+            if value is not None and len(value) > INLINE:
+                content = digest(value)
+                contents.append((content, value, None))
+                value = None
+            if event.packed is not None:
+                wire = digest(event.packed)
+                contents.append((wire, None, event.packed))
+            data = _data_to_json(event.data) if event.data else None
+            rows.append((run_id, *_plain_fields(event), value, content, wire, data, event.version))
+        connection = self._connection
+        # Written out, without the context managers above, as every step passes here twice.
+        with self._lock:
+            try:
+                if connection.in_transaction:
+                    self._insert(rows, contents)
+                elif len(rows) == 1 and not contents:
+                    connection.execute(_INSERT, rows[0])
+                else:
+                    with connection:
+                        connection.execute("BEGIN IMMEDIATE")
+                        self._insert(rows, contents)
+            except sqlite3.Error:
+                with translated(self.path):
+                    raise
+
+    def _insert(self, rows: list[Any], contents: list[Any]) -> None:
+        self._connection.executemany(_INSERT_CONTENT, contents)
+        self._connection.executemany(_INSERT, rows)
+
+    def interrupt_write(self) -> None:
+        """Drop a write that a signal handler has cut into, so that the next one commits."""
+        with self._lock:
+            self._connection.rollback()
+
+    def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
+        with self._lock, translated(self.path):
+            return self._connection.execute(sql, parameters).fetchall()
+
+    def records(self, sql: str, parameters: Sequence[Any] = ()) -> list[dict[str, Any]]:
+        with self._lock, translated(self.path):
+            cursor = self._connection.execute(sql, parameters)
+            names = [column[0] for column in cursor.description]
+            return [dict(zip(names, row, strict=True)) for row in cursor]
+
+    def scan(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[tuple[Any, ...]]:
+        """Like `rows`, for a result too large to hold. Not for a store that threads share."""
+        with translated(self.path):
+            yield from self._connection.execute(sql, parameters)
+
+    def events(self, run_id: str, *only: str, after: int = 0) -> list[Event]:
+        """A run's events past sequence number `after`, in order: all, or `only` some kinds."""
+        of_kinds = f"AND kind IN ({', '.join('?' * len(only))})" if only else ""
+        index = "events_by_kind" if only and not after else "events_by_run"
+        sql = f"{_SELECT} INDEXED BY {index} WHERE run_id = ? AND seq > ? {of_kinds} ORDER BY seq"
+        with self._lock:
+            return [_event(row) for row in self.scan(sql, (run_id, after, *only))]
+
+    def text(self, event: Event) -> str | None:
+        """An event's value as JSON text, wherever it is kept."""
+        return event.value if event.content is None else str(self._content("body", event.content))
+
+    def value(self, event: Event) -> Any:
+        text = self.text(event)
+        return None if text is None else json.loads(text)
+
+    def packed(self, address: str) -> bytes:
+        return bytes(self._content("packed", address))
+
+    def _content(self, column: str, address: str) -> Any:
+        found = self.rows(f"SELECT {column} FROM content WHERE hash = ?", (address,))
+        if not found or found[0][0] is None:
+            raise StoreError(
+                f"The store at {self.path} has lost the content {address}.",
+                "`agentdb verify` says how far the damage goes.",
+            )
+        return found[0][0]
+
+    def mark_crashed(self) -> None:
+        """End each run whose process has died. A store that cannot be written is left as it is."""
+        dead = [run for (run,) in self.rows(_OPEN_RUNS) if not liveness.is_alive(self.path, run)]
+        if not dead:
+            return
+        self.wait_at_most(1)
+        with suppress(StoreError), self.transaction():
+            for run_id in {run for (run,) in self.rows(_OPEN_RUNS)}.intersection(dead):
+                sql = "SELECT min(at), max(at) FROM events WHERE run_id = ? AND NOT inherited"
+                [(first, last)] = self.rows(sql, (run_id,))
+                lasted = None if first is None else round((last - first) * 1000, 3)
+                end = Event(kinds.RUN_ENDED, last, status="crashed", duration_ms=lasted)
+                self.append(run_id, [end])
+        self.wait_at_most()

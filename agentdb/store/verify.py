@@ -1,0 +1,100 @@
+"""Checking that a store holds what was written to it."""
+
+import json
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from agentdb.core.errors import StoreError
+from agentdb.core.events import digest
+from agentdb.store.recording import Recording
+from agentdb.store.store import Store
+
+MAX_PROBLEMS = 100
+
+
+def _lacks(kind: str, match: str) -> str:
+    same_run = "SELECT 1 FROM events o WHERE o.run_id = e.run_id"
+    return f"NOT EXISTS ({same_run} AND o.kind = '{kind}' {match})"
+
+
+# What is wrong with an event `e` for which the condition holds.
+_EVENT_FAULTS = {
+    "its content is missing": "content NOT IN (SELECT hash FROM content WHERE body IS NOT NULL)"
+    " AND content IS NOT NULL",
+    "its response is missing": "wire NOT IN (SELECT hash FROM content WHERE packed IS NOT NULL)"
+    " AND wire IS NOT NULL",
+    "its JSON is malformed": "NOT json_valid(coalesce(value, '0')) "
+    "OR NOT json_valid(coalesce(data, '0'))",
+    "the event before it is missing": "seq > 1 AND NOT EXISTS "
+    "(SELECT 1 FROM events o WHERE o.run_id = e.run_id AND o.seq = e.seq - 1)",
+    "its run has no start": "seq = 1 AND kind <> 'run.started'",
+    "its step has no start": "kind IN ('step.ended', 'step.asked', 'step.priced') AND "
+    + _lacks("step.started", "AND o.step = e.step"),
+    "its parent step is missing": "kind = 'step.started' AND parent_step IS NOT NULL AND "
+    + _lacks("step.started", "AND o.step = e.parent_step"),
+    "its step has the same event twice": "kind IN ('step.started', 'step.ended') AND EXISTS "
+    "(SELECT 1 FROM events o INDEXED BY events_by_kind WHERE o.kind = e.kind "
+    "AND o.run_id = e.run_id AND o.step = e.step AND o.seq < e.seq)",
+}
+
+
+@dataclass(frozen=True)
+class Verification:
+    runs: int
+    events: int
+    contents: int
+    problems: list[str]  # at most MAX_PROBLEMS
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+
+def verify(store: Store) -> Verification:
+    totals, problems = (0, 0, 0), list[str]()
+    try:
+        with store.transaction("DEFERRED"):
+            problems += islice(_problems(store), MAX_PROBLEMS)
+            [totals] = store.rows(
+                "SELECT (SELECT count(*) FROM events WHERE kind = 'run.started'), "
+                "(SELECT count(*) FROM events), (SELECT count(*) FROM content)"
+            )
+    except StoreError as error:
+        problems.append(error.message)
+    return Verification(*totals, problems)
+
+
+def _problems(store: Store) -> Iterator[str]:
+    for (line,) in store.rows(f"PRAGMA integrity_check({MAX_PROBLEMS})"):
+        if line != "ok":
+            yield f"SQLite: {line}"
+    for address, data in store.scan(
+        "SELECT hash, coalesce(CAST(body AS BLOB), packed) FROM content"
+    ):
+        if data is None or digest(data) != address:
+            yield f"content {address} does not match its hash"
+    for fault, condition in _EVENT_FAULTS.items():
+        for run_id, seq in store.scan(f"SELECT run_id, seq FROM events e WHERE {condition}"):
+            yield f"run {run_id}, event {seq}: {fault}"
+    for (run_id,) in store.rows("SELECT run_id FROM events WHERE kind = 'run.started'"):
+        try:
+            yield from _step_problems(Recording(store, run_id))
+        except json.JSONDecodeError:
+            continue  # reported above
+
+
+def _step_problems(recording: Recording) -> Iterator[str]:
+    for step in recording.steps.values():
+        where = f"run {recording.run_id}, step {step.number}"
+        try:
+            for request in filter(None, (step.start, step.asked)):
+                recording.context(request)
+            recording.wire(step)
+        except KeyError:
+            yield f"{where}: a message of its context is missing"
+        except (zlib.error, ValueError):
+            yield f"{where}: its response cannot be unpacked"
+        except StoreError:
+            continue  # reported above

@@ -1,0 +1,124 @@
+-- The public views. They use nothing beyond SQLite's built-in JSON functions, and are made afresh
+-- after every migration. docs/sql.md describes each column.
+
+CREATE VIEW steps AS
+SELECT s.run_id, s.step, s.parent_step, s.type AS kind, s.name,
+    coalesce(e.status, 'running') AS status, s.inherited,
+    json_extract(s.data, '$.span') AS span,
+    strftime('%Y-%m-%d %H:%M:%f', s.at, 'unixepoch') AS started_at,
+    e.duration_ms, s.file, s.line,
+    json_extract(e.data, '$.error') AS error
+FROM events s
+LEFT JOIN events e ON e.kind = 'step.ended' AND e.run_id = s.run_id AND e.step = s.step
+WHERE s.kind = 'step.started';
+
+CREATE VIEW model_calls AS
+SELECT run_id, step, provider, model, input_tokens, cached_tokens, output_tokens, cost_usd,
+    CASE WHEN inherited OR served THEN 0.0 ELSE cost_usd END AS billed_usd,
+    inherited, ttft_ms, finish_reason,
+    CASE json_type(reply)
+        WHEN 'text' THEN json_extract(reply, '$')
+        WHEN 'object' THEN json_extract(reply, '$.text')
+        WHEN 'array' THEN (
+            SELECT group_concat(coalesce(json_extract(reply, p.fullkey || '.text.text'),
+                json_extract(reply, p.fullkey || '.text')), '')
+            FROM json_each(reply) p WHERE json_extract(reply, p.fullkey || '.type') = 'text')
+    END AS text,
+    status, error, duration_ms, started_at, conversation
+FROM (
+    SELECT s.run_id, s.step, json_extract(s.data, '$.provider') AS provider, s.name AS model,
+        e.input_tokens, e.cached_tokens, e.output_tokens,
+        coalesce(e.cost_usd, (
+            SELECT p.cost_usd FROM events p
+            WHERE p.kind = 'step.priced' AND p.run_id = s.run_id AND p.step = s.step)) AS cost_usd,
+        s.inherited, json_extract(e.data, '$.served') IS NOT NULL AS served,
+        json_extract(e.data, '$.ttft_ms') AS ttft_ms,
+        json_extract(e.data, '$.finish_reason') AS finish_reason,
+        -- SQLite ends a string at NUL, so spell it out. Escaped backslashes are set aside first.
+        replace(replace(coalesce(e.value, (SELECT body FROM content WHERE hash = e.content)),
+            '\\', '\u005c'), '\u0000', '\u005cx00') AS reply,
+        coalesce(e.status, 'running') AS status, json_extract(e.data, '$.error') AS error,
+        e.duration_ms, strftime('%Y-%m-%d %H:%M:%f', s.at, 'unixepoch') AS started_at,
+        json_extract(s.data, '$.conversation') AS conversation
+    FROM events s
+    LEFT JOIN events e ON e.kind = 'step.ended' AND e.run_id = s.run_id AND e.step = s.step
+    WHERE s.kind = 'step.started' AND s.type = 'model'
+);
+
+CREATE VIEW tool_calls AS
+SELECT s.run_id, s.step, s.name,
+    coalesce(s.value, (SELECT body FROM content WHERE hash = s.content)) AS args,
+    coalesce(e.value, (SELECT body FROM content WHERE hash = e.content)) AS result,
+    coalesce(e.status, 'running') AS status, json_extract(e.data, '$.error') AS error,
+    e.duration_ms, json_extract(s.data, '$.requested_by') AS requested_by, s.inherited,
+    coalesce(json_extract(s.data, '$.observed'), 0) AS observed,
+    strftime('%Y-%m-%d %H:%M:%f', s.at, 'unixepoch') AS started_at
+FROM events s
+LEFT JOIN events e ON e.kind = 'step.ended' AND e.run_id = s.run_id AND e.step = s.step
+WHERE s.kind = 'step.started' AND s.type = 'tool';
+
+CREATE VIEW messages AS
+SELECT m.run_id, json_extract(m.data, '$.conversation') AS conversation, m.step,
+    json_extract(m.data, '$.position') AS position, m.name AS role,
+    coalesce(m.value, (SELECT body FROM content WHERE hash = m.content)) AS content
+FROM events m
+WHERE m.kind = 'message' AND m.status IS NOT 'unsent';
+
+CREATE VIEW tags AS
+SELECT t.run_id, t.name AS key, json_extract(t.data, '$.value') AS value
+FROM events t
+WHERE t.kind = 'tag' AND NOT EXISTS (
+    SELECT 1 FROM events later INDEXED BY events_by_kind
+    WHERE later.kind = 'tag' AND later.run_id = t.run_id AND later.name = t.name
+        AND later.seq > t.seq);
+
+CREATE VIEW edits AS
+SELECT d.run_id, d.step, d.name AS op,
+    coalesce(d.value, (SELECT body FROM content WHERE hash = d.content)) AS detail,
+    EXISTS (
+        SELECT 1 FROM events a
+        WHERE a.kind = 'edit.applied' AND a.run_id = d.run_id AND a.number = d.number) AS applied,
+    d.inherited
+FROM events d
+WHERE d.kind = 'edit';
+
+CREATE VIEW effects AS
+SELECT f.run_id, f.step, f.parent_step AS inside_step, f.type AS kind, f.name AS target,
+    f.file, f.line
+FROM events f
+WHERE f.kind = 'effect';
+
+CREATE VIEW notes AS
+SELECT n.run_id, n.step, n.kind, json_extract(n.data, '$.text') AS text, n.file, n.line,
+    strftime('%Y-%m-%d %H:%M:%f', n.at, 'unixepoch') AS at
+FROM events n
+WHERE n.kind IN ('note', 'warning');
+
+-- A total is NULL if any of its terms is unknown. A call that failed without usage adds nothing.
+CREATE VIEW runs AS
+SELECT r.run_id, r.name, coalesce(e.status, 'running') AS status, e.number AS exit_code,
+    r.type AS source, json_extract(r.data, '$.command') AS command,
+    strftime('%Y-%m-%d %H:%M:%f', r.at, 'unixepoch') AS started_at, e.duration_ms,
+    f.name AS parent_run_id, f.step AS forked_at,
+    (SELECT count(*) FROM events s WHERE s.kind = 'step.started' AND s.run_id = r.run_id) AS steps,
+    (SELECT CASE WHEN total(input_tokens IS NULL AND status <> 'error') = 0
+        THEN coalesce(sum(input_tokens), 0) END
+        FROM model_calls m WHERE m.run_id = r.run_id) AS input_tokens,
+    (SELECT CASE WHEN total(output_tokens IS NULL AND status <> 'error') = 0
+        THEN coalesce(sum(output_tokens), 0) END
+        FROM model_calls m WHERE m.run_id = r.run_id) AS output_tokens,
+    (SELECT CASE WHEN total(cost_usd IS NULL AND (status <> 'error' OR input_tokens > 0)) = 0
+        THEN round(total(cost_usd), 12) END
+        FROM model_calls m WHERE m.run_id = r.run_id) AS cost_usd,
+    (SELECT CASE WHEN total(billed_usd IS NULL AND (status <> 'error' OR input_tokens > 0)) = 0
+        THEN round(total(billed_usd), 12) END
+        FROM model_calls m WHERE m.run_id = r.run_id) AS billed_usd,
+    json_extract(e.data, '$.error') AS error,
+    coalesce(json_extract(e.data, '$.incomplete'), 0) AS incomplete,
+    json_type(r.data, '$.program') IS NOT NULL
+        AND NOT coalesce(json_extract(e.data, '$.incomplete'), 0) AS replayable
+FROM events r
+LEFT JOIN events e ON e.position = (
+    SELECT max(position) FROM events WHERE kind = 'run.ended' AND run_id = r.run_id)
+LEFT JOIN events f ON f.kind = 'fork' AND f.run_id = r.run_id
+WHERE r.kind = 'run.started';

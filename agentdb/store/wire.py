@@ -1,0 +1,53 @@
+"""Responses as they came over the wire, kept so that a replay can serve the same bytes."""
+
+import json
+import zlib
+from dataclasses import dataclass
+
+# Part of the format: changing it would make stored responses unreadable.
+_COMMON = (
+    b'["date","GMT"],["server","cloudflare"],["x-request-id","req_"],["content-length",'
+    b'["transfer-encoding","chunked"],["connection","keep-alive"],["x-ratelimit-remaining-tokens",'
+    b'["content-type","text/event-stream"],["content-type","application/json"]'
+    b'event: content_block_delta\ndata: {"type":"text_delta","stop_reason":"input_tokens":'
+    b'"output_tokens":{"id": "chatcmpl-", "object": "chat.completion.chunk", "created": '
+    b'"model": "gpt-", "choices": [{"index": 0, "delta": "message": {"role": "assistant", '
+    b'"content": null, "tool_calls": [{"id": "call_", "type": "function", "function": {"name": '
+    b'"arguments": "refusal": "annotations": "logprobs": "finish_reason": "stop"}], "usage": '
+    b'{"prompt_tokens": "completion_tokens": "total_tokens": "prompt_tokens_details": '
+    b'{"cached_tokens": "audio_tokens": "reasoning_tokens": "service_tier": "system_fingerprint": '
+)
+
+
+@dataclass(slots=True)
+class Wire:
+    status: int
+    headers: list[tuple[str, str]]
+    body: bytes  # without any content encoding
+    sizes: list[int]  # of the chunks in which the body arrived
+
+    def chunks(self) -> list[bytes]:
+        """As many chunks as arrived, even if decoding or redaction has changed the length."""
+        chunks, offset, total = [], 0, sum(self.sizes)
+        for size in self.sizes:
+            start, end = (len(self.body) * at // total for at in (offset, offset + size))
+            chunks.append(self.body[start:end])
+            offset += size
+        return chunks
+
+
+def _dictionary(value: str | None) -> bytes:
+    # The step's readable result is most of its response, so the response need not repeat it.
+    return _COMMON + (value or "")[:16_000].encode()
+
+
+def pack(wire: Wire, value: str | None) -> bytes:
+    head = json.dumps([wire.status, wire.headers, wire.sizes], separators=(",", ":"))
+    compressor = zlib.compressobj(zdict=_dictionary(value))
+    return compressor.compress(head.encode() + b"\n" + wire.body) + compressor.flush()
+
+
+def unpack(packed: bytes, value: str | None) -> Wire:
+    head, _, body = zlib.decompressobj(zdict=_dictionary(value)).decompress(packed).partition(b"\n")
+    status, headers, sizes = json.loads(head)
+    return Wire(status, [(name, text) for name, text in headers], body, sizes)
