@@ -1,0 +1,106 @@
+"""What the dialects share when they make up a reply or edit a request."""
+
+import json
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+from agentdb.core.messages import Message
+from agentdb.providers.dialect import Body
+from agentdb.providers.loose import as_dict, as_list, as_text, dicts, without
+from agentdb.providers.shape import Part, listed
+
+CALL_KEYS = ("type", "id", "name", "args", "custom")
+
+
+def made_up_id(prefix: str, *seed: Any) -> str:
+    """An id that depends only on `seed`, so that an edited run comes out the same every time."""
+    text = json.dumps(seed).encode()
+    return f"{prefix}{zlib.crc32(text):08x}{zlib.crc32(text[::-1]):08x}"
+
+
+def parts_to_write(message: Message, id_prefix: str) -> list[Part]:
+    """A message's parts, with an id and arguments on every tool call."""
+    parts = dicts(listed(message.get("content")))
+    for index, part in enumerate(parts):
+        if is_call(part):
+            call_id = part.get("id") or made_up_id(id_prefix, index, message)
+            args = {} if part.get("args") is None else part["args"]
+            parts[index] = {**part, "id": call_id, "name": as_text(part.get("name")), "args": args}
+    return parts
+
+
+def is_call(part: Part) -> bool:
+    return part.get("type") == "tool_call"
+
+
+def is_system(turn: Any) -> bool:
+    return as_dict(turn).get("role") in ("system", "developer")
+
+
+def system_turn(prompt: Any) -> list[Any]:
+    """A top-level system prompt, as the turns that it adds before the others."""
+    return [{"role": "system", "content": prompt}] if prompt else []
+
+
+def group_turns(items: list[Any], from_model: Callable[[Any], bool]) -> list[Any]:
+    """`items`, with each run of the model's own gathered into a list: they were one reply."""
+    turns: list[Any] = []
+    run: list[Any] | None = None
+    for item in items:
+        if not from_model(item):
+            run = None
+            turns.append(item)
+        elif run is None:
+            run = [item]
+            turns.append(run)
+        else:
+            run.append(item)
+    return turns
+
+
+def insert_turn(turns: list[Any], index: int, item: Any, system: Any = None) -> list[Any]:
+    """The items of `turns`, ungrouped, with one more. `index` counts a top-level `system` too."""
+    index = max(index - bool(system), 0)
+    turns = [*turns[:index], item, *turns[index:]]
+    return [each for turn in turns for each in (turn if isinstance(turn, list) else [turn])]
+
+
+def tool_name(tool: Any) -> str:
+    """The name in an OpenAI or Anthropic tool or tool choice. A built-in tool goes by its type."""
+    tool = as_dict(tool)
+    kind = as_text(tool.get("type"))
+    return as_text(as_dict(tool.get(kind)).get("name")) or as_text(tool.get("name")) or kind
+
+
+def tool_names(tools: Any) -> list[str]:
+    return [name for tool in as_list(tools) if (name := tool_name(tool))]
+
+
+def drop_tool(body: Body, name: str) -> Body:
+    """An OpenAI or Anthropic request without that tool or any choice that depends on it."""
+    if name not in tool_names(body.get("tools")):
+        return dict(body)
+    tools = _other_tools(body, name)
+    if not tools:
+        return without(body, ("tools", "tool_choice", "parallel_tool_calls"))
+    body = {**body, "tools": tools}
+    choice = as_dict(body.get("tool_choice"))
+    if choice.get("type") != "allowed_tools":
+        return without(body, ("tool_choice",)) if tool_name(choice) == name else body
+    nested = as_dict(choice.get("allowed_tools"))  # Chat nests the list; Responses does not
+    allowed = _other_tools(nested or choice, name)
+    if not allowed:
+        return {**body, "tool_choice": "none"}
+    change = {"allowed_tools": {**nested, "tools": allowed}} if nested else {"tools": allowed}
+    return {**body, "tool_choice": {**choice, **change}}
+
+
+def _other_tools(holder: Body, name: str) -> list[Any]:
+    return [tool for tool in as_list(holder.get("tools")) if tool_name(tool) != name]
+
+
+def openai_error(text: str, status: int) -> Body:
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    code = "rate_limit_exceeded" if status == 429 else None
+    return {"error": {"message": text, "type": kind, "param": None, "code": code}}
