@@ -1,0 +1,84 @@
+"""Text with colours and a known width. Whatever goes in stays text on the way out."""
+
+from typing import Final, Literal
+
+from agentdb.core.text import printable
+
+Style = Literal["", "bold", "dim", "red", "green", "yellow", "blue", "magenta", "cyan"]
+
+_CODES: Final = {
+    "bold": 1,
+    "dim": 2,
+    "red": 31,
+    "green": 32,
+    "yellow": 33,
+    "blue": 34,
+    "magenta": 35,
+    "cyan": 36,
+}
+
+
+def one_line(text: str) -> str:
+    if text.isprintable():
+        return text
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def cells(text: str) -> int:
+    """How many columns of a terminal the text takes."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _head(text: str, width: int) -> str:
+    if text.isascii():
+        return text[:width]
+    from rich.cells import set_cell_size
+
+    return set_cell_size(text[: width * 8], width)
+
+
+class Text:
+    """One line, made of pieces that each have a style. Join them with `+`."""
+
+    __slots__ = ("pieces", "width")
+
+    def __init__(self, text: str = "", style: Style = "") -> None:
+        text = one_line(text)
+        self.pieces: list[tuple[str, Style]] = [(text, style)] if text else []
+        self.width = cells(text)
+
+    def __add__(self, other: "Text | str") -> "Text":
+        other = Text(other) if isinstance(other, str) else other
+        joined = Text()
+        joined.pieces, joined.width = self.pieces + other.pieces, self.width + other.width
+        return joined
+
+    def cut(self, width: int) -> "Text":
+        """At most this wide, ending in an ellipsis if anything was lost."""
+        if self.width <= width:
+            return self
+        kept = Text()
+        for text, style in self.pieces:
+            room = width - 1 - kept.width
+            if cells(text) > room:
+                return kept + Text(_head(text, room) + "…", style)
+            kept += Text(text, style)
+        return kept
+
+    def render(self, colour: bool) -> str:
+        return "".join(
+            [
+                f"\x1b[{_CODES[style]}m{text}\x1b[0m" if colour and style else text
+                for text, style in self.pieces
+            ]
+        )
+
+
+class Figure(Text):
+    """A number with its unit, which a table aligns and keeps whole as it does a plain number."""
+
+    __slots__ = ()
