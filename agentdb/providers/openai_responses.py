@@ -55,8 +55,8 @@ class OpenAIResponses(Dialect):
     name = "openai.responses"
 
     def accepts(self, path: str, body: Body) -> bool:
-        asks = "input" in body or "previous_response_id" in body or "prompt" in body
-        return path.endswith("/responses") and (asks or "model" in body)
+        # A stored prompt can stand in for both the model and the input.
+        return path.endswith("/responses") and any(k in body for k in ("model", "input", "prompt"))
 
     def read_request(self, url: str, body: Body) -> ModelRequest:
         return ModelRequest(
@@ -89,7 +89,10 @@ class OpenAIResponses(Dialect):
             kind = as_text(event.get("type")).removeprefix("response.")
             index = as_count(event.get("output_index")) or 0
             if isinstance(event.get("response"), dict):
-                body |= {"status": kind if kind in _ENDINGS else "in_progress", **event["response"]}
+                error = body.get("error")
+                body = {"status": kind if kind in _ENDINGS else "in_progress", **event["response"]}
+                if error and not body.get("error"):
+                    body["error"] = error
             elif kind == "error" or event.get("error"):
                 body["error"] = event.get("error") or without(event, ("type", "sequence_number"))
             elif kind in ("output_item.added", "output_item.done"):
@@ -301,7 +304,7 @@ def _event(name: str, **fields: Any) -> Body:
 def _events(body: Body) -> Iterator[Body]:
     status = _status(body)
     if without(body, ("error",)):
-        opening = {**body, "status": "in_progress", "output": [], "error": None}
+        opening: Body = {**body, "status": "in_progress", "output": [], "error": None}
         if status in _ENDINGS:
             opening |= {"usage": None, "incomplete_details": None}
         yield _event("created", response=opening)
