@@ -1,0 +1,219 @@
+"""The public views and tables: what DuckDB loads, `--schema` prints and docs/sql.md lists."""
+
+import re
+from typing import Final, NamedTuple
+
+TEXT: Final = "VARCHAR"  # JSON too: DuckDB's own JSON type would make `result = 'x'` an error
+INTEGER: Final = "BIGINT"
+REAL: Final = "DOUBLE"
+FLAG: Final = "TINYINT"  # 0 or 1 as on SQLite; a BOOLEAN would have no avg()
+TIME: Final = "TIMESTAMP"
+BLOB: Final = "BLOB"
+
+
+class Column(NamedTuple):
+    name: str
+    type: str  # on DuckDB
+    description: str
+
+
+class View(NamedTuple):
+    name: str
+    description: str
+    columns: tuple[Column, ...]
+    # Only for a view in which a run's rows depend on no other run's events.
+    cached: bool
+
+    @property
+    def column_names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+
+def _view(name: str, description: str, *columns: tuple[str, str, str], cached: bool = True) -> View:
+    return View(name, description, tuple(Column(*column) for column in columns), cached)
+
+
+_RUN = ("run_id", TEXT, "The run.")
+_STEP = ("step", INTEGER, "The step's number, from 1 in starting order.")
+_LATEST_STEP = ("step", INTEGER, "The latest step that had started.")
+_STATUS = ("status", TEXT, "running, ok, error or cancelled.")
+_ERROR = ("error", TEXT, "Why it failed.")
+_STARTED = ("started_at", TIME, "When it started, in UTC.")
+_DURATION = ("duration_ms", REAL, "How long it took.")
+_INHERITED = ("inherited", FLAG, "1 if a fork took it over from its parent.")
+_FILE = ("file", TEXT, "The project file that caused it.")
+_LINE = ("line", INTEGER, "The line in that file.")
+_CONVERSATION = ("conversation", INTEGER, "The conversation's number within the run.")
+
+_ALL = (
+    _view(
+        "runs",
+        "One row for each run or fork.",
+        _RUN,
+        ("name", TEXT, "Its name, which other runs may share."),
+        ("status", TEXT, "running, ok, error or crashed."),
+        ("exit_code", INTEGER, "The program's exit code."),
+        ("source", TEXT, "How the run was made."),
+        ("command", TEXT, "The command line."),
+        _STARTED,
+        _DURATION,
+        ("parent_run_id", TEXT, "For a fork, the run that it came from."),
+        ("forked_at", INTEGER, "For a fork, the step at which it left its parent."),
+        ("steps", INTEGER, "How many steps it has, inherited ones included."),
+        ("input_tokens", INTEGER, "The total over its model calls."),
+        ("output_tokens", INTEGER, "The total over its model calls."),
+        ("cost_usd", REAL, "The total over its model calls, inherited ones included."),
+        ("billed_usd", REAL, "What this run really paid."),
+        _ERROR,
+        ("incomplete", FLAG, "1 if the recorder could not store everything."),
+        ("replayable", FLAG, "1 if it is complete and has a program to execute again."),
+    ),
+    _view(
+        "tags",
+        "The latest value of each tag of each run.",
+        _RUN,
+        ("key", TEXT, "The tag's name."),
+        ("value", TEXT, "A string as it is, and anything else as JSON."),
+        cached=False,
+    ),
+    _view(
+        "steps",
+        "One row for each step, of any kind.",
+        _RUN,
+        _STEP,
+        ("parent_step", INTEGER, "The step inside which it ran."),
+        ("kind", TEXT, "model, tool, http, process or input."),
+        ("name", TEXT, "The model, tool or other thing that was called."),
+        _STATUS,
+        _INHERITED,
+        ("span", TEXT, "The `agentdb.span` around it."),
+        _STARTED,
+        _DURATION,
+        _FILE,
+        _LINE,
+        _ERROR,
+    ),
+    _view(
+        "model_calls",
+        "One row for each model step.",
+        _RUN,
+        _STEP,
+        ("provider", TEXT, "Whose API was called."),
+        ("model", TEXT, "The model's name."),
+        ("input_tokens", INTEGER, "The whole prompt, its cached part included."),
+        ("cached_tokens", INTEGER, "The part of the prompt read from the provider's cache."),
+        ("output_tokens", INTEGER, "The reply."),
+        ("cost_usd", REAL, "The call's price, or NULL if that is unknown."),
+        ("billed_usd", REAL, "The price, or 0 if the reply was inherited or served."),
+        _INHERITED,
+        ("ttft_ms", REAL, "The time to the first token."),
+        ("finish_reason", TEXT, "Why the model stopped."),
+        ("text", TEXT, "The text of the reply."),
+        _STATUS,
+        _ERROR,
+        _DURATION,
+        _STARTED,
+        _CONVERSATION,
+    ),
+    _view(
+        "tool_calls",
+        "One row for each tool step.",
+        _RUN,
+        _STEP,
+        ("name", TEXT, "The tool's name."),
+        ("args", TEXT, "JSON: an object keyed by parameter name."),
+        ("result", TEXT, "JSON: what the tool returned."),
+        _STATUS,
+        _ERROR,
+        _DURATION,
+        ("requested_by", INTEGER, "The model step that asked for it."),
+        _INHERITED,
+        ("observed", FLAG, "1 if the call was seen only in the conversation."),
+        _STARTED,
+    ),
+    _view(
+        "messages",
+        "Each message of each conversation, once.",
+        _RUN,
+        _CONVERSATION,
+        ("step", INTEGER, "The step in which it first appears."),
+        ("position", INTEGER, "Its place in the conversation, from 1."),
+        ("role", TEXT, "system, user, assistant or tool."),
+        ("content", TEXT, "JSON: a string, or a list of parts."),
+    ),
+    _view(
+        "edits",
+        "The edits that each fork was given.",
+        _RUN,
+        ("step", INTEGER, "The step at which it takes effect."),
+        ("op", TEXT, "The operation, such as set-result."),
+        ("detail", TEXT, "JSON: what it changes."),
+        ("applied", FLAG, "1 if it took effect."),
+        _INHERITED,
+    ),
+    _view(
+        "effects",
+        "Connections, subprocesses and writes that the fence noted.",
+        _RUN,
+        _LATEST_STEP,
+        ("inside_step", INTEGER, "The step whose body did it, or NULL if none did."),
+        ("kind", TEXT, "The sort of effect."),
+        ("target", TEXT, "The address, command or file."),
+        _FILE,
+        _LINE,
+    ),
+    _view(
+        "notes",
+        "The program's notes and the recorder's warnings.",
+        _RUN,
+        _LATEST_STEP,
+        ("kind", TEXT, "note or warning."),
+        ("text", TEXT, "What it says."),
+        _FILE,
+        _LINE,
+        ("at", TIME, "When it was written, in UTC."),
+    ),
+    _view(
+        "events",
+        "The raw table behind every view. What a column means depends on the event's kind.",
+        ("position", INTEGER, "Its place in the whole store."),
+        _RUN,
+        ("seq", INTEGER, "Its place in the run, from 1."),
+        ("kind", TEXT, "Such as run.started, step.ended or message."),
+        ("at", REAL, "Seconds since the epoch."),
+        ("step", INTEGER, "The step that it belongs to."),
+        ("parent_step", INTEGER, "The enclosing step."),
+        ("type", TEXT, "The kind of step, effect or run."),
+        ("name", TEXT, "A name, role or key."),
+        ("status", TEXT, "An outcome."),
+        ("number", INTEGER, "An exit code, or the number of a message or edit."),
+        _INHERITED,
+        _FILE,
+        _LINE,
+        _DURATION,
+        ("input_tokens", INTEGER, "As in model_calls."),
+        ("cached_tokens", INTEGER, "As in model_calls."),
+        ("output_tokens", INTEGER, "As in model_calls."),
+        ("cost_usd", REAL, "As in model_calls."),
+        ("value", TEXT, "JSON: its value, if that is short."),
+        ("content", TEXT, "The hash of its value, if that is long."),
+        ("wire", TEXT, "The hash of the response kept for replay."),
+        ("data", TEXT, "JSON: everything else."),
+        ("version", INTEGER, "The version of `data`."),
+    ),
+    _view(
+        "content",
+        "The raw table of long values, each stored once.",
+        ("hash", TEXT, "The address that events refer to."),
+        ("body", TEXT, "JSON: a value."),
+        ("packed", BLOB, "A compressed response."),
+        cached=False,
+    ),
+)
+VIEWS: Final = {view.name: view for view in _ALL}
+
+
+def mentioned(sql: str) -> list[View]:
+    """The views whose names occur anywhere in a query."""
+    words = set(re.findall(r"\w+", sql.lower()))
+    return [view for view in _ALL if view.name in words]
