@@ -2,6 +2,7 @@
 
 import glob
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -45,11 +46,10 @@ def _engine(path: Path, progress: Progress | None) -> Iterator["_Engine"]:
             connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
             yield _Engine(connection, path, Path(scratch), progress)
         except RuntimeError as error:
-            if str(error) == "Query interrupted":  # how DuckDB reports Ctrl-C
+            if str(error) == "Query interrupted":  # Ctrl-C while DuckDB was loading
                 raise KeyboardInterrupt from None
             raise
         finally:
-            connection.interrupt()  # after Ctrl-C its threads are still at work
             connection.close()
 
 
@@ -74,13 +74,28 @@ class _Engine:
                 parameters = {name: value for name, value in parameters.items() if name in names}
             self._load(duckdb_statement.views_read(self._connection, sql), use_cache)
             self._seal()
-            cursor = self._connection.execute(sql, parameters)
-            return Result((column[0] for column in cursor.description or ()), cursor.fetchall())
+            return self._fetch(sql, parameters)
         except (duckdb.Error, OverflowError, UnicodeError) as error:
             self._check_segments()
             if isinstance(error, duckdb.PermissionException):
                 raise faults.not_read_only() from None
             raise faults.bad_query("DuckDB", str(error), sql) from None
+
+    def _fetch(self, sql: str, parameters: Parameters) -> Result:
+        """On another thread, as DuckDB looks for Ctrl-C only between tasks, which can be long."""
+
+        def fetch() -> Result:
+            cursor = self._connection.execute(sql, parameters)
+            return Result((column[0] for column in cursor.description or ()), cursor.fetchall())
+
+        with ThreadPoolExecutor(1) as pool:
+            future = pool.submit(fetch)
+            try:
+                return future.result()
+            finally:
+                while not future.done():  # an interrupt is lost if the query has yet to start
+                    self._connection.interrupt()
+                    wait([future], timeout=0.05)
 
     def _check_segments(self) -> None:
         if not all(file.exists() for file in self._segments):

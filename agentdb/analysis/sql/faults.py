@@ -43,9 +43,9 @@ def check_opening(sql: str) -> None:
 
 
 def bad_query(engine: str, cause: str, sql: str) -> BadInput:
-    # DuckDB's own guesses range over its system tables.
-    cause = re.sub(r"\n+(Did you mean|Candidate bindings).*", "", cause).strip()
-    cause = cause.replace("\n\n", "\n")
+    # DuckDB's own guesses range over its system tables, and its advice to INSTALL is refused.
+    cause = re.sub(r"\n+(Did you mean|Candidate bindings).*", "", cause)
+    cause = cause.partition("\nPlease try installing")[0].strip().replace("\n\n", "\n")
     return BadInput(f"{engine} cannot run the query: {cause}", _hint(cause, sql))
 
 
