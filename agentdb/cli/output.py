@@ -4,12 +4,14 @@ import json
 import os
 import shutil
 import sys
+import textwrap
 from collections.abc import Iterable, Sequence
+from itertools import chain, repeat
 from typing import Any
 
 import click
 
-from agentdb.cli.styled import Text
+from agentdb.cli.styled import Style, Text, one_line
 from agentdb.cli.table import NARROWEST, lay_out
 from agentdb.core.text import printable
 
@@ -50,3 +52,33 @@ def print_table(
     """Numbers and ids are never cut. A terminal too narrow for the rest gets a line per value."""
     lines = lay_out(headings, list(rows), terminal_width(), _colour(), optional, roomy)
     sys.stdout.writelines(f"{line}\n" for line in lines)
+
+
+def print_block(text: str, lead: Text | str = "", style: Style = "") -> None:
+    """Text in full. Its first line follows `lead`, and the others line up beneath it."""
+    lead = Text() + lead
+    room = max((terminal_width() or 0) - lead.width, 0)
+    lines = []
+    for line in map(one_line, text.expandtabs(4).split("\n")):
+        # Wrapping megabytes would take seconds, and the terminal will fold them anyway.
+        if NARROWEST <= room < len(line) < 100_000:
+            indent = " " * min(len(line) - len(line.lstrip(" ")), room // 2)
+            lines += textwrap.wrap(line, room, subsequent_indent=indent, break_on_hyphens=False)
+        else:
+            lines.append(line)
+    leads = chain([lead], repeat(Text(" " * lead.width)))
+    pairs = enumerate(zip(leads, lines, strict=False))
+    print_lines(*(a + Text(b, style) if b or not i else "" for i, (a, b) in pairs))
+
+
+def print_facts(facts: Iterable[tuple[str, object]]) -> None:
+    """Labels and their values, uncut. A fact with no value is left out."""
+    known = [(label, str(value)) for label, value in facts if value not in (None, "")]
+    margin = max((len(label) for label, _ in known), default=0) + 2
+    for label, value in known:
+        print_block(value, Text(label.ljust(margin), "dim"))
+
+
+def print_heading(text: str, style: Style = "bold") -> None:
+    print_lines("")
+    print_block(text, style=style)

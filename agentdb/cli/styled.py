@@ -57,6 +57,9 @@ class Text:
         joined.pieces, joined.width = self.pieces + other.pieces, self.width + other.width
         return joined
 
+    def __bool__(self) -> bool:
+        return bool(self.pieces)
+
     def cut(self, width: int) -> "Text":
         """At most this wide, ending in an ellipsis if anything was lost."""
         if self.width <= width:

@@ -1,0 +1,123 @@
+"""How the context of one model call differs from that of an earlier one."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from agentdb.analysis.align import Item, align
+from agentdb.analysis.comparable import field_to_json
+from agentdb.core.compare import MISSING, Difference, differences, join_path
+from agentdb.core.events import Event
+from agentdb.store.conversations import key_of
+from agentdb.store.recording import Recording, Step
+
+
+def length_of(request: Event) -> int:
+    return sum(length for _, length in request.data.get("context", []))
+
+
+def new_messages(
+    recording: Recording, request: Event, earlier: Event | None
+) -> list[tuple[int, Event]]:
+    """The messages written since an `earlier` request, with their places. It reads no others."""
+    known = max((last for last, _ in earlier.data.get("context", [])), default=0) if earlier else 0
+    found, end = [], length_of(request)
+    for number, length in reversed(request.data.get("context", [])):
+        for index in range(end - 1, end - 1 - length, -1):
+            if number <= known:
+                break
+            found.append((index, event := recording.messages[number]))
+            number = event.data.get("after", 0)
+        end -= length
+    return found[::-1]
+
+
+@dataclass(frozen=True)
+class MessageChange:
+    change: Literal["added", "dropped", "rewritten"]
+    index: int  # in the new context, or for a dropped message in the old one
+    role: str
+    content: Any
+    fields: list[Difference]  # of a rewritten message
+
+
+@dataclass(frozen=True)
+class ContextChange:
+    since: int  # the earlier step
+    same_conversation: bool
+    messages: list[MessageChange]
+    tools_added: list[str]
+    tools_removed: list[str]
+    # The model, the settings, and the definitions of tools that both calls offered.
+    fields: list[Difference]
+
+    def to_json(self) -> dict[str, Any]:
+        def plain(change: Any) -> dict[str, Any]:
+            return {**vars(change), "fields": [field_to_json(field) for field in change.fields]}
+
+        return plain(self) | {"messages": [plain(message) for message in self.messages]}
+
+
+def tools_by_name(tools: Any) -> dict[str, Any]:
+    """The tools in a request's settings, however the provider nests them."""
+    found = {}
+    for tool in tools if isinstance(tools, list) else []:
+        if not isinstance(tool, dict):
+            found[str(tool)] = tool
+        elif declared := tool.get("functionDeclarations") or tool.get("function_declarations"):
+            found |= tools_by_name(declared)
+        else:
+            kind = str(tool.get("type") or next(iter(tool), ""))
+            inner = tool[kind] if isinstance(tool.get(kind), dict) else tool
+            found[str(inner.get("name", kind))] = inner
+    return found
+
+
+def context_change(recording: Recording, step: Step) -> ContextChange | None:
+    """Since the conversation's previous call or, if it begins here, the previous model call."""
+    calls = [s for s in recording.steps.values() if s.kind == "model" and s.number < step.number]
+    conversation = step.start.data.get("conversation")
+    related = [s for s in calls if s.start.data.get("conversation") == conversation]
+    if step.kind != "model" or not calls:
+        return None
+    earlier = (related or calls)[-1]
+    old, new = recording.input(earlier.start), recording.input(step.start)
+    del old["messages"], new["messages"]
+    had, has = tools_by_name(old.pop("tools", None)), tools_by_name(new.pop("tools", None))
+    kept = ({name: side[name] for name in has if name in had} for side in (had, has))
+    return ContextChange(
+        earlier.number,
+        bool(related),
+        _message_changes(
+            recording, recording.context(earlier.start), recording.context(step.start)
+        ),
+        [name for name in has if name not in had],
+        [name for name in had if name not in has],
+        [*differences(old, new), *differences(next(kept), next(kept), "tools")],
+    )
+
+
+def _message_changes(
+    recording: Recording, old: list[Event], new: list[Event]
+) -> list[MessageChange]:
+    known = {event.number for event in old}
+
+    def item(event: Event) -> Item:
+        # A model's fresh reply, or the result of another call, is no rewriting of an older one.
+        fresh = event.status == "reply" and event.number not in known
+        key = key_of(event)
+        return Item(((key, fresh), (key, fresh), (event.name, event.data.get("extra"), fresh)))
+
+    changes = []
+    for i, j in align([*map(item, old)], [*map(item, new)]):
+        if i is not None and j is not None and key_of(old[i]) == key_of(new[j]):
+            continue
+        before = MISSING if i is None else recording.message(old[i])
+        after = MISSING if j is None else recording.message(new[j])
+        if j is None:
+            changes.append(MessageChange("dropped", i or 0, before["role"], before["content"], []))
+        elif i is None:
+            changes.append(MessageChange("added", j, after["role"], after["content"], []))
+        else:
+            fields = list(differences(before, after, join_path("messages", j)))
+            changes.append(MessageChange("rewritten", j, after["role"], after["content"], fields))
+    return changes

@@ -1,0 +1,154 @@
+"""One run's steps and messages, boiled down to keys on which it can be aligned with another."""
+
+import json
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from agentdb.analysis.align import Item, Keys
+from agentdb.analysis.comparable import Comparable, content_key, is_call, key_of
+from agentdb.analysis.contexts import length_of, new_messages
+from agentdb.core.events import Event
+from agentdb.core.messages import Message
+from agentdb.store.recording import Recording, Step
+
+
+def _stored(event: Event | None) -> str | None:
+    """Equal for equal values, without loading them: a short value, or a long one's hash."""
+    return (event.content or event.value) if event else None
+
+
+class ContextKey(NamedTuple):
+    """A context's messages, where the results at its end are summed so that order is lost."""
+
+    before: int = 0
+    last: int = 0
+    results: int = 0
+
+
+class Signatures:
+    def __init__(self, recording: Recording, comparable: Comparable, shared: set[str]) -> None:
+        """`shared` are the hashes of content that both runs hold, which need not be loaded."""
+        self.recording = recording
+        self._comparable = comparable
+        self._shared = set() if comparable.ignoring else shared
+        self._values: dict[tuple[str, str | None], Hashable] = {}
+        self._messages: dict[Hashable, tuple[int | None, int | None]] = {}
+        self._calls: dict[str, int] = {}
+        self.contexts = dict(self._context_keys())
+
+    def message(self, index: int, event: Event) -> Message | None:
+        return self._comparable.message(self.recording.message(event), index)
+
+    def settings(self, step: Step) -> Any:
+        """None if the run does not say."""
+        value = self.recording.store.value(step.start)
+        found = value.get("settings") if isinstance(value, dict) else None
+        return None if found is None else self._comparable.settings(found)
+
+    def args(self, step: Step) -> Any:
+        return self._comparable.value(self.recording.store.value(step.start), "args")
+
+    def result(self, step: Step) -> Any:
+        value = self.recording.result(step)
+        if step.kind == "model":
+            return self._comparable.reply(value)
+        return self._comparable.value(value, "result")
+
+    def input_key(self, step: Step) -> Hashable:
+        """Of the arguments, or of a model step's settings."""
+        cached = (step.kind, _stored(step.start))
+        if cached not in self._values:
+            if step.kind == "model":
+                self._values[cached] = key_of(self.settings(step))
+            else:
+                address = step.start.content
+                self._values[cached] = (
+                    address if address in self._shared else key_of(self.args(step))
+                )
+        return self._values[cached]
+
+    def result_key(self, step: Step) -> Hashable:
+        cached = ("reply" if step.kind == "model" else "result", _stored(step.end))
+        if cached not in self._values:
+            address = step.end and step.end.content
+            unique = address not in self._shared
+            self._values[cached] = content_key(self.result(step)) if unique else address
+        return self._values[cached]
+
+    def step_items(self, siblings: Sequence[Step]) -> list[Item]:
+        """Steps are parallel if they overlap in time or if one reply asked for them."""
+        last_asked = {step.start.data.get("requested_by"): step.start.seq for step in siblings}
+        last_asked[None] = 0
+        items, reach = [], 0
+        for step in siblings:
+            items.append(Item(self._step_keys(step), step.start.seq <= reach))
+            ended = step.end.seq if step.end else 0
+            reach = max(reach, ended, last_asked[step.start.data.get("requested_by")])
+        return items
+
+    def _step_keys(self, step: Step) -> Keys:
+        if step.kind == "model":
+            context = self.contexts[step.number]
+            # Once a system prompt differs, the latest message is what still identifies a call.
+            about: Hashable = context.results or context.last
+            request = hash((context, step.name, self.input_key(step)))
+            name: Hashable = step.kind
+        else:
+            about = name = hash((step.kind, step.name))
+            request = hash((name, self.input_key(step)))
+        return hash((request, step.status, self.result_key(step))), request, about, name, step.kind
+
+    def message_items(self, messages: Iterable[tuple[int, Event]]) -> list[Item]:
+        items, previous = [], None
+        for index, event in messages:
+            key, answers = self._message_keys(index, event)
+            keys = (key, key, (event.name, answers), event.name)
+            items.append(Item(keys, previous == event.name == "tool"))
+            previous = event.name
+        return items
+
+    def _message_keys(self, index: int, event: Event) -> tuple[int | None, int | None]:
+        """Of the message, unless it is ignored, and of the call that it answers, if any."""
+        cached = (event.number, index) if self._comparable.ignoring else event.number
+        if cached not in self._messages:
+            self._messages[cached] = self._read_message_keys(index, event)
+        return self._messages[cached]
+
+    def _read_message_keys(self, index: int, event: Event) -> tuple[int | None, int | None]:
+        unread = event.content in self._shared and event.name != "assistant"
+        whole = {
+            "role": event.name,
+            "content": event.content if unread else self.recording.store.value(event),
+            **json.loads(event.data.get("extra", "{}")),
+        }
+        if event.name == "assistant" and isinstance(whole["content"], list):
+            for call in filter(is_call, whole["content"]):
+                if "id" in call:
+                    args = self._comparable.value(call.get("args"), "args")
+                    self._calls[str(call["id"])] = key_of([call.get("name"), args])
+        answers = self._calls.get(str(whole.get("call_id")))
+        if (message := self._comparable.message(whole, index)) is None:
+            return None, answers
+        return hash((content_key(message.pop("content", None)), key_of(message), answers)), answers
+
+    def _context_keys(self) -> Iterable[tuple[int, ContextKey]]:
+        latest: dict[Any, tuple[Event, ContextKey]] = {}
+        for step in self.recording.steps.values():
+            if step.kind != "model":
+                continue
+            conversation = step.start.data.get("conversation")
+            earlier, context = latest.get(conversation, (None, ContextKey()))
+            new = new_messages(self.recording, step.start, earlier)
+            kept = length_of(earlier) if earlier else 0
+            if length_of(step.start) != kept + len(new) or (new and new[0][0] != kept):
+                new, context = new_messages(self.recording, step.start, None), ContextKey()
+            before, last, results = context
+            for index, event in new:
+                if (key := self._message_keys(index, event)[0]) is None:
+                    continue
+                if event.name == "tool":
+                    results += key
+                else:
+                    before, last, results = hash((before, last, results)), key, 0
+            latest[conversation] = step.start, ContextKey(before, last, results)
+            yield step.number, latest[conversation][1]

@@ -1,0 +1,49 @@
+"""`grep`: find text in runs."""
+
+import click
+
+from agentdb.analysis.search import search
+from agentdb.cli.options import db_option, json_option, open_store
+from agentdb.cli.output import print_json, print_table, remark
+from agentdb.cli.styled import Text
+from agentdb.store.runs import resolve
+
+
+@click.command()
+@click.argument("text")
+@click.option("--run", metavar="RUN", help="Search only this run.")
+@click.option("-i", "--ignore-case", is_flag=True, help="Let upper and lower case match.")
+@click.option("-E", "--regex", is_flag=True, help="TEXT is a Python regular expression.")
+@json_option
+@db_option
+def grep(text: str, run: str | None, ignore_case: bool, regex: bool, as_json: bool) -> None:
+    """Find text in arguments, results, messages, errors and notes.
+
+    Exits with 1 if there is none.
+
+    \b
+    Examples:
+      agentdb grep -i jpy
+      agentdb grep -E 'order [0-9]+' --run bad
+    """
+    store = open_store()
+    run_id = None if run is None else resolve(store, run)
+    hits = list(search(store, text, run_id, ignore_case=ignore_case, regex=regex))
+    if as_json:
+        print_json([hit.to_json() for hit in hits])
+    elif hits:
+        rows = (
+            (
+                Text(hit.run_id, "yellow"),
+                Text(hit.run_name or "", "bold"),
+                hit.step or "",
+                Text(hit.field, "cyan"),
+                Text(hit.before) + Text(hit.match, "red") + hit.after,
+            )
+            for hit in hits
+        )
+        print_table(["run", "name", "step", "field", "text"], rows, optional=["name"], roomy=22)
+    else:
+        remark(f"Nothing matches {text!r}.")
+    if not hits:
+        click.get_current_context().exit(1)

@@ -1,0 +1,214 @@
+"""`ls`, `info` and `tag`."""
+
+import os
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Final
+
+import click
+
+from agentdb.analysis.overview import Overview, Record, overview
+from agentdb.cli import phrases
+from agentdb.cli.options import chosen_db, db_option, json_option, open_run, open_store, parse_pairs
+from agentdb.cli.output import (
+    print_block,
+    print_facts,
+    print_heading,
+    print_json,
+    print_lines,
+    print_table,
+    remark,
+)
+from agentdb.cli.styled import Figure, Style, Text
+from agentdb.core.redaction import Redactor
+from agentdb.core.text import count, dollars, duration
+from agentdb.store.connection import locate
+from agentdb.store.runs import Run, list_runs, tag_events
+
+TABLE_LIMIT: Final = 20
+LISTED: Final = 20  # of a run's notes, warnings or effects
+
+
+@click.command()
+@click.option(
+    "-n", "--limit", type=click.IntRange(1, 2**62), metavar="N", help="The newest N runs."
+)
+@click.option("--all", "everything", is_flag=True, help=f"Not only the newest {TABLE_LIMIT}.")
+@json_option
+@db_option
+def ls(limit: int | None, everything: bool, as_json: bool) -> None:
+    """List the runs, newest first.
+
+    \b
+    Example:
+      agentdb ls -n 5
+    """
+    if limit and everything:
+        raise click.UsageError("Give --limit or --all, not both.")
+    by_default = limit is None and not everything and not as_json
+    path = locate(chosen_db())
+    store = open_store() if path.exists() else None
+    runs = list_runs(store, TABLE_LIMIT if by_default else limit) if store else []
+    if as_json:
+        print_json([vars(run) for run in runs])
+    elif store is None or not runs:
+        remark(
+            f"There are no runs in {path}.\n"
+            "Record one with `agentdb run SCRIPT`, or try `agentdb demo`."
+        )
+    else:
+        _print_runs(runs)
+        [(total,)] = store.rows("SELECT count(*) FROM events WHERE kind = 'run.started'")
+        if by_default and total > len(runs):
+            remark(f"These are the newest {len(runs)} of {total:,} runs. --all lists every one.")
+
+
+def _print_runs(runs: Sequence[Run]) -> None:
+    names = {run.run_id: run.name for run in runs}
+    print_table(
+        ["run", "name", "status", "steps", "cost", "time", "started", "about"],
+        [
+            (
+                Text(run.run_id, "yellow"),
+                Text(run.name or "", "bold"),
+                phrases.status_of(run, brief=True),
+                run.steps,
+                Figure(dollars(run.cost_usd)),
+                phrases.time_figure(run.duration_ms),
+                Figure(_age(run.started_at), "dim"),
+                _about(run, names.get(run.parent_run_id or "") or run.parent_run_id),
+            )
+            for run in runs
+        ],
+        optional=["time", "about", "started", "cost", "steps"],
+    )
+
+
+def _about(run: Run, parent: str | None) -> Text:
+    origin = f"fork of {parent} at {run.forked_at}" if parent else run.command or run.source or ""
+    return Text(origin) + Text(f"  {_tags(run)}" if run.tags else "", "cyan")
+
+
+def _tags(run: Run) -> str:
+    return " ".join(f"{key}={value}" for key, value in run.tags.items())
+
+
+def _moment(utc: str) -> datetime:
+    return datetime.fromisoformat(utc).replace(tzinfo=UTC)
+
+
+def _age(started_at: str | None) -> str:
+    if started_at is None:
+        return ""
+    seconds = (datetime.now(UTC) - _moment(started_at)).total_seconds()
+    for unit, size, most in (("s", 1, 60), ("m", 60, 60), ("h", 3600, 48), ("d", 86400, 30)):
+        if 0 <= seconds < size * most:
+            return f"{int(seconds // size)}{unit} ago"
+    return started_at[:10]
+
+
+@click.command()
+@click.argument("run", required=False)
+@json_option
+@db_option
+def info(run: str | None, as_json: bool) -> None:
+    """Say how a run went: its outcome, totals, edits and warnings.
+
+    \b
+    Example:
+      agentdb info last~1
+    """
+    found = overview(open_run(run))
+    if as_json:
+        print_json(found.to_json())
+        return
+    print_lines(Text(found.run.label, "bold") + "  " + phrases.status_of(found.run), "")
+    print_facts(_facts(found))
+    _print_list("Edits", [(edit, _edit_text(edit)) for edit in found.edits], "step")
+    _print_list("Notes", [(note, note["text"]) for note in found.notes])
+    _print_list("Warnings", [(each, each["text"]) for each in found.warnings], style="yellow")
+    effects = [(each, f"{each['kind']} {each['target']}") for each in found.effects_outside_steps]
+    _print_list("Effects outside any step", effects, style="yellow")
+
+
+def _facts(found: Overview) -> list[tuple[str, object]]:
+    run = found.run
+    counts = found.steps_by_kind | {
+        "failed": found.failed_steps,
+        "inherited": found.inherited_steps,
+        "observed": found.observed_steps,
+    }
+    steps = ", ".join(f"{number:,} {word}" for word, number in counts.items() if number)
+    tokens = ("unknown" if n is None else f"{n:,}" for n in (run.input_tokens, run.output_tokens))
+    billed = "" if run.billed_usd == run.cost_usd else f" ({dollars(run.billed_usd)} billed)"
+    started = run.started_at and f"{_moment(run.started_at).astimezone():%Y-%m-%d %H:%M:%S %Z}"
+    return [
+        ("error", run.error),
+        ("command", run.command),
+        ("fork of", found.fork and _fork_text(found.fork)),
+        ("started", started),
+        ("took", None if run.duration_ms is None else duration(run.duration_ms)),
+        ("steps", f"{run.steps:,} ({steps})" if steps else 0),
+        ("tokens", "{} in, {} out".format(*tokens)),
+        ("cost", dollars(run.cost_usd) + billed),
+        ("tags", _tags(run)),
+        ("replayable", _replayable_text(found)),
+    ]
+
+
+def _fork_text(fork: Record) -> str:
+    name, parent = fork["parent_name"], fork["parent_run_id"]
+    position = str(fork["position"] or fork["step"])
+    at = f"step {position}" if position.isdigit() else position
+    strategy = f", {fork['strategy']}" if fork["strategy"] else ""
+    return f"{f'{name} ({parent})' if name else parent} at {at}{strategy}"
+
+
+def _replayable_text(found: Overview) -> str:
+    if found.why_not_replayable:
+        return f"no: {found.why_not_replayable}"
+    if effects := len(found.effects_outside_steps):
+        return f"only with --allow: {count(effects, 'effect')} outside any step would happen again"
+    if found.observed_steps:
+        return f"yes, but {count(found.observed_steps, 'observed tool call')} would really run"
+    return "yes"
+
+
+def _edit_text(edit: Record) -> str:
+    detail = "" if edit["detail"] is None else f" {phrases.preview(edit['detail'])}"
+    remarks = " (inherited)" * edit["inherited"] + " (never applied)" * (not edit["applied"])
+    return f"{edit['op']}{detail}{remarks}"
+
+
+def _print_list(
+    title: str, items: list[tuple[Record, str]], when: str = "after step", style: Style = "bold"
+) -> None:
+    if not items:
+        return
+    print_heading(title, style)
+    for record, text in items[:LISTED]:
+        moment = f"{when} {record['step']}" if record["step"] else "at the start"
+        place = f" ({record['file']}:{record['line']})" if record.get("file") else ""
+        print_block(f"{text}{place}", Text(f"  {moment}  ", "dim"))
+    if len(items) > LISTED:
+        print_block(f"… {len(items) - LISTED:,} more; --json has them all", "  ", "dim")
+
+
+@click.command()
+@click.argument("words", metavar="[RUN] KEY=VALUE...", nargs=-1, required=True)
+@db_option
+def tag(words: tuple[str, ...]) -> None:
+    """Label a run. A new value for a key replaces the old one.
+
+    \b
+    Example:
+      agentdb tag last passed=false reviewer=sam
+    """
+    from agentdb.config import load_config
+
+    run, pairs = (words[0], words[1:]) if words[1:] and "=" not in words[0] else (None, words)
+    tags = parse_pairs(pairs, "agentdb tag last passed=false")
+    recording = open_run(run)
+    events = tag_events(tags, Redactor(os.environ, load_config().secrets))
+    recording.store.append(recording.run_id, events)
+    remark(f"{recording.run.label} is tagged {_tags(recording.run)}")

@@ -1,0 +1,162 @@
+"""One step in full, for `show RUN STEP`."""
+
+import json
+from typing import Any, Final
+
+from agentdb.analysis.comparable import is_call
+from agentdb.analysis.contexts import ContextChange, context_change, tools_by_name
+from agentdb.analysis.overview import Record, step_record, step_with_values
+from agentdb.cli import phrases
+from agentdb.cli.output import print_block, print_facts, print_heading, print_lines, terminal_width
+from agentdb.cli.styled import Style, Text
+from agentdb.core.compare import differences
+from agentdb.core.messages import Message, text_of, tool_requests
+from agentdb.core.text import count, dollars, duration, shorten
+from agentdb.store.recording import Recording, Step
+
+_ROLE_STYLES: Final[dict[str, Style]] = {"system": "yellow", "assistant": "magenta", "tool": "cyan"}
+_CHANGE_MARKS: Final = {
+    "added": Text("  + ", "green"),
+    "dropped": Text("  - ", "red"),
+    "rewritten": Text("  ~ ", "yellow"),
+}
+
+
+def step_to_json(recording: Recording, step: Step) -> Record:
+    change = context_change(recording, step)
+    return {
+        "run_id": recording.run_id,
+        **step_with_values(recording, step),
+        "input": recording.input(step.start),
+        "asked": recording.input(step.asked) if step.asked else None,
+        "context_change": change.to_json() if change else None,
+    }
+
+
+def print_step(recording: Recording, step: Step) -> None:
+    print_block(f"Step {step.number} of {recording.run.label}", style="bold")
+    print_lines("")
+    print_facts(_facts(step))
+    sent = recording.input(step.start)
+    if step.kind == "model":
+        _print_request(sent)
+    else:
+        print_heading("Arguments")
+        _print_value(sent["args"])
+    if step.asked:
+        print_heading("Changed by an edit")
+        for field in differences(recording.input(step.asked), sent):
+            phrases.print_field(field, ("asked", "sent"))
+    if change := context_change(recording, step):
+        _print_change(change)
+    result = recording.result(step)
+    if step.status == "ok" or result is not None:
+        print_heading("Reply" if step.kind == "model" else "Result")
+        (_print_content if step.kind == "model" else _print_value)(result, "  ")
+    if step.error:
+        print_heading("Error", "red")
+        print_block(str(step.error), "  ")
+
+
+def _facts(step: Step) -> list[tuple[str, object]]:
+    record = step_record(step)
+    first_token = record.get("ttft_ms")
+    took = None if step.duration_ms is None else duration(step.duration_ms)
+    if took and first_token is not None:
+        took += f", first token at {duration(first_token)}"
+    tokens = {"input_tokens": "in", "cached_tokens": "of them cached", "output_tokens": "out"}
+    inside = ", ".join(str(child.number) for child in step.children)
+    return [
+        (step.kind, step.name + (f" ({record['provider']})" if record.get("provider") else "")),
+        ("status", ", ".join([step.status, *phrases.marks_of(step)])),
+        ("finish", record.get("finish_reason")),
+        ("at", step.place),
+        ("span", record["span"]),
+        ("inside", record["parent_step"] and f"step {record['parent_step']}"),
+        ("contains", inside and f"step{'s' * (len(step.children) > 1)} {inside}"),
+        ("asked by", record["requested_by"] and f"step {record['requested_by']}"),
+        ("took", took),
+        ("tokens", ", ".join(f"{record[k]:,} {w}" for k, w in tokens.items() if record.get(k))),
+        ("cost", dollars(step.cost_usd) if step.kind == "model" else None),
+        ("not stored", ", ".join(record["opaque"])),
+    ]
+
+
+def _print_value(value: Any, lead: str = "  ") -> None:
+    """Text as it is, and JSON on one line if it fits there."""
+    text = phrases.spaced_json(value)
+    if isinstance(value, str) and "\n" in value:
+        text = value
+    elif len(lead) + len(text) > (terminal_width() or 100):
+        text = json.dumps(value, ensure_ascii=False, indent=2)
+    print_block(text, lead)
+
+
+def _print_request(request: Record) -> None:
+    settings = {key: value for key, value in request.items() if key not in ("model", "messages")}
+    if tools := tools_by_name(settings.get("tools")):
+        del settings["tools"]
+        print_heading(f"Tools offered: {len(tools)}")
+        for name, tool in tools.items():
+            print_lines(Text(f"  {name}", "cyan"))
+            rest = {k: v for k, v in tool.items() if k != "name"} if isinstance(tool, dict) else {}
+            if rest:
+                print_block(phrases.spaced_json(rest), "    ", "dim")
+    if settings:
+        print_heading("Settings")
+        _print_value(settings)
+    print_heading(f"Context: {count(len(request['messages']), 'message')}")
+    for index, message in enumerate(request["messages"]):
+        _print_message(index, message)
+
+
+def _role(index: int, role: str) -> Text:
+    return Text(f"[{index}] ", "dim") + Text(role, _ROLE_STYLES.get(role, "green"))
+
+
+def _print_message(index: int, message: Message) -> None:
+    rest = {key: value for key, value in message.items() if key not in ("role", "content")}
+    print_lines(Text("  ") + _role(index, str(message["role"])))
+    _print_content(message["content"], "    ")
+    if rest:
+        print_block(phrases.arguments(rest, phrases.spaced_json), "    ", "dim")
+
+
+def _print_content(content: Any, lead: str) -> None:
+    typed = isinstance(content, list) and all(isinstance(p, dict) and "type" in p for p in content)
+    for part in content if typed and content else [content]:
+        if isinstance(part, str):
+            print_block(part or "(empty)", lead, "" if part else "dim")
+        elif typed and part and part["type"] == "text" and part.keys() == {"type", "text"}:
+            print_block(str(part["text"]), lead)
+        elif is_call(part):
+            args = phrases.arguments(part.get("args"), phrases.spaced_json)
+            print_block(f"{part.get('name')}({args})", Text(f"{lead}→ ", "dim"), "cyan")
+            if rest := {k: v for k, v in part.items() if k not in ("type", "name", "args")}:
+                print_block(phrases.arguments(rest, phrases.spaced_json), f"{lead}  ", "dim")
+        else:
+            _print_value(part, lead)
+
+
+def _print_change(change: ContextChange) -> None:
+    other = "" if change.same_conversation else ", in another conversation"
+    print_heading(f"Changed since step {change.since}{other}")
+    width = terminal_width() or 120
+    for message in change.messages:
+        calls = ", ".join(f"→ {call.name}" for call in tool_requests(message.content))
+        gist = calls or shorten(text_of(message.content), 100) or phrases.preview(message.content)
+        line = (
+            _CHANGE_MARKS[message.change]
+            + f"{message.change} "
+            + _role(message.index, message.role)
+        )
+        print_lines((line + Text("" if message.fields else f"  {gist}", "dim")).cut(width))
+        for field in message.fields:
+            phrases.print_field(field, ("was", "now"), "    ")
+    for word, names in (("added", change.tools_added), ("dropped", change.tools_removed)):
+        for name in names:
+            print_lines(_CHANGE_MARKS[word] + f"{word} the tool " + Text(name, "cyan"))
+    for field in change.fields:
+        phrases.print_field(field, ("was", "now"))
+    if not (change.messages or change.tools_added or change.tools_removed or change.fields):
+        print_lines(Text("  nothing", "dim"))
