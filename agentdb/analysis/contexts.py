@@ -67,7 +67,7 @@ def tools_by_name(tools: Any) -> dict[str, Any]:
             found |= tools_by_name(declared)
         else:
             kind = str(tool.get("type") or next(iter(tool), ""))
-            inner = tool[kind] if isinstance(tool.get(kind), dict) else tool
+            inner = tool[kind] if "name" not in tool and isinstance(tool.get(kind), dict) else tool
             found[str(inner.get("name", kind))] = inner
     return found
 

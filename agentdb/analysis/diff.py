@@ -11,6 +11,7 @@ from agentdb.analysis.align import align
 from agentdb.analysis.causes import Causes
 from agentdb.analysis.comparable import Comparable, content_differences, field_to_json
 from agentdb.analysis.contexts import new_messages
+from agentdb.analysis.order import part_reordered
 from agentdb.analysis.overview import outermost
 from agentdb.analysis.signatures import Signatures
 from agentdb.core.compare import MISSING, Difference, differences, join_path
@@ -141,7 +142,8 @@ class _Comparison:
 
     def rows(self, a: Sequence[Step], b: Sequence[Step], depth: int = 0) -> list[Row]:
         rows = []
-        for i, j in align(self._a.step_items(a), self._b.step_items(b)):
+        items = self._a.step_items(a), self._b.step_items(b)
+        for i, j in part_reordered(align(*items), a, b, items):
             x, y = None if i is None else a[i], None if j is None else b[j]
             rows.append(row := self._start(x, y, depth))
             inside = []

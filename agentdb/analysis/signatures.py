@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from agentdb.analysis.align import Item, Keys
 from agentdb.analysis.comparable import Comparable, content_key, is_call, key_of
 from agentdb.analysis.contexts import length_of, new_messages
+from agentdb.analysis.order import parallel_to_previous
 from agentdb.core.events import Event
 from agentdb.core.messages import Message
 from agentdb.store.recording import Recording, Step
@@ -76,15 +77,7 @@ class Signatures:
         return self._values[cached]
 
     def step_items(self, siblings: Sequence[Step]) -> list[Item]:
-        """Steps are parallel if they overlap in time or if one reply asked for them."""
-        last_asked = {step.start.data.get("requested_by"): step.start.seq for step in siblings}
-        last_asked[None] = 0
-        items, reach = [], 0
-        for step in siblings:
-            items.append(Item(self._step_keys(step), step.start.seq <= reach))
-            ended = step.end.seq if step.end else 0
-            reach = max(reach, ended, last_asked[step.start.data.get("requested_by")])
-        return items
+        return list(map(Item, map(self._step_keys, siblings), parallel_to_previous(siblings)))
 
     def _step_keys(self, step: Step) -> Keys:
         if step.kind == "model":

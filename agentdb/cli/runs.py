@@ -175,7 +175,7 @@ def _replayable_text(found: Overview) -> str:
 
 
 def _edit_text(edit: Record) -> str:
-    detail = "" if edit["detail"] is None else f" {phrases.preview(edit['detail'])}"
+    detail = "" if edit["detail"] is None else f" {phrases.arguments(edit['detail'])}"
     remarks = " (inherited)" * edit["inherited"] + " (never applied)" * (not edit["applied"])
     return f"{edit['op']}{detail}{remarks}"
 
