@@ -1,1 +1,41 @@
+"""Record an LLM agent, then query, diff, replay and fork its runs."""
+
 __version__ = "0.1.0"
+
+TYPE_CHECKING = False  # importing typing would slow every command down
+if TYPE_CHECKING:
+    from agentdb.core.errors import AgentdbError, BadInput, Refused, StoreError
+    from agentdb.database import Database, open
+    from agentdb.runtime.api import note, record, span, tag, tool
+
+__all__ = [
+    "AgentdbError",
+    "BadInput",
+    "Database",
+    "Refused",
+    "StoreError",
+    "note",
+    "open",
+    "record",
+    "span",
+    "tag",
+    "tool",
+]
+
+_HOMES = {
+    "core.errors": ("AgentdbError", "BadInput", "Refused", "StoreError"),
+    "database": ("Database", "open"),
+    "runtime.api": ("note", "record", "span", "tag", "tool"),
+}
+
+
+def __getattr__(name: str) -> object:
+    for home, names in _HOMES.items():
+        if name in names:
+            globals()[name] = found = getattr(__import__(f"agentdb.{home}", fromlist=names), name)
+            return found
+    raise AttributeError(f"module 'agentdb' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -12,6 +12,7 @@ its own, with role `tool`, and with `call_id`, `name` and `is_error` where the p
 its content may be any JSON. Other keys that mean something to the model stay on the message.
 """
 
+import json
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -71,3 +72,31 @@ def tool_requests(content: Any) -> list[ToolRequest]:
         ToolRequest(str(part.get("name")), part.get("args"), part.get("id"))
         for part in _parts(content, "tool_call")
     ]
+
+
+def assistant_message(given: Any) -> Message:
+    """A reply written by hand: text, or a message in this shape or OpenAI's. Raises ValueError."""
+    if isinstance(given, str):
+        return {"role": "assistant", "content": given}
+    if not isinstance(given, dict) or not given.keys() & {"content", "tool_calls"}:
+        raise ValueError("it is neither text nor an object with content or tool_calls")
+    content, calls = given.get("content") or [], given.get("tool_calls") or []
+    parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    if not all(isinstance(x, list) and all(isinstance(y, dict) for y in x) for x in (parts, calls)):
+        raise ValueError("its content and tool_calls must be lists of objects")
+    parts = [_tool_call(p) if p.get("type") in ("tool_call", "tool_use") else p for p in parts]
+    parts += [_tool_call(call) for call in calls]
+    only_text = all(part.get("type") == "text" for part in parts)
+    return {"role": "assistant", "content": text_of(parts) if only_text else parts}
+
+
+def _tool_call(call: dict[str, Any]) -> dict[str, Any]:
+    function = call["function"] if isinstance(call.get("function"), dict) else call
+    args: Any = next(
+        (function[key] for key in ("args", "arguments", "input") if key in function), {}
+    )
+    if not isinstance(function.get("name"), str):
+        raise ValueError("a tool call needs a name")
+    identity = {"id": call["id"]} if call.get("id") else {}
+    args = json.loads(args) if isinstance(args, str) else args
+    return {"type": "tool_call", **identity, "name": function["name"], "args": args}

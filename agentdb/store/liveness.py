@@ -12,6 +12,8 @@ from pathlib import Path
 if sys.platform != "win32":
     import fcntl
 
+_LOSS = ".incomplete"
+
 
 def _lock_file(store: Path, run_id: str) -> Path:
     return Path(f"{os.path.realpath(store)}-live", run_id)
@@ -30,10 +32,21 @@ class Lease:
         with suppress(OSError):
             os.close(self._descriptor)
 
-    def release(self) -> None:
+    def flag_loss(self) -> None:
+        """Leave word that events may be missing. An empty file can be made even on a full disk."""
+        with suppress(OSError):
+            self._path.with_suffix(_LOSS).touch()
+
+    def release(self, *, keep_flag: bool = False) -> None:
         self.abandon()
         with suppress(OSError):
             self._path.unlink()
+            if not keep_flag:
+                self._path.with_suffix(_LOSS).unlink(missing_ok=True)
+
+
+def lost_events(store: Path, run_id: str) -> bool:
+    return _lock_file(store, run_id).with_suffix(_LOSS).exists()
 
 
 def is_alive(store: Path, run_id: str) -> bool:

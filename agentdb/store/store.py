@@ -66,6 +66,13 @@ class Store:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def check_writable(self) -> None:
+        if not (os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)):
+            raise StoreError(
+                f"The store at {self.path} is read-only.",
+                "Check its permissions, or choose another with --db PATH.",
+            )
+
     def wait_at_most(self, seconds: float = BUSY_SECONDS) -> None:
         """Set how long a write waits for other writers."""
         self.rows(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
@@ -175,5 +182,7 @@ class Store:
                 [(first, last)] = self.rows(sql, (run_id,))
                 lasted = None if first is None else round((last - first) * 1000, 3)
                 end = Event(kinds.RUN_ENDED, last, status="crashed", duration_ms=lasted)
+                if liveness.lost_events(self.path, run_id):
+                    end.data["incomplete"] = True
                 self.append(run_id, [end])
         self.wait_at_most()

@@ -64,5 +64,6 @@ class Project:
             return connection.execute(sql, parameters).fetchall()
 
     def run_id(self, name=None):
-        sql = "SELECT run_id FROM events WHERE kind = 'run.started' AND coalesce(name = ?1, ?1 IS NULL)"
-        return self.rows(f"{sql} ORDER BY position DESC", name)[0][0]
+        """The newest run, or the newest of that name."""
+        starts = self.rows("SELECT run_id, name FROM events WHERE seq = 1 ORDER BY position DESC")
+        return next(run_id for run_id, given in starts if name in (None, given))

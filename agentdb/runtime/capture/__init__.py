@@ -1,1 +1,12 @@
 """One module for each thing that is intercepted."""
+
+from functools import cache
+
+
+@cache
+def install() -> None:
+    """Put every hook in place, once. A hook does nothing where no run is being recorded."""
+    from agentdb.runtime.capture import effects, httpx, lanes
+
+    for module in (effects, httpx, lanes):
+        module.install()

@@ -1,0 +1,105 @@
+"""`agentdb fork`."""
+
+import sys
+from collections import Counter
+from typing import Any
+
+import click
+
+from agentdb.cli.edit_flags import edit_flags, edits_from
+from agentdb.cli.options import db_option, json_option, open_run, parse_pairs
+from agentdb.cli.output import print_json, remark
+from agentdb.cli.rerun_options import rerun_options
+from agentdb.core.text import count, dollars, duration
+from agentdb.debug.fork import STRATEGIES, Fork, Forker, outcome_of, step_at
+from agentdb.debug.preflight import Options
+from agentdb.runtime.plan import STOPPED
+
+
+@click.command()
+@click.argument("run", required=False)
+@click.option("--at", required=True, metavar="POSITION", help="The step at which to go live.")
+@click.option("--name", help="A name to refer to the fork by.")
+@click.option("--tag", "tags", multiple=True, metavar="K=V", help="Tag the fork.")
+@click.option(
+    "--strategy",
+    type=click.Choice(STRATEGIES),
+    default="live",
+    help="live asks the model again. playback keeps serving its recorded replies.",
+)
+@click.option(
+    "--times", type=click.IntRange(1), metavar="K", help="Make K forks and tally their outcomes."
+)
+@edit_flags
+@rerun_options(refused=STOPPED)
+@json_option
+@db_option
+def fork(
+    run: str | None,
+    at: str,
+    name: str | None,
+    tags: tuple[str, ...],
+    strategy: str,
+    times: int | None,
+    options: Options,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Execute a run again with today's code: served up to a step, and live from there.
+
+    The steps before it cost nothing and repeat no side effect. Exits as the program does, or with
+    125 if agentdb stopped it. With --json, the program's output goes to stderr.
+
+    \b
+    Examples:
+      agentdb fork bad --at 2 --result '{"amount": 5000, "cur": "JPY"}'
+      agentdb fork bad --at 6 --message 'Never refund this.' --times 5
+    """
+    parent = open_run(run)
+    edits = edits_from(flags, at_model=step_at(parent, at).kind == "model")
+    pairs = parse_pairs(tags, "--tag prompt=v2")
+    forker = Forker(parent, at, edits, options, strategy=strategy, name=name, tags=pairs)
+    for caution in forker.cautions():
+        remark(caution)
+    forks: list[Fork] = []
+    for _ in range(times or 1):
+        forks.append(made := forker.fork(sys.stderr.fileno() if as_json else None))
+        _report(made)
+        # Whatever stopped this one would stop the rest, at the same price.
+        if halted := made.exit_code < 0 or (
+            made.stop and (made.run is None or made.stop.reason == "edit")
+        ):
+            break
+    if as_json:
+        print_json([each.to_json() for each in forks] if times else made.to_json())
+    if times and not halted:
+        for outcome, number in Counter(each.outcome for each in forks).most_common():
+            remark(f"{number} of {times} forks: {outcome}")
+    else:
+        sys.exit(made.exit_code if made.exit_code >= 0 else 128 - made.exit_code)
+
+
+def _report(made: Fork) -> None:
+    if made.stop:
+        remark(str(made.stop))
+    run, parent = made.run, made.parent.run
+    if run is None:
+        remark("The fork did not reach its step, and was not stored.")
+        return
+    saved = f"{_amount(made.saved_usd)} and {duration(made.saved_ms)}"
+    lines = [
+        f"forked {parent.label} at step {run.forked_at} as {run.label}.",
+        f"  inherited {count(len(made.inherited), 'step')}, which saved {saved}",
+        f"  billed:   {_amount(run.billed_usd)}",
+        f"  outcome:  {made.outcome}",
+        f"  before:   {outcome_of(made.parent)}",
+    ]
+    if made.diff and made.diff.same:
+        lines.append("  Its steps and outcome are the same.")
+    else:
+        lines.append(f"  Compare them: agentdb diff {parent.run_id} {run.run_id}")
+    remark("\n".join(lines))
+
+
+def _amount(usd: float | None) -> str:
+    return "an unknown amount" if usd is None else dollars(usd)

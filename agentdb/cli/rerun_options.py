@@ -1,0 +1,57 @@
+"""The options of every command that executes a recorded run again."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import click
+
+from agentdb.cli.output import remark
+from agentdb.core.errors import Refused
+from agentdb.debug.preflight import Options
+
+_OPTIONS = [
+    click.option(
+        "--rerun",
+        multiple=True,
+        metavar="TOOL",
+        help="Really run this tool, instead of serving it.",
+    ),
+    click.option(
+        "--allow",
+        multiple=True,
+        metavar="KIND|GLOB",
+        help="Let effects through: file, network, process, database, or a glob on the target.",
+    ),
+    click.option(
+        "--ignore",
+        multiple=True,
+        metavar="PATH",
+        help="Leave a field out of matching: args.request_id",
+    ),
+    click.option(
+        "--entry", metavar="MODULE:FUNC", help="The function to call, for a run with no command."
+    ),
+    click.option("--trust", is_flag=True, help="Execute a run that was recorded elsewhere."),
+]
+
+
+def rerun_options(*, refused: int) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Pass the options on as `options`, and exit with `refused` on a refusal."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def gathered(**given: Any) -> None:
+            options = Options(**{name: given.pop(name) for name in Options.__dataclass_fields__})
+            try:
+                command(options=options, **given)
+            except Refused as refusal:
+                remark(f"refused. {refusal}")
+                raise SystemExit(refused) from None
+
+        result: Callable[..., None] = gathered
+        for option in reversed(_OPTIONS):
+            result = option(result)
+        return result
+
+    return decorate

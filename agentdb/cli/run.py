@@ -1,0 +1,79 @@
+"""`agentdb run`."""
+
+import os
+
+import click
+
+from agentdb.cli.options import chosen_db, db_option, parse_pairs
+from agentdb.config import load_config
+from agentdb.core.errors import BadInput
+from agentdb.core.events import new_run_id
+from agentdb.debug.process import become, check_program, new_hash_seed
+from agentdb.runtime.plan import Plan, Program
+from agentdb.store.store import Store
+
+
+class _RunCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, self._module_ends_options(args))
+
+    def _module_ends_options(self, args: list[str]) -> list[str]:
+        """As with `python`, `-m` takes the rest of the line."""
+        takes_value = {n for p in self.params if not getattr(p, "is_flag", True) for n in p.opts}
+        index = 0
+        while index < len(args) and args[index].startswith("-") and args[index] != "--":
+            if args[index].startswith("-m"):
+                attached = [args[index][2:]] if args[index][2:] else []
+                return [*args[:index], "-m", "--", *attached, *args[index + 1 :]]
+            index += 2 if args[index] in takes_value else 1
+        return args
+
+
+@click.command(cls=_RunCommand, context_settings={"allow_interspersed_args": False})
+@click.option("--name", help="A name to refer to the run by.")
+@click.option("--tag", "tags", multiple=True, metavar="K=V", help="Tag the run.")
+@click.option(
+    "--tool",
+    "tools",
+    multiple=True,
+    metavar="MODULE:FUNC",
+    help="Always treat this function as a tool.",
+)
+@click.option("-q", "--quiet", is_flag=True, help="Do not print the closing line.")
+@click.option("-m", "is_module", is_flag=True, help="Run a module, as `python -m` does.")
+@db_option
+@click.argument("target", metavar="(SCRIPT | -m MODULE)")
+@click.argument("args", nargs=-1, type=click.UNPROCESSED)
+def run(
+    name: str | None,
+    tags: tuple[str, ...],
+    tools: tuple[str, ...],
+    quiet: bool,
+    is_module: bool,
+    target: str,
+    args: tuple[str, ...],
+) -> None:
+    """Run a Python program as `python` would, and record it.
+
+    Everything after SCRIPT or MODULE goes to the program, and its exit code is this command's.
+
+    \b
+    Example:
+      agentdb run --name bad --tag order=5 refund_agent.py 5
+    """
+    if name is not None and (not name or name.partition("~")[0] == "last"):
+        raise BadInput(f"A run cannot be named {name!r}.")
+    program = Program(
+        "module" if is_module else "script",
+        target,
+        list(args),
+        os.getcwd(),
+        new_hash_seed(),
+        list(tools),
+    )
+    pairs = parse_pairs(tags, "--tag prompt=v2")
+    check_program(program)
+    load_config()
+    with Store(chosen_db(), create=True) as store:
+        store.check_writable()
+    become(Plan("run", str(store.path), program, new_run_id(), name, pairs, quiet))

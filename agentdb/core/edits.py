@@ -1,0 +1,88 @@
+"""The changes that a fork can make, and their JSON form."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+from agentdb.core.errors import BadInput
+from agentdb.core.text import shorten
+
+# Each op's fields and their types. A field ending in `?` may be left out.
+OPS: Final[dict[str, dict[str, type | tuple[type, ...]]]] = {
+    "set-result": {"value": object},
+    "set-error": {"text": str},
+    "set-args": {"args": dict},
+    "set-branch-result": {"branch": int, "value": object},
+    "set-system": {"text": str},
+    "set-model": {"model": str},
+    "append-message": {"text": str, "thread?": int},
+    "remove-tool": {"tool": str},
+}
+OF_A_STEP: Final = ("set-result", "set-error", "set-args", "set-branch-result")
+OF_REQUESTS: Final = ("set-system", "set-model", "append-message", "remove-tool")
+
+# Other names that people give to a field.
+_SYNONYMS = {
+    "value": ("result",),
+    "text": ("error", "system", "message", "value"),
+    "args": ("value",),
+    "model": ("name", "value"),
+    "tool": ("name", "value"),
+    "branch": ("step",),
+}
+_TYPE_NAMES = {str: "text", int: "a whole number", dict: "a JSON object"}
+
+
+@dataclass
+class Edit:
+    op: str
+    detail: dict[str, Any]
+    # The step that it changes, or from which it holds.
+    step: int = 0
+    # Whether it was made in an earlier fork, of which this one is a fork.
+    inherited: bool = False
+    # None until it has applied. Then the step where it first did, and what it must remember.
+    applied: dict[str, Any] | None = None
+    # The kind and name that its step must have.
+    expects: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        return f"{self.op} {shorten(json.dumps(self.detail, ensure_ascii=False), 80)}"
+
+
+def parse_json(text: str, what: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(
+            f"{what} is not valid JSON: {error}.",
+            """Quote it for the shell, and put text in double quotes: '{"cur": "JPY"}', '"ok"'.""",
+        ) from None
+
+
+def parse_edit(given: Any) -> Edit:
+    """An edit from its JSON form, such as `{"op": "set-model", "model": "gpt-4o"}`."""
+    op = given.get("op") if isinstance(given, Mapping) else None
+    if not isinstance(op, str) or op not in OPS:
+        raise BadInput(
+            f"{shorten(repr(given), 80)} is not an edit.",
+            f"""An edit is an object whose "op" is one of: {", ".join(OPS)}.""",
+        )
+    rest = {key: value for key, value in given.items() if key != "op"}
+    hint = f"The fields of {op} are: {', '.join(OPS[op]).replace('?', ' (optional)')}."
+    detail = {}
+    for spec, expected in OPS[op].items():
+        name = spec.rstrip("?")
+        key = next((key for key in (name, *_SYNONYMS.get(name, ())) if key in rest), None)
+        if key is None:
+            if spec == name:
+                raise BadInput(f"The edit {op} lacks {name!r}.", hint)
+            continue
+        value = detail[name] = rest.pop(key)
+        if not isinstance(value, expected) or (expected is int and isinstance(value, bool)):
+            wanted = _TYPE_NAMES.get(expected, "text or a number")  # type: ignore[arg-type]
+            raise BadInput(f"In the edit {op}, {name!r} must be {wanted}.", hint)
+    if rest:
+        raise BadInput(f"The edit {op} has no field {next(iter(rest))!r}.", hint)
+    return Edit(op, detail)

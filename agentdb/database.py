@@ -1,0 +1,100 @@
+"""`agentdb.open()`: what the command line does, for a program."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import IO, Any, Self
+
+from agentdb.analysis import sql
+from agentdb.analysis.diff import Diff, diff
+from agentdb.config import load_config
+from agentdb.core.edits import parse_edit
+from agentdb.debug.fork import Fork, Forker
+from agentdb.debug.preflight import Options
+from agentdb.debug.replay import Replay, replay
+from agentdb.store.recording import Recording
+from agentdb.store.runs import Run, list_runs, read_run, resolve
+from agentdb.store.store import Store
+
+# A run: its id, a prefix of that, its name, `last` or `last~2`, or anything with a `run_id`.
+Reference = str | Any
+
+
+def open(path: str | os.PathLike[str] | None = None) -> "Database":
+    """The store at `path`, or the one that the command line would use. It must exist."""
+    return Database(Store.open(path))
+
+
+class Database:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.path = store.path
+
+    def close(self) -> None:
+        self._store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _current(self) -> Store:
+        self._store.mark_crashed()
+        return self._store
+
+    def _recording(self, run: Reference) -> Recording:
+        store = self._current()
+        return Recording(store, resolve(store, str(getattr(run, "run_id", run))))
+
+    def runs(self, limit: int | None = None) -> list[Run]:
+        """Newest first."""
+        return list_runs(self._current(), limit)
+
+    def run(self, run: Reference = "last") -> Run:
+        return read_run(self._store, self._recording(run).run_id)
+
+    def sql(
+        self, query: str, parameters: sql.Parameters | None = None, *, engine: str = "duckdb"
+    ) -> sql.Result:
+        """A read-only query. The result is a sequence of dicts."""
+        return sql.query(self._current(), query, parameters, engine=engine)
+
+    def diff(self, a: Reference, b: Reference, *, ignore: Iterable[str] = ()) -> Diff:
+        return diff(self._recording(a), self._recording(b), [*load_config().ignore, *ignore])
+
+    def replay(
+        self,
+        run: Reference = "last",
+        *,
+        rerun: Sequence[str] = (),
+        allow: Sequence[str] = (),
+        ignore: Sequence[str] = (),
+        entry: str | None = None,
+        trust: bool = False,
+        stdout: IO[bytes] | int | None = None,
+    ) -> Replay:
+        """Execute a run again in a subprocess. Raises Refused if that would repeat an effect."""
+        return replay(self._recording(run), Options(rerun, allow, ignore, entry, trust), stdout)
+
+    def fork(
+        self,
+        run: Reference = "last",
+        *,
+        at: int | str,
+        edits: Iterable[Mapping[str, Any]] = (),
+        name: str | None = None,
+        tags: Mapping[str, Any] | None = None,
+        strategy: str = "live",
+        rerun: Sequence[str] = (),
+        allow: Sequence[str] = (),
+        ignore: Sequence[str] = (),
+        entry: str | None = None,
+        trust: bool = False,
+        stdout: IO[bytes] | int | None = None,
+    ) -> Fork:
+        """Like `replay` up to a step, and live from there. Each edit is in its JSON form."""
+        parsed = [parse_edit(edit) for edit in edits]
+        options = Options(rerun, allow, ignore, entry, trust)
+        parent = self._recording(run)
+        forker = Forker(parent, at, parsed, options, strategy=strategy, name=name, tags=tags)
+        return forker.fork(stdout)

@@ -1,0 +1,158 @@
+"""Executing a run again: served up to a step, and live from there."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import IO, Any
+
+from agentdb.analysis.diff import Diff, diff
+from agentdb.core.edits import OF_REQUESTS, Edit
+from agentdb.core.errors import BadInput
+from agentdb.core.events import new_run_id
+from agentdb.core.messages import text_of
+from agentdb.core.text import shorten
+from agentdb.debug.fitting import fit_edits
+from agentdb.debug.preflight import Options, prepare, program_of
+from agentdb.debug.process import execute
+from agentdb.debug.replay import describe_outcome
+from agentdb.runtime.plan import STOPPED, Plan, Stop
+from agentdb.store.recording import Recording, Step
+from agentdb.store.runs import Run
+
+STRATEGIES = ("live", "playback")
+
+
+@dataclass(frozen=True)
+class Fork:
+    parent: Recording
+    # None if it was stopped before it came to its fork point, and so was not stored.
+    recording: Recording | None
+    exit_code: int
+    # Why agentdb stopped it.
+    stop: Stop | None
+    warnings: list[str]
+
+    @property
+    def run(self) -> Run | None:
+        return self.recording.run if self.recording else None
+
+    @property
+    def run_id(self) -> str | None:
+        return self.recording.run_id if self.recording else None
+
+    @cached_property
+    def inherited(self) -> list[Step]:
+        steps = self.recording.steps.values() if self.recording else ()
+        return [step for step in steps if step.start.inherited]
+
+    @property
+    def saved_usd(self) -> float | None:
+        costs = [s.cost_usd for s in self.inherited if s.kind == "model" and s.status != "error"]
+        return None if None in costs else round(sum(cost or 0.0 for cost in costs), 12)
+
+    @property
+    def saved_ms(self) -> float:
+        """The time that the inherited steps took, counting overlapping ones once."""
+        total = reached = 0.0
+        for step in sorted(self.inherited, key=lambda step: step.start.at or 0):
+            start = (step.start.at or 0) * 1000
+            end = start + (step.duration_ms or 0)
+            total += max(0, end - max(start, reached))
+            reached = max(reached, end)
+        return round(total, 3)
+
+    @property
+    def outcome(self) -> str:
+        return outcome_of(self.recording) if self.recording else "stopped"
+
+    @cached_property
+    def diff(self) -> Diff | None:
+        """Against the run that was forked."""
+        return diff(self.parent, self.recording) if self.recording else None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "run_id": self.run_id,
+            "parent_run_id": self.parent.run_id,
+            "status": self.run and self.run.status,
+            "exit_code": self.exit_code,
+            "inherited": len(self.inherited),
+            "saved_usd": self.saved_usd,
+            "saved_ms": self.saved_ms,
+            "billed_usd": self.run and self.run.billed_usd,
+            "first": self.diff and self.diff.to_json()["first"],
+            "stopped": self.stop and asdict(self.stop),
+            "warnings": self.warnings,
+        }
+
+
+def outcome_of(recording: Recording) -> str:
+    """How a run ended, and the last thing that its model said."""
+    run = recording.run
+    outcome = run.status if run.status == "crashed" else describe_outcome(run.exit_code, run.error)
+    last = next((s for s in reversed(recording.steps.values()) if s.kind == "model"), None)
+    said = text_of(recording.result(last)) if last else ""
+    return shorten(outcome, 100) + (f', "{shorten(said, 80)}"' if said else "")
+
+
+def step_at(recording: Recording, position: int | str) -> Step:
+    if not (text := str(position)).isascii() or not text.removeprefix("-").isdigit():
+        raise BadInput(
+            f"{position!r} is not a step number.", f"`agentdb show {recording.run_id}` lists them."
+        )
+    return recording.step(int(text))
+
+
+class Forker:
+    """A fork that has been checked, and can be made any number of times."""
+
+    def __init__(
+        self,
+        parent: Recording,
+        at: int | str,
+        edits: Sequence[Edit],
+        options: Options,
+        *,
+        strategy: str = "live",
+        name: str | None = None,
+        tags: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Raises BadInput for an edit that does not fit, and Refused if an effect would repeat."""
+        if strategy not in STRATEGIES:
+            raise BadInput(f"There is no strategy {strategy!r}.", "It is live or playback.")
+        parent.store.check_writable()
+        self._parent = parent
+        step = step_at(parent, at)
+        fitted = fit_edits(parent, step, edits)
+        plan = Plan(
+            "fork", str(parent.store.path), program_of(parent, options), "", name, dict(tags or {})
+        )
+        plan.at, plan.position, plan.strategy, plan.edits = step.number, str(at), strategy, fitted
+        self._plan = prepare(parent, plan, options)
+
+    def cautions(self) -> list[str]:
+        """What a person should know before a playback fork starts."""
+        plan = self._plan
+        if plan.strategy != "playback":
+            return []
+        replaced = {edit.step for edit in plan.edits if edit.op not in (*OF_REQUESTS, "set-args")}
+        later = (s for s in self._parent.steps.values() if s.number >= (plan.at or 0))
+        real = dict.fromkeys(
+            s.name for s in later if s.kind != "model" and s.number not in replaced
+        )
+        return [
+            "playback serves the recorded model replies, so the model never sees the change.",
+            f"These will really run: {', '.join(real)}."
+            if real
+            else "No recorded tool is left to run.",
+        ]
+
+    def fork(self, stdout: IO[bytes] | int | None = None) -> Fork:
+        plan, store = replace(deepcopy(self._plan), run_id=new_run_id()), self._parent.store
+        verdict = execute(plan, stdout)
+        store.mark_crashed()
+        stored = store.rows("SELECT 1 FROM events WHERE run_id = ? LIMIT 1", (plan.run_id,))
+        recording = Recording(store, plan.run_id) if stored else None
+        exit_code = STOPPED if verdict.stop else verdict.exit_code or 0
+        return Fork(self._parent, recording, exit_code, verdict.stop, verdict.warnings)

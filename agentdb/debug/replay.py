@@ -1,0 +1,63 @@
+"""Executing a run again, with every step served from its recording."""
+
+from dataclasses import asdict, dataclass
+from typing import IO, Any
+
+from agentdb.core.events import new_run_id
+from agentdb.debug.preflight import Options, prepare, program_of
+from agentdb.debug.process import execute
+from agentdb.runtime.plan import Plan, Stop, Verdict
+from agentdb.store.recording import Recording
+from agentdb.store.runs import Run
+
+
+@dataclass(frozen=True)
+class Replay:
+    run: Run
+    served: int
+    exit_code: int | None
+    # Why it did not reproduce the run.
+    divergence: Stop | None
+    warnings: list[str]
+
+    @property
+    def ok(self) -> bool:
+        return self.divergence is None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "run_id": self.run.run_id,
+            "ok": self.ok,
+            "steps": self.run.steps,
+            "served": self.served,
+            "exit_code": self.exit_code,
+            "divergence": self.divergence and asdict(self.divergence),
+            "warnings": self.warnings,
+        }
+
+
+def replay(recording: Recording, options: Options, stdout: IO[bytes] | int | None = None) -> Replay:
+    """Raises Refused if that would repeat an effect."""
+    plan = Plan("replay", str(recording.store.path), program_of(recording, options), new_run_id())
+    verdict = execute(prepare(recording, plan, options), stdout)
+    divergence = verdict.stop or _other_outcome(recording.run, verdict)
+    return Replay(recording.run, verdict.served, verdict.exit_code, divergence, verdict.warnings)
+
+
+def describe_outcome(exit_code: int | None, error: str | None) -> str:
+    code = "no error" if exit_code is None else f"exit {exit_code}"
+    return code if error is None else error if exit_code is None else f"{code} ({error})"
+
+
+def _other_outcome(run: Run, verdict: Verdict) -> Stop | None:
+    # An error's text may hold an address or a time, so only its class is compared.
+    then, now = ((error or "").partition(":")[0] for error in (run.error, verdict.error))
+    unknown = run.status in ("crashed", "running") or (run.exit_code or 0) < 0
+    if not verdict.died and (
+        unknown or (then == now and run.exit_code in (None, verdict.exit_code))
+    ):
+        return None
+    recorded = describe_outcome(run.exit_code, run.error)
+    new = describe_outcome(verdict.exit_code, verdict.error)
+    message = f"Diverged at the end.\n  recorded: {recorded}\n  now:      {new}"
+    return Stop("outcome", message, recorded=recorded, new=new)

@@ -1,0 +1,43 @@
+"""What the program asks of the world, in the form that the boundary and the tape work with."""
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from agentdb.core.events import STEP_ASKED, Event, digest
+from agentdb.runtime.scope import Frame
+from agentdb.store.recording import Recording
+
+if TYPE_CHECKING:
+    from agentdb.runtime.boundary import Crossing
+
+
+class Call:
+    """A kind, a name and an input. A capture module subclasses it where it needs more."""
+
+    def __init__(self, kind: str, name: str, value: str, data: dict[str, Any]) -> None:
+        self.kind = kind
+        self.name = name
+        self.value = value  # the input, as redacted JSON text
+        self.data = data
+        self.place: Frame | None = None
+
+    def is_exactly(self, recording: Recording, recorded: Event) -> bool:
+        """A quick test for the usual case. When it fails, the inputs are compared by field."""
+        if recorded.content is None:
+            return recorded.value == self.value
+        return recorded.content == digest(self.value)
+
+    def input(self) -> dict[str, Any]:
+        """In the shape of `Recording.input`."""
+        return {"args": json.loads(self.value)}
+
+    def before_numbering(self) -> None:
+        """Called when the call is about to be performed, and has no number yet."""
+
+    def start_events(self, crossing: "Crossing", start: Event) -> list[Event]:
+        """Apply the step's edits, and return the events that open it."""
+        return [start]
+
+    def asked_event(self, start: Event) -> Event:
+        """What the program asked, to match on in a replay, when an edit changed what was sent."""
+        return Event(STEP_ASKED, step=start.step, type=self.kind, name=self.name, value=self.value)

@@ -1,0 +1,149 @@
+"""`@agentdb.tool`: a function that is a step whenever it is called during a run."""
+
+import inspect
+from collections.abc import AsyncIterator, Callable, Generator
+from functools import wraps
+from typing import Any
+
+from agentdb.runtime import scope as scopes
+from agentdb.runtime.capture.detection import Binding, Signature, known_names, match
+from agentdb.runtime.capture.tools import ToolCall, result_of
+from agentdb.runtime.project import hidden
+from agentdb.runtime.requests import expecting
+from agentdb.runtime.waiting import drive
+
+
+def decorate(function: Callable[..., Any], name: str | None) -> Callable[..., Any]:
+    tool = _Tool(function, name or getattr(function, "__name__", type(function).__name__))
+    if inspect.isasyncgenfunction(function):
+        wrapper = tool.async_generator()
+    elif inspect.isgeneratorfunction(function):
+        wrapper = tool.generator()
+    elif inspect.iscoroutinefunction(function):
+        wrapper = tool.coroutine()
+    else:
+        wrapper = tool.plain()
+    return wraps(function)(wrapper)
+
+
+class _Tool:
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        self._function = function
+        self._python = inspect.signature(function)
+        parameters = self._python.parameters.values()
+        fixed = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        self._signature = Signature(
+            name,
+            tuple(self._python.parameters),
+            frozenset(p.name for p in fixed if p.default is p.empty) - {"self", "cls"},
+            next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), None),
+        )
+        known_names.add(name)
+
+    async def _begin(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], asynchronous: bool
+    ) -> tuple[ToolCall | None, tuple[Any, ...], dict[str, Any]]:
+        """The step, if this call is one, and the arguments to run the body with."""
+        scope, signature = scopes.current(), self._signature
+        if scope is None:
+            return None, args, kwargs
+        try:
+            bound = self._python.bind(*args, **kwargs)
+        except TypeError:  # the call itself will say so
+            return None, args, kwargs
+        given = signature.supplied(bound.arguments)
+        request, binding = None, Binding()
+        if expecting:
+            bound.apply_defaults()
+            taken = scope.recorder.requests.take(
+                scope.step,
+                lambda each: (
+                    match(signature, bound.arguments, each, None)
+                    if each.name == signature.name
+                    else None
+                ),
+            )
+            request, binding = taken or (None, binding)
+        call = ToolCall(scope, signature.name, request.args if request else given, request)
+        await call.begin(asynchronous)
+        if not call.changes:
+            return call, args, kwargs
+        bound.apply_defaults()
+        bound.arguments.update(call.changed_values(signature, binding, bound.arguments))
+        return call, bound.args, bound.kwargs
+
+    def plain(self) -> Callable[..., Any]:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            with hidden:
+                call, args, kwargs = drive(self._begin(args, kwargs, False))
+                if call is None:
+                    return self._function(*args, **kwargs)
+                if call.replaced:
+                    return result_of(drive(call.outcome()))
+                with call:
+                    return call.returning(self._function(*args, **kwargs))
+
+        return wrapper
+
+    def coroutine(self) -> Callable[..., Any]:
+        async def wrapper(*args: Any, **kwargs: Any) -> Any:
+            with hidden:
+                call, args, kwargs = await self._begin(args, kwargs, True)
+                if call is None:
+                    return await self._function(*args, **kwargs)
+                if call.replaced:
+                    return result_of(await call.outcome())
+                with call:
+                    return call.returning(await self._function(*args, **kwargs))
+
+        return wrapper
+
+    def generator(self) -> Callable[..., Any]:
+        def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            with hidden:
+                call, args, kwargs = drive(self._begin(args, kwargs, False))
+                if call is None:
+                    return (yield from self._function(*args, **kwargs))
+                call.is_generator()
+                with call:
+                    if not call.replaced:
+                        body = call.delegating(self._function(*args, **kwargs))
+                        return call.returning((yield from body))
+                    while drive(call.has_item()):
+                        yield call.item
+                    return result_of(drive(call.outcome()))
+
+        return wrapper
+
+    def async_generator(self) -> Callable[..., Any]:
+        async def wrapper(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+            with hidden:
+                call, args, kwargs = await self._begin(args, kwargs, True)
+                if call is not None:
+                    call.is_generator()
+                with call or hidden:
+                    if call is not None and call.replaced:
+                        while await call.has_item():
+                            yield call.item
+                        result_of(await call.outcome())
+                        return
+                    body = self._function(*args, **kwargs)
+                    advance = body.asend(None)
+                    while True:
+                        try:
+                            item = await advance
+                        except StopAsyncIteration:
+                            return
+                        try:
+                            advance = body.asend((yield call.yielding(item) if call else item))
+                        except GeneratorExit:
+                            if call:
+                                call.resume()
+                            await body.aclose()
+                            raise
+                        except BaseException as error:
+                            advance = body.athrow(error)
+                        if call:
+                            call.resume()
+
+        return wrapper

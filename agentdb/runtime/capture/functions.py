@@ -1,0 +1,133 @@
+"""What an instrumented function calls, so that it can turn out to be a tool.
+
+`instrument/prologue.py` writes the calls. Each function has one `FunctionSite`, held as a constant
+of its code, so nothing is added to the program's globals or locals.
+"""
+
+import sys
+from collections.abc import Coroutine, Iterable
+from types import FrameType
+from typing import Any, TypeVar
+
+from agentdb.runtime import scope as scopes
+from agentdb.runtime.capture.detection import Binding, Signature, known_names, match
+from agentdb.runtime.capture.tools import ToolCall, result_of
+from agentdb.runtime.project import hidden
+from agentdb.runtime.requests import expecting
+from agentdb.runtime.waiting import drive
+
+T = TypeVar("T")
+
+
+class FunctionSite:
+    def __init__(self, signature: Signature, *, generator: bool, always: bool) -> None:
+        """A function that is `always` a tool is one whether or not a model asked for it."""
+        self._signature = signature
+        self._generator = generator
+        self._always = always
+        self.wanted: object = always or expecting
+        # The calls of this function that are steps and have not ended.
+        self.calls: dict[FrameType, ToolCall] = {}
+        self._changed: dict[FrameType, tuple[Any, ...]] = {}
+        known_names.add(signature.name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # cloudpickle sends a function's code to other processes, where it is no tool.
+        return (_inert, (self._signature,))
+
+    def enter(self, values: tuple[Any, ...]) -> bool:
+        """True if the body is not to run as it was called."""
+        with hidden:
+            return drive(self._enter(sys._getframe(1), values, False))
+
+    def enter_async(self, values: tuple[Any, ...]) -> Coroutine[Any, Any, bool]:
+        return self._enter(sys._getframe(1), values, True)
+
+    async def _enter(self, frame: FrameType, values: tuple[Any, ...], asynchronous: bool) -> bool:
+        scope, signature = scopes.current(), self._signature
+        if scope is None or scope.in_transport:
+            return False
+        named = dict(zip(signature.parameters, values, strict=True))
+        try:
+            taken = scope.recorder.requests.take(
+                scope.step, lambda each: match(signature, named, each, frame)
+            )
+        except Exception:  # an argument that misbehaves when looked at is not the model's
+            taken = None
+        if taken is not None:
+            request, binding = taken
+            call = ToolCall(scope, request.name, request.args, request)
+        elif self._always:
+            binding, call = Binding(), ToolCall(scope, signature.name, signature.supplied(named))
+        else:
+            return False
+        call.guessed = binding.guessed
+        call.place = next(scope.recorder.project.stack(scope.lane, frame.f_back), None)
+        await call.begin(asynchronous)
+        if self._generator:
+            call.is_generator()
+        if call.changes:
+            changed = call.changed_values(signature, binding, named)
+            self._changed[frame] = tuple(changed[name] for name in signature.parameters)
+        self.calls[frame] = call
+        call.resume()
+        return call.replaced or bool(call.changes)
+
+    def _call(self) -> ToolCall:
+        return self.calls[sys._getframe(2)]
+
+    def is_replaced(self) -> bool:
+        return self._call().replaced
+
+    def arguments(self) -> tuple[Any, ...]:
+        return self._changed.pop(sys._getframe(1))
+
+    def outcome(self) -> Any:
+        with hidden:
+            return result_of(drive(self._call().outcome()))
+
+    async def outcome_async(self) -> Any:
+        with hidden:
+            return result_of(await self._call().outcome())
+
+    def has_item(self) -> bool:
+        return drive(self._call().has_item())
+
+    def has_item_async(self) -> Coroutine[Any, Any, bool]:
+        return self._call().has_item()
+
+    def item(self) -> Any:
+        return self._call().item
+
+    def returning(self, value: T) -> T:
+        if self.calls and (call := self.calls.get(sys._getframe(1))):
+            call.returning(value)
+        return value
+
+    def yielding(self, item: T) -> T:
+        if self.calls and (call := self.calls.get(sys._getframe(1))):
+            call.yielding(item)
+        return item
+
+    def resumed(self, sent: T) -> T:
+        if self.calls and (call := self.calls.get(sys._getframe(1))):
+            call.resume()
+        return sent
+
+    def delegating(self, source: Iterable[Any]) -> Iterable[Any]:
+        call = self.calls.get(sys._getframe(1)) if self.calls else None
+        return call.delegating(source) if call else source
+
+    def failed(self) -> None:
+        if call := self.calls.pop(sys._getframe(1), None):
+            call.__exit__(*sys.exc_info())
+
+    def leave(self) -> None:
+        if call := self.calls.pop(sys._getframe(1), None):
+            call.__exit__(None, None, None)
+
+
+def _inert(signature: Signature) -> FunctionSite:
+    site = FunctionSite(signature, generator=False, always=False)
+    site.wanted = False
+    return site

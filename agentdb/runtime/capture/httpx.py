@@ -1,0 +1,222 @@
+"""httpx2 and httpx, which the OpenAI, Anthropic and Gemini SDKs are built on.
+
+A client asks `_transport_for_url` for each request's transport, so wrapping the answer covers
+custom transports too, and leaves auth, redirects, cookies and event hooks to the library.
+"""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from functools import wraps
+from typing import Any
+
+from agentdb.runtime import scope as scopes
+from agentdb.runtime.boundary import Served, cross
+from agentdb.runtime.capture.exchange import Request
+from agentdb.runtime.capture.model import exchange_for
+from agentdb.runtime.capture.response import Playing, Tap
+from agentdb.runtime.importer import when_imported
+from agentdb.runtime.journal import say
+from agentdb.runtime.project import hidden
+from agentdb.runtime.scope import Scope, within
+from agentdb.runtime.waiting import drive
+from agentdb.store.wire import Wire
+
+
+def install() -> None:
+    for name in ("httpx2", "httpx"):
+        when_imported(name, _patch)
+
+
+def _patch(module: Any) -> None:
+    library = _Library(module)
+    for client in (module.Client, module.AsyncClient):
+        if not hasattr(client, "_transport_for_url"):
+            say(f"This version of {module.__name__} is not supported: its calls are not recorded.")
+            return
+        client._transport_for_url = _wrapping(client._transport_for_url, library)
+
+
+def _wrapping(original: Any, library: "_Library") -> Any:
+    @wraps(original)
+    def transport_for_url(client: Any, url: Any) -> Any:
+        transport, scope = original(client, url), scopes.current()
+        # A transport that makes requests through another client is one step, not two.
+        if scope is None or scope.in_transport:
+            return transport
+        return _Transport(transport, scope, library)
+
+    return transport_for_url
+
+
+def _pairs(headers: Any) -> list[tuple[str, str]]:
+    return [(name.decode("latin-1").lower(), text.decode("latin-1")) for name, text in headers.raw]
+
+
+class _Library:
+    """Makes httpx2's or httpx's own objects, which each checks for."""
+
+    def __init__(self, module: Any) -> None:
+        self._module = module
+        bases = (module.SyncByteStream, module.AsyncByteStream)
+        self.tapped = type("TappedStream", (_Tapped, *bases), {})
+        self.played = type("PlayedStream", (_Played, *bases), {})
+        self._chunks = type("Chunks", (list, module.SyncByteStream), {})
+
+    def request(self, original: Any, edited: Request) -> Any:
+        headers = [pair for pair in edited.headers if pair[0] not in ("content-length", "host")]
+        return self._module.Request(
+            edited.method,
+            edited.url,
+            headers=headers,
+            content=edited.body,
+            extensions=original.extensions,
+        )
+
+    def response(self, wire: Wire, stream: Any = None) -> Any:
+        headers = [(name, text.encode("latin-1", "replace")) for name, text in wire.headers]
+        stream = stream or self._module.ByteStream(wire.body)
+        return self._module.Response(wire.status, headers=headers, stream=stream)
+
+    def tap(self, response: Any, tap: Tap) -> Any:
+        headers = _pairs(response.headers)
+        if response.is_closed:  # it came already read and decoded, as from a mock transport
+            tap.head(response.status_code, [h for h in headers if h[0] != "content-encoding"])
+            tap.chunk(response.content)
+            tap.close(whole=True)
+        else:
+            tap.head(response.status_code, headers)
+            response.stream = self.tapped(response.stream, tap)
+        return response
+
+    def decode(self, headers: list[tuple[str, str]], chunks: list[bytes]) -> bytes:
+        encodings = [pair for pair in headers if pair[0] == "content-encoding"]
+        if not encodings:
+            return b"".join(chunks)
+        decoded = bytearray()
+        response = self._module.Response(200, headers=encodings, stream=self._chunks(chunks))
+        with suppress(self._module.DecodingError):  # keep what came before the cut
+            for piece in response.iter_bytes():
+                decoded += piece
+        return bytes(decoded)
+
+
+class _Transport:
+    def __init__(self, transport: Any, scope: Scope, library: _Library) -> None:
+        self._transport = transport
+        self._scope = scope
+        self._library = library
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def handle_request(self, request: Any) -> Any:
+        with hidden:
+            request.read()
+            return drive(self._handle(request, asynchronous=False))
+
+    async def handle_async_request(self, request: Any) -> Any:
+        with hidden:
+            await request.aread()
+            return await self._handle(request, asynchronous=True)
+
+    async def _handle(self, request: Any, *, asynchronous: bool) -> Any:
+        library = self._library
+        asked = Request(request.method, str(request.url), _pairs(request.headers), request.content)
+        exchange = exchange_for(self._scope, asked)
+        step = await cross(self._scope, exchange, asynchronous)
+        if isinstance(step, Served):
+            playing = Playing(exchange, step)
+            return library.response(await playing.head(), library.played(playing))
+        tap = Tap(exchange, step, library.decode)
+        if exchange.request is not asked:
+            request = library.request(request, exchange.request)
+        try:
+            with within(tap.scope):
+                if canned := exchange.canned(step):
+                    response = library.response(canned)
+                elif asynchronous:
+                    response = await self._transport.handle_async_request(request)
+                else:
+                    response = self._transport.handle_request(request)
+        except BaseException as error:
+            tap.close(error)
+            raise
+        return library.tap(response, tap)
+
+
+class _Tapped:
+    """Passes a live response's chunks on as they arrive."""
+
+    def __init__(self, stream: Any, tap: Tap) -> None:
+        self._stream = stream
+        self._tap = tap
+
+    def __iter__(self) -> Iterator[bytes]:
+        tap, chunks = self._tap, iter(self._stream)
+        while True:
+            with hidden, _Reading(tap):
+                chunk = next(chunks, None)
+            if chunk is None:
+                return tap.close(whole=True)
+            tap.chunk(chunk)
+            yield chunk
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        tap, chunks = self._tap, aiter(self._stream)
+        try:
+            while True:
+                with hidden, _Reading(tap):
+                    chunk = await anext(chunks, None)
+                if chunk is None:
+                    tap.close(whole=True)
+                    return
+                tap.chunk(chunk)
+                yield chunk
+        finally:
+            if close := getattr(chunks, "aclose", None):
+                await close()
+
+    # An SDK closes a stream at its last event, without reading to the end.
+    def close(self) -> None:
+        self._tap.close()
+        with hidden, within(self._tap.scope):
+            self._stream.close()
+
+    async def aclose(self) -> None:
+        self._tap.close()
+        with hidden, within(self._tap.scope):
+            await self._stream.aclose()
+
+
+class _Reading(within):
+    """The wait for a chunk, which is part of the step and ends it by failing."""
+
+    def __init__(self, tap: Tap) -> None:
+        super().__init__(tap.scope)
+        self._tap = tap
+
+    def __exit__(self, *exception: Any) -> None:
+        super().__exit__()
+        if exception[1] is not None:
+            self._tap.close(exception[1])
+
+
+class _Played:
+    def __init__(self, playing: Playing) -> None:
+        self._playing = playing
+
+    def __iter__(self) -> Iterator[bytes]:
+        with hidden:
+            while (chunk := drive(self._playing.next_chunk())) is not None:
+                yield chunk
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        with hidden:
+            while (chunk := await self._playing.next_chunk()) is not None:
+                yield chunk
+
+    def close(self) -> None:
+        self._playing.close()
+
+    async def aclose(self) -> None:
+        self._playing.close()

@@ -1,0 +1,90 @@
+"""Passing the scope on to threads, pool jobs and tasks, with the frames that started them."""
+
+import threading
+from collections.abc import Callable
+from contextvars import Context
+from functools import wraps
+from itertools import islice
+from typing import Any, Final
+
+from agentdb.runtime import scope as scopes
+from agentdb.runtime.importer import when_imported
+from agentdb.runtime.project import hidden
+from agentdb.runtime.scope import Scope
+
+MAX_FRAMES: Final = 30  # a task that starts its successor would otherwise grow without end
+
+
+def install() -> None:
+    _patch_thread()
+    when_imported("concurrent.futures.thread", _patch_pool)
+    when_imported("asyncio.base_events", _patch_loop)
+
+
+def _branch() -> Scope | None:
+    scope = scopes.current()
+    if scope is None:
+        return None
+    origin = tuple(islice(scope.recorder.project.stack(scope.lane), MAX_FRAMES))
+    return scope._replace(lane=scope.lane.branch(origin))
+
+
+def _patch_thread() -> None:
+    original = threading.Thread.start
+
+    @wraps(original)
+    def start(self: threading.Thread) -> None:
+        # How many workers a pool starts depends on timing, so they get no lane. Their jobs do.
+        target = getattr(self, "_target", None)
+        is_worker = getattr(target, "__module__", None) == "concurrent.futures.thread"
+        if not is_worker and (scope := _branch()):
+            scopes.of_thread[self] = scope
+        with hidden:
+            original(self)
+
+    threading.Thread.start = start  # type: ignore[method-assign]
+
+
+def _patch_pool(module: Any) -> None:
+    original = module.ThreadPoolExecutor.submit
+
+    @wraps(original)
+    def submit(self: Any, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        with hidden:
+            scope = _branch() if _shares_memory(self) else None
+            return original(self, fn if scope is None else _job(fn, scope), *args, **kwargs)
+
+    def _shares_memory(pool: Any) -> bool:
+        return type(pool).__name__ != "InterpreterPoolExecutor"
+
+    module.ThreadPoolExecutor.submit = submit
+
+
+def _job(function: Callable[..., Any], scope: Scope) -> Callable[..., Any]:
+    # asyncio.to_thread and others submit `context.run`, which would bring back the old lane.
+    context = getattr(getattr(function, "func", function), "__self__", None)
+    if isinstance(context, Context):
+        try:
+            context.run(scopes.active.set, scope)
+        except RuntimeError:  # it is in use, and running the job will say so
+            return function
+
+    def job(*args: Any, **kwargs: Any) -> Any:
+        with hidden, scopes.within(scope):
+            return function(*args, **kwargs)
+
+    return job
+
+
+def _patch_loop(module: Any) -> None:
+    original = module.BaseEventLoop.create_task
+
+    @wraps(original)
+    def create_task(self: Any, coro: Any, **options: Any) -> Any:
+        with hidden:
+            if (scope := _branch()) is None:
+                return original(self, coro, **options)
+            with scopes.within(scope):  # the task copies the context
+                return original(self, coro, **options)
+
+    module.BaseEventLoop.create_task = create_task

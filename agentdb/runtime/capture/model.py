@@ -1,0 +1,279 @@
+"""An HTTP request that is a model call: its messages, its edits, its reply and its cost."""
+
+import json
+from typing import Any
+from urllib.parse import urlsplit
+
+from agentdb.core.edits import OF_REQUESTS, Edit
+from agentdb.core.events import Event
+from agentdb.core.messages import Reply, assistant_message, tool_requests
+from agentdb.providers import dialect_for, provider_of
+from agentdb.providers.dialect import Body, Dialect
+from agentdb.runtime.boundary import Crossing, Served
+from agentdb.runtime.capture.exchange import (
+    JSON_HEADERS,
+    Arrival,
+    Exchange,
+    Request,
+    learn_secrets,
+    parse_body,
+    whole_response,
+)
+from agentdb.runtime.plan import Stop
+from agentdb.runtime.scope import Scope
+from agentdb.store.conversations import Conversation, Reading, key_of
+from agentdb.store.recording import Recording
+from agentdb.store.wire import Wire
+
+_STREAM_HEADERS = [("content-type", "text/event-stream")]
+
+
+def exchange_for(scope: Scope, request: Request) -> Exchange:
+    learn_secrets(scope.recorder.redactor, request)
+    body = parse_body(request.body) if request.method == "POST" else None
+    try:
+        if isinstance(body, dict) and (dialect := dialect_for(urlsplit(request.url).path, body)):
+            return ModelCall(scope, request, dialect, body)
+    except Exception as error:
+        scope.recorder.warn(f"Recorded a model call as plain HTTP, as reading it failed: {error!r}")
+    return Exchange(scope, request)
+
+
+class ModelCall(Exchange):
+    def __init__(self, scope: Scope, request: Request, dialect: Dialect, body: Body) -> None:
+        self._dialect = dialect
+        self._body = body
+        self._parent = scope.step
+        self._asked = dialect.read_request(request.url, body)
+        with scope.recorder.lock:
+            self._reading = scope.recorder.conversations.read(self._asked.turns, dialect.read_turn)
+        self._model = self._asked.model
+        self._played_back = False
+        self._chunks: list[bytes] = []
+        self._read_up_to = 0
+        super().__init__(scope, request)
+        self.data["provider"] = self._provider = provider_of(request.url, dialect)
+
+    def describe(self, request: Request) -> tuple[str, str, str]:
+        return "model", self._asked.model, self._settings(request.url, self._asked.settings)
+
+    def _settings(self, url: str, settings: Body) -> str:
+        value = {"api": self._dialect.name, "url": url, "settings": settings}
+        return self.recorder.redactor.dump(value)
+
+    def is_exactly(self, recording: Recording, recorded: Event) -> bool:
+        if recorded.name != self.name or not super().is_exactly(recording, recorded):
+            return False
+        context = recording.context(recorded)
+        return list(map(key_of, context)) == [draft.key for draft in self._reading.drafts]
+
+    def input(self) -> dict[str, Any]:
+        messages = [draft.message() for draft in self._reading.drafts]
+        return {"model": self.name, "messages": messages, **json.loads(self.value)["settings"]}
+
+    # The request
+
+    def before_numbering(self) -> None:
+        self._conversation = self.recorder.conversations.continued_by(self._reading)
+        self._settle(self._conversation.number, record=True)
+
+    def _settle(self, conversation: int | None, *, record: bool) -> None:
+        results = []
+        for draft in reversed(self._reading.drafts):
+            if draft.role == "assistant":
+                break
+            if draft.role == "tool":
+                results.append(draft.message())
+        self.recorder.requests.settle(conversation, reversed(results), record=record)
+
+    def start_events(self, crossing: Crossing, start: Event) -> list[Event]:
+        conversations, step = self.recorder.conversations, crossing.number
+        if crossing.recorded:  # in the prefix, so it has not been through before_numbering
+            self._conversation = conversations.continued_by(self._reading)
+        conversation = self._conversation
+        start.data["conversation"] = conversation.number
+        url, body = self._edited(crossing, conversation)
+        if body is self._body and url == self.request.url:
+            start.data["context"], messages = conversations.request(
+                conversation, self._reading.drafts, step
+            )
+            events = [start, *messages]
+        else:
+            self.request = self.request.with_json(url, body)
+            sent, asked = self._dialect.read_request(url, body), self.asked_event(start)
+            drafts = conversations.read(sent.turns, self._dialect.read_turn).drafts
+            start.name = self._model = sent.model
+            start.value = self._settings(url, sent.settings)
+            start.data["context"], messages = conversations.request(conversation, drafts, step)
+            asked.data["context"], unsent = conversations.request(
+                conversation, self._reading.drafts, step, sent=False
+            )
+            events = [start, asked, *messages, *unsent]
+        self.recorder.costs.prices.prefetch(self._provider, self._model)
+        return events
+
+    def _edited(self, crossing: Crossing, conversation: Conversation) -> tuple[str, Body]:
+        editor, dialect, step = self.recorder.editor, self._dialect, crossing.number
+        url, body = self.request.url, self._body
+        edits = editor.due(step, *OF_REQUESTS)
+        # Messages go in first, and from the back, so that their places stay where they were.
+        appended = [edit for edit in edits if edit.op == "append-message"]
+        places = [(self._place_of(edit, step, conversation), n) for n, edit in enumerate(appended)]
+        for index, n in sorted(((i, n) for i, n in places if i is not None), reverse=True):
+            body = dialect.with_user_message(body, appended[n].detail["text"], index)
+        for edit in edits:
+            if edit.op == "set-system":
+                body = dialect.with_system(body, edit.detail["text"])
+            elif edit.op == "set-model":
+                url, body = dialect.with_model(url, body, edit.detail["model"])
+            elif edit.op == "remove-tool" and edit.detail["tool"] in self._asked.tool_names:
+                body = dialect.without_tool(body, edit.detail["tool"])
+            else:
+                continue
+            editor.mark(edit, step)
+        if crossing.edit and crossing.edit.op == "set-args":
+            body = {**body, **crossing.edit.detail["args"]}
+        return url, body
+
+    def _place_of(self, edit: Edit, step: int, conversation: Conversation) -> int | None:
+        """The turn before which an appended message goes, or None if it is not for this request."""
+        ends = _last_keys(self._reading)
+        if (
+            edit.applied is None
+            and edit.detail.get("thread", conversation.number) == conversation.number
+        ):
+            after = ends[-1] if ends else None
+            self.recorder.editor.mark(
+                edit, step, thread=conversation.number, after=after, turn=len(ends)
+            )
+        applied = edit.applied
+        if applied is None or applied["thread"] != conversation.number:
+            return None
+        # The turn that it follows may have moved up, or gone, if the program trims its history.
+        turns = range(min(applied["turn"], len(ends)), 0, -1)
+        prompts = sum(turn[0].role == "system" for turn in self._reading.by_turn[:1] if turn)
+        return next((index for index in turns if ends[index - 1] == applied["after"]), prompts)
+
+    # The response
+
+    def canned(self, crossing: Crossing) -> Wire | None:
+        wire, tape = super().canned(crossing), self.recorder.tape
+        if tape is None or not tape.is_playback or crossing.recorded:
+            return wire
+        step = tape.replies.popleft() if tape.replies else None
+        if wire is not None:
+            return wire
+        if step is None or (recorded := tape.recording.wire(step)) is None:
+            message = f"Playback has no recorded model reply left for step {crossing.number}."
+            hint = "To ask the model: --strategy live"
+            self.recorder.stop(Stop("unfinished", message, hint, crossing.number))
+        self._played_back = True
+        return self.restored(recorded)
+
+    def edited_response(self, edit: Edit) -> Wire:
+        body = self._dialect.write_reply(assistant_message(edit.detail["value"]), self._model)
+        if self._asked.stream:
+            return whole_response(200, _STREAM_HEADERS, self._dialect.write_stream(body))
+        return whole_response(200, JSON_HEADERS, json.dumps(body).encode())
+
+    def error_body(self, text: str, status: int) -> Any:
+        return self._dialect.write_error(text, status)
+
+    def _assembled(self, data: bytes) -> tuple[Body, bool]:
+        """The reply's body, and whether it came as a stream."""
+        parsed = parse_body(data)
+        if isinstance(parsed, dict):
+            return parsed, False
+        return (self._dialect.assemble(data), True) if self._asked.stream else ({}, False)
+
+    def responding(self, step: Crossing | Served, chunks: list[bytes]) -> None:
+        self._step, self._chunks = step, chunks
+        if isinstance(step, Served):
+            self._settle(self._thread, record=False)
+        if self._asked.stream and self._asked.tool_names:
+            self.recorder.requests.watch(self._offer_so_far)
+
+    @property
+    def _thread(self) -> int | None:
+        if isinstance(self._step, Served):
+            return self._step.step.start.data.get("conversation")
+        return self._conversation.number
+
+    def _offer_so_far(self) -> None:
+        """A program may call a tool as soon as the stream has given its arguments."""
+        if len(self._chunks) == self._read_up_to:
+            return
+        fresh = b"".join(self._chunks[max(self._read_up_to - 1, 0) :])
+        self._read_up_to = len(self._chunks)
+        if any(
+            word in fresh for word in (b"tool_", b"function", b"input_json", b"content_block_stop")
+        ):
+            reply = self._dialect.read_reply(self._assembled(b"".join(self._chunks))[0])
+            self._offer(reply, last_may_grow=reply.finish_reason is None)
+
+    def _offer(self, reply: Reply, *, last_may_grow: bool = False) -> None:
+        requests = tool_requests(reply.message["content"]) if reply.message else []
+        if (
+            last_may_grow
+            and requests
+            and not (isinstance(requests[-1].args, dict) and requests[-1].args)
+        ):
+            requests.pop()
+        self.recorder.requests.offer(requests, self._step.number, self._parent, self._thread)
+
+    def _received(self, reply: Reply) -> None:
+        self._offer(reply)
+        self.recorder.requests.unwatch(self._offer_so_far, self._step.number)
+
+    def served(self, served: Served, wire: Wire | None) -> None:
+        if wire is not None:
+            self._received(self._dialect.read_reply(self._assembled(wire.body)[0]))
+
+    def read_response(self, end: Event, wire: Wire, arrival: Arrival) -> list[Event]:
+        recorder = self.recorder
+        self._reply_body, self._streamed = self._assembled(wire.body)
+        reply = self._dialect.read_reply(self._reply_body)
+        self._received(reply)
+        usage = reply.usage
+        end.input_tokens, end.output_tokens = usage.input_tokens, usage.output_tokens
+        end.cached_tokens = usage.cached_tokens
+        if reply.finish_reason:
+            end.data["finish_reason"] = reply.finish_reason
+        if self._streamed and (offset := self._dialect.first_token_end(wire.body)) is not None:
+            end.data["ttft_ms"] = _time_of(offset, wire, arrival.times_ms)
+        if reply.error and arrival.error is None:
+            end.status, end.data["error"] = "error", reply.error
+        elif not (arrival.whole or reply.finish_reason or arrival.error):
+            end.status = "cancelled"
+        if self._played_back:
+            end.data["served"] = "playback"
+        with recorder.lock:
+            if end.data.get("served") == "edit":
+                end.cost_usd = 0.0
+            else:
+                recorder.costs.price(end, self._provider, self._model, reply)
+            if reply.message is None or wire.status >= 400:
+                return []
+            draft = recorder.conversations.draft(reply.message)
+            end.value = draft.content
+            return [recorder.conversations.reply(self._conversation, draft, self._step.number)]
+
+    def redacted_body(self, wire: Wire) -> bytes:
+        # A secret in a stream is cut into pieces that no search would find.
+        if self._streamed:
+            cleaned = self.recorder.redactor.tree(self._reply_body)
+            if cleaned != self._reply_body:
+                return self._dialect.write_stream(cleaned)
+        return super().redacted_body(wire)
+
+
+def _last_keys(reading: Reading) -> list[str | None]:
+    return [turn[-1].key if turn else None for turn in reading.by_turn]
+
+
+def _time_of(offset: int, wire: Wire, times_ms: list[float]) -> float | None:
+    """When the byte before `offset` arrived."""
+    for chunk, time_ms in zip(wire.chunks(), times_ms, strict=False):
+        if (offset := offset - len(chunk)) <= 0:
+            return time_ms
+    return None

@@ -1,0 +1,251 @@
+"""A tool call as a step, however the function was found to be a tool."""
+
+import json
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import replace
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from typing import Any, TypeVar
+
+from agentdb.core.events import Event
+from agentdb.core.rebuild import NotRebuildable, rebuild
+from agentdb.core.values import CLASS, TAG, encode, opaque_parts
+from agentdb.runtime import scope as scopes
+from agentdb.runtime.boundary import Crossing, Served, cross, describe
+from agentdb.runtime.call import Call
+from agentdb.runtime.capture.detection import Binding, Signature
+from agentdb.runtime.editor import exception_for
+from agentdb.runtime.project import hidden
+from agentdb.runtime.requests import Pending
+from agentdb.runtime.scope import Scope
+
+T = TypeVar("T")
+# A value to return, or an exception to raise. Coroutines cannot raise every exception themselves.
+Outcome = tuple[Any, BaseException | None]
+
+
+class ToolCall(Call):
+    """After `begin`, run the body in a `with` block, or if it is `replaced` ask for the outcome."""
+
+    def __init__(
+        self, scope: Scope, name: str, args: dict[str, Any], request: Pending | None = None
+    ) -> None:
+        self._scope = scope
+        self._recorder = scope.recorder
+        self._request = request
+        self.args = args
+        # Whether the function was only guessed to be the tool, from its arguments.
+        self.guessed = False
+        # The arguments that an edit has changed.
+        self.changes: dict[str, Any] = {}
+        self._items: list[Any] | None = None
+        self._left: list[Any] | None = None
+        self._value: Any = None
+        self._outer: Scope | None = None
+        self._ended = False
+        self._inside = False
+        data = {"requested_by": request.step} if request else {}
+        super().__init__("tool", name, scope.recorder.redactor.dump(args), data)
+
+    async def begin(self, asynchronous: bool) -> None:
+        self._step = step = await cross(self._scope, self, asynchronous)
+        self.replaced = isinstance(step, Served) or bool(step.edit and step.edit.op != "set-args")
+
+    def start_events(self, crossing: Crossing, start: Event) -> list[Event]:
+        edit = crossing.edit
+        if edit is None or edit.op != "set-args":
+            return [start]
+        self.changes = rebuild(edit.detail["args"])
+        sent = self._recorder.redactor.dump({**self.args, **self.changes})
+        return [replace(start, value=sent), self.asked_event(start)]
+
+    def changed_values(
+        self, signature: Signature, binding: Binding, values: dict[str, Any]
+    ) -> dict[str, Any]:
+        """The function's parameters, with `changes` made."""
+        assert isinstance(self._step, Crossing) and self._step.edit
+        try:
+            return binding.changed(signature, values, self.changes)
+        except KeyError as name:
+            why = f"{signature.name} takes no argument {name}"
+        except Exception as error:  # the class that holds the arguments refuses them
+            why = describe(error)
+        self._recorder.editor.reject(self._step.edit, why)
+
+    # Running the body
+
+    def __enter__(self) -> None:
+        self.resume()
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._end(None if error else self._value, error)
+
+    def resume(self) -> None:
+        """The body is about to run, or to go on after a `yield`."""
+        if not self._inside and not self.replaced and isinstance(self._step, Crossing):
+            self._inside, self._outer = True, scopes.active.get()
+            scopes.active.set(self._step.inside)
+
+    def _suspend(self) -> None:
+        if self._inside:
+            self._inside = False
+            scopes.active.set(self._outer)
+
+    def returning(self, value: T) -> T:
+        self._value = value
+        return value
+
+    def is_generator(self) -> None:
+        self._items = []
+
+    def yielding(self, item: T) -> T:
+        assert isinstance(self._step, Crossing) and self._items is not None
+        self._suspend()
+        self._items.append(self._recorder.redactor.dump(item))  # now, as it may change later
+        self._step.deliver()
+        return item
+
+    def delegating(self, source: Iterable[Any]) -> Generator[Any, Any, Any]:
+        """`yield from source`, with each item recorded."""
+
+        def body() -> Generator[Any, Any, Any]:
+            with hidden:
+                return (yield from source)
+
+        inner = body()
+        advance: Callable[[Any], Any] = inner.send
+        given: Any = None
+        with hidden:
+            while True:
+                try:
+                    item = advance(given)
+                except StopIteration as done:
+                    return done.value
+                try:
+                    advance, given = inner.send, (yield self.yielding(item))
+                except BaseException as error:  # GeneratorExit too
+                    advance, given = inner.throw, error
+                self.resume()
+
+    def _end(self, value: Any, error: BaseException | None) -> None:
+        self._suspend()
+        step, recorder = self._step, self._recorder
+        if self._ended:
+            return
+        self._ended = True
+        if isinstance(step, Served):
+            step.end()
+            return
+        if self._items is not None:
+            text: str | None = f"[{','.join(self._items)}]"
+        else:
+            text = None if error else recorder.redactor.dump(value)
+        end = step.ending(text, None if isinstance(error, GeneratorExit) else error)
+        if isinstance(error, GeneratorExit):
+            end.status = "cancelled"
+        elif self._items is not None and value is not None:
+            end.data["returned"] = encode(value, recorder.redactor.text)
+        if isinstance(value, CoroutineType | GeneratorType | AsyncGeneratorType):
+            end.data["reenter"] = True  # it only handed the work on, so there is nothing to serve
+        elif text and '"opaque"' in text and (opaque := opaque_parts(json.loads(text))):
+            end.data["opaque"] = sorted(set(opaque))
+            recorder.warn(
+                f"The result of {self.name} holds a {opaque[0]}, which cannot be stored. "
+                f"A replay will need --rerun {self.name}."
+            )
+        step.end(end)
+        self._offer_again(value, error, handed_on="reenter" in end.data)
+
+    def _offer_again(
+        self, value: Any, error: BaseException | None, handed_on: bool = False
+    ) -> None:
+        """The real call may be still to come: a retry, or what a check or a wrapper leads to."""
+        only_checked = self.guessed and (value is None or isinstance(value, bool))
+        if self._request and (error is not None or only_checked or handed_on):
+            self._recorder.requests.put_back(self._request)
+
+    # Standing in for the body
+
+    async def outcome(self) -> Outcome:
+        """For a generator, call this once `has_item` is false."""
+        step = self._step
+        if isinstance(step, Crossing):
+            value, error = self._edited_outcome(step)
+            self._end(value, error)
+            return value, error
+        error, end = await step.conclude(), step.step.end
+        assert end is not None
+        if self._items is not None:
+            value = step.rebuilt(end.data.get("returned"))
+        else:
+            value = self._stored_value(step)
+        self._offer_again(value, error)
+        return value, error
+
+    def _stored_value(self, step: Served) -> Any:
+        text = step.recording.store.text(step.step.end) if step.step.end else None
+        step.warn_of_placeholders(text)
+        return step.rebuilt(json.loads(text or "null"))
+
+    def _edited_outcome(self, step: Crossing) -> Outcome:
+        assert step.edit is not None
+        if step.edit.op == "set-error":
+            return None, exception_for(step.edit.detail["text"])
+        return (None if self._items is not None else self._edited_value(step)), None
+
+    def _edited_value(self, step: Crossing) -> Any:
+        tape, edit = self._recorder.tape, step.edit
+        assert tape is not None and edit is not None
+        recorded = tape.recording.steps.get(step.number)
+        like = tape.recording.result(recorded) if recorded else None
+        try:
+            return rebuild(_typed_like(edit.detail["value"], like), self._recorder.redactor.restore)
+        except NotRebuildable as why:
+            self._recorder.editor.reject(edit, str(why))
+
+    async def has_item(self) -> bool:
+        """Whether a replaced generator has more to yield. If so, it is in `item`."""
+        step = self._step
+        if self._left is None:
+            if isinstance(step, Served):
+                value = self._stored_value(step)
+            else:
+                fails = step.edit and step.edit.op == "set-error"
+                value = [] if fails else self._edited_value(step)
+            self._left = value[::-1] if isinstance(value, list) else [value]
+        if not self._left:
+            return False
+        self.item = self._left.pop()
+        if isinstance(step, Served):
+            await step.deliver()
+        else:
+            self.yielding(self.item)
+        return True
+
+
+def _typed_like(given: Any, recorded: Any) -> Any:
+    """Plain JSON in place of an object takes the object's class, as the program expects it to."""
+    if isinstance(given, list) and isinstance(recorded, list) and recorded:
+        return [
+            _typed_like(item, recorded[min(n, len(recorded) - 1)]) for n, item in enumerate(given)
+        ]
+    if not isinstance(recorded, dict) or (isinstance(given, dict) and TAG in given):
+        return given
+    tag = recorded.get(TAG)
+    if isinstance(given, dict):
+        fields = {key: _typed_like(item, recorded.get(key)) for key, item in given.items()}
+        is_object = tag in ("dataclass", "pydantic", "object", "namedtuple")
+        return {**recorded, "$unset": [], **fields} if is_object else fields
+    if tag in ("tuple", "set", "frozenset") and isinstance(given, list):
+        return {TAG: tag, "items": _typed_like(given, recorded["items"])}
+    if tag == "enum":
+        return {TAG: tag, CLASS: recorded[CLASS], "name": str(given), "value": given}
+    if tag in ("Decimal", "UUID", "date", "datetime", "time") and given is not None:
+        return {TAG: tag, "text": str(given)}
+    return given
+
+
+def result_of(outcome: Outcome) -> Any:
+    value, error = outcome
+    if error is not None:
+        raise error
+    return value

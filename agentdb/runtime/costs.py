@@ -1,0 +1,50 @@
+"""Pricing model calls without making the agent wait for the price list."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from agentdb.core.events import STEP_PRICED, Event
+from agentdb.core.messages import Reply
+from agentdb.providers.prices import Prices
+
+
+@dataclass(frozen=True, slots=True)
+class _Bill:
+    step: int | None
+    provider: str
+    models: list[str]
+    reply: Reply
+
+
+class Costs:
+    def __init__(
+        self, custom: Mapping[str, Mapping[str, float]], record: Callable[[Event], None]
+    ) -> None:
+        self.prices = Prices(custom)
+        self._record = record
+        self._late: list[_Bill] = []
+
+    def price(self, end: Event, provider: str, model: str, reply: Reply) -> None:
+        """Put the cost on a step's end, or record it later if the price is not yet known."""
+        self.settle(wait=False)
+        if reply.usage.input_tokens is None:
+            return
+        bill = _Bill(end.step, provider, list(dict.fromkeys([reply.model or model, model])), reply)
+        if self._is_ready(bill):
+            end.cost_usd = self._cost(bill)
+        else:
+            self._late.append(bill)
+
+    def settle(self, *, wait: bool) -> None:
+        while self._late and (wait or self._is_ready(self._late[0])):
+            bill = self._late.pop(0)
+            if (cost := self._cost(bill)) is not None:
+                self._record(Event(STEP_PRICED, step=bill.step, cost_usd=cost))
+
+    def _is_ready(self, bill: _Bill) -> bool:
+        return self.prices.ready(bill.provider, bill.models, bill.reply.service_tier)
+
+    def _cost(self, bill: _Bill) -> float | None:
+        return self.prices.cost(
+            bill.provider, bill.models, bill.reply.usage, bill.reply.service_tier
+        )

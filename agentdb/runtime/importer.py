@@ -1,0 +1,83 @@
+"""The import hook: it instruments project files, and tells capture modules when libraries load."""
+
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from types import CodeType, ModuleType
+from typing import Any
+
+from agentdb.runtime.project import Project, hidden
+
+Compiler = Callable[[bytes, str], CodeType]
+
+
+class _Loader(SourceFileLoader):
+    """Instrumented code never goes through the bytecode cache, which plain Python also reads."""
+
+    def __init__(self, name: str, path: str, compiler: Compiler) -> None:
+        super().__init__(name, path)
+        self._compile = compiler
+
+    def get_code(self, fullname: str) -> CodeType:
+        with hidden:
+            return self._compile(self.get_data(self.path), self.path)
+
+
+class _Finder:
+    def __init__(self) -> None:
+        self.callbacks: dict[str, Callable[[Any], None]] = {}
+        self.instrumenting: tuple[Project, Compiler] | None = None
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if self.instrumenting is None and name not in self.callbacks:
+            return None
+        others = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        specs = (
+            each.find_spec(name, path, target) for each in others if hasattr(each, "find_spec")
+        )
+        with hidden:
+            spec = next(filter(None, specs), None)
+        if spec is None or spec.origin is None:
+            return spec
+        if name in self.callbacks:
+            self._call_back_after(spec.loader, name)
+        elif self.instrumenting and type(spec.loader) is SourceFileLoader:
+            project, compiler = self.instrumenting
+            if project.name_of(spec.origin):
+                spec.loader = _Loader(name, spec.origin, compiler)
+        return spec
+
+    def _call_back_after(self, loader: Any, name: str) -> None:
+        execute = loader.exec_module
+
+        def exec_module(module: ModuleType) -> None:
+            with hidden:
+                execute(module)
+            if module.__name__ == name and (callback := self.callbacks.pop(name, None)):
+                callback(module)
+
+        loader.exec_module = exec_module
+
+
+_finder = _Finder()
+
+
+def _install() -> None:
+    if _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)
+
+
+def when_imported(name: str, callback: Callable[[Any], None]) -> None:
+    """Call back with a module now, or once the program imports it. This imports nothing."""
+    if name in sys.modules:
+        callback(sys.modules[name])
+    else:
+        _finder.callbacks[name] = callback
+        _install()
+
+
+def instrument_imports(project: Project, compiler: Compiler) -> None:
+    _finder.instrumenting = (project, compiler)
+    _install()

@@ -1,0 +1,1 @@
+"""Rewriting project files as they load, keeping every line number."""

@@ -1,0 +1,160 @@
+"""Rewriting a function so that it can be a tool, with its signature and source unchanged.
+
+def f(a):
+    try:
+        if SITE.wanted and SITE.enter((a,)):
+            if SITE.is_replaced():
+                return SITE.outcome()
+            (a,) = SITE.arguments()
+        ...                            # the body, where `return x` is `return SITE.returning(x)`
+    except:
+        if SITE.calls: SITE.failed()
+        raise
+    finally:
+        if SITE.calls: SITE.leave()
+"""
+
+import ast
+from collections.abc import Callable, Iterator
+
+from agentdb.runtime.capture.detection import Signature
+from agentdb.runtime.capture.functions import FunctionSite
+from agentdb.runtime.instrument.sites import Site, Sites, on_line, split_docstring
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+# These compile a function from its bytecode, and would choke on ours.
+_COMPILERS = {"jit", "njit", "vectorize", "guvectorize", "cfunc", "stencil", "kernel", "compile"}
+
+
+def is_compiled(function: Function) -> bool:
+    decorators = (getattr(each, "func", each) for each in function.decorator_list)
+    return any(getattr(d, "attr", getattr(d, "id", None)) in _COMPILERS for d in decorators)
+
+
+def functions_in(node: ast.AST, prefix: str = "") -> Iterator[tuple[Function, str]]:
+    """Each function that may be rewritten, with its qualified name, inner ones first."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, Function):
+            if not is_compiled(child):
+                yield from functions_in(child, f"{prefix}{child.name}.<locals>.")
+                yield child, prefix + child.name
+        elif isinstance(child, ast.ClassDef):
+            yield from functions_in(child, f"{prefix}{child.name}.")
+        elif not isinstance(child, ast.expr):
+            yield from functions_in(child, prefix)
+
+
+def own_nodes(function: Function) -> Iterator[ast.AST]:
+    """What executes in the function's own frame."""
+    stack: list[ast.AST] = list(function.body)
+    while stack:
+        yield (node := stack.pop())
+        inner = (
+            getattr(node, "body", None)
+            if isinstance(node, Function | ast.Lambda | ast.ClassDef)
+            else None
+        )
+        skipped = inner if isinstance(inner, list) else [inner]
+        stack += (child for child in ast.iter_child_nodes(node) if child not in skipped)
+
+
+def parameters_of(function: Function) -> list[str]:
+    args = function.args
+    every = (*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg)
+    return [arg.arg for arg in every if arg]
+
+
+def add_prologues(tree: ast.Module, sites: Sites, is_tool: Callable[[str], bool]) -> None:
+    for function, qualified_name in list(functions_in(tree)):
+        if not function.name.startswith("__") or function.name == "__call__":
+            _add_prologue(function, sites, is_tool(qualified_name))
+
+
+def _signature(function: Function, returns_value: bool) -> Signature:
+    args = function.args
+    positional = [*args.posonlyargs, *args.args]
+    required = positional[: len(positional) - len(args.defaults)]
+    required += [
+        arg for arg, given in zip(args.kwonlyargs, args.kw_defaults, strict=True) if not given
+    ]
+    return Signature(
+        function.name,
+        tuple(parameters_of(function)),
+        frozenset(arg.arg for arg in required) - {"self", "cls"},
+        args.kwarg.arg if args.kwarg else None,
+        returns_value,
+    )
+
+
+def _add_prologue(function: Function, sites: Sites, always: bool) -> None:
+    nodes = list(own_nodes(function))
+    returns = [node for node in nodes if isinstance(node, ast.Return)]
+    generator = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in nodes)
+    signature = _signature(function, generator or any(node.value for node in returns))
+    site = sites.add(FunctionSite(signature, generator=generator, always=always))
+
+    if generator:
+        yields = _Yields(site, set(nodes))
+        for statement in function.body:
+            yields.visit(statement)
+    for node in returns:
+        if node.value:
+            node.value = site.around("returning", node.value)
+    docstring, body = split_docstring(function.body)
+    line = function.lineno
+    asynchronous = isinstance(function, ast.AsyncFunctionDef)
+
+    def when_open(method: str) -> ast.stmt:
+        return on_line(ast.If(site.get("calls"), [ast.Expr(site.call(method))], []), line)
+
+    prologue = on_line(_prologue(site, signature.parameters, asynchronous, generator), line)
+    handler = ast.ExceptHandler(None, None, [when_open("failed"), ast.Raise()])
+    guarded = ast.Try([prologue, *body], [handler], [], [when_open("leave")])
+    function.body = [*docstring, on_line(guarded, line)]
+
+
+def _prologue(site: Site, names: tuple[str, ...], asynchronous: bool, generator: bool) -> ast.stmt:
+    def wait(method: str, *args: ast.expr) -> ast.expr:
+        return (
+            ast.Await(site.call(f"{method}_async", *args))
+            if asynchronous
+            else site.call(method, *args)
+        )
+
+    def parameters(context: ast.expr_context) -> ast.expr:
+        return ast.Tuple([ast.Name(name, context) for name in names], context)
+
+    serve: list[ast.stmt] = []
+    if generator:
+        serve.append(ast.While(wait("has_item"), [ast.Expr(ast.Yield(site.call("item")))], []))
+    if generator and asynchronous:
+        serve += [ast.Expr(wait("outcome")), ast.Return()]
+    else:
+        serve.append(ast.Return(wait("outcome")))
+    return ast.If(
+        ast.BoolOp(ast.And(), [site.get("wanted"), wait("enter", parameters(ast.Load()))]),
+        [
+            ast.If(site.call("is_replaced"), serve, []),
+            ast.Assign([parameters(ast.Store())], site.call("arguments")),
+        ],
+        [],
+    )
+
+
+class _Yields(ast.NodeTransformer):
+    def __init__(self, site: Site, own: set[ast.AST]) -> None:
+        self._site = site
+        self._own = own
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        if node not in self._own:
+            return node
+        self.generic_visit(node)
+        if isinstance(node, ast.YieldFrom):
+            node.value = self._site.around("delegating", node.value)
+        elif isinstance(node, ast.Yield):
+            item = node.value or ast.copy_location(ast.Constant(None), node)
+            node.value = self._site.around("yielding", item)
+            return self._site.around("resumed", node)
+        return node

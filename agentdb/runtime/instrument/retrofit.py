@@ -1,0 +1,61 @@
+"""Instrumenting functions that were loaded before recording began, for `agentdb.record()`."""
+
+import gc
+import warnings
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from types import CodeType, FunctionType
+
+from agentdb.runtime.instrument.compiler import Compiler
+from agentdb.runtime.project import Project
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield constant
+            yield from _nested(constant)
+
+
+def _key(code: CodeType) -> tuple[str, int]:
+    return code.co_qualname, code.co_firstlineno
+
+
+@lru_cache(maxsize=4096)
+def _replacements(compiler: Compiler, path: str, name: str) -> dict[CodeType, CodeType]:
+    """Code objects compare by content, so one from an older version of the file finds nothing."""
+    try:
+        source = Path(path).read_bytes()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            plain = compile(source, path, "exec", dont_inherit=True)
+        new = {_key(code): code for code in _nested(compiler.instrumented(source, path, name))}
+    except (OSError, SyntaxError, ValueError, RecursionError):
+        return {}
+    named = (code for code in _nested(plain) if not code.co_name.startswith("<"))
+    return {code: new[_key(code)] for code in named if _key(code) in new}
+
+
+class Retrofit:
+    """Walking the heap is slow, so it is done only for a tool name that is new to the process."""
+
+    def __init__(self, project: Project, tools: tuple[str, ...]) -> None:
+        self.project = project
+        self._compiler = Compiler(project, tools)
+        self._sought: set[str] = set()
+        if tools:
+            self._replace_code()
+
+    def look_for(self, name: str) -> None:
+        if name not in self._sought and len(self._sought) < 1000:
+            self._sought.add(name)
+            self._replace_code()
+
+    def _replace_code(self) -> None:
+        for function in gc.get_objects():
+            if type(function) is FunctionType:
+                code = function.__code__
+                if name := self.project.name_of(code.co_filename):
+                    found = _replacements(self._compiler, code.co_filename, name)
+                    function.__code__ = found.get(code, code)

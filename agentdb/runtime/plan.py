@@ -1,0 +1,131 @@
+"""What a launcher tells the agent's process to do, and what it hears back."""
+
+import json
+import os
+import shlex
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, Self
+
+from agentdb.core.edits import Edit
+
+STOPPED = 125  # the exit code of a program that agentdb stopped or refused to start
+
+_VARIABLE = "AGENTDB_PLAN_"
+_PIECE = 100_000  # Linux limits one variable to 128 KiB
+
+
+def host_name() -> str:
+    return os.uname().nodename if hasattr(os, "uname") else os.environ.get("COMPUTERNAME", "")
+
+
+@dataclass
+class Program:
+    """Enough to execute a run again."""
+
+    kind: Literal["script", "module", "entry"]
+    target: str
+    args: list[str]
+    cwd: str
+    hash_seed: str
+    tools: list[str] = field(default_factory=list)
+    lines: bool = True
+
+    @property
+    def command(self) -> str:
+        flag = {"script": [], "module": ["-m"], "entry": ["--entry"]}[self.kind]
+        return shlex.join([*flag, self.target, *self.args])
+
+
+@dataclass
+class Plan:
+    mode: Literal["run", "replay", "fork"]
+    store: str
+    program: Program
+    run_id: str
+    name: str | None = None
+    tags: dict[str, Any] = field(default_factory=dict)
+    quiet: bool = False
+    # The rest is for replays and forks.
+    parent: str | None = None
+    at: int | None = None
+    position: str | None = None
+    strategy: str = "live"
+    edits: list[Edit] = field(default_factory=list)
+    # Steps of the prefix whose bodies run again, and those of them whose effects are wanted.
+    entered: list[int] = field(default_factory=list)
+    rerun: list[int] = field(default_factory=list)
+    allow: list[str] = field(default_factory=list)
+    ignore: list[str] = field(default_factory=list)
+    verdict_file: str | None = None
+    # The user's own PYTHONHASHSEED, which the launcher has overwritten.
+    own_hash_seed: str | None = None
+
+    def environment(self) -> dict[str, str]:
+        """The process's environment. A plan may hold secrets, so it never goes through a file."""
+        self.own_hash_seed = os.environ.get("PYTHONHASHSEED")
+        text = json.dumps(asdict(self))
+        pieces = [text[start : start + _PIECE] for start in range(0, len(text), _PIECE)]
+        carried = {f"{_VARIABLE}{index}": piece for index, piece in enumerate(pieces)}
+        return {**os.environ, **carried, "PYTHONHASHSEED": self.program.hash_seed}
+
+    @classmethod
+    def take_from_environment(cls) -> Self:
+        """Read the plan, and leave the environment as the user had it."""
+        pieces: list[str] = []
+        while piece := os.environ.pop(f"{_VARIABLE}{len(pieces)}", None):
+            pieces.append(piece)
+        fields = json.loads("".join(pieces))
+        fields["program"] = Program(**fields["program"])
+        fields["edits"] = [Edit(**edit) for edit in fields["edits"]]
+        plan = cls(**fields)
+        if plan.own_hash_seed is None:
+            del os.environ["PYTHONHASHSEED"]
+        else:
+            os.environ["PYTHONHASHSEED"] = plan.own_hash_seed
+        return plan
+
+
+@dataclass
+class Stop:
+    """Why agentdb stopped a replay or a fork."""
+
+    reason: Literal["mismatch", "effect", "unfinished", "value", "edit", "outcome"]
+    message: str
+    hint: str | None = None
+    step: int | None = None
+    file: str | None = None
+    line: int | None = None
+    # For a field that differs: its path, and what it was and is.
+    path: str | None = None
+    recorded: Any = None
+    new: Any = None
+
+    def __str__(self) -> str:
+        return f"{self.message}\n{self.hint}" if self.hint else self.message
+
+
+@dataclass
+class Verdict:
+    exit_code: int | None
+    error: str | None = None
+    stop: Stop | None = None
+    served: int = 0
+    warnings: list[str] = field(default_factory=list)
+    died: bool = False
+
+    def write(self, path: str) -> None:
+        with open(path, "w") as file:
+            json.dump(asdict(self), file)
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        fields = json.loads(text)
+        return cls(**{**fields, "stop": fields["stop"] and Stop(**fields["stop"])})
+
+
+class Stopped(BaseException):
+    """Unwinds the program. Not an Exception, so that it passes SDK retries and `except` clauses."""
+
+    def __init__(self, stop: Stop) -> None:
+        super().__init__(stop.message)
+        self.stop = stop

@@ -1,0 +1,85 @@
+"""Telling the user's own files and frames from those of libraries."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatch
+from pathlib import Path
+from types import FrameType, TracebackType
+
+from agentdb.runtime.scope import Frame, Lane
+
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_EVENT_LOOP = os.path.join("asyncio", "events.py")
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages", "node_modules", "__pypackages__"}
+
+
+class Project:
+    def __init__(self, root: Path, exclude: Iterable[str] = (), also: Iterable[Path] = ()) -> None:
+        """`also` are folders outside the root whose files count, such as the script's own."""
+        self.root = Path(os.path.realpath(root))
+        self._roots = [self.root, *(Path(os.path.realpath(folder)) for folder in also)]
+        self._exclude = tuple(exclude)
+        self._names: dict[str, str | None] = {}
+
+    def name_of(self, filename: str) -> str | None:
+        """A project file's path as it is stored, relative to the root. None for any other file."""
+        try:
+            return self._names[filename]
+        except KeyError:
+            name = self._names[filename] = self._classify(filename)
+            return name
+
+    def _classify(self, filename: str) -> str | None:
+        if filename.startswith(("<", PACKAGE)) or "site-packages" in filename:
+            return None
+        path = Path(os.path.realpath(filename))
+        root = next((root for root in self._roots if path.is_relative_to(root)), None)
+        if root is None or not path.is_file() or path.is_relative_to(Path(os.__file__).parent):
+            return None
+        for folder in path.parents[: len(path.parts) - len(root.parts) - 1]:
+            environment = (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
+            if environment or folder.name in _LIBRARY_FOLDERS:
+                return None
+        name = self.relative(path)
+        excluded = (fnmatch(name, glob) or name.startswith(f"{glob}/") for glob in self._exclude)
+        return None if any(excluded) else name
+
+    def relative(self, path: Path) -> str:
+        return (path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix()
+
+    def frames(self, frame: FrameType | None) -> Iterator[tuple[FrameType, str]]:
+        """The project's frames in this thread or task, from `frame` outward, with their files."""
+        while frame is not None:
+            filename = frame.f_code.co_filename
+            if name := self.name_of(filename):
+                yield frame, name
+            elif filename.endswith(_EVENT_LOOP):
+                return  # beyond it lies whatever runs the loop, not whatever made this task
+            frame = frame.f_back
+
+    def stack(self, lane: Lane, frame: FrameType | None = None) -> Iterator[Frame]:
+        """The logical stack: this lane's frames, then those that started it."""
+        for found, name in self.frames(frame or sys._getframe(1)):
+            yield Frame(name, found.f_lineno or 0, found.f_code.co_qualname)
+        yield from lane.origin
+
+
+def without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
+    while traceback is not None and traceback.tb_frame.f_code.co_filename.startswith(PACKAGE):
+        traceback = traceback.tb_next
+    return traceback
+
+
+class _Hidden:
+    """Keeps the frame that uses it, and ours just below, out of the program's tracebacks."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is not None:
+            BaseException.with_traceback(error, without_our_frames(error.__traceback__))
+
+
+hidden = _Hidden()

@@ -1,0 +1,176 @@
+"""One run in progress: the parts that the boundary works with, and the run's beginning and end."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from itertools import count
+from typing import Any, NoReturn
+from weakref import WeakSet
+
+from agentdb.config import Config
+from agentdb.core import events as kinds
+from agentdb.core.events import Event
+from agentdb.core.redaction import Redactor
+from agentdb.core.text import storable
+from agentdb.runtime.costs import Costs
+from agentdb.runtime.editor import Editor
+from agentdb.runtime.fence import Fence
+from agentdb.runtime.inheritance import Inheritance
+from agentdb.runtime.journal import Journal, say
+from agentdb.runtime.plan import STOPPED, Plan, Stop, Stopped, host_name
+from agentdb.runtime.project import Project
+from agentdb.runtime.requests import ToolRequests
+from agentdb.runtime.scope import Scope
+from agentdb.runtime.tape import Tape
+from agentdb.store.conversations import Conversations
+from agentdb.store.recording import Recording
+from agentdb.store.store import Store
+
+# The fields of `data` that may hold the program's own text.
+_FREE_TEXT = frozenset(("error", "exception", "text", "span", "command", "program", "returned"))
+
+open_recorders: WeakSet["Recorder"] = WeakSet()
+
+
+class Recorder:
+    def __init__(
+        self, store: Store | None, run_id: str, config: Config, project: Project, plan: Plan | None
+    ) -> None:
+        self.run_id = run_id
+        self.project = project
+        self.lock = threading.RLock()
+        self.redactor = Redactor(os.environ, config.secrets)
+        self.conversations = Conversations(self.redactor)
+        self.requests = ToolRequests(self)
+        self.costs = Costs(config.prices, self.record)
+        self.editor = Editor(self, plan.edits if plan else [])
+        self.fence = Fence(self, config.allow, plan)
+        self.next_turn: Callable[[], int] = count(1).__next__
+        self.latest = 0  # the highest step that has started
+        self.finished = False
+        self.stopped: Stop | None = None
+        self.on_stop: Callable[[], None] | None = None
+        self.warnings: list[str] = []
+        # What must be wound up if the run ends first, such as a stream that nobody closed.
+        self.loose_ends: set[Callable[[], None]] = set()
+        self._began = time.perf_counter()
+
+        self.tape: Tape | None = None
+        self.inheritance: Inheritance | None = None
+        mode = plan.mode if plan else "run"
+        if store and plan and plan.parent:
+            self.tape = Tape(Recording(store, plan.parent), plan, self.redactor)
+            if mode == "fork":
+                self.inheritance = Inheritance(self.tape)
+                self.inheritance.resume(self.conversations)
+        # A fork that never gets through its prefix leaves nothing behind.
+        self.journal = Journal(None if mode == "replay" else store, run_id, held=mode == "fork")
+        open_recorders.add(self)
+
+    def begin(self, source: str, name: str | None, **data: Any) -> None:
+        data |= {"pid": os.getpid(), "host": host_name(), "root": str(self.project.root)}
+        self.record(Event(kinds.RUN_STARTED, time.time(), type=source, name=name, data=data))
+
+    def record(self, *events: Event) -> None:
+        """Commit events. Their values are already redacted; their names and data are done here."""
+        redactor = self.redactor
+        for event in events:
+            if event.name:
+                event.name = storable(redactor.text(event.name))
+            for key in _FREE_TEXT.intersection(event.data):
+                event.data[key] = redactor.tree(event.data[key])
+        self.journal.append(events)
+
+    def event(self, kind: str, scope: Scope, **fields: Any) -> Event:
+        """An event for something that happens between or inside steps, at the program's line."""
+        event = Event(kind, time.time(), self.latest, scope.step, **fields)
+        if place := next(self.project.stack(scope.lane), None):
+            event.file, event.line, _ = place
+        return event
+
+    def warn(self, text: str) -> None:
+        """Say something once, and keep it with the run."""
+        text = storable(self.redactor.text(text))
+        if text not in self.warnings and len(self.warnings) < 100:
+            self.warnings.append(text)
+            say(text)
+            self.record(Event(kinds.WARNING, time.time(), self.latest, data={"text": text}))
+
+    def number_step(self, recorded: int | None = None) -> int:
+        """Call with the lock held. A step of the prefix keeps its number."""
+        if recorded is None:
+            recorded = self.latest + 1
+            while self.inheritance and recorded in self.inheritance.numbers:
+                recorded += 1
+        self.latest = max(self.latest, recorded)
+        return recorded
+
+    @property
+    def in_prefix(self) -> bool:
+        return self.tape is not None and not self.tape.is_spent
+
+    def leave_prefix(self) -> None:
+        """Call with the lock held: from here on, a fork is live."""
+        tape = self.tape
+        if tape is None or tape.live or tape.target is None or self.inheritance is None:
+            return
+        self.latest = tape.target.number - 1
+        self.journal.append(self.inheritance.observed_before(tape.target.number))
+        self.journal.release()
+        tape.live = True
+        tape.schedule.waiters.moved()
+
+    def stop(self, stop: Stop) -> NoReturn:
+        """Unwind the program. This latches, since `gather` and futures swallow any exception."""
+        with self.lock:
+            if self.stopped is None:
+                self.stopped = stop
+                if self.on_stop:
+                    self.on_stop()
+        raise Stopped(self.stopped)
+
+    def raise_if_stopped(self) -> None:
+        if self.stopped is not None:
+            raise Stopped(self.stopped)
+
+    def finish(self, exit_code: int | None, error: str | None) -> bool:
+        """End the run. Returns whether it is in the store."""
+        with self.lock:
+            if self.finished:
+                return False
+            self.finished = True
+            if self.tape and self.stopped is None:
+                self.stopped = self.tape.left_over()
+                if self.stopped is None:
+                    self.leave_prefix()
+                    self.stopped = self.editor.unapplied()
+        try:
+            for wind_up in list(self.loose_ends):
+                wind_up()
+            self.requests.close()
+            self.costs.settle(wait=True)
+        except Exception as fault:
+            self.journal.fault(fault)
+        if self.stopped:
+            exit_code, error = STOPPED, self.stopped.message
+        end = Event(kinds.RUN_ENDED, time.time(), number=exit_code)
+        end.status = "error" if exit_code or error else "ok"
+        end.duration_ms = round((time.perf_counter() - self._began) * 1000, 3)
+        if error:
+            end.data["error"] = self.redactor.text(error)
+        open_recorders.discard(self)
+        return self.journal.close(end)
+
+
+def _after_fork() -> None:
+    # A SQLite connection must not be used, or even closed, on both sides of a fork.
+    for recorder in open_recorders:
+        _inherited_from_parent.append(recorder.journal.store)
+        recorder.finished = True
+        recorder.journal.abandon()
+
+
+_inherited_from_parent: list[Store | None] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

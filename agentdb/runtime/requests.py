@@ -1,0 +1,151 @@
+"""The tool calls that a model has asked for and the program has not yet made."""
+
+import json
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from agentdb.core import events as kinds
+from agentdb.core.events import Event
+from agentdb.core.messages import Message, ToolRequest, text_of
+
+if TYPE_CHECKING:
+    from agentdb.runtime.recorder import Recorder
+
+# Every project function checks this as it starts. While it is empty, none can be a tool.
+expecting: set["ToolRequests"] = set()
+
+
+@dataclass(slots=True, eq=False)
+class Pending:
+    name: str
+    args: dict[str, Any]
+    id: str | None
+    # The model step that asked, its parent, and the call's place in the reply.
+    step: int
+    parent: int | None
+    index: int
+    conversation: int | None
+    # Whether a step has been made of it already. One that failed may be tried again.
+    seen: bool = False
+
+
+class ToolRequests:
+    def __init__(self, recorder: "Recorder") -> None:
+        self._recorder = recorder
+        self._pending: list[Pending] = []
+        self._offered: dict[int, int] = {}
+        # Replies still being streamed, each with a way to offer what it holds so far.
+        self._streams: set[Callable[[], None]] = set()
+        self.observed: dict[str, None] = {}
+        self.on_request: Callable[[str], None] = lambda name: None
+
+    def offer(
+        self, requests: list[ToolRequest], step: int, parent: int | None, conversation: int | None
+    ) -> None:
+        """A reply asks for these. A stream offers more of the same list as it grows."""
+        with self._recorder.lock:
+            skipped = self._recorded_as_observed(step)
+            for index in range(self._offered.get(step, 0), len(requests)):
+                request = requests[index]
+                args = request.args if isinstance(request.args, dict) else {"input": request.args}
+                if index not in skipped:
+                    self.on_request(request.name)
+                    pending = Pending(
+                        request.name, args, request.id, step, parent, index, conversation
+                    )
+                    self._pending.append(pending)
+            if self._streams:
+                self._offered[step] = max(len(requests), self._offered.get(step, 0))
+            self._changed()
+
+    def _recorded_as_observed(self, step: int) -> set[int]:
+        """What was not intercepted in the prefix is not on the tape, and must not be now."""
+        tape = self._recorder.tape
+        return tape.observed.get(step, set()) if tape else set()
+
+    def watch(self, stream: Callable[[], None]) -> None:
+        with self._recorder.lock:
+            self._streams.add(stream)
+            self._changed()
+
+    def unwatch(self, stream: Callable[[], None], step: int) -> None:
+        with self._recorder.lock:
+            self._streams.discard(stream)
+            self._offered.pop(step, None)
+            self._changed()
+
+    def take(
+        self, parent: int | None, fits: Callable[[Pending], Any]
+    ) -> tuple[Pending, Any] | None:
+        """Remove the first request made under this step that `fits`, and return what that said."""
+        with self._recorder.lock:
+            for catch_up in list(self._streams):
+                catch_up()
+            for pending in self._pending:
+                if pending.parent == parent and (fit := fits(pending)) is not None:
+                    self._pending.remove(pending)
+                    self._changed()
+                    return pending, fit
+        return None
+
+    def put_back(self, pending: Pending) -> None:
+        with self._recorder.lock:
+            pending.seen = True
+            self._pending.append(pending)
+            self._changed()
+
+    def settle(self, conversation: int | None, results: Iterable[Message], *, record: bool) -> None:
+        """A call that a new request answers, but that no step was made of, is observed."""
+        with self._recorder.lock:
+            for result in results:
+                pending = self._answered_by(result, conversation)
+                if pending is not None:
+                    self._pending.remove(pending)
+                    if record and not pending.seen:
+                        self._observe(pending, result)
+            self._pending = [p for p in self._pending if p.conversation != conversation]
+            self._changed()
+
+    def _answered_by(self, result: Message, conversation: int | None) -> Pending | None:
+        own_first = sorted(self._pending, key=lambda pending: pending.conversation != conversation)
+        for pending in own_first:
+            if pending.id and result.get("call_id"):
+                if pending.id == result["call_id"]:
+                    return pending
+            elif pending.conversation == conversation and pending.name == result.get("name"):
+                return pending
+        return None
+
+    def _observe(self, pending: Pending, result: Message) -> None:
+        recorder = self._recorder
+        number, content = recorder.number_step(), result.get("content")
+        data = {"requested_by": pending.step, "index": pending.index, "observed": True}
+        start = Event(kinds.STEP_STARTED, time.time(), number, pending.parent, "tool", pending.name)
+        start.value, start.data = recorder.redactor.dump(pending.args), data
+        end = Event(kinds.STEP_ENDED, start.at, number, status="ok")
+        end.value = recorder.redactor.dump(_parsed(content))
+        if result.get("is_error"):
+            end.status, end.data = "error", {"error": text_of(content)}
+        recorder.record(start, end)
+        self.observed[pending.name] = None
+
+    def close(self) -> None:
+        expecting.discard(self)
+
+    def _changed(self) -> None:
+        if (self._pending or self._streams) and not self._recorder.finished:
+            expecting.add(self)
+        else:
+            expecting.discard(self)
+
+
+def _parsed(content: Any) -> Any:
+    """Programs send a tool's result as JSON in a string. The result was the JSON."""
+    if isinstance(content, str) and content.lstrip()[:1] in ("{", "["):
+        try:
+            return json.loads(content)
+        except (ValueError, RecursionError):
+            pass
+    return content

@@ -1,0 +1,74 @@
+"""Where in a run the code that is now executing belongs."""
+
+import threading
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from itertools import count
+from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakKeyDictionary
+
+if TYPE_CHECKING:
+    from agentdb.runtime.recorder import Recorder
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+
+@dataclass(slots=True, eq=False)
+class Lane:
+    """A thread, task or pool job. Its name, such as `2.1`, is the same in every execution."""
+
+    name: str = ""
+    # The project frames of whatever started it, innermost first.
+    origin: tuple[Frame, ...] = ()
+    started: "count[int]" = field(default_factory=lambda: count(1))
+
+    def branch(self, origin: tuple[Frame, ...]) -> "Lane":
+        return Lane(f"{self.name}.{next(self.started)}".lstrip("."), origin)
+
+
+class Scope(NamedTuple):
+    recorder: "Recorder"
+    lane: Lane
+    # The step whose body this is.
+    step: int | None = None
+    span: str | None = None
+    # Inside a request, sockets and the like are the step itself rather than effects.
+    in_transport: bool = False
+
+
+active: ContextVar[Scope | None] = ContextVar("agentdb_scope", default=None)
+of_thread: WeakKeyDictionary[threading.Thread, Scope] = WeakKeyDictionary()
+# Under `agentdb run`, code with no scope of its own (a C callback, say) belongs to the one run.
+of_process: list[Scope] = []
+
+
+def current() -> Scope | None:
+    """None if nothing is being recorded here."""
+    scope = active.get()
+    if scope is None:
+        if of_thread:
+            scope = of_thread.get(threading.current_thread())
+        if scope is None and of_process:
+            scope = of_process[0]
+    return None if scope is None or scope.recorder.finished else scope
+
+
+class within:
+    """Make a scope current for a block."""
+
+    __slots__ = ("_outer", "_scope")
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+
+    def __enter__(self) -> None:
+        self._outer = active.get()
+        active.set(self._scope)
+
+    def __exit__(self, *exception: object) -> None:
+        # Not reset(): a generator may be resumed in another context than the one it began in.
+        active.set(self._outer)

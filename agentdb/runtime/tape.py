@@ -1,0 +1,160 @@
+"""The recorded steps that a replay or fork may be served, and how a call finds its own."""
+
+import threading
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from itertools import chain
+
+from agentdb.core.compare import MISSING, Difference, PathFilter, differences
+from agentdb.core.redaction import Redactor
+from agentdb.runtime.call import Call
+from agentdb.runtime.plan import Plan, Stop
+from agentdb.runtime.schedule import Schedule
+from agentdb.runtime.scope import Scope
+from agentdb.store.recording import Recording, Step
+
+
+def _lane(step: Step) -> str:
+    return str(step.start.data.get("lane", ""))
+
+
+class Tape:
+    def __init__(self, recording: Recording, plan: Plan, redactor: Redactor) -> None:
+        self.recording = recording
+        # The step at which a fork goes live. A replay has none.
+        self.target = recording.steps.get(plan.at or 0)
+        self.live = False
+        self.served = 0
+        self._redactor = redactor
+        self._ignored = PathFilter(plan.ignore)
+        self._lock = threading.RLock()
+
+        entered = set(plan.entered)
+        decided = {e.step for e in plan.edits if e.op == "set-branch-result" and not e.applied}
+        self._performed = entered | decided
+        parents = {None, *entered}
+        steps = recording.steps.values()
+        reachable = [s for s in steps if s.start.parent_step in parents and not s.observed]
+        self._queues: dict[tuple[int | None, str], deque[Step]] = defaultdict(deque)
+        for step in reachable:
+            self._queues[step.start.parent_step, step.kind].append(step)
+        # The steps that must be asked for before a fork goes live or a replay ends.
+        self.unasked = {step.number: step for step in reachable if self.in_prefix(step)}
+        self.to_serve = [step for step in self.unasked.values() if self.serves(step)]
+        self.schedule = Schedule(self.to_serve, recording.started.at or 0.0)
+        # For each model step of the prefix, which calls of its reply were only observed.
+        self.observed: dict[int, set[int]] = {}
+        for data in (s.start.data for s in steps if s.observed and self.in_prefix(s)):
+            self.observed.setdefault(data["requested_by"], set()).add(data["index"])
+        replies = (s for s in steps if s.kind == "model" and s.end and s.end.wire)
+        # For playback: the model steps whose replies are still to be handed out, in order.
+        self.replies = deque(step for step in replies if not self.in_prefix(step))
+        self.is_playback = plan.strategy == "playback"
+
+    def in_prefix(self, step: Step) -> bool:
+        return self.target is None or step.number < self.target.number
+
+    def serves(self, step: Step) -> bool:
+        return step.number not in self._performed
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether the prefix is over. An observed step is never asked for, so it cannot end it."""
+        return self.live or bool(self.target and self.target.observed and not self.unasked)
+
+    async def claim(self, call: Call, scope: Scope, asynchronous: bool) -> Step | Stop | None:
+        """The step of the prefix that this call is, why it cannot go on, or None to go live."""
+        with self._lock:
+            found = self._find(call, scope)
+            if found and self.in_prefix(found):
+                self._queues[scope.step, call.kind].remove(found)
+                del self.unasked[found.number]
+                self.schedule.waiters.moved()
+                return found
+            target, mine = self.target, self._next_in_lane(scope)
+            if target is None or mine:
+                return self._mismatch(call, scope)
+        # Other lanes may still be on their way through the prefix, or to the target.
+        is_target = found is target or target.observed or self._shares_lane(target, scope)
+        await self.schedule.waiters.until(
+            lambda: self.live or (is_target and not self.unasked),
+            self.schedule.patience,
+            asynchronous,
+        )
+        with self._lock:
+            return self._mismatch(call, scope) if self.unasked else None
+
+    def _shares_lane(self, step: Step, scope: Scope) -> bool:
+        return step.start.parent_step == scope.step and _lane(step) == scope.lane.name
+
+    def _next_in_lane(self, scope: Scope) -> Step | None:
+        return next((s for s in self.unasked.values() if self._shares_lane(s, scope)), None)
+
+    def _find(self, call: Call, scope: Scope) -> Step | None:
+        queue, lane = self._queues[scope.step, call.kind], scope.lane.name
+        own = (step for step in queue if _lane(step) == lane)
+        others = (step for step in queue if _lane(step) != lane)
+        for step in chain(own, others):
+            if call.kind == "tool" and step.name != call.name:
+                continue
+            exact = call.is_exactly(self.recording, step.asked or step.start)
+            if exact or next(self._differences(call, step), None) is None:
+                return step
+        return None
+
+    def _differences(self, call: Call, step: Step) -> Iterator[Difference]:
+        for found in differences(self.recording.input(step.asked or step.start), call.input()):
+            texts = isinstance(found.a, str) and isinstance(found.b, str)
+            if found.path not in self._ignored and not (
+                texts and self._redactor.hides(found.a, found.b)
+            ):
+                yield found
+
+    def _mismatch(self, call: Call, scope: Scope) -> Stop:
+        file, line = call.place[:2] if call.place else (None, None)
+        where = f" at {file}:{line}" if file else ""
+        asked = f"the program asked for {call.kind} {call.name}{where}"
+
+        def alike(step: Step) -> bool:
+            return step.kind == call.kind and (step.kind != "tool" or step.name == call.name)
+
+        steps = self.unasked.values()
+        step = self._next_in_lane(scope) or next(chain(filter(alike, steps), steps), None)
+        if step is None:
+            run = self.recording.run
+            cause = (
+                f"the run {run.status} there" if run.status == "crashed" else "it has no more steps"
+            )
+            message = f"The recording ends after step {run.steps}, as {cause}, but {asked}."
+            hint = (
+                f"To go on live: agentdb fork {run.run_id} --at {run.steps}" if run.steps else None
+            )
+            return Stop("unfinished", message, hint, run.steps + 1, file, line)
+        command = f"agentdb fork {self.recording.run_id} --at {step.number}"
+        hint = f"To run today's code from there: {command}"
+        found = next(self._differences(call, step), None) if alike(step) else None
+        if found is None:
+            message = f"Diverged at {step}: {asked} instead."
+            return Stop(
+                "mismatch", message, hint, step.number, file, line, "name", step.name, call.name
+            )
+        recorded, new = found.excerpts()
+        return Stop(
+            "mismatch",
+            f"Diverged at {step}{where}: {found.path} differs.\n"
+            f"  recorded: {recorded}\n  now:      {new}",
+            f"{hint}\nIf that field does not matter: --ignore '{found.path}'",
+            step.number,
+            file,
+            line,
+            found.path,
+            *(None if side is MISSING else side for side in (found.a, found.b)),
+        )
+
+    def left_over(self) -> Stop | None:
+        """Why a program that has ended did not get through the prefix."""
+        for step in self.unasked.values():
+            where = f", recorded at {step.place}" if step.place else ""
+            message = f"Diverged: the program ended without asking for {step}{where}."
+            return Stop("mismatch", message, None, step.number, step.start.file, step.start.line)
+        return None

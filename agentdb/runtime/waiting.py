@@ -1,0 +1,100 @@
+"""One way to wait, for threads and tasks alike.
+
+The boundary is written once, as coroutines. A task awaits them. A thread calls `drive`, and its
+waits block instead of suspending.
+"""
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def drive(coroutine: Coroutine[Any, Any, T]) -> T:
+    try:
+        coroutine.send(None)
+    except StopIteration as done:
+        return done.value  # type: ignore[no-any-return]
+    raise AssertionError("a synchronous crossing was suspended")
+
+
+def _loop(asynchronous: bool) -> Any:
+    asyncio = sys.modules.get("asyncio")
+    return asyncio._get_running_loop() if asynchronous and asyncio else None
+
+
+async def pause(seconds: float, asynchronous: bool) -> None:
+    if _loop(asynchronous):
+        await sys.modules["asyncio"].sleep(seconds)
+    else:
+        time.sleep(seconds)
+
+
+class Waiters:
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._waiting: dict[Callable[[], None], Callable[[], bool]] = {}
+        self._moved_at = time.monotonic()
+
+    def moved(self) -> None:
+        """Something happened that a waiter may be waiting for."""
+        with self._lock:
+            self._moved_at = time.monotonic()
+            for wake, ready in list(self._waiting.items()):
+                if ready():
+                    wake()
+
+    async def until(
+        self, ready: Callable[[], bool], patience: Callable[[], float], asynchronous: bool
+    ) -> bool:
+        """Wait until `ready`. False if nothing moved for `patience` seconds, or nothing could."""
+        began, loop = time.monotonic(), _loop(asynchronous)
+        while not ready():
+            left = max(began, self._moved_at) + patience() - time.monotonic()
+            if left <= 0 or (loop is None and threading.active_count() == 1):
+                return False
+            if loop is None:
+                self._block(ready, left)
+            else:
+                await self._suspend(ready, left, loop)
+        return True
+
+    def _block(self, ready: Callable[[], bool], seconds: float) -> None:
+        woken = threading.Event()
+        try:
+            if self._enlist(woken.set, ready):
+                woken.wait(seconds)
+        finally:
+            self._strike(woken.set)
+
+    async def _suspend(self, ready: Callable[[], bool], seconds: float, loop: Any) -> None:
+        woken = loop.create_future()
+
+        def finish() -> None:
+            if not woken.done():
+                woken.set_result(None)
+
+        def wake() -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(finish)
+
+        timer = loop.call_later(seconds, finish)
+        try:
+            if self._enlist(wake, ready):
+                await woken
+        finally:
+            timer.cancel()
+            self._strike(wake)
+
+    def _enlist(self, wake: Callable[[], None], ready: Callable[[], bool]) -> bool:
+        with self._lock:
+            self._waiting[wake] = ready
+            return not ready()
+
+    def _strike(self, wake: Callable[[], None]) -> None:
+        with self._lock:
+            self._waiting.pop(wake, None)
