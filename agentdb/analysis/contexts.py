@@ -1,5 +1,6 @@
 """How the context of one model call differs from that of an earlier one."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -45,10 +46,7 @@ class ContextChange:
     since: int  # the earlier step
     same_conversation: bool
     messages: list[MessageChange]
-    tools_added: list[str]
-    tools_removed: list[str]
-    # The model, the settings, and the definitions of tools that both calls offered.
-    fields: list[Difference]
+    fields: list[Difference]  # of the model, the tools and the other settings
 
     def to_json(self) -> dict[str, Any]:
         def plain(change: Any) -> dict[str, Any]:
@@ -72,27 +70,34 @@ def tools_by_name(tools: Any) -> dict[str, Any]:
     return found
 
 
+def settings_differences(a: dict[str, Any], b: dict[str, Any]) -> Iterator[Difference]:
+    """Tools are set against each other by name, so that removing one does not shift the rest."""
+    had, has = tools_by_name(a.get("tools")), tools_by_name(b.get("tools"))
+    if had != has:
+        return differences({**a, "tools": had}, {**b, "tools": has})
+    if list(had) != list(has):
+        return differences({**a, "tools": " ".join(had)}, {**b, "tools": " ".join(has)})
+    return differences(a, b)
+
+
 def context_change(recording: Recording, step: Step) -> ContextChange | None:
     """Since the conversation's previous call or, if it begins here, the previous model call."""
     calls = [s for s in recording.steps.values() if s.kind == "model" and s.number < step.number]
-    conversation = step.start.data.get("conversation")
-    related = [s for s in calls if s.start.data.get("conversation") == conversation]
     if step.kind != "model" or not calls:
         return None
-    earlier = (related or calls)[-1]
-    old, new = recording.input(earlier.start), recording.input(step.start)
-    del old["messages"], new["messages"]
-    had, has = tools_by_name(old.pop("tools", None)), tools_by_name(new.pop("tools", None))
-    kept = ({name: side[name] for name in has if name in had} for side in (had, has))
+    conversation = step.start.data.get("conversation")
+    related = [s for s in calls if s.start.data.get("conversation") == conversation]
+    return change_between(recording, (related or calls)[-1].start, step.start)
+
+
+def change_between(recording: Recording, old: Event, new: Event) -> ContextChange:
+    a, b = recording.input(old), recording.input(new)
+    del a["messages"], b["messages"]
     return ContextChange(
-        earlier.number,
-        bool(related),
-        _message_changes(
-            recording, recording.context(earlier.start), recording.context(step.start)
-        ),
-        [name for name in has if name not in had],
-        [name for name in had if name not in has],
-        [*differences(old, new), *differences(next(kept), next(kept), "tools")],
+        old.step or 0,
+        old.data.get("conversation") == new.data.get("conversation"),
+        _message_changes(recording, recording.context(old), recording.context(new)),
+        list(settings_differences(a, b)),
     )
 
 

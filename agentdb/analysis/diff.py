@@ -10,7 +10,7 @@ from typing import Any, Final
 from agentdb.analysis.align import align
 from agentdb.analysis.causes import Causes
 from agentdb.analysis.comparable import Comparable, content_differences, field_to_json
-from agentdb.analysis.contexts import new_messages
+from agentdb.analysis.contexts import new_messages, settings_differences
 from agentdb.analysis.order import part_reordered
 from agentdb.analysis.overview import outermost
 from agentdb.analysis.signatures import Signatures
@@ -214,7 +214,7 @@ class _Comparison:
         if a.kind != "model":
             return differences(self._a.args(a), self._b.args(b), "args")
         x, y = self._a.settings(a), self._b.settings(b)
-        return () if x is None or y is None else differences(x, y)
+        return () if x is None or y is None else settings_differences(x, y)
 
     def _message_fields(self, a: Step, b: Step) -> tuple[list[_Asked], bool]:
         pair = a.start.data.get("conversation"), b.start.data.get("conversation")

@@ -14,7 +14,8 @@ from agentdb.cli.options import db_option, json_option, open_store
 from agentdb.cli.output import print_block, print_heading, print_json, print_lines, print_table
 from agentdb.cli.styled import Figure, Style, Text
 from agentdb.config import load_config
-from agentdb.core.compare import MISSING
+from agentdb.core.compare import MISSING, join_path
+from agentdb.core.messages import tool_requests
 from agentdb.core.text import count, dollars, duration
 from agentdb.store.recording import Recording, Step
 from agentdb.store.runs import resolve
@@ -161,10 +162,14 @@ def _side(row: Row, step: Step | None, recording: Recording) -> Text:
     arrow = Text(" → ", "dim")
     if step.kind == "model":
         renamed = row.a and row.b and row.a.name != row.b.name
+        # The arguments are on the rows of the calls themselves.
+        calls = ", ".join(call.name for call in tool_requests(recording.result(step)))
+        outcome = calls or phrases.outcome_of(recording, step)
+        text = Text(step.name if renamed else "model", "magenta") + arrow + outcome
+    elif row.change is Change.ARGUMENTS:
         text = (
-            Text(step.name if renamed else "model", "magenta")
-            + " "
-            + phrases.outcome_of(recording, step)
+            Text(step.name, "cyan")
+            + f"({_changed_arguments(row, recording.store.value(step.start))})"
         )
     elif row.change is Change.RESULT and row.fields[0].path.startswith("result"):
         value = row.fields[0].a if step is row.a else row.fields[0].b
@@ -178,6 +183,18 @@ def _side(row: Row, step: Step | None, recording: Recording) -> Text:
     if row.change is Change.SAME:
         text = Text(text.render(colour=False), "dim")
     return (Text("  " * row.depth) + text).cut(60)
+
+
+def _changed_arguments(row: Row, args: Any) -> str:
+    if not isinstance(args, dict):
+        return phrases.arguments(args)
+    paths = [f"{field.path}." for field in row.fields]
+    changed = {
+        name: value
+        for name, value in args.items()
+        if any(path.startswith(join_path("args", name) + end) for path in paths for end in ".[")
+    }
+    return ", ".join(filter(None, ["…" * (changed != args), phrases.arguments(changed)]))
 
 
 def _print_totals(found: Diff) -> None:

@@ -2,9 +2,9 @@
 
 import click
 
-from agentdb.analysis.search import search
+from agentdb.analysis.search import Hit, search
 from agentdb.cli.options import db_option, json_option, open_store
-from agentdb.cli.output import print_json, print_table, remark
+from agentdb.cli.output import print_json, print_table, remark, terminal_width
 from agentdb.cli.styled import Text
 from agentdb.store.runs import resolve
 
@@ -32,13 +32,14 @@ def grep(text: str, run: str | None, ignore_case: bool, regex: bool, as_json: bo
     if as_json:
         print_json([hit.to_json() for hit in hits])
     elif hits:
+        width = terminal_width()
         rows = (
             (
                 Text(hit.run_id, "yellow"),
                 Text(hit.run_name or "", "bold"),
                 hit.step or "",
                 Text(hit.field, "cyan"),
-                Text(hit.before) + Text(hit.match, "red") + hit.after,
+                _excerpt(hit, width),
             )
             for hit in hits
         )
@@ -47,3 +48,10 @@ def grep(text: str, run: str | None, ignore_case: bool, regex: bool, as_json: bo
         remark(f"Nothing matches {text!r}.")
     if not hits:
         click.get_current_context().exit(1)
+
+
+def _excerpt(hit: Hit, width: int | None) -> Text:
+    # A narrow column is cut on the right, where it must not lose the match.
+    lead = len(hit.before) if width is None else max(width // 8 - 3, 2)
+    before = hit.before if len(hit.before) <= lead else "…" + hit.before[-lead:]
+    return Text(before) + Text(hit.match, "red") + hit.after

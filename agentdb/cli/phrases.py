@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from agentdb.analysis.overview import is_edited
-from agentdb.cli.output import print_block, terminal_width
+from agentdb.cli.output import print_block, print_lines, terminal_width
 from agentdb.cli.styled import Figure, Style, Text
 from agentdb.core.compare import Difference
 from agentdb.core.messages import text_of, tool_requests
@@ -38,14 +38,16 @@ def status_of(run: Run, *, brief: bool = False) -> Text:
     return Text(run.status + code * bool(run.exit_code), _STATUS_STYLES.get(run.status, "yellow"))
 
 
-def summary_of(run: Run) -> Text:
+def print_summary(run: Run) -> None:
     parts = [
         count(run.steps, "step"),
         "cost unknown" if run.cost_usd is None else dollars(run.cost_usd),
     ]
     parts += [] if run.duration_ms is None else [duration(run.duration_ms)]
     parts += ["incomplete"] if run.incomplete else []
-    return Text(run.label, "bold") + "  " + status_of(run) + Text(f"  {', '.join(parts)}", "dim")
+    title, totals = Text(run.label, "bold") + "  " + status_of(run), Text(", ".join(parts), "dim")
+    line = title + "  " + totals
+    print_lines(*([line] if line.width <= (terminal_width() or line.width) else [title, totals]))
 
 
 def call_of(recording: Recording, step: Step) -> Text:

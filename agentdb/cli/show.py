@@ -45,7 +45,7 @@ def show(run: str | None, step: int | None, as_json: bool) -> None:
 
 
 def _print_tree(recording: Recording) -> None:
-    print_lines(phrases.summary_of(recording.run))
+    phrases.print_summary(recording.run)
     if rows := list(_rows(recording, outermost(recording), None, "")):
         headings = ["step", "call", "outcome", "mark", "time", "cost"]
         used = [i for i in range(len(headings)) if any(row[i] for row in rows)]

@@ -1,15 +1,16 @@
 """One step in full, for `show RUN STEP`."""
 
 import json
+import re
 from typing import Any, Final
 
 from agentdb.analysis.comparable import is_call
-from agentdb.analysis.contexts import ContextChange, context_change, tools_by_name
+from agentdb.analysis.contexts import ContextChange, change_between, context_change, tools_by_name
 from agentdb.analysis.overview import Record, step_record, step_with_values
 from agentdb.cli import phrases
 from agentdb.cli.output import print_block, print_facts, print_heading, print_lines, terminal_width
 from agentdb.cli.styled import Style, Text
-from agentdb.core.compare import differences
+from agentdb.core.compare import MISSING, differences
 from agentdb.core.messages import Message, text_of, tool_requests
 from agentdb.core.text import count, dollars, duration, shorten
 from agentdb.store.recording import Recording, Step
@@ -45,9 +46,14 @@ def print_step(recording: Recording, step: Step) -> None:
         _print_value(sent["args"])
     if step.asked:
         print_heading("Changed by an edit")
-        for field in differences(recording.input(step.asked), sent):
-            phrases.print_field(field, ("asked", "sent"))
+        if step.kind == "model":
+            _print_change(change_between(recording, step.asked, step.start))
+        else:
+            for field in differences(recording.input(step.asked), sent):
+                phrases.print_field(field, ("was", "now"))
     if change := context_change(recording, step):
+        other = "" if change.same_conversation else ", in another conversation"
+        print_heading(f"Changed since step {change.since}{other}")
         _print_change(change)
     result = recording.result(step)
     if step.status == "ok" or result is not None:
@@ -139,11 +145,9 @@ def _print_content(content: Any, lead: str) -> None:
 
 
 def _print_change(change: ContextChange) -> None:
-    other = "" if change.same_conversation else ", in another conversation"
-    print_heading(f"Changed since step {change.since}{other}")
     width = terminal_width() or 120
     for message in change.messages:
-        calls = ", ".join(f"→ {call.name}" for call in tool_requests(message.content))
+        calls = " ".join(f"→ {call.name}" for call in tool_requests(message.content))
         gist = calls or shorten(text_of(message.content), 100) or phrases.preview(message.content)
         line = (
             _CHANGE_MARKS[message.change]
@@ -153,10 +157,12 @@ def _print_change(change: ContextChange) -> None:
         print_lines((line + Text("" if message.fields else f"  {gist}", "dim")).cut(width))
         for field in message.fields:
             phrases.print_field(field, ("was", "now"), "    ")
-    for word, names in (("added", change.tools_added), ("dropped", change.tools_removed)):
-        for name in names:
-            print_lines(_CHANGE_MARKS[word] + f"{word} the tool " + Text(name, "cyan"))
     for field in change.fields:
-        phrases.print_field(field, ("was", "now"))
-    if not (change.messages or change.tools_added or change.tools_removed or change.fields):
+        tool = re.fullmatch(r"tools\.([^.\[]+)", field.path)
+        if tool and MISSING in (field.a, field.b):
+            word = "added" if field.a is MISSING else "dropped"
+            print_lines(_CHANGE_MARKS[word] + f"{word} the tool " + Text(tool[1], "cyan"))
+        else:
+            phrases.print_field(field, ("was", "now"))
+    if not change.messages and not change.fields:
         print_lines(Text("  nothing", "dim"))

@@ -37,7 +37,7 @@ def tail(run: str | None, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps({"event": "end", **vars(ended)}))
     else:
-        print_lines(phrases.summary_of(ended))
+        phrases.print_summary(ended)
 
 
 def _line(recording: Recording, step: Step) -> Text:

@@ -61,8 +61,14 @@ def test_a_new_conversation_is_compared_with_the_previous_call(run):
     run.model([says("user", "Two.")], "B", model="big", tools=tools, temperature=1)
     change = last_change(run)
     assert (change.since, change.same_conversation) == (1, False)
-    assert (change.tools_added, change.tools_removed) == (["h"], ["f"])
-    assert [f.path for f in change.fields] == ["model", "temperature", "tools.g.description"]
+    paths = ["model", "tools.f", "tools.g.description", "tools.h", "temperature"]
+    assert [field.path for field in change.fields] == paths
+
+
+def test_tools_in_another_order_are_a_change(run):
+    for names in ("fg", "gf"):
+        run.model([says("user", "Go.")], "OK", tools=[{"name": name} for name in names])
+    assert [(field.a, field.b) for field in last_change(run).fields] == [("f g", "g f")]
 
 
 @pytest.mark.parametrize(
