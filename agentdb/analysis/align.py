@@ -20,39 +20,54 @@ class Item(NamedTuple):
 
 
 class _Batch:
-    """Items in no particular order, of which those not yet paired are `left`."""
+    """A stretch of items in no particular order, of which `left` are not yet paired."""
 
-    __slots__ = ("_by_key", "left")
+    # A long run has a batch for every step, so a batch owns no container until it is searched.
+    __slots__ = ("_by_key", "left", "size", "start", "unpaired")
 
-    def __init__(self, index: int, keys: Keys) -> None:
-        self.left = {index: keys}
+    def __init__(self, unpaired: list[Keys | None], start: int) -> None:
+        self.unpaired = unpaired  # of the whole side
+        self.start = start
+        self.size = self.left = 1
         self._by_key: dict[int, dict[Hashable, deque[int]]] | None = None
 
-    def take(self, level: int, key: Hashable) -> int | None:
-        if self._by_key is None:
-            self._by_key = {}
+    def members(self) -> list[tuple[int, Keys]]:
+        indexes = range(self.start, self.start + self.size)
+        return [(index, keys) for index in indexes if (keys := self.unpaired[index])]
+
+    def remove(self, index: int) -> None:
+        self.unpaired[index] = None
+        self.left -= 1
+
+    def find(self, level: int, key: Hashable) -> int | None:
+        if self.size == 1:
+            keys = self.unpaired[self.start]
+            return self.start if keys and keys[level] == key else None
+        self._by_key = self._by_key or {}
         if level not in self._by_key:
             self._by_key[level] = {}
-            for index, keys in self.left.items():
+            for index, keys in self.members():
                 self._by_key[level].setdefault(keys[level], deque()).append(index)
         waiting = self._by_key[level].get(key)
-        while waiting:
-            if self.left.pop(index := waiting.popleft(), None):
-                return index
-        return None
+        while waiting and self.unpaired[waiting[0]] is None:
+            waiting.popleft()
+        return waiting[0] if waiting else None
 
     def signature(self, level: int) -> Hashable:
-        found = {keys[level] for keys in self.left.values()}
+        if self.size == 1 and (keys := self.unpaired[self.start]):
+            return keys[level]
+        found = {keys[level] for _, keys in self.members()}
         return found.pop() if len(found) == 1 else frozenset(found)
 
 
 def _batches(items: Sequence[Item]) -> list[_Batch]:
+    unpaired: list[Keys | None] = [item.keys for item in items]
     batches: list[_Batch] = []
-    for index, (keys, parallel) in enumerate(items):
-        if parallel and batches:
-            batches[-1].left[index] = keys
+    for index, item in enumerate(items):
+        if item.parallel and batches:
+            batches[-1].size = batches[-1].left = batches[-1].size + 1
         else:
-            batches.append(_Batch(index, keys))
+            batches.append(_Batch(unpaired, index))
     return batches
 
 
@@ -110,17 +125,13 @@ class _Aligner:
         return a[i:], b[j:]
 
     def _pair(self, a: _Batch, b: _Batch, loosest: int) -> None:
-        if len(a.left) == len(b.left) == 1:  # nearly always
-            [(i, x)], [(j, y)] = a.left.items(), b.left.items()
-            if x[loosest] == y[loosest]:
-                self.partners[i] = j
-                del a.left[i], b.left[j]
-            return
-        few, many = (a, b) if len(a.left) <= len(b.left) else (b, a)
-        for level in range(loosest + 1):
-            for index, keys in list(few.left.items()):
-                if (other := many.take(level, keys[level])) is not None:
-                    del few.left[index]
+        few, many = (a, b) if a.left <= b.left else (b, a)
+        # With one item on each side there is no better partner to look for.
+        for level in range(loosest if many.left == 1 else 0, loosest + 1):
+            for index, keys in few.members():
+                if (other := many.find(level, keys[level])) is not None:
+                    few.remove(index)
+                    many.remove(other)
                     i, j = (index, other) if few is a else (other, index)
                     self.partners[i] = j
 

@@ -1,6 +1,7 @@
 """One run's steps and messages, boiled down to keys on which it can be aligned with another."""
 
 import json
+import sys
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -87,7 +88,7 @@ class Signatures:
             request = hash((context, step.name, self.input_key(step)))
             name: Hashable = step.kind
         else:
-            about = name = hash((step.kind, step.name))
+            about = name = sys.intern(f"{step.kind} {step.name}")
             request = hash((name, self.input_key(step)))
         return hash((request, step.status, self.result_key(step))), request, about, name, step.kind
 
@@ -122,7 +123,9 @@ class Signatures:
         answers = self._calls.get(str(whole.get("call_id")))
         if (message := self._comparable.message(whole, index)) is None:
             return None, answers
-        return hash((content_key(message.pop("content", None)), key_of(message), answers)), answers
+        # Hashed as text because keys get summed: tuples' hashes are so nearly linear that two
+        # results given to each other's calls would often add up to the same.
+        return key_of([content_key(message.pop("content", None)), message, answers]), answers
 
     def _context_keys(self) -> Iterable[tuple[int, ContextKey]]:
         latest: dict[Any, tuple[Event, ContextKey]] = {}

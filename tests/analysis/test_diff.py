@@ -1,5 +1,5 @@
 import json
-from itertools import chain
+from itertools import chain, combinations
 
 import pytest
 from hypothesis import given
@@ -155,7 +155,8 @@ def test_results_given_to_the_wrong_calls_are_a_difference(store):
         written.model([says("user", "Go."), says("assistant", reply), *answers], "Done.")
         return written.end()
 
-    assert first(diff(run("one", "two"), run("two", "one")), "path") == ("messages[2].content",)
+    for x, y in combinations("abcdef", 2):
+        assert first(diff(run(x, y), run(y, x)), "path") == ("messages[2].content",)
 
 
 def test_sequential_calls_in_another_order_differ(store):
