@@ -1,0 +1,33 @@
+"""python -m benchmarks [NAME...]"""
+
+import os
+import platform
+import sqlite3
+import sys
+
+import click
+
+from benchmarks import conversation, tool_step
+from benchmarks.harness import report
+
+MEASURES = {"tool-step": tool_step, "conversation": conversation}
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(MEASURES)))
+def main(names: tuple[str, ...]) -> None:
+    """Take the measures named, or all of them. Exits 1 if a target is missed."""
+    print(
+        f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, "
+        f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
+        f"load {os.getloadavg()[0]:.1f}"
+    )
+    met = True
+    for name in names or MEASURES:
+        summary = str(MEASURES[name].__doc__).splitlines()[0]
+        print(f"\n{name}: {summary}", flush=True)
+        met &= report(MEASURES[name].measure())
+    sys.exit(0 if met else 1)
+
+
+main(prog_name="python -m benchmarks")
