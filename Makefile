@@ -34,7 +34,7 @@ bench: $(VENV)/.installed
 # Stamps are written last, so a set-up that was cut short is done again.
 $(VENV)/.created:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
-	  echo "agentdb needs Python 3.11 or newer, and $(PYTHON) is $$($(PYTHON) -V 2>/dev/null || echo not that)."; \
+	  echo "agentdb needs Python 3.11 or newer, and $(PYTHON) is $$($(PYTHON) -V 2>/dev/null || echo missing or broken)."; \
 	  echo "Name another: make $(MAKECMDGOALS) PYTHON=python3.13"; exit 1; } >&2
 	$(PYTHON) -m venv $(VENV)
 	@touch $@
