@@ -1,6 +1,7 @@
 """The project's root and its settings, from `[tool.agentdb]` in pyproject.toml."""
 
 import math
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,7 @@ class Config:
 def project_root(start: Path) -> Path:
     """The nearest folder, from `start` upward, that looks like the top of a project."""
     for folder in (start, *start.parents):
-        if any((folder / mark).exists() for mark in _ROOT_MARKS):
+        if any(os.path.exists(folder / mark) for mark in _ROOT_MARKS):
             return folder
     return start
 
@@ -41,7 +42,7 @@ def project_root(start: Path) -> Path:
 def load_config(start: Path | None = None) -> Config:
     root = project_root(start or Path.cwd())
     files = (folder / "pyproject.toml" for folder in (root, *root.parents))
-    path = next((file for file in files if file.is_file()), None)
+    path = next((file for file in files if os.path.isfile(file)), None)
     table = _read_table(path) if path else {}
     if unknown := sorted(table.keys() - {*_LISTS, "prices"}):
         raise BadInput(
@@ -54,14 +55,20 @@ def load_config(start: Path | None = None) -> Config:
 
 def _read_table(path: Path) -> dict[str, Any]:
     try:
-        text = decode_file(path.read_bytes())
-        if "agentdb" not in text:
+        data = path.read_bytes()
+        if b"agentdb" not in data.replace(b"\0", b""):  # in any encoding
             return {}
         import tomllib  # slow to import, and most projects have no settings
 
-        return dict(tomllib.loads(text).get("tool", {}).get("agentdb", {}))
-    except (OSError, ValueError, TypeError, AttributeError) as error:
+        tools = tomllib.loads(decode_file(data)).get("tool")
+    except UnicodeError:
+        raise BadInput(f"Cannot read the settings in {path}.", "Save it as UTF-8.") from None
+    except (OSError, ValueError) as error:
         raise BadInput(f"Cannot read the settings in {path}: {error}") from None
+    table = tools.get("agentdb", {}) if isinstance(tools, dict) else {}
+    if not isinstance(table, dict):
+        raise BadInput(f"{path}: tool.agentdb must be a table.", "Head it [tool.agentdb].")
+    return table
 
 
 def _strings(path: Path | None, name: str, value: Any) -> tuple[str, ...]:

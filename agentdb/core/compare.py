@@ -5,11 +5,10 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
-from os.path import commonprefix
 from typing import Any, Final
 
 from agentdb.core.text import printable
-from agentdb.core.values import TAG, to_json
+from agentdb.core.values import CLASS, TAG, to_json
 
 
 class _Missing:
@@ -18,6 +17,7 @@ class _Missing:
 
 
 MISSING: Final[Any] = _Missing()
+_UNORDERED = ("set", "frozenset", "dict")
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,8 +31,13 @@ class Difference:
     def excerpts(self, width: int = 200) -> tuple[str, str]:
         """Both sides as JSON, cut so that the place where they part is in view."""
         a, b = ("(nothing)" if side is MISSING else to_json(side) for side in (self.a, self.b))
-        start = max(0, len(commonprefix([a, b])) - width // 3) if max(len(a), len(b)) > width else 0
+        start = max(0, _shared_length(a, b) - width // 3) if max(len(a), len(b)) > width else 0
         return _window(a, start, width), _window(b, start, width)
+
+
+def _shared_length(a: str, b: str) -> int:
+    parting = (index for index, (x, y) in enumerate(zip(a, b, strict=False)) if x != y)
+    return next(parting, min(len(a), len(b)))
 
 
 def _window(text: str, start: int, width: int) -> str:
@@ -51,8 +56,8 @@ def join_path(path: str, key: str | int) -> str:
 def differences(a: Any, b: Any, path: str = "") -> Iterator[Difference]:
     """In document order. The order of keys, and of a set's members, is no difference."""
     if isinstance(a, dict) and isinstance(b, dict):
-        if a.get(TAG) in ("set", "frozenset") and a[TAG] == b.get(TAG):
-            a, b = ({**side, "items": sorted(side["items"], key=to_json)} for side in (a, b))
+        if a.get(TAG) in _UNORDERED:
+            a, b = _in_order(a), _in_order(b)
         for key in {**a, **b}:
             yield from differences(a.get(key, MISSING), b.get(key, MISSING), join_path(path, key))
     elif isinstance(a, list) and isinstance(b, list):
@@ -62,12 +67,24 @@ def differences(a: Any, b: Any, path: str = "") -> Iterator[Difference]:
         yield Difference(path, a, b)
 
 
+def _in_order(tree: Any) -> Any:
+    """A set, or a dict that is stored as pairs, with its items sorted."""
+    if isinstance(tree, list):
+        return [_in_order(item) for item in tree]
+    if not (isinstance(tree, dict) and isinstance(tree.get("items"), list) and TAG in tree):
+        return tree
+    if CLASS in tree:  # an object that happens to have a field called `items`
+        return tree
+    items = _in_order(tree["items"])
+    return {**tree, "items": sorted(items, key=to_json) if tree[TAG] in _UNORDERED else items}
+
+
 class PathFilter:
     """Paths, with `*` for any run of characters. A path covers everything beneath it."""
 
     def __init__(self, patterns: Iterable[str]) -> None:
         globs = [re.escape(_dotted(pattern)).replace(r"\*", ".*") for pattern in patterns]
-        self._pattern = re.compile(rf"(?:{'|'.join(globs)})(?:$|\.)") if globs else None
+        self._pattern = re.compile(rf"(?:{'|'.join(globs)})(?:$|[.\[])") if globs else None
 
     def __contains__(self, path: str) -> bool:
         return self._pattern is not None and self._pattern.match(_dotted(path)) is not None

@@ -9,10 +9,12 @@ import importlib
 import sys
 from collections import OrderedDict, deque
 from collections.abc import Callable
+from enum import Enum
 from types import SimpleNamespace
 from typing import Any
 
-from agentdb.core.values import CLASS, TAG
+from agentdb.core.objects import native_base, own_dict, set_attribute, slots_of
+from agentdb.core.values import CLASS, PYDANTIC_ERROR, TAG, class_name
 
 _FROM_TEXT = {
     "Decimal": "decimal",
@@ -22,11 +24,26 @@ _FROM_TEXT = {
     "float": "builtins",
     **dict.fromkeys(("PosixPath", "WindowsPath", "PurePosixPath", "PureWindowsPath"), "pathlib"),
 }
-_BASES = (OrderedDict, dict, list, set, tuple, frozenset, str, bytes, int, float)
+_BASES: tuple[Any, ...] = (dict, list, set, tuple, frozenset, str, bytes, int, float)
 
 
 class NotRebuildable(Exception):
     """The stored form does not hold enough, or its class is not loaded."""
+
+
+class Absent:
+    """Stands where an error held something that was not stored, such as a live response."""
+
+    def __init__(self, why: str) -> None:
+        self.why = why
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise NotRebuildable(f"agentdb cannot replay .{name} of this error's detail: {self.why}")
+
+    def __repr__(self) -> str:
+        return "<not stored by agentdb>"
 
 
 def rebuild(tree: Any, restore: Callable[[str], str] = str) -> Any:
@@ -42,29 +59,24 @@ def rebuild(tree: Any, restore: Callable[[str], str] = str) -> Any:
 def find_class(name: str) -> Any:
     module, _, qualified = name.partition(":")
     found: Any = sys.modules.get(module)
-    if found is not None and "<locals>" in qualified:
-        return _local_class(module, qualified)
+    # Not getattr(), which makes a lazy module import things.
     for part in qualified.split("."):
-        found = getattr(found, part, None)
-    if found is None and "[" in qualified:
-        return _local_class(module, qualified)
-    if not isinstance(found, type):
-        raise NotRebuildable(f"the program has not loaded the class {name}")
-    return found
+        found = (vars(found) if issubclass(type(found), type) else own_dict(found)).get(part)
+    return found if issubclass(type(found), type) else _unlisted_class(module, qualified)
 
 
-def _local_class(module: str, qualified: str) -> type:
-    """The newest class of that name, for one made in a function or by subscripting a generic."""
+def _unlisted_class(module: str, qualified: str) -> type:
+    """The newest class of that name, for one that was made in a function or by a factory."""
     matches, seen, queue = [], set(), [object]
     while queue:
         for cls in type.__subclasses__(queue.pop()):
-            if cls not in seen:
-                seen.add(cls)
+            if id(cls) not in seen:
+                seen.add(id(cls))
                 queue.append(cls)
                 if cls.__qualname__ == qualified and cls.__module__ == module:
                     matches.append(cls)
     if not matches:
-        raise NotRebuildable(f"the program has not defined the class {module}:{qualified}")
+        raise NotRebuildable(f"the program has not loaded the class {module}:{qualified}")
     return matches[-1]
 
 
@@ -109,8 +121,7 @@ class _Builder:
         return [self.build(item) for item in items]
 
     def _pairs(self, tree: dict[str, Any]) -> list[tuple[Any, Any]]:
-        pairs = tree["items"] if TAG in tree else tree.items()
-        return [(self.build(key), self.build(item)) for key, item in pairs]
+        return [(self.build(key), self.build(item)) for key, item in _entries(tree)]
 
     def _fill(self, target: Any, tree: Any) -> Any:
         if isinstance(target, dict):
@@ -128,16 +139,13 @@ class _Builder:
         if tag in _FROM_TEXT:
             return getattr(importlib.import_module(_FROM_TEXT[tag]), tag)(text)
         if tag in ("date", "time", "datetime"):
-            moment = getattr(importlib.import_module("datetime"), tag).fromisoformat(text)
-            if zone := tree.get("zone"):
-                moment = moment.replace(tzinfo=importlib.import_module("zoneinfo").ZoneInfo(zone))
-            return moment.replace(fold=1) if tree.get("fold") else moment
+            return self._moment(tag, text, tree)
         if tag in ("bytes", "bytearray"):
             if text is None:
-                data = self._restore(base64.b64decode(tree["base64"]).decode("latin-1"))
-                raw = data.encode("latin-1")
-            else:
-                raw = text.encode()
+                if "[secret:" in (encoded := self._restore(tree["base64"])):
+                    raise NotRebuildable("it holds a binary secret, which was not stored")
+                text = self._restore(base64.b64decode(encoded).decode(errors="surrogateescape"))
+            raw = text.encode(errors="surrogateescape")
             return raw if tag == "bytes" else bytearray(raw)
         if tag == "str":
             return self._restore(unescape(tree["text"]))
@@ -154,9 +162,21 @@ class _Builder:
             return importlib.import_module("datetime").timedelta(*tree["items"])
         if tag == "range":
             return range(*self._all(tree["items"]))
-        if make := {"tuple": tuple, "set": set, "frozenset": frozenset}.get(tag):
+        if tag == "set":
+            return self._fill(self._begin(set()), tree)
+        if make := {"tuple": tuple, "frozenset": frozenset}.get(tag):
             return make(self._all(tree["items"]))
         raise NotRebuildable(f"this version does not know values tagged {tag!r}")
+
+    def _moment(self, tag: str, text: str, tree: dict[str, Any]) -> Any:
+        datetime = importlib.import_module("datetime")
+        moment = getattr(datetime, tag).fromisoformat(text)
+        if zone := tree.get("zone"):
+            moment = moment.replace(tzinfo=importlib.import_module("zoneinfo").ZoneInfo(zone))
+        elif "label" in tree:
+            named = datetime.timezone(moment.utcoffset(), self.build(tree["label"]))
+            moment = moment.replace(tzinfo=named)
+        return moment.replace(fold=1) if tree.get("fold") else moment
 
     def _instance(self, tree: dict[str, Any]) -> Any:
         tag = tree[TAG]
@@ -164,67 +184,76 @@ class _Builder:
             why = f" ({tree['why']})" if "why" in tree else ""
             raise NotRebuildable(f"it holds a {tree[CLASS]}, which could not be stored{why}")
         cls = find_class(tree[CLASS])
-        if tag == "enum":
-            return cls.__members__.get(tree["name"]) or cls(self.build(tree["value"]))
-        if tag == "exception":
+        if tag == "enum" and issubclass(cls, Enum):
+            name = self.build(tree["name"])
+            return cls[name] if name in cls.__members__ else cls(self.build(tree["value"]))
+        if tag == "exception" and issubclass(cls, BaseException):
             return self._exception(cls, tree)
         if tag == "subclass":
             return self._subclass(cls, tree)
         fields = {name: item for name, item in tree.items() if not name.startswith("$")}
-        if tag == "namedtuple":
-            return tuple.__new__(cls, self._all(list(fields.values())))
-        value = self._begin(SimpleNamespace() if cls is SimpleNamespace else object.__new__(cls))
-        if tag != "pydantic":
-            return self._set(value, fields)
-        extra, private = (tree.get(key) for key in ("$extra", "$private"))
-        state = {
-            "__dict__": dict(self._pairs(fields)),
-            "__pydantic_extra__": None if extra is None else dict(self._pairs(extra)),
-            "__pydantic_private__": None if private is None else dict(self._pairs(private)),
-            "__pydantic_fields_set__": {*fields, *(extra or ())} - set(tree.get("$unset", ())),
-        }
-        for name, item in state.items():
-            object.__setattr__(value, name, item)
+        if tag == "namedtuple" and fields.keys() == set(cls._fields):
+            return tuple.__new__(cls, self._all([fields[name] for name in cls._fields]))
+        if tag not in ("dataclass", "object", "pydantic"):
+            raise NotRebuildable(f"the class {tree[CLASS]} no longer fits the stored {tag}")
+        base = SimpleNamespace if issubclass(cls, SimpleNamespace) else object
+        value = self._set(self._begin(base.__new__(cls)), fields)
+        if tag == "pydantic":
+            self._finish_pydantic(value, tree)
         return value
 
     def _set(self, value: Any, attributes: dict[str, Any]) -> Any:
-        for name, item in self._pairs(attributes):
-            if hasattr(value, "__dict__") and not hasattr(
-                getattr(type(value), name, 0), "__objclass__"
-            ):
-                vars(value)[name] = item
-            else:
-                object.__setattr__(value, name, item)
+        # One at a time: in a cycle, a later attribute may need the object's hash.
+        for name, item in _entries(attributes):
+            set_attribute(value, self.build(name), self.build(item))
         return value
 
+    def _finish_pydantic(self, value: Any, tree: dict[str, Any]) -> None:
+        extra, private = (
+            dict(self._pairs(tree[key])) if key in tree else None for key in ("$extra", "$private")
+        )
+        given = {*own_dict(value), *(extra or ())} - set(self._all(tree.get("$unset", [])))
+        for name, item in (("extra", extra), ("private", private), ("fields_set", given)):
+            slots_of(type(value))[f"__pydantic_{name}__"].__set__(value, item)
+
     def _subclass(self, cls: Any, tree: dict[str, Any]) -> Any:
-        base: Any = next(base for base in _BASES if issubclass(cls, base))
+        base = next(base for base in _BASES if issubclass(cls, base))
         data = tree["value"]
-        if base in (OrderedDict, dict, list, set):
+        if base in (dict, list, set):
             value = self._fill(self._begin(base.__new__(cls)), data)
         else:
             plain = self._all(data["items"]) if base in (tuple, frozenset) else self.build(data)
-            value = base.__new__(cls, plain)
+            value = self._begin(base.__new__(cls, plain))
         if factory := tree.get("factory"):
-            value.default_factory = (
-                find_class(factory) if isinstance(factory, str) else self.build(factory)
-            )
+            made = find_class(factory) if isinstance(factory, str) else self.build(factory)
+            set_attribute(value, "default_factory", made)
         return self._set(value, tree.get("attributes", {}))
 
-    def _exception(self, cls: Any, tree: dict[str, Any]) -> BaseException:
-        # An error often carries a live object, such as a response. It is still worth raising.
-        args = [self._or_none(item) for item in tree["args"]]
-        native = next(base for base in cls.__mro__ if base.__module__ == "builtins")
-        error: BaseException = self._begin(native.__new__(cls, *args))
-        native.__init__(error, *args)
-        for name, item in tree.get("attributes", {}).items():
-            vars(error)[name] = self._or_none(item)
-        if "cause" in tree:
-            error.__cause__ = self._or_none(tree["cause"])
+    def _exception(self, cls: Any, tree: dict[str, Any]) -> Any:
+        base, attributes = native_base(cls), tree.get("attributes", {})
+        args = tree["args"]
+        if class_name(base) == PYDANTIC_ERROR:
+            error, args = self._begin(base.from_exception_data(*self._all(args))), ()
+        else:
+            parts = []
+            if issubclass(base, BaseExceptionGroup):  # these two cannot be set afterwards
+                attributes = dict(attributes)
+                parts = self._all([attributes.pop("message"), attributes.pop("exceptions")])
+            error = self._begin(base.__new__(cls, *parts))
+        vars(BaseException)["args"].__set__(error, map(self._or_absent, args))
+        for name, item in _entries(attributes):
+            set_attribute(error, self.build(name), self._or_absent(item))
+        if isinstance(cause := self._or_absent(tree.get("cause")), BaseException):
+            vars(BaseException)["__cause__"].__set__(error, cause)
         return error
 
-    def _or_none(self, tree: Any) -> Any:
+    def _or_absent(self, tree: Any) -> Any:
+        # An error often carries a live object, such as a response. It is still worth raising.
         try:
             return self.build(tree)
-        except NotRebuildable:
-            return None
+        except NotRebuildable as why:
+            return Absent(str(why))
+
+
+def _entries(mapping: dict[str, Any]) -> Any:
+    return mapping["items"] if TAG in mapping else mapping.items()

@@ -1,180 +1,193 @@
 """Secrets become stable placeholders before anything is written.
 
-A secret is known by its shape (`sk-...`), by the name it goes under (`password`), or because it
-has been seen before: in the environment, in a header, or under such a name.
+A secret is known by the rules in `secret_rules.py`, or because it has been seen before: in the
+environment, in a header, or earlier in the run.
 """
 
 import json
 import re
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
-from typing import Any
-from urllib.parse import quote
+from contextlib import suppress
+from typing import Any, Final
+from urllib.parse import quote, unquote
 
 from agentdb.core.events import digest
-from agentdb.core.values import TAG, encode, to_json
+from agentdb.core.rebuild import unescape
+from agentdb.core.secret_rules import LONGEST, Rules, is_distinctive
+from agentdb.core.values import CLASS, TAG, encode, opaque, to_json
 
-PLACEHOLDER = re.compile(r"\[secret:(env:[\w.-]+|[0-9a-f]{8})(:json|:json2|:url)?\]")
+PLACEHOLDER = re.compile(r"\[secret:(env:[\w.-]{1,200}|[0-9a-f]{8})(:json|:json2|:url)?\]")
 
-_NAMES = (
-    r"api[_-]?key|secret(?:[_-]?(?:access[_-]?)?key)?|passw(?:or)?d|passphrase|private[_-]?key"
-    r"|(?:access|refresh|auth|api|bearer|session|security|bot|id)[_-]?token"
-)
-_SECRET_FIELD = re.compile(rf"(?:{_NAMES}|authorization|cookie|credentials?)$", re.I)
-_SECRET_VARIABLE = re.compile(rf"(?:{_NAMES}|(?:^|_)(?:key|token|pass|pat))$", re.I)
-_START = r"(?:(?<![\w-])|(?<=\\[nrt]))"  # also after an escape, for JSON held in a string
+# Secrets that are not from the environment. Every text is searched for each watched one.
+MAX_WATCHED: Final = 256
+MAX_RESTORABLE: Final = 20_000
 
-# Each pattern has words of which one must occur, since `in` is far quicker than a search.
-_SHAPES: list[tuple[tuple[str, ...], str]] = [
-    (("sk-",), rf"{_START}(sk-(?=[\w-]*[A-Z0-9])[\w-]{{20,}})"),
-    (("k_live_", "k_test_"), rf"{_START}([sr]k_(?:live|test)_\w{{16,}})"),
-    (("akia", "asia"), rf"{_START}((?:AKIA|ASIA)[A-Z0-9]{{16}})\b"),
-    (("aiza",), rf"{_START}(AIza[\w-]{{30,}})"),
-    (("xox",), rf"{_START}(xox[abeprs]-[\w-]{{10,}})"),
-    (("ghp_", "gho_", "ghs_", "ghu_", "_pat_"), rf"{_START}((?:gh[posu]|github_pat)_\w{{30,}})"),
-    (("hf_", "gsk_", "xai-", "glpat-"), rf"{_START}((?:hf_|gsk_|xai-|glpat-)[A-Za-z0-9]{{20,}})"),
-    (("eyj",), rf"{_START}(eyJ[\w-]{{8,}}\.eyJ[\w-]{{8,}}\.[\w-]{{8,}})"),
-    (
-        ("private key",),
-        r"(-----BEGIN [A-Z ]*PRIVATE KEY-----[\w\s+/=\\:,]*(?:-[\w\s+/=\\:,]+)*"
-        r"(?:-----END [A-Z ]*PRIVATE KEY-----)?)",
-    ),
-    (("bearer ",), r"(?i:bearer) +((?=[\w.~+/=-]*\d)[\w.~+/=-]{16,})"),
-    (("basic ",), r"(?i:authorization)\W{1,6}Basic +([A-Za-z0-9+/=]{8,})"),
-    (("://",), r"://[^\s/:@\"'\\]{0,100}:([^\s/@\"'\\{}$]{1,200})@"),
-    (("key=", "token=", "sig="), r"[?&](?:key|token|sig)=([\w.~%+-]{16,})"),
-    (
-        ("key", "secret", "pass", "token"),
-        rf"(?i:{_NAMES})\\*[\"']?\s?[:=]\s?\\*[\"']([^\s\"'\\{{}}$]{{6,500}})\\*[\"']",
-    ),
-    (
-        ("key", "secret", "pass", "token"),
-        rf"(?i:{_NAMES})(?:=|: )((?=[\w.~%+/!@#*-]*\d)[\w.~%+/!@#*-]{{8,500}}=*)(?![\w(\[])",
-    ),
-]
-_TRIGGERS = (
-    *dict.fromkeys(word for words, _ in _SHAPES for word in words if not word.endswith("=")),
-    *("sig=", "authorization", "cookie", "credential"),
-)
-_compiled = lru_cache(maxsize=None)(re.compile)
+_HELD = ("text", "base64", "items")
+_AROUND_PLACEHOLDERS = re.compile(f"({PLACEHOLDER.pattern})")
 
 
-def _looks_generated(value: str) -> bool:
-    """Whether a value can be replaced wherever it occurs. A word like `anything` cannot."""
-    if len(value) < 8 or value.startswith("[secret:") or value.isdigit():
-        return False
-    return len(value) >= 16 or not (value.isalpha() and (value.islower() or value.istitle()))
+def _label(secret: str) -> str:
+    return digest(secret.encode(errors="surrogatepass"))[:8]
+
+
+def _spellings(secret: str) -> dict[str, str]:
+    """By the suffix of the placeholder. Where two are alike, the later one is used."""
+    once = json.dumps(secret)[1:-1]
+    url = quote(secret, safe="", errors="surrogatepass")
+    return {":url": url, ":json2": json.dumps(once)[1:-1], ":json": once, "": secret}
+
+
+def _forms(secret: str, label: str) -> dict[str, str]:
+    return {form: f"[secret:{label}{suffix}]" for suffix, form in _spellings(secret).items()}
+
+
+def _unspelled(form: str, suffix: str | None) -> str:
+    if suffix == ":url":
+        return unquote(form)
+    with suppress(ValueError):
+        for _ in range({":json": 1, ":json2": 2}.get(suffix or "", 0)):
+            form = json.loads(f'"{form}"')
+    return form
+
+
+def _keep_newest(table: dict[str, str], limit: int) -> None:
+    if len(table) > limit:
+        for key in list(table)[: -limit * 3 // 4]:
+            table.pop(key, None)
 
 
 class Redactor:
+    """Threads share one without a lock: its tables are copied before they are looped over."""
+
     def __init__(self, environment: Mapping[str, str] = {}, names: Iterable[str] = ()) -> None:
-        self._names = {name.lower() for name in names}
-        self._triggers = (*_TRIGGERS, *self._names)
-        # Longest first, so that a secret inside another does not break it up. Replaced whole,
-        # never changed, so that other threads can read it.
-        self._known: dict[str, str] = {}
+        self._rules = Rules(names)
+        # A secret's spellings, to their placeholders. The environment's are never forgotten.
+        self._variables: dict[str, str] = {}
+        self._watched: dict[str, str] = {}
+        # And back, from a placeholder's label.
+        self._from_variables: dict[str, str] = {}
         self._originals: dict[str, str] = {}
+        # Short texts that hold no secret. Replaced whenever there is a new one to look for.
         self._clean: set[str] = set()
+        # Whether a secret has characters that JSON escapes, which a search of JSON would miss.
+        self._escapes = False
         for name in sorted(environment):
             self.learn_variable(name, environment[name])
 
     def learn_variable(self, name: str, value: str) -> None:
-        secret = _SECRET_VARIABLE.search(name) and _looks_generated(value)
-        listed = value and name.lower() in self._names
-        if (secret or listed) and PLACEHOLDER.fullmatch(f"[secret:env:{name}]"):
-            self._remember(value, f"env:{name}")
+        label = f"env:{name}"
+        if not PLACEHOLDER.fullmatch(f"[secret:{label}]") or "[secret:" in value:
+            return
+        if self._rules.in_variable(name, value):
+            self._from_variables[label] = value
+            for form, placeholder in _forms(value, label).items():
+                self._variables.setdefault(form, placeholder)
+            self._look_out_for(value)
+        elif "@" in value or (len(value) >= 20 and "/" not in value):
+            self.text(value)  # a key under any name, or the password in a DATABASE_URL
 
     def learn(self, secret: str) -> str:
         """Treat this value as a secret from now on. Returns its placeholder."""
-        if known := self._known.get(secret):
-            return known
-        label = digest(secret.encode(errors="surrogatepass"))[:8]
-        if _looks_generated(secret):
-            self._remember(secret, label)
+        if placeholder := self._variables.get(secret):
+            return placeholder
+        if placeholder := self._watched.get(secret):
+            self._watched[secret] = self._watched.pop(secret, placeholder)  # now the newest
+            return placeholder
+        label = _label(secret)
+        self._originals[label] = secret
+        _keep_newest(self._originals, MAX_RESTORABLE)
+        if is_distinctive(secret):
+            self._watched.update(_forms(secret, label))
+            _keep_newest(self._watched, MAX_WATCHED)
+            self._look_out_for(secret)
         return f"[secret:{label}]"
 
     def learn_field(self, name: str, value: str) -> None:
         """Learn a header's or parameter's value, if its name says that it is a secret."""
-        if self._is_secret(name, value) or (
-            _SECRET_VARIABLE.search(name.replace("-", "_")) and "idempotency" not in name
-        ):
-            self.learn(value.split(" ", 1)[-1] if name.endswith("authorization") else value)
+        if (start := self._rules.in_header(name, value)) is not None and "[secret:" not in value:
+            self.learn(value[start:])
 
-    def _remember(self, secret: str, label: str) -> None:
-        once = json.dumps(secret)[1:-1]
-        url = quote(secret, safe="", errors="surrogatepass")
-        forms = {"": secret, ":json": once, ":json2": json.dumps(once)[1:-1], ":url": url}
-        known = dict(self._known)
-        for suffix, form in forms.items():
-            self._originals[f"[secret:{label}{suffix}]"] = form
-            known.setdefault(form, f"[secret:{label}{suffix}]")
-        self._known = dict(sorted(known.items(), key=lambda item: -len(item[0])))
+    def _look_out_for(self, secret: str) -> None:
+        self._escapes = self._escapes or json.dumps(secret)[1:-1] != secret
         self._clean = set()
 
-    def _is_secret(self, name: str, value: str) -> bool:
-        if not value or PLACEHOLDER.search(value):
-            return False
-        if name.lower() == "token":  # also the name of a piece of text, as in logprobs
-            return len(value) >= 16 and " " not in value
-        return name.lower() in self._names or _SECRET_FIELD.search(name) is not None
-
     def _suspect(self, text: str) -> bool:
-        if text in self._clean:
+        clean = self._clean
+        if text in clean:
             return False
-        if any(map(text.lower().__contains__, self._triggers)) or any(
-            map(text.__contains__, self._known)
+        if any(map(text.lower().__contains__, self._rules.triggers)) or any(
+            map(text.__contains__, (*self._variables, *self._watched))
         ):
             return True
-        if len(text) < 80 and len(self._clean) < 5000:
-            self._clean.add(text)
+        if len(text) < 80 and len(clean) < 5000:
+            clean.add(text)
         return False
 
     def text(self, text: str) -> str:
-        if len(text) < 6 or not self._suspect(text):
+        if len(text) < 4 or not self._suspect(text):
             return text
-        for secret, placeholder in self._known.items():
-            text = text.replace(secret, placeholder)
-        lower = text.lower()
-        for words, pattern in _SHAPES:
-            if any(word in lower for word in words):
-                text = _compiled(pattern).sub(self._replace, text)
-        return text
+        text = self._without_known(text)
+        pieces, done = list[str](), 0
+        for start, end in self._rules.in_text(text):
+            if start >= done and "[secret:" not in text[max(start - 8, 0) : end]:
+                pieces += (text[done:start], self.learn(text[start:end]))
+                done = end
+        # A secret that was named in one place may stand bare in another.
+        return self.text("".join(pieces) + text[done:]) if pieces else text
 
-    def _replace(self, match: re.Match[str]) -> str:
-        if "[secret:" in match[0]:
-            return match[0]
-        start, end = (offset - match.start() for offset in match.span(1))
-        return match[0][:start] + self.learn(match[1]) + match[0][end:]
+    def _without_known(self, text: str) -> str:
+        found = filter(text.__contains__, (*self._variables, *self._watched))
+        # Longest first, so that a secret inside another does not break it up.
+        for secret in sorted(found, key=len, reverse=True):
+            placeholder = self._variables.get(secret) or self.learn(secret)
+            parts = _AROUND_PLACEHOLDERS.split(text)
+            outside = (part.replace(secret, placeholder) for part in parts[::4])
+            text = "".join(a + b for a, b in zip(outside, (*parts[1::4], ""), strict=True))
+        return text
 
     def tree(self, tree: Any) -> Any:
         """A JSON tree without its secrets."""
+        before = self._clean
+        cleaned = self._walk(tree)
+        # A secret learned late in the value may also stand earlier in it.
+        return cleaned if self._clean is before else self._walk(cleaned)
+
+    def _walk(self, tree: Any, name: Any = None) -> Any:
+        """`name` is that of the field which holds `tree`."""
+        if tree is None or isinstance(tree, (int, float)):
+            return tree
         if isinstance(tree, str):
-            return self.text(tree)
+            start = self._rules.in_field(name, tree) if isinstance(name, str) else None
+            if start is None or "[secret:" in tree:
+                return self.text(tree)
+            return tree[:start] + self.learn(tree[start:])
         if isinstance(tree, list):
-            return [self.tree(item) for item in tree]
+            return [self._walk(item, name) for item in tree]
         if not isinstance(tree, dict):
             return tree
-        if tree.get(TAG) == "dict":
-            return {**tree, "items": [[self.tree(k), self._field(k, v)] for k, v in tree["items"]]}
-        return {self.text(key): self._field(key, item) for key, item in tree.items()}
-
-    def _field(self, name: Any, value: Any) -> Any:
-        if isinstance(value, str) and isinstance(name, str) and self._is_secret(name, value):
-            # `Bearer <a known key>` keeps the placeholder that the environment can restore.
-            cleaned = self.text(value)
-            return cleaned if cleaned != value else self.learn(value)
-        return self.tree(value)
+        tag = tree.get(TAG)
+        if tag is None:
+            return {self.text(key): self._walk(item, key) for key, item in tree.items()}
+        if tag == "dict" and _are_pairs(items := tree.get("items", 0)) and len(tree) == 2:
+            return {TAG: tag, "items": [[self._walk(k), self._walk(v, k)] for k, v in items]}
+        if tag == "str" and isinstance(text := tree.get("text"), str):
+            with suppress(UnicodeError):  # a secret is the string, and not its escaped form
+                return encode(self._walk(unescape(text), name))
+        # What bytes, a tuple or a subclass of str holds goes under the name of the whole.
+        held = ("value",) if tag == "subclass" else () if CLASS in tree else _HELD
+        return {key: self._walk(item, name if key in held else key) for key, item in tree.items()}
 
     def dump(self, value: Any) -> str:
         """Any Python value as the JSON text that the store keeps."""
-        tree = encode(value, self.text)
-        text = to_json(tree)
-        if not self._suspect(text):
-            return text
-        known = self._known
-        cleaned = self.tree(tree)
-        # A secret learned late in the value may also stand earlier in it.
-        return to_json(cleaned if self._known is known else self.tree(cleaned))
+        try:
+            tree = encode(value, self.text)
+            text = to_json(tree)
+            if not (self._suspect(text) or (self._escapes and "\\" in text)):
+                return text
+            cleaned = self.tree(tree)
+            return text if cleaned == tree else to_json(cleaned)
+        except (RecursionError, MemoryError) as error:
+            return to_json(opaque(value, type(error).__name__))
 
     def restore(self, text: str, *, in_json: bool = False) -> str:
         """Put back each secret that this process knows. `in_json` says that `text` is JSON."""
@@ -182,24 +195,44 @@ class Redactor:
             return text
 
         def original(match: re.Match[str]) -> str:
-            secret = self._originals.get(match[0], match[0])
+            secret = self._from_variables.get(match[1]) or self._originals.get(match[1])
+            if secret is None:
+                return match[0]
+            secret = _spellings(secret)[match[2] or ""]
             return json.dumps(secret)[1:-1] if in_json else secret
 
         return PLACEHOLDER.sub(original, text)
 
     def hides(self, redacted: str, text: str) -> bool:
         """Whether `redacted` is `text` with secrets replaced that this process had not yet met."""
-        pieces = PLACEHOLDER.split(self.restore(redacted))
-        if len(pieces) == 1:
-            return pieces[0] == self.restore(text)
-        found = re.fullmatch("(.+?)".join(map(re.escape, pieces[::3])), self.restore(text), re.S)
-        if not found:
+        first, *rest = PLACEHOLDER.split(self.restore(redacted))
+        text = self.restore(text)
+        if not text.startswith(first):
             return False
-        pairs = list(zip(pieces[1::3], found.groups(), strict=True))
-        if not all(
-            secret == f"[secret:{label}]" or digest(secret)[:8] == label for label, secret in pairs
-        ):
+        at, secrets = len(first), []
+        for label, suffix, after in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
+            if (same := PLACEHOLDER.match(text, at)) and same[1] == label:
+                end = same.end()
+            elif (end := _end_of_secret(text, at, label, suffix, after)) > at:
+                secrets.append(_unspelled(text[at:end], suffix))
+            if end <= at or not text.startswith(after, end):
+                return False
+            at = end + len(after)
+        if at != len(text):
             return False
-        for _, secret in pairs:
+        for secret in secrets:
             self.learn(secret)
         return True
+
+
+def _are_pairs(items: Any) -> bool:
+    return isinstance(items, list) and all(type(item) is list and len(item) == 2 for item in items)
+
+
+def _end_of_secret(text: str, start: int, label: str, suffix: str | None, after: str) -> int:
+    """Where the secret with this label ends, if it starts at `start`. Otherwise -1."""
+    end = start
+    while (end := text.find(after[:20], end + 1, start + LONGEST)) >= 0:
+        if _label(_unspelled(text[start:end], suffix)) == label:
+            break
+    return end

@@ -8,9 +8,11 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 def decode_file(data: bytes) -> str:
-    """A text file's content, whether it was saved as UTF-8 or UTF-16, with or without a BOM."""
+    """A text file's content, whether it was saved as UTF-8, with or without a BOM, or UTF-16."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16")
+    if data[:2].count(0) == 1:  # no BOM, but the first character is ASCII in two bytes
+        return data.decode("utf-16-le" if data[0] else "utf-16-be")
     return data.decode("utf-8-sig")
 
 
@@ -42,10 +44,11 @@ def dollars(usd: float | None) -> str:
     """An amount with enough digits to tell small costs apart."""
     if usd is None:
         return "unknown"
-    whole, _, cents = (
-        f"{abs(usd):,.{2 if abs(usd) >= 1 else 4 if abs(usd) >= 0.01 else 6}f}".partition(".")
-    )
-    return f"{'-' if usd < 0 else ''}${whole}.{cents.rstrip('0').ljust(2, '0')}"
+    size = abs(usd)
+    digits = 2 if size >= 1 else 4 if size >= 0.01 else 6 if size >= 1e-6 else 9
+    whole, _, cents = f"{size:,.{digits}f}".partition(".")
+    sign = "-" if round(usd, digits) < 0 else ""
+    return f"{sign}${whole}.{cents.rstrip('0').ljust(2, '0')}"
 
 
 def duration(ms: float | None) -> str:

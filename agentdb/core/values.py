@@ -9,11 +9,13 @@ import json
 import math
 import re
 import sys
-from collections import Counter, OrderedDict, defaultdict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
 from enum import Enum
 from types import SimpleNamespace
 from typing import Any, Final
+
+from agentdb.core.objects import attributes_of, is_users_own, native_base, own_dict
 
 TAG: Final = "$py"
 CLASS: Final = "$class"
@@ -21,13 +23,14 @@ MAX_DEPTH: Final = 100
 MAX_CONTAINERS: Final = 2_000_000
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_HEAP_TYPE = 1 << 9
-_BUILTIN_BASES = (dict, list, tuple, set, frozenset, str, bytes, int, float)
+_BUILTIN_BASES = frozenset((dict, list, tuple, set, frozenset, str, bytes, int, float))
+# These exist only once their parts do, so a part cannot point back at them.
+_BUILT_LAST = (tuple, frozenset, Enum)
+PYDANTIC_ERROR: Final = "pydantic_core._pydantic_core:ValidationError"
 
 # Looked up by name, so that encoding imports none of these modules.
 _AS_TEXT: dict[str, Callable[[Any], str]] = {
     "date": lambda value: value.isoformat(),
-    "time": lambda value: value.isoformat(),
     "Decimal": str,
     "Fraction": str,
     "UUID": str,
@@ -49,7 +52,7 @@ def opaque_parts(tree: Any) -> list[str]:
     """The classes of everything in an encoded value that cannot be rebuilt."""
     if isinstance(tree, dict):
         if tree.get(TAG) == "opaque":
-            return [tree[CLASS]]
+            return [str(tree.get(CLASS))]
         tree = list(tree.values())
     return [name for item in tree for name in opaque_parts(item)] if isinstance(tree, list) else []
 
@@ -59,12 +62,12 @@ def encode(value: Any, scrub: Callable[[str], str] = str) -> Any:
     try:
         return _Encoder(scrub).encode(value)
     except _TooLarge:
-        return _opaque(value, f"more than {MAX_CONTAINERS:,} containers")
-    except Exception as error:  # such as a dict that another thread is changing
-        return _opaque(value, type(error).__name__)
+        return opaque(value, f"more than {MAX_CONTAINERS:,} containers")
+    except Exception as error:
+        return opaque(value, type(error).__name__)
 
 
-def _opaque(value: Any, why: str | None = None) -> dict[str, Any]:
+def opaque(value: Any, why: str | None = None) -> dict[str, Any]:
     return {TAG: "opaque", CLASS: class_name(type(value)), **({"why": why} if why else {})}
 
 
@@ -79,12 +82,14 @@ class _TooLarge(Exception):
 
 
 class _Encoder:
-    __slots__ = ("_containers", "_path", "_scrub")
+    __slots__ = ("_containers", "_opaques", "_path", "_scrub")
 
     def __init__(self, scrub: Callable[[str], str]) -> None:
         self._scrub = scrub
-        self._path: list[Any] = []
+        # The id of each container that is being encoded, with its depth.
+        self._path: dict[int, int] = {}
         self._containers = 0
+        self._opaques = 0
 
     def encode(self, value: Any) -> Any:
         cls = type(value)
@@ -97,20 +102,30 @@ class _Encoder:
         if cls is float:
             return value if math.isfinite(value) else {TAG: "float", "text": repr(value)}
 
-        path = self._path
-        for up, ancestor in enumerate(reversed(path), 1):
-            if ancestor is value:
-                return {TAG: "cycle", "up": up}
-        if len(path) >= MAX_DEPTH:
-            return _opaque(value, f"nested more than {MAX_DEPTH} deep")
+        path, identity = self._path, id(value)
+        depth = len(path)
         self._containers += 1
         if self._containers > MAX_CONTAINERS:
             raise _TooLarge
-        path.append(value)
+        if identity in path:
+            if issubclass(cls, _BUILT_LAST):
+                return self._opaque(value, "it contains itself")
+            return {TAG: "cycle", "up": depth - path[identity]}
+        if depth >= MAX_DEPTH:
+            return self._opaque(value, f"nested more than {MAX_DEPTH} deep")
+        path[identity] = depth
         try:
             return self._builtin(value, cls) if cls in _BUILTIN_BASES else self._other(value, cls)
+        except _TooLarge:
+            raise
+        except Exception as error:  # such as a set that another thread is changing
+            return self._opaque(value, type(error).__name__)
         finally:
-            path.pop()
+            del path[identity]
+
+    def _opaque(self, value: Any, why: str | None = None) -> dict[str, Any]:
+        self._opaques += 1
+        return opaque(value, why)
 
     def _all(self, items: Iterable[Any]) -> list[Any]:
         return [self.encode(item) for item in items]
@@ -125,7 +140,7 @@ class _Encoder:
             return {key: self.encode(item) for key, item in pairs}
         return {TAG: "dict", "items": [self._all(pair) for pair in pairs]}
 
-    def _builtin(self, value: Any, base: type) -> Any:
+    def _builtin(self, value: Any, base: Any) -> Any:
         """The data that `value` holds as a `base`, whatever a subclass overrides."""
         if base is dict:
             return self._mapping(dict.items(value))
@@ -134,7 +149,7 @@ class _Encoder:
         if base is tuple:
             return {TAG: "tuple", "items": self._all(tuple.__iter__(value))}
         if base in (set, frozenset):
-            return {TAG: base.__name__, "items": self._all(value)}
+            return {TAG: base.__name__, "items": self._all(base.__iter__(value))}
         if base is bytes:
             return self._bytes(bytes(memoryview(value)), "bytes")
         plain = {str: str.__str__, int: int.__int__, float: float.__float__}[base]
@@ -144,17 +159,16 @@ class _Encoder:
         try:
             return {TAG: tag, "text": data.decode()}
         except UnicodeDecodeError:
-            scrubbed = self._scrub(data.decode("latin-1")).encode("latin-1")
+            text = self._scrub(data.decode(errors="surrogateescape"))
+            scrubbed = text.encode(errors="surrogateescape")
             return {TAG: tag, "base64": base64.b64encode(scrubbed).decode()}
 
     def _other(self, value: Any, cls: type) -> Any:
         name, package = cls.__name__, cls.__module__.partition(".")[0]
         if package in _TEXT_MODULES and name in _AS_TEXT:
             return {TAG: name, "text": self.encode(_AS_TEXT[name](value))}
-        if package == "datetime" and name == "datetime":
-            zone = getattr(value.tzinfo, "key", None)
-            extra = {"zone": zone, "fold": value.fold} if zone or value.fold else {}
-            return {TAG: name, "text": value.isoformat(), **extra}
+        if package == "datetime" and name in ("datetime", "time"):
+            return self._moment(value, name)
         if package == "datetime" and name == "timedelta":
             return {TAG: name, "items": [value.days, value.seconds, value.microseconds]}
         if cls is range:
@@ -163,64 +177,105 @@ class _Encoder:
             return self._bytes(bytes(value), name)
         if cls is deque:
             return {TAG: name, "items": self._all(value), "maxlen": value.maxlen}
-        if package == "numpy" and getattr(getattr(value, "dtype", None), "kind", "?") in "biufU":
-            shape = list(value.shape) if name == "ndarray" else None
-            items = self.encode(value.tolist())
-            return {TAG: "numpy", "dtype": str(value.dtype), "shape": shape, "value": items}
+        if package == "numpy" and (
+            name == "ndarray" or issubclass(cls, sys.modules[package].generic)
+        ):
+            return self._numpy(value, name)
         return self._instance(value, cls)
 
-    def _instance(self, value: Any, cls: type) -> Any:
-        head = {CLASS: class_name(cls)}
-        if isinstance(value, Enum):
-            return {TAG: "enum", **head, "name": value.name, "value": self.encode(value.value)}
-        if isinstance(value, BaseException):
-            return {TAG: "exception", **head, **self._exception(value)}
-        if isinstance(value, tuple) and hasattr(cls, "_fields"):
-            return self._fields("namedtuple", head, zip(cls._fields, value, strict=True))
-        if (
-            base := next((base for base in _BUILTIN_BASES if isinstance(value, base)), None)
-        ) is not None:
-            return self._subclass(value, base, head)
-        if hasattr(cls, "__pydantic_fields_set__"):
-            return self._pydantic(value, head)
-        if hasattr(cls, "__dataclass_fields__"):
-            return self._fields("dataclass", head, _attributes(value).items())
-        if cls is SimpleNamespace or _is_ordinary(cls):
-            encoded = self._fields("object", head, _attributes(value).items())
-            # Half of a client or a connection is of no use, and might be large.
-            return _opaque(value) if opaque_parts(encoded) else encoded
-        return _opaque(value)
+    def _moment(self, value: Any, name: str) -> dict[str, Any]:
+        encoded, zone = {TAG: name, "text": value.isoformat()}, value.tzinfo
+        if value.fold:
+            encoded["fold"] = value.fold
+        if zone is None:
+            return encoded
+        kind = class_name(type(zone))
+        if kind == "zoneinfo:ZoneInfo" and zone.key:
+            encoded["zone"] = zone.key
+        elif kind == "datetime:timezone":
+            if label := zone.__getinitargs__()[1:]:
+                encoded["label"] = self.encode(label[0])
+        elif zone.utcoffset(None) is None:  # its offset changes with the season
+            return {**self._opaque(value, f"its time zone is a {kind}"), "text": encoded["text"]}
+        return encoded
 
-    def _fields(self, tag: str, head: dict[str, Any], pairs: Iterable[tuple[str, Any]]) -> Any:
+    def _numpy(self, value: Any, name: str) -> dict[str, Any]:
+        dtype = value.dtype
+        if dtype.kind not in "biufcU" or dtype.char in "gG":  # no Python float is that long
+            return self._opaque(value, f"its dtype is {dtype}")
+        shape = list(value.shape) if name == "ndarray" else None
+        items = self.encode(value.tolist())
+        return {TAG: "numpy", "dtype": str(dtype), "shape": shape, "value": items}
+
+    def _instance(self, value: Any, cls: Any) -> Any:
+        # Not isinstance(), which would ask a proxy or a mock for its `__class__`.
+        head, base, opaques = {CLASS: class_name(cls)}, native_base(cls), self._opaques
+        if issubclass(cls, Enum):
+            name, inner = own_dict(value)["_name_"], self.encode(own_dict(value)["_value_"])
+            if self._opaques > opaques and name in cls.__members__:  # its name is enough
+                self._opaques, inner = opaques, None
+            return {TAG: "enum", **head, "name": self.encode(name), "value": inner}
+        if issubclass(cls, BaseException):
+            return self._exception(value, base, head)
+        if base is tuple and hasattr(cls, "_fields") and not own_dict(value):
+            fields = dict(zip(cls._fields, tuple.__iter__(value), strict=True))
+            return self._fields("namedtuple", value, head, fields)
+        if base in _BUILTIN_BASES or issubclass(cls, (OrderedDict, defaultdict)):
+            return self._subclass(value, base, head)
+        if base is object and hasattr(cls, "__pydantic_fields_set__"):
+            return self._pydantic(value, head)
+        if base is object and hasattr(cls, "__dataclass_fields__"):
+            return self._fields("dataclass", value, head, attributes_of(value))
+        if base is SimpleNamespace or (base is object and is_users_own(cls)):
+            encoded = self._fields("object", value, head, attributes_of(value))
+            # Half of a client or a connection is of no use, and might be large.
+            return encoded if self._opaques == opaques else self._opaque(value)
+        return self._opaque(value)
+
+    def _fields(self, tag: str, value: Any, head: dict[str, Any], fields: dict[Any, Any]) -> Any:
         """Fields sit beside the tag, so that `->>` reads an object as it does a dict."""
-        return {TAG: tag, **head, **{name: self.encode(item) for name, item in pairs}}
+        if not all(_is_plain_key(name) and name[:1] != "$" for name in fields):
+            return self._opaque(value, "an attribute has an unusual name")
+        return {TAG: tag, **head, **{name: self.encode(item) for name, item in fields.items()}}
 
     def _subclass(self, value: Any, base: type, head: dict[str, Any]) -> dict[str, Any]:
-        ordered = isinstance(value, OrderedDict)
-        data = self._mapping(OrderedDict.items(value)) if ordered else self._builtin(value, base)
-        encoded = {TAG: "subclass", **head, "value": data}
-        if isinstance(value, defaultdict) and (factory := value.default_factory) is not None:
-            encoded["factory"] = class_name(factory) if type(factory) is type else _opaque(factory)
-        if type(value) is not Counter and (attributes := _attributes(value)):
+        if issubclass(type(value), OrderedDict):
+            data = self._mapping(OrderedDict.items(value))
+        else:
+            data = self._builtin(value, dict if issubclass(base, dict) else base)
+        encoded, attributes = {TAG: "subclass", **head, "value": data}, attributes_of(value)
+        is_defaultdict = issubclass(type(value), defaultdict)
+        if is_defaultdict and (factory := attributes.pop("default_factory", None)) is not None:
+            is_class = issubclass(type(factory), type)
+            encoded["factory"] = class_name(factory) if is_class else self._opaque(factory)
+        if attributes:
             encoded["attributes"] = self._mapping(attributes.items())
         return encoded
 
     def _pydantic(self, value: Any, head: dict[str, Any]) -> Any:
-        fields, extra = vars(value), value.__pydantic_extra__
-        if unset := sorted(fields.keys() - value.__pydantic_fields_set__):
-            head["$unset"] = unset
+        fields = attributes_of(value)
+        given = fields.pop("__pydantic_fields_set__")
+        extra, private = (fields.pop(f"__pydantic_{name}__", None) for name in ("extra", "private"))
+        if unset := sorted({*fields, *(extra or ())} - given):
+            head["$unset"] = self._all(unset)
         if extra is not None:
             head["$extra"] = self._mapping(extra.items())
-        if value.__pydantic_private__ is not None:
-            head["$private"] = self._mapping(value.__pydantic_private__.items())
-        return self._fields("pydantic", head, fields.items())
+        if private is not None:
+            head["$private"] = self._mapping(private.items())
+        return self._fields("pydantic", value, head, fields)
 
-    def _exception(self, error: BaseException) -> dict[str, Any]:
-        # An OSError keeps its file name, and a UnicodeError its position, outside `args`.
-        native = next(cls for cls in type(error).__mro__ if cls.__module__ == "builtins")
-        args = native.__reduce__(error)[1]  # type: ignore[call-arg]
-        encoded: dict[str, Any] = {"args": self._all(args)}
-        if attributes := _attributes(error):
+    def _exception(self, error: Any, base: type, head: dict[str, Any]) -> dict[str, Any]:
+        if class_name(base) == PYDANTIC_ERROR:
+            args = error.__reduce__()[1]
+        elif base.__module__ == "builtins":
+            args = vars(BaseException)["args"].__get__(error)
+        else:  # it keeps its state where only its own library can reach
+            return self._opaque(error)
+        encoded = {TAG: "exception", **head, "args": self._all(args)}
+        attributes = attributes_of(error)
+        if issubclass(base, AttributeError):
+            attributes.pop("obj", None)  # only there for the traceback's "Did you mean"
+        if attributes:
             encoded["attributes"] = self._mapping(attributes.items())
         if error.__cause__ is not None:
             encoded["cause"] = self.encode(error.__cause__)
@@ -230,24 +285,3 @@ class _Encoder:
 def _big_int(value: int) -> dict[str, Any]:
     # SQLite would read it as a float. Python refuses to write very long ones in decimal.
     return {TAG: "int", "text": str(value) if value.bit_length() < 2000 else hex(value)}
-
-
-def _attributes(value: Any) -> dict[str, Any]:
-    """An object's own dictionary and slots, read without running its code."""
-    state: Any = object.__getstate__(value)
-    own, slots = state if isinstance(state, tuple) else (state, None)
-    return {**(own or {}), **(slots or {})}
-
-
-def _is_ordinary(cls: type) -> bool:
-    """Whether a class is the user's own, written in Python, with all of its state in attributes."""
-    for base in cls.__mro__[:-1]:
-        if base.__module__ in ("abc", "typing"):
-            continue
-        file = getattr(sys.modules.get(base.__module__), "__file__", None) or ""
-        foreign = (
-            base.__module__.partition(".")[0] in sys.stdlib_module_names or "-packages" in file
-        )
-        if not base.__flags__ & _HEAP_TYPE or (foreign and not hasattr(base, "__attrs_attrs__")):
-            return False
-    return cls is not object

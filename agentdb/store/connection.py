@@ -4,7 +4,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Final
 
@@ -19,7 +19,7 @@ DEFAULT: Final = Path(".agentdb", "agent.db")
 def locate(given: str | os.PathLike[str] | None = None) -> Path:
     """The store that a command means, whether or not it exists yet."""
     if chosen := given or os.environ.get("AGENTDB_DB"):
-        path = Path(chosen).expanduser().absolute()
+        path = Path(os.path.expanduser(chosen)).absolute()
         inside = (file for file in (path / DEFAULT, path / DEFAULT.name) if os.path.isfile(file))
         return next(inside, path)
     here = Path.cwd()
@@ -62,12 +62,12 @@ def _no_store(path: Path) -> StoreError:
 def connect(path: Path, *, create: bool = False) -> sqlite3.Connection:
     """A connection in autocommit mode to a store of the current format."""
     with translated(path):
-        if path.is_dir():
-            raise _not_a_store(path)
-        if not path.exists():
-            if not create:
-                raise _no_store(path)
+        if path.exists():
+            _check_from_outside(path)
+        elif create:
             _make_file(path)
+        else:
+            raise _no_store(path)
         connection = _open(path, "rw")
         try:
             _bring_up_to_date(connection, path, create)
@@ -78,16 +78,31 @@ def connect(path: Path, *, create: bool = False) -> sqlite3.Connection:
         return connection
 
 
+def _check_from_outside(path: Path) -> None:
+    """Refuse someone else's file in the cases where opening it to write could change it."""
+    # SQLite takes a file of one byte for an empty database.
+    if not path.is_file() or path.stat().st_size == 1:
+        raise _not_a_store(path)
+    # The last writer to close folds the WAL into the file.
+    if os.path.exists(f"{path.resolve()}-wal"):
+        with closing(_open(path, "ro")) as reader:
+            _format_of(reader, path)
+
+
 def connect_read_only(path: Path) -> sqlite3.Connection:
     """A connection that cannot write, to a store that `connect` has already checked."""
     with translated(path):
         return _open(path, "ro")
 
 
+def is_writable(path: Path) -> bool:
+    return os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK)
+
+
 def _open(path: Path, mode: str) -> sqlite3.Connection:
-    # A WAL reader has to create files beside the store. Where it cannot, and there is no WAL,
-    # nobody is writing either.
-    if not os.access(path.parent, os.W_OK) and not os.path.exists(f"{path}-wal"):
+    # A WAL reader has to create files beside the store, and only a writer can clear them away.
+    # Where there is no WAL, nobody is writing either.
+    if not is_writable(path) and not os.path.exists(f"{path.resolve()}-wal"):
         mode = "ro&immutable=1"
     return sqlite3.Connection(
         f"{path.as_uri()}?mode={mode}",
@@ -100,8 +115,9 @@ def _open(path: Path, mode: str) -> sqlite3.Connection:
 
 def _make_file(path: Path) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if path.parent.name == DEFAULT.parent.name:
-        (path.parent / ".gitignore").write_text("*\n")
+    ignore = path.with_name(".gitignore")
+    if path.parent.name == DEFAULT.parent.name and not ignore.exists():
+        ignore.write_text("*\n")
     # Made under another name: closing the store itself would drop another thread's locks on it.
     draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}")
     os.close(os.open(draft, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
@@ -121,7 +137,7 @@ def _format_of(connection: sqlite3.Connection, path: Path) -> int | None:
         "SELECT *, (SELECT count(*) FROM sqlite_master) "
         "FROM pragma_application_id, pragma_user_version"
     ).fetchone()
-    if application == 0 and objects == 0:
+    if application == version == objects == 0:
         return None
     if application != APPLICATION_ID:
         raise _not_a_store(path)
@@ -137,15 +153,25 @@ def _bring_up_to_date(connection: sqlite3.Connection, path: Path, create: bool) 
     version = _format_of(connection, path)
     if version is None:
         if not create:
-            raise _no_store(path)
+            raise StoreError(
+                f"{path} is empty, and not yet an agentdb store.",
+                "Record a run with `agentdb run SCRIPT`, or check --db and AGENTDB_DB.",
+            )
         _create(connection, path)
     elif version < FORMAT:
+        if not is_writable(path):
+            raise StoreError(
+                f"{path} has an older format ({version}) and is read-only.",
+                "Open a copy that can be written, and it will be upgraded.",
+            )
         from agentdb.store.migrate import migrate
 
         migrate(path)
 
 
 def _create(connection: sqlite3.Connection, path: Path) -> None:
+    with suppress(OSError):  # it may be an empty file that someone else made
+        path.chmod(0o600)
     deadline = time.monotonic() + BUSY_SECONDS
     while True:
         try:

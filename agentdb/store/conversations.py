@@ -107,8 +107,10 @@ class Conversations:
         best, most = None, 0
         for conversation in reversed(self._recent.values()):
             if not keys.isdisjoint(conversation.tips):
-                shared = sum(link.key in keys for link in conversation.links)
-                if shared > most and (keys.issuperset(conversation.tips) or 2 * shared > len(keys)):
+                earlier = {link.key for link in conversation.links}
+                shared = len(keys & earlier)
+                extends = keys.issuperset(conversation.tips) and 2 * shared > len(earlier)
+                if shared > most and (extends or 2 * shared > len(keys)):
                     best, most = conversation, shared
         if best is None:
             self._conversations += 1
@@ -134,11 +136,15 @@ class Conversations:
         places: dict[str, list[int]] = {}
         for index in range(shared, len(base)):
             places.setdefault(base[index].key, []).append(index)
-        for draft in drafts[shared:]:
+        for index, draft in enumerate(drafts[shared:], shared):
             candidates = places.get(draft.key, [])
             if (found := bisect_left(candidates, cursor)) < len(candidates):
-                cursor = candidates[found] + 1
-                links.append(base[cursor - 1])
+                place = candidates[found]
+                links.append(base[place])
+                # One message that was moved forward must not make all that it passed count as new.
+                following = places.get(drafts[index + 1].key) if index + 1 < len(drafts) else None
+                if not (following and cursor <= following[-1] < place):
+                    cursor = place + 1
             else:
                 status = None if sent else "unsent"
                 events.append(self._write(conversation, links, draft, step, status))

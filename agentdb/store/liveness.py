@@ -9,6 +9,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from agentdb.core.events import digest
+
 if sys.platform != "win32":
     import fcntl
 
@@ -16,7 +18,9 @@ _LOSS = ".incomplete"
 
 
 def _lock_file(store: Path, run_id: str) -> Path:
-    return Path(f"{os.path.realpath(store)}-live", run_id)
+    # The id comes from the store, which may be someone else's, so it must not spell a path.
+    name = run_id if run_id.isascii() and run_id.isalnum() and len(run_id) < 100 else digest(run_id)
+    return Path(f"{os.path.realpath(store)}-live", name)
 
 
 class Lease:
@@ -25,12 +29,14 @@ class Lease:
         self._path.parent.mkdir(mode=0o700, exist_ok=True)
         self._descriptor = os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600)
         if sys.platform != "win32":
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+            with suppress(OSError):  # without locks, the run counts as alive until it ends
+                fcntl.flock(self._descriptor, fcntl.LOCK_EX)
 
     def abandon(self) -> None:
         """Let go in a forked child, which would otherwise keep its parent's run alive."""
+        descriptor, self._descriptor = self._descriptor, -1  # the program may reuse the number
         with suppress(OSError):
-            os.close(self._descriptor)
+            os.close(descriptor)
 
     def flag_loss(self) -> None:
         """Leave word that events may be missing. An empty file can be made even on a full disk."""

@@ -1,12 +1,15 @@
 """Bringing an older store up to date with Alembic."""
 
 import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
+from alembic.util import CommandError
 
+from agentdb.core.errors import StoreError
 from agentdb.store.connection import BUSY_SECONDS, FORMAT, finish_schema
 
 
@@ -21,8 +24,14 @@ def migrate(path: Path) -> None:
     """Upgrade a SQLite store in one transaction, which other processes wait for."""
     raw = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None)
     engine = sa.create_engine("sqlite://", creator=lambda: raw, poolclass=sa.NullPool)
-    with engine.begin() as connection:
-        raw.execute("BEGIN IMMEDIATE")
-        if raw.execute("PRAGMA user_version").fetchone()[0] < FORMAT:
-            upgrade(connection)
-            finish_schema(raw)
+    try:
+        with closing(raw), engine.begin() as connection:
+            raw.execute("BEGIN IMMEDIATE")
+            if raw.execute("PRAGMA user_version").fetchone()[0] < FORMAT:
+                upgrade(connection)
+                finish_schema(raw)
+    except (sa.exc.SQLAlchemyError, CommandError) as error:
+        raise StoreError(
+            f"Cannot upgrade the store at {path}: {getattr(error, 'orig', error)}.",
+            "It is as it was, and the agentdb that wrote it still reads it.",
+        ) from None

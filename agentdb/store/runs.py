@@ -53,18 +53,18 @@ def resolve(store: Store, reference: str | None = None) -> str:
     if back := re.fullmatch(r"last(?:~(\d{1,9}))?", reference):
         found = store.rows(f"{_STARTS} {_NEWEST_FIRST} LIMIT 1 OFFSET ?", (int(back[1] or 0),))
         if not found:
-            total = count(len(store.rows(_STARTS)), "run")
+            total = len(store.rows(_STARTS))
             raise BadInput(
-                f"There is no run {reference!r}: the store holds {total}.",
-                "Record one with `agentdb run SCRIPT`.",
+                f"There is no run {reference!r}: the store holds {count(total, 'run')}.",
+                "`agentdb ls` lists them." if total else "Record one with `agentdb run SCRIPT`.",
             )
         return str(found[0][0])
     found = (
         store.rows(f"{_STARTS} AND run_id = ?", (reference,))
         or store.rows(f"{_STARTS} AND name = ? {_NEWEST_FIRST} LIMIT 1", (reference,))
-        or store.rows(f"{_STARTS} AND run_id > ?1 AND run_id < ?1 || 'z' LIMIT 6", (reference,))
+        or store.rows(f"{_STARTS} AND ?1 <> '' AND instr(run_id, ?1) = 1 LIMIT 6", (reference,))
     )
-    if len(found) == 1 and reference:
+    if len(found) == 1:
         return str(found[0][0])
     if len(found) > 1:
         some = ", ".join(run for (run,) in found[:5]) + (", ..." if len(found) > 5 else "")
@@ -79,12 +79,15 @@ def read_run(store: Store, run_id: str) -> Run:
     [row] = store.records("SELECT * FROM runs WHERE run_id = ?", (run_id,))
     tags = store.rows("SELECT key, value FROM tags WHERE run_id = ? ORDER BY key", (run_id,))
     flags = {name: bool(row[name]) for name in ("incomplete", "replayable")}
+    if run_id in store.unmarked and row["status"] == "running":
+        row["status"] = "crashed"
     return Run(**{**row, **flags}, tags=dict(tags))
 
 
 def list_runs(store: Store, limit: int | None = None) -> list[Run]:
     """Newest first."""
-    found = store.rows(f"{_STARTS} {_NEWEST_FIRST} LIMIT ?", (-1 if limit is None else limit,))
+    most = -1 if limit is None else min(limit, 2**62)
+    found = store.rows(f"{_STARTS} {_NEWEST_FIRST} LIMIT ?", (most,))
     return [read_run(store, run_id) for (run_id,) in found]
 
 
@@ -95,8 +98,8 @@ def tag_events(tags: Mapping[str, Any], redactor: Redactor) -> list[Event]:
         if not isinstance(value, str):
             try:
                 value = json.dumps(value, ensure_ascii=False, default=str)
-            except (TypeError, ValueError):
-                value = str(value)
+            except Exception:  # a cycle, an odd key, or the value's own `__str__`
+                value = redactor.dump(value)
         [(name, text)] = redactor.tree({storable(str(key)): storable(value)}).items()
         events.append(Event(TAG, time.time(), name=name, data={"value": text}))
     return events

@@ -13,8 +13,9 @@ from typing import Any, Final, Self
 from agentdb.core import events as kinds
 from agentdb.core.errors import StoreError
 from agentdb.core.events import Event, digest
+from agentdb.core.text import storable
 from agentdb.store import liveness
-from agentdb.store.connection import BUSY_SECONDS, connect, locate, translated
+from agentdb.store.connection import BUSY_SECONDS, connect, is_writable, locate, translated
 
 INLINE: Final = 100  # a value up to this long is smaller than a reference to it
 
@@ -33,12 +34,21 @@ _INSERT_CONTENT = "INSERT OR IGNORE INTO content VALUES (?, ?, ?)"
 _OPEN_RUNS = """
     SELECT run_id FROM events r WHERE kind = 'run.started'
     AND NOT EXISTS (SELECT 1 FROM events WHERE kind = 'run.ended' AND run_id = r.run_id)"""
-_data_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+# The fields of `data` that the views show as plain text.
+_SHOWN = ("command", "error", "finish_reason", "provider", "span", "text", "value")
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, allow_nan=False).encode
 
 
-def _event(row: Sequence[Any]) -> Event:
-    data = json.loads(row[_DATA]) if row[_DATA] else {}
-    return Event(*row[:_DATA], data, *row[_DATA + 1 :])  # type: ignore[call-arg]
+def _data_to_json(data: dict[str, Any]) -> str:
+    """One event that SQLite cannot read would break every view of the store, for good."""
+    try:
+        text = _to_json(data)
+    except ValueError:
+        return _data_to_json(json.loads(json.dumps(data), parse_constant=lambda _: None))
+    if "\\u" not in text:
+        return text
+    shown = {key: storable(data[key]) for key in _SHOWN if isinstance(data.get(key), str)}
+    return _to_json(data | shown)
 
 
 class Store:
@@ -48,12 +58,18 @@ class Store:
         self.path = locate(path)
         self._connection = connect(self.path, create=create)
         self._lock = threading.RLock()
+        # Runs whose process has died, but whose end could not be written.
+        self.unmarked: set[str] = set()
 
     @classmethod
     def open(cls, path: str | os.PathLike[str] | None = None) -> Self:
         """An existing store, ready to be read."""
         store = cls(path)
-        store.mark_crashed()
+        try:
+            store.mark_crashed()
+        except BaseException:
+            store.close()
+            raise
         return store
 
     def close(self) -> None:
@@ -67,7 +83,7 @@ class Store:
         self.close()
 
     def check_writable(self) -> None:
-        if not (os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)):
+        if not is_writable(self.path):
             raise StoreError(
                 f"The store at {self.path} is read-only.",
                 "Check its permissions, or choose another with --db PATH.",
@@ -92,6 +108,8 @@ class Store:
         """Add events to a run, and commit them together unless a transaction is open."""
         rows, contents = [], list[tuple[str, str | None, bytes | None]]()
         for event in events:
+            if (file := event.file) and not file.isascii():  # a path may not be UTF-8
+                event.file = storable(file)
             value, content, wire = event.value, event.content, event.wire
             if value is not None and len(value) > INLINE:
                 content = digest(value)
@@ -119,7 +137,8 @@ class Store:
                     raise
 
     def _insert(self, rows: list[Any], contents: list[Any]) -> None:
-        self._connection.executemany(_INSERT_CONTENT, contents)
+        if contents:
+            self._connection.executemany(_INSERT_CONTENT, contents)
         self._connection.executemany(_INSERT, rows)
 
     def interrupt_write(self) -> None:
@@ -148,7 +167,23 @@ class Store:
         index = "events_by_kind" if only and not after else "events_by_run"
         sql = f"{_SELECT} INDEXED BY {index} WHERE run_id = ? AND seq > ? {of_kinds} ORDER BY seq"
         with self._lock:
-            return [_event(row) for row in self.scan(sql, (run_id, after, *only))]
+            return [self._event(row) for row in self.scan(sql, (run_id, after, *only))]
+
+    def _event(self, row: Sequence[Any]) -> Event:
+        data = self._parsed(row[_DATA]) if row[_DATA] else {}
+        if not isinstance(data, dict):
+            raise self._damaged("holds a malformed event")
+        return Event(*row[:_DATA], data, *row[_DATA + 1 :])  # type: ignore[call-arg]
+
+    def _parsed(self, text: str) -> Any:
+        try:
+            return json.loads(text)
+        except ValueError:
+            raise self._damaged("holds malformed JSON") from None
+
+    def _damaged(self, how: str) -> StoreError:
+        hint = "`agentdb verify` says how far the damage goes."
+        return StoreError(f"The store at {self.path} {how}.", hint)
 
     def text(self, event: Event) -> str | None:
         """An event's value as JSON text, wherever it is kept."""
@@ -156,7 +191,7 @@ class Store:
 
     def value(self, event: Event) -> Any:
         text = self.text(event)
-        return None if text is None else json.loads(text)
+        return None if text is None else self._parsed(text)
 
     def packed(self, address: str) -> bytes:
         return bytes(self._content("packed", address))
@@ -164,10 +199,7 @@ class Store:
     def _content(self, column: str, address: str) -> Any:
         found = self.rows(f"SELECT {column} FROM content WHERE hash = ?", (address,))
         if not found or found[0][0] is None:
-            raise StoreError(
-                f"The store at {self.path} has lost the content {address}.",
-                "`agentdb verify` says how far the damage goes.",
-            )
+            raise self._damaged(f"has lost the content {address}")
         return found[0][0]
 
     def mark_crashed(self) -> None:
@@ -186,3 +218,4 @@ class Store:
                     end.data["incomplete"] = True
                 self.append(run_id, [end])
         self.wait_at_most()
+        self.unmarked = {run for (run,) in self.rows(_OPEN_RUNS)}.intersection(dead)

@@ -1,6 +1,5 @@
 """Checking that a store holds what was written to it."""
 
-import json
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from agentdb.store.recording import Recording
 from agentdb.store.store import Store
 
 MAX_PROBLEMS = 100
+_TRIGGERS = ("events_no_update", "events_no_delete", "content_no_update", "content_no_delete")
 
 
 def _lacks(kind: str, match: str) -> str:
@@ -26,7 +26,7 @@ _EVENT_FAULTS = {
     "its response is missing": "wire NOT IN (SELECT hash FROM content WHERE packed IS NOT NULL)"
     " AND wire IS NOT NULL",
     "its JSON is malformed": "NOT json_valid(coalesce(value, '0')) "
-    "OR NOT json_valid(coalesce(data, '0'))",
+    "OR CASE WHEN json_valid(data) THEN json_type(data) <> 'object' ELSE data IS NOT NULL END",
     "the event before it is missing": "seq > 1 AND NOT EXISTS "
     "(SELECT 1 FROM events o WHERE o.run_id = e.run_id AND o.seq = e.seq - 1)",
     "its run has no start": "seq = 1 AND kind <> 'run.started'",
@@ -70,6 +70,10 @@ def _problems(store: Store) -> Iterator[str]:
     for (line,) in store.rows(f"PRAGMA integrity_check({MAX_PROBLEMS})"):
         if line != "ok":
             yield f"SQLite: {line}"
+    present = {name for (name,) in store.rows("SELECT name FROM sqlite_master")}
+    for trigger in _TRIGGERS:
+        if trigger not in present:
+            yield f"the trigger {trigger}, which keeps the store append-only, is missing"
     for address, data in store.scan(
         "SELECT hash, coalesce(CAST(body AS BLOB), packed) FROM content"
     ):
@@ -81,7 +85,7 @@ def _problems(store: Store) -> Iterator[str]:
     for (run_id,) in store.rows("SELECT run_id FROM events WHERE kind = 'run.started'"):
         try:
             yield from _step_problems(Recording(store, run_id))
-        except json.JSONDecodeError:
+        except StoreError:
             continue  # reported above
 
 
@@ -92,7 +96,7 @@ def _step_problems(recording: Recording) -> Iterator[str]:
             for request in filter(None, (step.start, step.asked)):
                 recording.context(request)
             recording.wire(step)
-        except KeyError:
+        except (KeyError, TypeError):
             yield f"{where}: a message of its context is missing"
         except (zlib.error, ValueError):
             yield f"{where}: its response cannot be unpacked"

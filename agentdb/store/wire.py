@@ -29,6 +29,8 @@ class Wire:
     def chunks(self) -> list[bytes]:
         """As many chunks as arrived, even if decoding or redaction has changed the length."""
         chunks, offset, total = [], 0, sum(self.sizes)
+        if total == 0:
+            return [self.body] if self.body else []
         for size in self.sizes:
             start, end = (len(self.body) * at // total for at in (offset, offset + size))
             chunks.append(self.body[start:end])
