@@ -1,8 +1,11 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
 
+from support.booking import booking_script, install_agents
+from support.model_server import ModelServer
 from support.project import Project
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
@@ -16,11 +19,24 @@ def isolated_environment(tmp_path_factory):
         for name in os.environ:
             if name.startswith(("AGENTDB_", "OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_")):
                 patch.delenv(name)
+        # Compiling the SDKs afresh in every subprocess would double the suite's time.
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        patch.delenv("PYTHONUNBUFFERED", raising=False)
         patch.setenv("NO_PROXY", "127.0.0.1,localhost")
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp().parent / "agentdb-cache"))
+        # A shell's background job ignores SIGINT, and its children would too.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         yield
 
 
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "project")
+
+
+@pytest.fixture
+def model(project):
+    """The booking model, with the agents that talk to it copied into `project`."""
+    with ModelServer(booking_script) as server:
+        install_agents(project, server)
+        yield server

@@ -115,7 +115,7 @@ class Redactor:
         clean = self._clean
         if text in clean:
             return False
-        if any(map(text.lower().__contains__, self._rules.triggers)) or any(
+        if self._rules.may_hold(text) or any(
             map(text.__contains__, (*self._variables, *self._watched))
         ):
             return True

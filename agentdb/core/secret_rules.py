@@ -79,6 +79,9 @@ _SHAPES: list[tuple[tuple[str, ...], str]] = [
 ]
 _BY_WORD = [(word, pattern) for words, pattern in _SHAPES for word in words]
 _NAME_WORDS = ("key", "secret", "pass", "token", "authorization", "cookie", "credential")
+# These are common in prose, where they are not followed by a value.
+_EVERYDAY = ("key", "secret", "pass", "token")
+_NAMES_A_VALUE = r"""(?:w(?:or)?d|phrase)?(?:[\\"'\] ]{0,8}[:=]|", )"""
 _NAME_ENDS = r"key|secret|pass(?:w(?:or)?d|phrase)?|token|authorization|cookie|credentials?"
 _NAME_LETTERS = string.ascii_letters + string.digits + "_-"
 # From the end of a name to the start of its value, in JSON (escaped or not), code, YAML or .env.
@@ -139,12 +142,18 @@ class Rules:
     def __init__(self, names: Iterable[str] = ()) -> None:
         """`names` are more names whose values are always secret."""
         self._listed = {name.lower() for name in names if name}
-        words = (word for word, _ in _BY_WORD if word != "private key")
-        # Lower-case text that holds none of these holds nothing that the rules would find.
-        self.triggers = tuple(dict.fromkeys((*_NAME_WORDS, *words, *self._listed)))
+        words = (*_NAME_WORDS, *(word for word, _ in _BY_WORD))
+        self._triggers = (*dict.fromkeys(w for w in words if w not in _EVERYDAY), *self._listed)
         self._name_words = (*_NAME_WORDS, *self._listed)
         ends = "|".join((*map(re.escape, sorted(self._listed)), _NAME_ENDS))
         self._assignment = rf"(?P<end>(?i:{ends})){_ASSIGNS}"
+
+    def may_hold(self, text: str) -> bool:
+        """A quick test, which any text with a secret passes, as does JSON with a secret field."""
+        lower = text.lower()
+        return any(map(lower.__contains__, self._triggers)) or any(
+            word in lower and _compiled(word + _NAMES_A_VALUE).search(lower) for word in _EVERYDAY
+        )
 
     def in_variable(self, name: str, value: str) -> bool:
         """Whether an environment variable holds a secret."""

@@ -39,8 +39,9 @@ _AS_TEXT: dict[str, Callable[[Any], str]] = {
 }
 _TEXT_MODULES = ("datetime", "decimal", "fractions", "uuid", "builtins", "pathlib")
 
+# Spaced as json.dumps is, so that a result and the message made from it are the same content.
 to_json: Callable[[Any], str] = json.JSONEncoder(
-    ensure_ascii=False, separators=(",", ":"), check_circular=False, allow_nan=False
+    ensure_ascii=False, check_circular=False, allow_nan=False
 ).encode
 
 

@@ -81,6 +81,8 @@ class Crossing:
             if call.place:
                 start.file, start.line, _ = call.place
             recorder.record(*call.start_events(self, start))
+            if recorded is None and recorder.tape:
+                recorder.journal.release()  # only now is the step's edit known to fit
         lane = Lane("", scope.lane.origin)
         self.inside = Scope(recorder, lane, number, scope.span, call.kind != "tool")
         self._began = time.perf_counter()

@@ -8,7 +8,8 @@ from typing import Any
 
 from agentdb.runtime.project import Project, hidden
 
-Compiler = Callable[[bytes, str], CodeType]
+# Given a file's source and its plain code, returns the code to execute.
+Compiler = Callable[[bytes, CodeType], CodeType]
 
 
 class _Loader(SourceFileLoader):
@@ -20,7 +21,10 @@ class _Loader(SourceFileLoader):
 
     def get_code(self, fullname: str) -> CodeType:
         with hidden:
-            return self._compile(self.get_data(self.path), self.path)
+            # Python's own errors and warnings come from here, exactly as they would have.
+            plain = super().get_code(fullname)
+            assert plain is not None
+            return self._compile(self.get_data(self.path), plain)
 
 
 class _Finder:

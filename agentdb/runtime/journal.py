@@ -48,8 +48,9 @@ class Journal:
                 self._write(self.store)
 
     def release(self) -> None:
-        self._held = False
-        self.append(())
+        if self._held:
+            self._held = False
+            self.append(())
 
     def _write(self, store: Store) -> None:
         self._writing = True

@@ -48,7 +48,8 @@ def execute(program: Program, compiler: Compiler) -> None:
         main.update(__file__=path, __loader__=SourceFileLoader("__main__", path))
         if sys.version_info < (3, 15):
             main["__cached__"] = None
-        exec(compiler.load(Path(path).read_bytes(), path), main)
+        source = Path(path).read_bytes()
+        exec(compiler.load(source, compile(source, path, "exec", dont_inherit=True)), main)
 
 
 def _make_way_for(home: Path) -> None:

@@ -117,7 +117,6 @@ class Recorder:
             return
         self.latest = tape.target.number - 1
         self.journal.append(self.inheritance.observed_before(tape.target.number))
-        self.journal.release()
         tape.live = True
         tape.schedule.waiters.moved()
 
@@ -144,6 +143,7 @@ class Recorder:
                 self.stopped = self.tape.left_over()
                 if self.stopped is None:
                     self.leave_prefix()
+                    self.journal.release()
                     self.stopped = self.editor.unapplied()
         try:
             for wind_up in list(self.loose_ends):

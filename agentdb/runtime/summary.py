@@ -27,4 +27,4 @@ def warn_about_replay(recorder: Recorder) -> None:
 def announce(run: Run) -> None:
     cost = "cost unknown" if run.cost_usd is None else dollars(run.cost_usd)
     totals = f"{count(run.steps, 'step')}, {cost}"
-    say(f"recorded {run.label}: {totals}. See `agentdb show {run.run_id}`.")
+    say(f"recorded {run.label}: {totals}. See `agentdb show`.")

@@ -72,6 +72,8 @@ def connect(path: Path, *, create: bool = False) -> sqlite3.Connection:
         try:
             _bring_up_to_date(connection, path, create)
             connection.execute("PRAGMA synchronous = NORMAL")
+            # Each checkpoint waits for the disk twice. This is one for every 16 MB.
+            connection.execute("PRAGMA wal_autocheckpoint = 16000")
         except BaseException:
             connection.close()
             raise
@@ -172,6 +174,8 @@ def _bring_up_to_date(connection: sqlite3.Connection, path: Path, create: bool) 
 def _create(connection: sqlite3.Connection, path: Path) -> None:
     with suppress(OSError):  # it may be an empty file that someone else made
         path.chmod(0o600)
+    # A commit writes a page of each table and index that it touches, so small pages are quicker.
+    connection.execute("PRAGMA page_size = 1024")
     deadline = time.monotonic() + BUSY_SECONDS
     while True:
         try:

@@ -3,6 +3,7 @@
 import json
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple
 
@@ -23,10 +24,13 @@ class Draft(NamedTuple):
     role: str
     content: str
     extra: str | None
+    # Whether the content is a string that holds JSON, and `content` is that JSON, unquoted.
+    quoted: bool
 
     def message(self) -> Message:
         extra = json.loads(self.extra) if self.extra else {}
-        return {"role": self.role, "content": json.loads(self.content), **extra}
+        content = self.content if self.quoted else json.loads(self.content)
+        return {"role": self.role, "content": content, **extra}
 
 
 class Link(NamedTuple):
@@ -37,12 +41,22 @@ class Link(NamedTuple):
     after: int | None
 
 
-def _key(role: str | None, content: str | None, extra: str | None) -> str:
-    return digest(f"{role}\0{content}\0{extra}")
+def _key(role: str | None, content: str | None, extra: str | None, quoted: bool) -> str:
+    return digest(f"{role}\0{content}\0{extra}\0{quoted}")
 
 
 def key_of(event: Event) -> str:
-    return _key(event.name, event.content or event.value, event.data.get("extra"))
+    data = event.data
+    return _key(event.name, event.content or event.value, data.get("extra"), "quoted" in data)
+
+
+def _held_json(content: str) -> str | None:
+    """The JSON inside a long string. A tool's own result is that very text, so they can share."""
+    if content.startswith(('"{', '"[')) and len(inner := json.loads(content)) > INLINE:
+        with suppress(ValueError, RecursionError):
+            json.loads(inner, parse_constant=int)  # NaN is not JSON, and fails as an int
+            return str(inner)
+    return None
 
 
 @dataclass(slots=True)
@@ -82,8 +96,10 @@ class Conversations:
         content = self._redactor.dump(message.get("content"))
         rest = {key: item for key, item in message.items() if key not in ("role", "content")}
         extra = self._redactor.dump(rest) if rest else None
+        held = _held_json(content) if role == "tool" else None
+        content, quoted = held or content, held is not None
         address = digest(content) if len(content) > INLINE else content
-        return Draft(_key(role, address, extra), role, content, extra)
+        return Draft(_key(role, address, extra, quoted), role, content, extra, quoted)
 
     def read(self, turns: Sequence[Any], read_turn: Callable[[Any], list[Message]]) -> Reading:
         """Only the turns that no recent request began with are looked into."""
@@ -168,6 +184,8 @@ class Conversations:
             data["after"] = after
         if draft.extra:
             data["extra"] = draft.extra
+        if draft.quoted:
+            data["quoted"] = 1
         return Event(
             MESSAGE,
             step=step,

@@ -3,17 +3,21 @@
 import json
 import os
 import sqlite3
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import fields
-from operator import attrgetter
+from functools import cache
+from itertools import compress, repeat
+from operator import attrgetter, is_not
 from typing import Any, Final, Self
 
 from agentdb.core import events as kinds
 from agentdb.core.errors import StoreError
 from agentdb.core.events import Event, digest
 from agentdb.core.text import storable
+from agentdb.core.values import to_json
 from agentdb.store import liveness
 from agentdb.store.connection import BUSY_SECONDS, connect, is_writable, locate, translated
 
@@ -24,12 +28,7 @@ _PLAIN = _COLUMNS[: _COLUMNS.index("value")]
 _plain_fields = attrgetter(*_PLAIN)
 _DATA = _COLUMNS.index("data")
 _SELECT = f"SELECT {', '.join(_COLUMNS)} FROM events"
-# The sequence number is taken inside the write, since `agentdb tag` may append to a live run.
-_INSERT = (
-    f"INSERT INTO events (run_id, seq, {', '.join(_PLAIN)}, value, content, wire, data, version) "
-    "VALUES (?1, coalesce((SELECT max(seq) FROM events WHERE run_id = ?1), 0) + 1"
-    f"{', ?' * (len(_PLAIN) + 5)})"
-)
+_WRITTEN = (*_PLAIN, "value", "content", "wire", "data", "version")
 _INSERT_CONTENT = "INSERT OR IGNORE INTO content VALUES (?, ?, ?)"
 _OPEN_RUNS = """
     SELECT run_id FROM events r WHERE kind = 'run.started'
@@ -37,6 +36,18 @@ _OPEN_RUNS = """
 # The fields of `data` that the views show as plain text.
 _SHOWN = ("command", "error", "finish_reason", "provider", "span", "text", "value")
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, allow_nan=False).encode
+
+
+@cache
+def _insert_of(given: tuple[bool, ...]) -> str:
+    """Names only the columns that have values, since the driver is slow to bind None."""
+    names = list(compress(_WRITTEN, given))
+    # The sequence number is taken inside the write, since `agentdb tag` may append to a live run.
+    return (
+        f"INSERT INTO events (run_id, seq, {', '.join(names)}) "
+        "VALUES (?1, coalesce((SELECT max(seq) FROM events WHERE run_id = ?1), 0) + 1"
+        f"{', ?' * len(names)})"
+    )
 
 
 def _data_to_json(data: dict[str, Any]) -> str:
@@ -58,6 +69,7 @@ class Store:
         self.path = locate(path)
         self._connection = connect(self.path, create=create)
         self._lock = threading.RLock()
+        self._words: dict[str | None, str | None] = {}
         # Runs whose process has died, but whose end could not be written.
         self.unmarked: set[str] = set()
 
@@ -119,7 +131,9 @@ class Store:
                 wire = digest(event.packed)
                 contents.append((wire, None, event.packed))
             data = _data_to_json(event.data) if event.data else None
-            rows.append((run_id, *_plain_fields(event), value, content, wire, data, event.version))
+            row = (*_plain_fields(event), value, content, wire, data, event.version)
+            given = tuple(map(is_not, row, repeat(None)))
+            rows.append((_insert_of(given), (run_id, *compress(row, given))))
         connection = self._connection
         # Written out, without the context managers above, as every step passes here twice.
         with self._lock:
@@ -127,7 +141,7 @@ class Store:
                 if connection.in_transaction:
                     self._insert(rows, contents)
                 elif len(rows) == 1 and not contents:
-                    connection.execute(_INSERT, rows[0])
+                    connection.execute(*rows[0])
                 else:
                     with connection:
                         connection.execute("BEGIN IMMEDIATE")
@@ -137,9 +151,11 @@ class Store:
                     raise
 
     def _insert(self, rows: list[Any], contents: list[Any]) -> None:
-        if contents:
-            self._connection.executemany(_INSERT_CONTENT, contents)
-        self._connection.executemany(_INSERT, rows)
+        execute = self._connection.execute
+        for content in contents:
+            execute(_INSERT_CONTENT, content)
+        for sql, row in rows:
+            execute(sql, row)
 
     def interrupt_write(self) -> None:
         """Drop a write that a signal handler has cut into, so that the next one commits."""
@@ -173,7 +189,12 @@ class Store:
         data = self._parsed(row[_DATA]) if row[_DATA] else {}
         if not isinstance(data, dict):
             raise self._damaged("holds a malformed event")
-        return Event(*row[:_DATA], data, *row[_DATA + 1 :])  # type: ignore[call-arg]
+        event = Event(*row[:_DATA], data, *row[_DATA + 1 :])  # type: ignore[call-arg]
+        # A long run repeats these few words hundreds of thousands of times.
+        same = self._words.setdefault
+        event.kind, event.type = sys.intern(event.kind), same(event.type, event.type)
+        event.status, event.file = same(event.status, event.status), same(event.file, event.file)
+        return event
 
     def _parsed(self, text: str) -> Any:
         try:
@@ -187,7 +208,10 @@ class Store:
 
     def text(self, event: Event) -> str | None:
         """An event's value as JSON text, wherever it is kept."""
-        return event.value if event.content is None else str(self._content("body", event.content))
+        if event.content is None:
+            return event.value
+        body = str(self._content("body", event.content))
+        return to_json(body) if "quoted" in event.data else body
 
     def value(self, event: Event) -> Any:
         text = self.text(event)

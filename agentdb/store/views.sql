@@ -60,7 +60,9 @@ WHERE s.kind = 'step.started' AND s.type = 'tool';
 CREATE VIEW messages AS
 SELECT m.run_id, json_extract(m.data, '$.conversation') AS conversation, m.step,
     json_extract(m.data, '$.position') AS position, m.name AS role,
-    coalesce(m.value, (SELECT body FROM content WHERE hash = m.content)) AS content
+    coalesce(m.value, (
+        SELECT CASE WHEN json_extract(m.data, '$.quoted') THEN json_quote(body) ELSE body END
+        FROM content WHERE hash = m.content)) AS content
 FROM events m
 WHERE m.kind = 'message' AND m.status IS NOT 'unsent';
 

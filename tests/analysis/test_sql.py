@@ -83,7 +83,7 @@ def test_reading_some_runs_of_a_view_scans_no_table(store, view):
         ("SELECT args->>'$.order_id' FROM tool_calls WHERE step = 3", [("A3",)]),
         ("SELECT step FROM tool_calls WHERE json_extract(args, '$.amount') > 120", [(3,)]),
         ("SELECT run_id FROM tool_calls WHERE result LIKE '%usd%'", [("a1",)]),
-        ("""SELECT run_id FROM tool_calls WHERE result = '{"cur":"usd"}'""", [("a1",)]),
+        ("""SELECT run_id FROM tool_calls WHERE result = '{"cur": "usd"}'""", [("a1",)]),
         ("SELECT run_id FROM tool_calls WHERE result = 'not JSON'", []),
         ("SELECT run_id FROM steps WHERE inherited", [("c3",)]),
         ("SELECT run_id FROM steps WHERE inherited = 1 AND inherited = true", [("c3",)]),

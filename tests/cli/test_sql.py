@@ -28,7 +28,7 @@ def recorded(project):
 def test_json_keeps_json_columns_as_text(project, engine):
     sql = "SELECT result, started_at, inherited FROM tool_calls"
     assert project.json("sql", sql, "--engine", engine) == [
-        {"result": '{"cur":"jpy"}', "started_at": "2025-06-15 15:06:40.125", "inherited": 0}
+        {"result": '{"cur": "jpy"}', "started_at": "2025-06-15 15:06:40.125", "inherited": 0}
     ]
 
 

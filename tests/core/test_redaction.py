@@ -218,7 +218,7 @@ def test_headers_and_parameters_teach_secrets(name, value, secret):
 
 
 def test_a_placeholder_is_the_same_in_every_process():
-    assert Redactor().dump({"password": "abc"}) == '{"password":"[secret:ba7816bf]"}'
+    assert Redactor().dump({"password": "abc"}) == '{"password": "[secret:ba7816bf]"}'
 
 
 def test_restoring_into_json_escapes_the_secret():
@@ -259,7 +259,7 @@ def test_hides_does_not_try_every_way_to_split_a_text():
 # Each text takes milliseconds. With a quadratic pattern, it would take minutes.
 @pytest.mark.parametrize("start", ["", 'password="', f"{BEGIN}\n{RANDOM}"])
 def test_no_pattern_is_quadratic(start):
-    triggers = Rules().triggers
+    triggers = (*Rules()._triggers, "key", "secret", "pass", "token")
     units = [
         *"aA1- \\\"'\n",
         "eyJ",

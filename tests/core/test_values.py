@@ -194,7 +194,7 @@ def test_both_engines_read_the_stored_text():
 
 def test_plain_json_stays_plain():
     value = {"a": [1, 2.5, None, True, "é"], "$ref": {}}
-    assert Redactor().dump(value) == '{"a":[1,2.5,null,true,"é"],"$ref":{}}'
+    assert Redactor().dump(value) == '{"a": [1, 2.5, null, true, "é"], "$ref": {}}'
 
 
 def test_a_20_mb_string_is_whole():

@@ -51,6 +51,21 @@ def converse(store, habits, seed, repeats=0.0, retries=0.0, turns=40):
     return recording
 
 
+def test_json_in_a_tools_message_is_shared_with_its_result(tmp_path):
+    result, redactor = {"text": 'a "quoted" line\n' * 20}, Redactor()
+    message = {"role": "tool", "content": json.dumps(result)}
+    conversations = Conversations(redactor)
+    reading = conversations.read([message], lambda turn: [turn])
+    _, events = conversations.request(conversations.continued_by(reading), reading.drafts, 2)
+    with Store(tmp_path / "a.db", create=True) as store:
+        store.append("a", [Event("step.ended", step=1, value=redactor.dump(result)), *events])
+        assert store.rows("SELECT count(*) FROM content") == [(1,)]
+        [(content,)] = store.rows("SELECT content FROM messages")
+        recording = Recording(store, "a")
+        assert json.loads(content) == message["content"]
+        assert recording.message(recording.messages[1]) == reading.drafts[0].message() == message
+
+
 def test_a_growing_conversation_writes_each_message_once(store):
     recording = converse(store, ["growing"], 0, repeats=0.5, retries=0.3)
     assert store.rows("SELECT count(*), max(conversation) FROM messages") == [(81, 1)]

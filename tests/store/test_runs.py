@@ -57,6 +57,6 @@ def test_tags_take_any_value_and_the_latest_wins(store):
     assert tags == {
         "n": "[2]",
         "odd\\x00": "\\ud800",
-        "cycle": '[{"$py":"cycle","up":1}]',
+        "cycle": '[{"$py": "cycle", "up": 1}]',
         "login": '{"password": "[secret:ba7816bf]"}',
     }

@@ -9,7 +9,7 @@ from agentdb.runtime import scope as scopes
 from agentdb.runtime.capture.detection import Binding, Signature, known_names, match
 from agentdb.runtime.capture.tools import ToolCall, result_of
 from agentdb.runtime.project import hidden
-from agentdb.runtime.requests import expecting
+from agentdb.runtime.requests import Pending, expecting
 from agentdb.runtime.waiting import drive
 
 
@@ -51,25 +51,24 @@ class _Tool:
             bound = self._python.bind(*args, **kwargs)
         except TypeError:  # the call itself will say so
             return None, args, kwargs
-        given = signature.supplied(bound.arguments)
-        request, binding = None, Binding()
+        values, taken = bound.arguments, None
         if expecting:
-            bound.apply_defaults()
-            taken = scope.recorder.requests.take(
-                scope.step,
-                lambda each: (
-                    match(signature, bound.arguments, each, None)
-                    if each.name == signature.name
+
+            def fits(request: Pending) -> Binding | None:
+                return (
+                    match(signature, values, request, None)
+                    if request.name == signature.name
                     else None
-                ),
-            )
-            request, binding = taken or (None, binding)
-        call = ToolCall(scope, signature.name, request.args if request else given, request)
+                )
+
+            taken = scope.recorder.requests.take(scope.step, fits)
+        call = ToolCall(scope, signature, values, taken)
         await call.begin(asynchronous)
-        if not call.changes:
+        if call.changed is None:
             return call, args, kwargs
-        bound.apply_defaults()
-        bound.arguments.update(call.changed_values(signature, binding, bound.arguments))
+        bound.arguments = {
+            name: call.changed[name] for name in signature.parameters if name in call.changed
+        }
         return call, bound.args, bound.kwargs
 
     def plain(self) -> Callable[..., Any]:

@@ -50,7 +50,7 @@ class Binding:
             if place in signature.parameters and place != signature.keywords:
                 values[place] = value
             elif signature.keywords:
-                values[signature.keywords] = {**values[signature.keywords], name: value}
+                values[signature.keywords] = {**values.get(signature.keywords, {}), name: value}
             else:
                 raise KeyError(name)
         return values
@@ -86,11 +86,7 @@ def match(
 def _bind(signature: Signature, values: dict[str, Any], args: dict[str, Any]) -> Binding | None:
     extra = values.get(signature.keywords or "", {})
     named = {**values, **extra}
-    free = [
-        p
-        for p in signature.parameters
-        if p not in args and p not in ("self", "cls", signature.keywords)
-    ]
+    free = [p for p in values if p not in args and p not in ("self", "cls", signature.keywords)]
     binding, complete = Binding(), True
     for name, wanted in args.items():
         if name in named:

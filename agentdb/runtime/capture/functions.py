@@ -10,7 +10,7 @@ from types import FrameType
 from typing import Any, TypeVar
 
 from agentdb.runtime import scope as scopes
-from agentdb.runtime.capture.detection import Binding, Signature, known_names, match
+from agentdb.runtime.capture.detection import Signature, known_names, match
 from agentdb.runtime.capture.tools import ToolCall, result_of
 from agentdb.runtime.project import hidden
 from agentdb.runtime.requests import expecting
@@ -28,7 +28,6 @@ class FunctionSite:
         self.wanted: object = always or expecting
         # The calls of this function that are steps and have not ended.
         self.calls: dict[FrameType, ToolCall] = {}
-        self._changed: dict[FrameType, tuple[Any, ...]] = {}
         known_names.add(signature.name)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -54,24 +53,16 @@ class FunctionSite:
             )
         except Exception:  # an argument that misbehaves when looked at is not the model's
             taken = None
-        if taken is not None:
-            request, binding = taken
-            call = ToolCall(scope, request.name, request.args, request)
-        elif self._always:
-            binding, call = Binding(), ToolCall(scope, signature.name, signature.supplied(named))
-        else:
+        if taken is None and not self._always:
             return False
-        call.guessed = binding.guessed
+        call = ToolCall(scope, signature, named, taken)
         call.place = next(scope.recorder.project.stack(scope.lane, frame.f_back), None)
         await call.begin(asynchronous)
         if self._generator:
             call.is_generator()
-        if call.changes:
-            changed = call.changed_values(signature, binding, named)
-            self._changed[frame] = tuple(changed[name] for name in signature.parameters)
         self.calls[frame] = call
         call.resume()
-        return call.replaced or bool(call.changes)
+        return call.replaced or call.changed is not None
 
     def _call(self) -> ToolCall:
         return self.calls[sys._getframe(2)]
@@ -80,7 +71,8 @@ class FunctionSite:
         return self._call().replaced
 
     def arguments(self) -> tuple[Any, ...]:
-        return self._changed.pop(sys._getframe(1))
+        changed = self._call().changed or {}
+        return tuple(changed[name] for name in self._signature.parameters)
 
     def outcome(self) -> Any:
         with hidden:

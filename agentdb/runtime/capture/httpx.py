@@ -5,7 +5,6 @@ custom transports too, and leaves auth, redirects, cookies and event hooks to th
 """
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import suppress
 from functools import wraps
 from typing import Any
 
@@ -13,7 +12,7 @@ from agentdb.runtime import scope as scopes
 from agentdb.runtime.boundary import Served, cross
 from agentdb.runtime.capture.exchange import Request
 from agentdb.runtime.capture.model import exchange_for
-from agentdb.runtime.capture.response import Playing, Tap
+from agentdb.runtime.capture.response import Decoder, Playing, Tap
 from agentdb.runtime.importer import when_imported
 from agentdb.runtime.journal import say
 from agentdb.runtime.project import hidden
@@ -60,7 +59,6 @@ class _Library:
         bases = (module.SyncByteStream, module.AsyncByteStream)
         self.tapped = type("TappedStream", (_Tapped, *bases), {})
         self.played = type("PlayedStream", (_Played, *bases), {})
-        self._chunks = type("Chunks", (list, module.SyncByteStream), {})
 
     def request(self, original: Any, edited: Request) -> Any:
         headers = [pair for pair in edited.headers if pair[0] not in ("content-length", "host")]
@@ -80,24 +78,27 @@ class _Library:
     def tap(self, response: Any, tap: Tap) -> Any:
         headers = _pairs(response.headers)
         if response.is_closed:  # it came already read and decoded, as from a mock transport
-            tap.head(response.status_code, [h for h in headers if h[0] != "content-encoding"])
+            tap.head(response.status_code, headers)
             tap.chunk(response.content)
             tap.close(whole=True)
         else:
-            tap.head(response.status_code, headers)
+            tap.head(response.status_code, headers, self._decoder(response))
             response.stream = self.tapped(response.stream, tap)
         return response
 
-    def decode(self, headers: list[tuple[str, str]], chunks: list[bytes]) -> bytes:
-        encodings = [pair for pair in headers if pair[0] == "content-encoding"]
-        if not encodings:
-            return b"".join(chunks)
-        decoded = bytearray()
-        response = self._module.Response(200, headers=encodings, stream=self._chunks(chunks))
-        with suppress(self._module.DecodingError):  # keep what came before the cut
-            for piece in response.iter_bytes():
-                decoded += piece
-        return bytes(decoded)
+    def _decoder(self, response: Any) -> Decoder:
+        # The program's own response keeps its decoder, which has state, to itself.
+        twin = self._module.Response(200, headers=response.headers, stream=response.stream)
+        decoder = twin._get_content_decoder()
+
+        def decode(data: bytes) -> bytes:
+            try:
+                decoded = decoder.decode(data)
+                return decoded if isinstance(decoded, bytes) else b"".join(decoded)
+            except self._module.DecodingError:  # the program is about to meet it too
+                return b""
+
+        return decode
 
 
 class _Transport:
@@ -127,7 +128,7 @@ class _Transport:
         if isinstance(step, Served):
             playing = Playing(exchange, step)
             return library.response(await playing.head(), library.played(playing))
-        tap = Tap(exchange, step, library.decode)
+        tap = Tap(exchange, step)
         if exchange.request is not asked:
             request = library.request(request, exchange.request)
         try:

@@ -6,32 +6,33 @@ from agentdb.runtime.boundary import Crossing, Served
 from agentdb.runtime.capture.exchange import MAX_BODY, Arrival, Exchange
 from agentdb.store.wire import Wire
 
-Decoder = Callable[[list[tuple[str, str]], list[bytes]], bytes]
+# Undoes a content encoding, a chunk at a time.
+Decoder = Callable[[bytes], bytes]
 
 
 class Tap:
     """Watches a live response go by, and ends its step."""
 
-    def __init__(self, exchange: Exchange, crossing: Crossing, decode: Decoder) -> None:
-        """`decode` undoes the content encoding, as the client library would."""
+    def __init__(self, exchange: Exchange, crossing: Crossing) -> None:
         self.scope = crossing.inside
         self._exchange = exchange
         self._crossing = crossing
-        self._decode = decode
+        self._decode: Decoder = bytes
         self._wire: Wire | None = None
         self._chunks: list[bytes] = []
         self._times_ms: list[float] = []
         self._size = 0
         self._open = True
 
-    def head(self, status: int, headers: list[tuple[str, str]]) -> None:
+    def head(self, status: int, headers: list[tuple[str, str]], decode: Decoder = bytes) -> None:
+        self._decode = decode
         self._wire = Wire(status, headers, b"", [])
         self._crossing.deliver()
         self._exchange.responding(self._crossing, self._chunks)
         self._crossing.recorder.loose_ends.add(self.close)
 
     def chunk(self, data: bytes) -> None:
-        if data and self._wire and self._size <= MAX_BODY:
+        if self._wire and self._size <= MAX_BODY and (data := self._decode(data)):
             self._size += len(data)
             self._wire.sizes.append(len(data))
             self._chunks.append(data)
@@ -46,7 +47,7 @@ class Tap:
         recorder.loose_ends.discard(self.close)
         try:
             if self._wire and self._size <= MAX_BODY:
-                self._wire.body = self._decode(self._wire.headers, self._chunks)
+                self._wire.body = b"".join(self._chunks)
             self._exchange.finish(self._crossing, Arrival(self._wire, self._times_ms, whole, error))
         except Exception as fault:
             recorder.journal.fault(fault)

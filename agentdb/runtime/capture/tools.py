@@ -7,7 +7,7 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, TypeVar
 
 from agentdb.core.events import Event
-from agentdb.core.rebuild import NotRebuildable, rebuild
+from agentdb.core.rebuild import rebuild
 from agentdb.core.values import CLASS, TAG, encode, opaque_parts
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.boundary import Crossing, Served, cross, describe
@@ -27,16 +27,23 @@ class ToolCall(Call):
     """After `begin`, run the body in a `with` block, or if it is `replaced` ask for the outcome."""
 
     def __init__(
-        self, scope: Scope, name: str, args: dict[str, Any], request: Pending | None = None
+        self,
+        scope: Scope,
+        signature: Signature,
+        values: dict[str, Any],
+        taken: tuple[Pending, Binding] | None,
     ) -> None:
+        """`values` are the function's parameters. `taken` is the model's request, if any."""
         self._scope = scope
         self._recorder = scope.recorder
-        self._request = request
-        self.args = args
-        # Whether the function was only guessed to be the tool, from its arguments.
-        self.guessed = False
-        # The arguments that an edit has changed.
-        self.changes: dict[str, Any] = {}
+        self._signature = signature
+        self._values = values
+        self._request = request = taken[0] if taken else None
+        self._binding = taken[1] if taken else Binding()
+        self._args = request.args if request else signature.supplied(values)
+        # The function's parameters, if an edit has changed them.
+        self.changed: dict[str, Any] | None = None
+        self._given: Any = None
         self._items: list[Any] | None = None
         self._left: list[Any] | None = None
         self._value: Any = None
@@ -44,7 +51,8 @@ class ToolCall(Call):
         self._ended = False
         self._inside = False
         data = {"requested_by": request.step} if request else {}
-        super().__init__("tool", name, scope.recorder.redactor.dump(args), data)
+        name = request.name if request else signature.name
+        super().__init__("tool", name, scope.recorder.redactor.dump(self._args), data)
 
     async def begin(self, asynchronous: bool) -> None:
         self._step = step = await cross(self._scope, self, asynchronous)
@@ -52,24 +60,26 @@ class ToolCall(Call):
 
     def start_events(self, crossing: Crossing, start: Event) -> list[Event]:
         edit = crossing.edit
-        if edit is None or edit.op != "set-args":
+        if edit is None or edit.op == "set-error":
             return [start]
-        self.changes = rebuild(edit.detail["args"])
-        sent = self._recorder.redactor.dump({**self.args, **self.changes})
+        try:
+            if edit.op != "set-args":
+                self._given = self._edited_value(edit.detail["value"], crossing.number)
+                return [start]
+            changes = self._edited_value(edit.detail["args"])
+            self.changed = self._binding.changed(self._signature, self._values, changes)
+        except KeyError as name:
+            self._recorder.editor.reject(edit, f"{self.name} takes no argument {name}")
+        except Exception as error:  # such as from a class that holds the arguments
+            self._recorder.editor.reject(edit, describe(error))
+        sent = self._recorder.redactor.dump({**self._args, **changes})
         return [replace(start, value=sent), self.asked_event(start)]
 
-    def changed_values(
-        self, signature: Signature, binding: Binding, values: dict[str, Any]
-    ) -> dict[str, Any]:
-        """The function's parameters, with `changes` made."""
-        assert isinstance(self._step, Crossing) and self._step.edit
-        try:
-            return binding.changed(signature, values, self.changes)
-        except KeyError as name:
-            why = f"{signature.name} takes no argument {name}"
-        except Exception as error:  # the class that holds the arguments refuses them
-            why = describe(error)
-        self._recorder.editor.reject(self._step.edit, why)
+    def _edited_value(self, given: Any, instead_of: int | None = None) -> Any:
+        tape = self._recorder.tape
+        recorded = tape.recording.steps.get(instead_of or 0) if tape else None
+        like = tape.recording.result(recorded) if tape and recorded else None
+        return rebuild(_typed_like(given, like), self._recorder.redactor.restore)
 
     # Running the body
 
@@ -136,7 +146,7 @@ class ToolCall(Call):
             step.end()
             return
         if self._items is not None:
-            text: str | None = f"[{','.join(self._items)}]"
+            text: str | None = f"[{', '.join(self._items)}]"
         else:
             text = None if error else recorder.redactor.dump(value)
         end = step.ending(text, None if isinstance(error, GeneratorExit) else error)
@@ -159,7 +169,7 @@ class ToolCall(Call):
         self, value: Any, error: BaseException | None, handed_on: bool = False
     ) -> None:
         """The real call may be still to come: a retry, or what a check or a wrapper leads to."""
-        only_checked = self.guessed and (value is None or isinstance(value, bool))
+        only_checked = self._binding.guessed and (value is None or isinstance(value, bool))
         if self._request and (error is not None or only_checked or handed_on):
             self._recorder.requests.put_back(self._request)
 
@@ -190,17 +200,7 @@ class ToolCall(Call):
         assert step.edit is not None
         if step.edit.op == "set-error":
             return None, exception_for(step.edit.detail["text"])
-        return (None if self._items is not None else self._edited_value(step)), None
-
-    def _edited_value(self, step: Crossing) -> Any:
-        tape, edit = self._recorder.tape, step.edit
-        assert tape is not None and edit is not None
-        recorded = tape.recording.steps.get(step.number)
-        like = tape.recording.result(recorded) if recorded else None
-        try:
-            return rebuild(_typed_like(edit.detail["value"], like), self._recorder.redactor.restore)
-        except NotRebuildable as why:
-            self._recorder.editor.reject(edit, str(why))
+        return (None if self._items is not None else self._given), None
 
     async def has_item(self) -> bool:
         """Whether a replaced generator has more to yield. If so, it is in `item`."""
@@ -210,7 +210,7 @@ class ToolCall(Call):
                 value = self._stored_value(step)
             else:
                 fails = step.edit and step.edit.op == "set-error"
-                value = [] if fails else self._edited_value(step)
+                value = [] if fails else self._given
             self._left = value[::-1] if isinstance(value, list) else [value]
         if not self._left:
             return False

@@ -20,10 +20,9 @@ class Compiler:
         self._tools = list(tools)
         self.unused_tools = set(self._tools)
 
-    def load(self, source: bytes, path: str) -> CodeType:
-        """The code to execute for a file that the program is loading."""
-        # Python's own errors and warnings come from here, exactly as they would have.
-        plain = compile(source, path, "exec", dont_inherit=True)
+    def load(self, source: bytes, plain: CodeType) -> CodeType:
+        """The code to execute, in place of `plain`, for a file that the program is loading."""
+        path = plain.co_filename
         name = self._project.name_of(path)
         if name is None:
             return plain

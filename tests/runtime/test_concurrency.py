@@ -1,0 +1,204 @@
+"""Served steps reach the program in the order in which they first did."""
+
+import pytest
+
+from support.model_server import ModelServer, call
+
+TOOL = """
+import agentdb, asyncio, itertools, time
+from concurrent.futures import ThreadPoolExecutor, as_completed
+tickets = itertools.count()
+
+@agentdb.tool
+async def fetch(name, ms):
+    await asyncio.sleep(ms / 1000)
+    open("effects.txt", "a").write(name + "\\n")
+    return name
+
+@agentdb.tool
+def block(name, ms):
+    time.sleep(ms / 1000)
+    open("effects.txt", "a").write(name + "\\n")
+    return name
+
+@agentdb.tool
+async def ticket():
+    mine = next(tickets)
+    await asyncio.sleep(0.1 - mine * 0.04)
+    return mine
+
+JOBS = [("slow", 240), ("quick", 10), ("middling", 120)]
+"""
+
+PROGRAMS = {
+    "as_completed": (
+        """
+        async def main():
+            for done in asyncio.as_completed([asyncio.create_task(fetch(*job)) for job in JOBS]):
+                print(await done)
+        """,
+        "quick middling slow",
+    ),
+    "first wins": (
+        """
+        async def main():
+            tasks = [asyncio.create_task(fetch(*job)) for job in JOBS]
+            done, pending = await asyncio.wait(tasks, return_when="FIRST_COMPLETED")
+            for task in pending:
+                task.cancel()
+            print(*(task.result() for task in done))
+        """,
+        "quick",
+    ),
+    "a time-out": (
+        """
+        async def main():
+            try:
+                await asyncio.wait_for(fetch("slow", 5000), 0.1)
+            except TimeoutError:
+                print("late", await fetch("quick", 1))
+        """,
+        "late quick",
+    ),
+    "identical calls": (
+        """
+        async def main():
+            print(*await asyncio.gather(ticket(), ticket(), ticket()))
+        """,
+        "0 1 2",
+    ),
+    "a thread pool": (
+        """
+        async def main():
+            with ThreadPoolExecutor() as pool:
+                for done in as_completed([pool.submit(block, *job) for job in JOBS]):
+                    print(done.result())
+        """,
+        "quick middling slow",
+    ),
+    "to_thread": (
+        """
+        async def main():
+            print(*await asyncio.gather(*(asyncio.to_thread(block, *job) for job in JOBS)))
+        """,
+        "slow quick middling",
+    ),
+}
+
+
+def write_program(project, source):
+    file = project.write("agent.py", source)
+    file.write_text(f"{TOOL}\n{file.read_text()}\nasyncio.run(main())\n")
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_replay_and_fork(project, name):
+    source, expected = PROGRAMS[name]
+    write_program(project, source)
+    assert project.agentdb("run", "--name", "a", "agent.py").stdout.split() == expected.split()
+    effects = project.lines("effects.txt")
+    assert project.rows("SELECT DISTINCT file FROM steps") == [("agent.py",)]
+
+    replayed = project.agentdb("replay")
+    assert replayed.stdout.split() == expected.split()
+    assert "out of order" not in replayed.stderr
+    assert project.lines("effects.txt") == effects
+
+    forked = project.agentdb("fork", "a", "--at", 2)
+    assert project.rows("SELECT step FROM steps WHERE inherited") == [(1,)]
+    assert project.agentdb("replay").stdout == forked.stdout
+    project.agentdb("verify")
+
+
+def test_a_branch_in_flight_can_be_given_a_result(project):
+    write_program(
+        project, "async def main():\n print(*await asyncio.gather(*(fetch(*j) for j in JOBS)))"
+    )
+    project.agentdb("run", "--name", "a", "agent.py")
+    forked = project.agentdb("fork", "a", "--at", 3, "--branch", '1="given"')
+    assert forked.stdout == "given quick middling\n"
+    assert project.lines("effects.txt")[3:] == ["middling"]
+    assert project.agentdb("replay").stdout == forked.stdout
+
+
+def test_a_mismatch_that_is_swallowed_still_decides(project):
+    source = """
+        async def main():
+            await asyncio.gather(fetch("{}", 1), return_exceptions=True)
+            while True:
+                try:
+                    return await fetch("next", 1)
+                except BaseException:
+                    await asyncio.sleep(0.05)
+    """
+    write_program(project, source.format("old"))
+    project.agentdb("run", "agent.py")
+    write_program(project, source.format("new"))
+    divergence = project.json("replay", code=1)["divergence"]
+    assert [divergence[key] for key in ("step", "path", "recorded", "new")] == [
+        1,
+        "args.name",
+        "old",
+        "new",
+    ]
+    assert project.lines("effects.txt") == ["old", "next"]
+
+
+def test_calls_made_in_another_order_are_served_and_reported(project):
+    write_program(project, "async def main():\n print(block('a', 1), block('b', 1))")
+    project.agentdb("run", "agent.py")
+    write_program(project, "async def main():\n print(block('b', 1), block('a', 1))")
+    replayed = project.agentdb("replay")
+    assert replayed.stdout == "b a\n"
+    assert "out of order" in replayed.stderr
+
+
+STREAMING = """
+    import json, os, sys, time, httpx2
+
+    def look_up(word):
+        open("effects.txt", "a").write(word + "\\n")
+        return word
+
+    tools = [{"type": "function", "function": {"name": "look_up"}}]
+    request = {"model": "m", "messages": [], "tools": tools, "stream": True}
+    url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+    arguments = {}
+    with httpx2.stream("POST", url, json=request, verify=False) as response:
+        for line in response.iter_lines():
+            if line.startswith("data: {"):
+                for piece in json.loads(line[6:])["choices"][0]["delta"].get("tool_calls") or []:
+                    more = piece["function"].get("arguments", "")
+                    text = arguments.get(piece["index"], "") + more
+                    arguments[piece["index"]] = text
+                    if text.endswith("}"):
+                        print(look_up(**json.loads(text)), flush=True)
+                        if sys.argv[1:]:
+                            sys.exit()
+"""
+
+
+@pytest.mark.parametrize("gzip", [False, True])
+def test_a_tool_called_in_the_middle_of_a_stream(project, gzip):
+    project.write("agent.py", STREAMING)
+    calls = [call("look_up", word=word) for word in ("one", "two")]
+    with ModelServer(lambda seen: calls, chunk_delay=0.02, gzip=gzip) as server:
+        project.env.update(server.env)
+        assert project.agentdb("run", "agent.py").stdout == "one\ntwo\n"
+    # The tool ran before the stream ended, so chunks were passed on as they came.
+    ends = project.rows("SELECT step FROM events WHERE kind = 'step.ended' ORDER BY seq")
+    assert ends == [(2,), (3,), (1,)]
+    assert project.rows("SELECT input_tokens, cost_usd FROM model_calls") == [(None, None)]
+    replayed = project.agentdb("replay")
+    assert (replayed.stdout, project.lines("effects.txt")) == ("one\ntwo\n", ["one", "two"])
+    assert "out of order" not in replayed.stderr
+
+
+def test_an_abandoned_stream(project):
+    project.write("agent.py", STREAMING)
+    calls = [call("look_up", word=word) for word in ("one", "two")]
+    with ModelServer(lambda seen: calls, chunk_delay=0.02) as server:
+        project.env.update(server.env)
+        project.agentdb("run", "agent.py", "stop early")
+    assert project.rows("SELECT status FROM steps") == [("cancelled",), ("ok",)]
+    assert project.agentdb("replay").stdout == "one\n"

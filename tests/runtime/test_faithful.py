@@ -1,0 +1,224 @@
+"""A program behaves under `agentdb run` as it does under `python`."""
+
+import signal
+import sys
+
+import pytest
+
+from support.project import AGENTDB
+
+PROBE = '''
+    """The docstring."""
+    import atexit, inspect, os, pickle, sys, threading, time
+    import helper
+
+    print(sys.argv, sys.path[0], __name__, __file__, __doc__, __package__, sorted(globals()))
+    print(__spec__ and __spec__.name, sys.modules["__main__"].__dict__ is globals())
+    print(sorted(name for name in os.environ if "AGENTDB" in name or "HASHSEED" in name))
+    print(repr(sys.stdin.read()), sys.flags.safe_path, threading.active_count())
+    print("to stderr", file=sys.stderr)
+
+    def annotated(a: int, *rest, b=2, **more) -> int:
+        "Its docstring."
+        c = a + b
+        print(sorted(locals()))
+        return c
+
+    class Shape:
+        def __init__(self):
+            self.__hidden = 1
+
+        def area(self, __scale=2):
+            return super().__repr__()[:1], self.__hidden * __scale
+
+    def numbers():
+        try:
+            got = yield 1
+            yield from [got, 3]
+        finally:
+            print("closed")
+
+    annotated(1)
+    print(inspect.signature(annotated), annotated.__doc__, annotated.__annotations__)
+    print(inspect.getsource(annotated), pickle.loads(pickle.dumps(annotated)) is annotated)
+    print(Shape().area(), inspect.isgeneratorfunction(numbers))
+    each = numbers()
+    print(next(each), each.send(2), each.close())
+    atexit.register(print, "at exit")
+    threading.Thread(target=lambda: (time.sleep(0.05), print("late thread"))).start()
+    helper.end(sys.argv[-1])
+'''
+HELPER = """
+    import sys
+    from concurrent.futures import ThreadPoolExecutor
+
+    def fail():
+        try:
+            return {}["missing"] + 1
+        except KeyError as error:
+            raise ValueError("no good") from error
+
+    def end(how):
+        if how == "raise":
+            return [fail() for _ in range(1)]
+        if how == "pool":
+            ThreadPoolExecutor().submit(fail).result()
+        if how == "hook":
+            sys.excepthook = lambda cls, error, trace: print("hook", error, trace.tb_lineno)
+            fail()
+        if how == "interrupt":
+            raise KeyboardInterrupt
+        if how == "import":
+            import broken
+        if how != "return":
+            sys.exit({"three": 3, "text": "bad news", "none": None}[how])
+"""
+
+
+def both(project, *args, **options):
+    plain = project.python(*args, code=None, **options)
+    recorded = project.agentdb("run", "-q", *args, code=None, **options)
+    assert (recorded.stdout, recorded.stderr) == (plain.stdout, plain.stderr)
+    assert recorded.returncode == plain.returncode
+    return plain
+
+
+@pytest.fixture
+def probe(project):
+    project.write("probe.py", PROBE)
+    project.write("helper.py", HELPER)
+    project.write("broken.py", "x = (1,\n")
+
+
+@pytest.mark.parametrize(
+    ("how", "code"),
+    [
+        *[("return", 0), ("none", 0), ("three", 3), ("text", 1), ("raise", 1)],
+        *[("pool", 1), ("hook", 1), ("import", 1), ("interrupt", -signal.SIGINT)],
+    ],
+)
+def test_a_script(project, probe, how, code):
+    plain = both(project, "probe.py", "--name", "-m", "--", "é", how, stdin="typed\n")
+    assert plain.returncode == code
+    assert plain.stdout.endswith("late thread\nat exit\n")
+    assert project.rows("SELECT status, exit_code FROM runs") == [("error" if code else "ok", code)]
+
+
+def test_a_module(project, probe):
+    assert "ValueError" in both(project, "-m", "probe", "--help", "--db", "raise").stderr
+
+
+def test_a_folder(project):
+    project.write("app/__main__.py", "import sys; print(sys.argv, sys.path[0][-3:], __name__)")
+    assert both(project, "app", "x").stdout == "['app', 'x'] app __main__\n"
+
+
+def test_a_syntax_error(project):
+    project.write("bad.py", "def f(:\n    pass\n")
+    assert "SyntaxError" in both(project, "bad.py").stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "latin-1"])
+def test_a_source_file_as_windows_saves_it(project, encoding):
+    cookie = "# coding: latin-1\r\n" if encoding == "latin-1" else ""
+    source = cookie + "def f():\r\n\treturn 'é'\r\nprint(f())"
+    (project.path / "saved.py").write_bytes(source.encode(encoding))
+    assert both(project, "saved.py").stdout == "é\n"
+
+
+def test_a_module_of_the_programs_shadows_one_that_agentdb_uses(project):
+    project.write("hashlib.py", "MINE = True")
+    project.write("agent.py", "import hashlib; print(hashlib.MINE)")
+    assert both(project, "agent.py").stdout == "True\n"
+
+
+def test_a_failed_request_has_no_frame_of_ours(project):
+    project.write(
+        "agent.py",
+        """
+        import httpx2
+        def refuse(request):
+            raise httpx2.ConnectError("refused")
+        httpx2.Client(transport=httpx2.MockTransport(refuse)).get("http://shop.test/")
+        """,
+    )
+    assert "ConnectError: refused" in both(project, "agent.py").stderr
+    assert "ConnectError: refused" in project.agentdb("replay").stderr
+
+
+def test_child_processes_leave_the_store_whole(project):
+    project.write(
+        "agent.py",
+        """
+        import agentdb, multiprocessing
+
+        @agentdb.tool
+        def square(n):
+            return n * n
+
+        if __name__ == "__main__":
+            for method in ("fork", "spawn"):
+                with multiprocessing.get_context(method).Pool(2) as pool:
+                    print(pool.map(square, range(4)), square(9))
+        """,
+    )
+    assert project.agentdb("run", "agent.py").stdout == "[0, 1, 4, 9] 81\n" * 2
+    assert project.rows("SELECT status, steps FROM runs") == [("ok", 2)]
+    project.agentdb("verify")
+    assert "--allow process" in project.agentdb("replay", code=1).stderr
+
+
+WAITS = """
+    import agentdb, time
+    agentdb.tool(lambda: 1)()
+    print("ready", flush=True)
+    time.sleep(60)
+"""
+
+
+@pytest.mark.parametrize(
+    ("number", "status"),
+    [(signal.SIGTERM, "error"), (signal.SIGINT, "error"), (signal.SIGKILL, "crashed")],
+)
+def test_signals(project, number, status):
+    project.write("agent.py", WAITS)
+    with project.start(AGENTDB, "run", "agent.py") as process:
+        assert process.stdout.readline() == "ready\n"
+        assert project.json("ls")[0]["status"] == "running"
+        process.send_signal(number)
+        assert process.wait() == -number
+    [run] = project.json("ls")
+    assert (run["status"], run["steps"]) == (status, 1)
+
+
+def test_the_hash_seed_is_restored(project):
+    project.write("agent.py", "print(list({str(n) for n in range(30)}))")
+    assert project.agentdb("run", "agent.py").stdout == project.agentdb("replay").stdout
+
+
+def test_a_missing_script_creates_nothing(project):
+    assert "Leave out `python`" in project.agentdb("run", "python", "a.py", code=2).stderr
+    assert not project.db.parent.exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="uses RLIMIT_FSIZE for a full disk")
+def test_a_full_disk_does_not_stop_the_agent(project):
+    project.write(
+        "agent.py",
+        """
+        import agentdb, os, resource
+
+        @agentdb.tool
+        def noise(n):
+            return os.urandom(20_000).hex()
+
+        resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))
+        print(sum(len(noise(n)) for n in range(50)))
+        """,
+    )
+    done = project.agentdb("run", "agent.py")
+    assert done.stdout == "2000000\n"
+    assert done.stderr.count("may be incomplete") == 1
+    [run] = project.json("ls")
+    assert run["incomplete"] and 0 < run["steps"] < 50
+    project.agentdb("verify")
