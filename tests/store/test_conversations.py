@@ -1,9 +1,14 @@
 import itertools
+import json
 import random
 
 import pytest
 
-from agentdb.core.events import MESSAGE
+from agentdb.core.events import MESSAGE, Event
+from agentdb.core.redaction import Redactor
+from agentdb.store.conversations import Conversations
+from agentdb.store.recording import Recording
+from agentdb.store.store import Store
 from support.written_runs import WrittenRun, says
 
 SYSTEM = says("system", "Be brief. " * 20)
