@@ -29,7 +29,7 @@ _EVENT_FAULTS = {
     "OR CASE WHEN json_valid(data) THEN json_type(data) <> 'object' ELSE data IS NOT NULL END",
     "the event before it is missing": "seq > 1 AND NOT EXISTS "
     "(SELECT 1 FROM events o WHERE o.run_id = e.run_id AND o.seq = e.seq - 1)",
-    "its run has no start": "seq = 1 AND kind <> 'run.started'",
+    "its run has no start": "seq = 1 AND kind NOT IN ('run.started', 'breakpoint.added')",
     "its step has no start": "kind IN ('step.ended', 'step.asked', 'step.priced') AND "
     + _lacks("step.started", "AND o.step = e.step"),
     "its parent step is missing": "kind = 'step.started' AND parent_step IS NOT NULL AND "

@@ -94,7 +94,7 @@ CREATE VIEW notes AS
 SELECT n.run_id, n.step, n.kind, json_extract(n.data, '$.text') AS text, n.file, n.line,
     strftime('%Y-%m-%d %H:%M:%f', n.at, 'unixepoch') AS at
 FROM events n
-WHERE n.kind IN ('note', 'warning');
+WHERE n.kind IN ('note', 'warning', 'log');
 
 -- A total is NULL if any of its terms is unknown. A call that failed without usage adds nothing.
 CREATE VIEW runs AS
@@ -124,3 +124,39 @@ LEFT JOIN events e ON e.position = (
     SELECT max(position) FROM events WHERE kind = 'run.ended' AND run_id = r.run_id)
 LEFT JOIN events f ON f.kind = 'fork' AND f.run_id = r.run_id
 WHERE r.kind = 'run.started';
+
+-- The entries with no name only mark that a function was entered.
+CREATE VIEW line_values AS
+SELECT l.run_id, l.step, l.file, json_extract(v.value, '$[0]') AS line,
+    json_extract(v.value, '$[2]') AS hit, json_extract(v.value, '$[1]') AS name,
+    json_extract(v.value, '$[3]') AS value, l.parent_step AS inside_step, l.inherited,
+    l.seq * 1000 + v.key AS ordinal
+FROM events l, json_each(l.data, '$.values') v
+WHERE l.kind = 'lines' AND json_extract(v.value, '$[1]') <> '';
+
+CREATE VIEW checkpoints AS
+SELECT c.run_id, c.step, CASE c.kind WHEN 'checkpoint' THEN c.name END AS label, c.file, c.line,
+    json_extract(c.data, '$.stack') AS stack,
+    CASE c.kind WHEN 'checkpoint' THEN c.type ELSE 'step' END AS kind,
+    CASE c.kind WHEN 'checkpoint' THEN c.number END AS breakpoint_id,
+    json_extract(c.data, '$.hit') AS hit,
+    CASE c.kind WHEN 'checkpoint'
+        THEN coalesce(c.value, (SELECT body FROM content WHERE hash = c.content)) END AS variables
+FROM events c
+WHERE c.kind IN ('checkpoint', 'step.started') AND json_type(c.data, '$.stack') IS NOT NULL;
+
+CREATE VIEW guard_spend AS
+SELECT g.run_id, g.step, g.name AS guard, d.key AS dimension,
+    CAST(json_extract(d.value, '$[0]') AS REAL) AS spent,
+    CAST(json_extract(d.value, '$[1]') AS REAL) AS budget,
+    g.type IS d.key AS tripped, g.file, g.line, g.number AS instance, g.seq AS ordinal
+FROM events g, json_each(g.data, '$.spend') d
+WHERE g.kind = 'guard';
+
+CREATE VIEW breakpoints AS
+SELECT b.number AS id, b.file, b.line, b.name AS function,
+    json_extract(b.data, '$.condition') AS condition, json_extract(b.data, '$.hits') AS hits,
+    json_extract(b.data, '$.log') AS log
+FROM events b
+WHERE b.kind = 'breakpoint.added' AND NOT EXISTS (
+    SELECT 1 FROM events r WHERE r.kind = 'breakpoint.removed' AND r.number = b.number);

@@ -1,0 +1,119 @@
+"""Breakpoints. They belong to the store, not to a run, and are added and removed by events."""
+
+import ast
+import operator
+import re
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from typing import Final
+
+from agentdb.core.errors import BadInput
+from agentdb.core.events import BREAKPOINT_ADDED, BREAKPOINT_REMOVED, Event
+from agentdb.core.lines import split_lines
+from agentdb.core.templates import parse_template
+from agentdb.store.store import Store
+
+# Their events need a run_id, and no run can have this one.
+OWNER: Final = "breakpoints"
+
+_COMPARISONS: dict[str, Callable[[int, int], bool]] = {
+    "": operator.eq,
+    "=": operator.eq,
+    "==": operator.eq,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "<": operator.lt,
+    "<=": operator.le,
+    "%": lambda hit, every: hit % every == 0,
+}
+
+
+@dataclass(frozen=True)
+class Breakpoint:
+    """On a line of a file, or at the start of a function."""
+
+    file: str | None = None  # relative to the project
+    line: int | None = None
+    function: str | None = None
+    condition: str | None = None
+    hits: str | None = None
+    log: str | None = None
+    # What the line said, so that the breakpoint can follow it when the file is edited.
+    text: str | None = None
+    id: int = 0
+
+    @property
+    def place(self) -> str:
+        if self.function:
+            return f"{self.file}:{self.function}" if self.file else self.function
+        return f"{self.file}:{self.line}"
+
+    def line_in(self, source: str) -> int | None:
+        """The nearest line that says the same, or failing that the one with its number."""
+        if self.line is None or not self.text:
+            return self.line
+        lines = enumerate(split_lines(source), 1)
+        same = [number for number, text in lines if text.strip() == self.text]
+        return min(same, key=lambda number: abs(number - (self.line or 0)), default=self.line)
+
+
+def hit_test(hits: str | None) -> Callable[[int], bool]:
+    """From a hit count such as `3`, `>5` or `%10`, a test of whether the nth hit counts."""
+    if hits is None:
+        return lambda _: True
+    found = re.fullmatch(r"\s*(==|>=|<=|[=<>%]|)\s*(\d{1,18})\s*", hits, re.ASCII)
+    if not found or (found[1] == "%" and not int(found[2])):
+        raise BadInput(f"{hits!r} is not a hit count.", "For example: 3, '>5', '<=2' or '%10'.")
+    compare, number = _COMPARISONS[found[1]], int(found[2])
+    return lambda hit: compare(hit, number)
+
+
+def check_breakpoint(wanted: Breakpoint) -> None:
+    hit_test(wanted.hits)
+    if wanted.log is not None:
+        parse_template(wanted.log)
+    try:
+        if wanted.condition is not None:
+            ast.parse(wanted.condition.strip(), mode="eval")
+    except (SyntaxError, ValueError) as error:
+        raise BadInput(
+            f"The condition {wanted.condition!r} is not an expression: {error}"
+        ) from None
+
+
+def list_breakpoints(store: Store) -> list[Breakpoint]:
+    found: dict[int | None, Breakpoint] = {}
+    for event in store.events(OWNER):
+        if event.kind == BREAKPOINT_ADDED:
+            fields = {key: event.data.get(key) for key in ("condition", "hits", "log", "text")}
+            found[event.number] = Breakpoint(
+                event.file, event.line, event.name, id=event.number or 0, **fields
+            )
+        elif event.kind == BREAKPOINT_REMOVED:
+            found.pop(event.number, None)
+    return list(found.values())
+
+
+def add_breakpoint(store: Store, wanted: Breakpoint) -> Breakpoint:
+    """Adding one that is already there changes nothing."""
+    check_breakpoint(wanted)
+    with store.transaction():
+        for known in list_breakpoints(store):
+            if replace(known, id=0) == replace(wanted, id=0):
+                return known
+        number = len(store.events(OWNER, BREAKPOINT_ADDED)) + 1
+        fields = asdict(wanted)
+        data = {
+            key: fields[key]
+            for key in ("condition", "hits", "log", "text")
+            if fields[key] is not None
+        }
+        event = Event(BREAKPOINT_ADDED, time.time(), name=wanted.function, number=number, data=data)
+        event.file, event.line = wanted.file, wanted.line
+        store.append(OWNER, [event])
+    return replace(wanted, id=number)
+
+
+def remove_breakpoints(store: Store, *breakpoints: Breakpoint) -> None:
+    store.append(OWNER, [Event(BREAKPOINT_REMOVED, time.time(), number=b.id) for b in breakpoints])
