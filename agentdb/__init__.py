@@ -4,16 +4,20 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False  # importing typing would slow every command down
 if TYPE_CHECKING:
-    from agentdb.core.errors import AgentdbError, BadInput, Refused, StoreError
+    from agentdb.core.errors import AgentdbError, BadInput, GuardTripped, Refused, StoreError
     from agentdb.database import Database, open
-    from agentdb.runtime.api import note, record, span, tag, tool
+    from agentdb.runtime.api import breakpoint, checkpoint, guard, note, record, span, tag, tool
 
 __all__ = [
     "AgentdbError",
     "BadInput",
     "Database",
+    "GuardTripped",
     "Refused",
     "StoreError",
+    "breakpoint",
+    "checkpoint",
+    "guard",
     "note",
     "open",
     "record",
@@ -23,9 +27,9 @@ __all__ = [
 ]
 
 _HOMES = {
-    "core.errors": ("AgentdbError", "BadInput", "Refused", "StoreError"),
+    "core.errors": ("AgentdbError", "BadInput", "GuardTripped", "Refused", "StoreError"),
     "database": ("Database", "open"),
-    "runtime.api": ("note", "record", "span", "tag", "tool"),
+    "runtime.api": ("breakpoint", "checkpoint", "guard", "note", "record", "span", "tag", "tool"),
 }
 
 

@@ -8,6 +8,7 @@ from agentdb.analysis import sql
 from agentdb.analysis.diff import Diff, diff
 from agentdb.config import load_config
 from agentdb.core.edits import parse_edit
+from agentdb.debug.evaluate import evaluate
 from agentdb.debug.fork import Fork, Forker
 from agentdb.debug.preflight import Options
 from agentdb.debug.replay import Replay, replay
@@ -71,10 +72,29 @@ class Database:
         ignore: Sequence[str] = (),
         entry: str | None = None,
         trust: bool = False,
+        log: Sequence[tuple[str, str]] = (),
         stdout: IO[bytes] | int | None = None,
     ) -> Replay:
         """Execute a run again in a subprocess. Raises Refused if that would repeat an effect."""
-        return replay(self._recording(run), Options(rerun, allow, ignore, entry, trust), stdout)
+        return replay(
+            self._recording(run), Options(rerun, allow, ignore, entry, trust, log), stdout
+        )
+
+    def eval(
+        self,
+        run: Reference,
+        expression: str,
+        *,
+        at: int | str,
+        rerun: Sequence[str] = (),
+        allow: Sequence[str] = (),
+        ignore: Sequence[str] = (),
+        entry: str | None = None,
+        trust: bool = False,
+    ) -> Any:
+        """The expression's value at a position, as JSON data. It is found by replaying."""
+        options = Options(rerun, allow, ignore, entry, trust)
+        return evaluate(self._recording(run), at, expression, options).value
 
     def fork(
         self,
@@ -90,11 +110,12 @@ class Database:
         ignore: Sequence[str] = (),
         entry: str | None = None,
         trust: bool = False,
+        log: Sequence[tuple[str, str]] = (),
         stdout: IO[bytes] | int | None = None,
     ) -> Fork:
         """Like `replay` up to a step, and live from there. Each edit is in its JSON form."""
         parsed = [parse_edit(edit) for edit in edits]
-        options = Options(rerun, allow, ignore, entry, trust)
+        options = Options(rerun, allow, ignore, entry, trust, log)
         parent = self._recording(run)
         forker = Forker(parent, at, parsed, options, strategy=strategy, name=name, tags=tags)
         return forker.fork(stdout)

@@ -25,8 +25,11 @@ COMMANDS = {
     "sql": "sql",
     "diff": "diff",
     "replay": "replay",
+    "eval": "evaluate",
     "fork": "fork",
+    "break": "breakpoints",
     "verify": "verify",
+    "lsp": "lsp",
 }
 
 

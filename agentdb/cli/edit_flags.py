@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from agentdb.cli.options import parse_pairs
 from agentdb.core.edits import Edit, parse_edit, parse_json
 from agentdb.core.errors import BadInput
 from agentdb.core.text import decode_file
@@ -24,6 +25,13 @@ _FLAGS = [
     ("--model", "NAME", "The model of every request from the step on."),
     ("--message", "TEXT", "Add a user message, behind any pending tool results."),
     ("--remove-tool", "NAME", "Hide a tool from the model from the step on."),
+    ("--set", "NAME=VALUE", "Set a variable, or FUNC.NAME, to JSON or plain text."),
+    (
+        "--guard",
+        "LABEL=AMOUNT",
+        "Give a guard another limit: 0.50, $0.50, 30s, 2m, 5000tokens, 10steps.",
+    ),
+    ("--disarm", "LABEL", "Turn a guard off."),
     ("--edit", "JSON", """An edit as JSON: {"op": "set-model", "model": "gpt-4o"}"""),
     ("--edits", "FILE", "A file with a JSON list of edits, or one on each line."),
 ]
@@ -72,6 +80,22 @@ def _as_json(flags: dict[str, Any], at_model: bool) -> Iterator[Any]:
     thread = {} if flags["thread"] is None else {"thread": flags["thread"]}
     yield from ({"op": "append-message", "text": text, **thread} for text in flags["message"])
     yield from ({"op": "remove-tool", "tool": name} for name in flags["remove_tool"])
+    for name, text in parse_pairs(flags["set"], "--set paid=0").items():
+        yield {"op": "set-local", "name": name.strip(), "value": _json_or_text(text)}
+    for label, amount in parse_pairs(flags["guard"], "--guard research=0.50").items():
+        yield {"op": "set-guard-limit", "guard": label, "amount": amount}
+    yield from ({"op": "disarm-guard", "guard": label} for label in flags["disarm"])
+
+
+def _json_or_text(text: str) -> Any:
+    # Taken as text, `False` would be true, and a mistyped list would be a string.
+    text = {"True": "true", "False": "false", "None": "null"}.get(text, text)
+    try:
+        return parse_json(text, "The value of --set")
+    except BadInput:
+        if text.lstrip()[:1] in ("{", "[", '"'):
+            raise
+        return text
 
 
 def _listed(value: Any) -> list[Any]:

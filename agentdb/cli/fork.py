@@ -7,18 +7,23 @@ from typing import Any
 import click
 
 from agentdb.cli.edit_flags import edit_flags, edits_from
-from agentdb.cli.options import db_option, json_option, open_run, parse_pairs
+from agentdb.cli.options import budget_options, db_option, json_option, open_run, parse_pairs
 from agentdb.cli.output import print_json, remark
 from agentdb.cli.rerun_options import rerun_options
 from agentdb.core.text import count, dollars, duration
-from agentdb.debug.fork import STRATEGIES, Fork, Forker, outcome_of, step_at
+from agentdb.debug.fork import STRATEGIES, Fork, Forker, outcome_of
 from agentdb.debug.preflight import Options
 from agentdb.runtime.plan import STOPPED
 
 
 @click.command()
 @click.argument("run", required=False)
-@click.option("--at", required=True, metavar="POSITION", help="The step at which to go live.")
+@click.option(
+    "--at",
+    required=True,
+    metavar="POSITION",
+    help="Where to go live: a step, a label, or FILE:LINE#HIT.",
+)
 @click.option("--name", help="A name to refer to the fork by.")
 @click.option("--tag", "tags", multiple=True, metavar="K=V", help="Tag the fork.")
 @click.option(
@@ -31,6 +36,7 @@ from agentdb.runtime.plan import STOPPED
     "--times", type=click.IntRange(1), metavar="K", help="Make K forks and tally their outcomes."
 )
 @edit_flags
+@budget_options
 @rerun_options(refused=STOPPED)
 @json_option
 @db_option
@@ -42,10 +48,11 @@ def fork(
     strategy: str,
     times: int | None,
     options: Options,
+    budget: dict[str, float],
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Execute a run again with today's code: served up to a step, and live from there.
+    """Execute a run again with today's code: served up to a position, and live from there.
 
     The steps before it cost nothing and repeat no side effect. Exits as the program does, or with
     125 if agentdb stopped it. With --json, the program's output goes to stderr.
@@ -56,9 +63,12 @@ def fork(
       agentdb fork bad --at 6 --message 'Never refund this.' --times 5
     """
     parent = open_run(run)
-    edits = edits_from(flags, at_model=step_at(parent, at).kind == "model")
+    step = parent.steps.get(int(at)) if at.isascii() and at.isdigit() and len(at) < 19 else None
+    edits = edits_from(flags, at_model=step is not None and step.kind == "model")
     pairs = parse_pairs(tags, "--tag prompt=v2")
-    forker = Forker(parent, at, edits, options, strategy=strategy, name=name, tags=pairs)
+    forker = Forker(
+        parent, at, edits, options, strategy=strategy, name=name, tags=pairs, budget=budget
+    )
     for caution in forker.cautions():
         remark(caution)
     forks: list[Fork] = []
@@ -94,7 +104,11 @@ def _report(made: Fork) -> None:
         f"  outcome:  {made.outcome}",
         f"  before:   {outcome_of(made.parent)}",
     ]
-    if made.diff and made.diff.same:
+    if made.changed_nothing:
+        lines.append(
+            "  Warning: nothing changed after --set. Is the variable read after that point?"
+        )
+    elif made.diff and made.diff.same:
         lines.append("  Its steps and outcome are the same.")
     else:
         lines.append(f"  Compare them: agentdb diff {parent.run_id} {run.run_id}")

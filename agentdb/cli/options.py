@@ -1,6 +1,8 @@
 """Options and arguments that several commands share."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from functools import wraps
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -25,6 +27,27 @@ db_option = click.option(
     help="The store. Default: AGENTDB_DB, or the nearest .agentdb/agent.db.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def budget_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Pass the root budget on as `budget`."""
+
+    @click.option(
+        "--max-cost", metavar="USD", help="Start no step once the run has cost this much."
+    )
+    @click.option(
+        "--max-time", metavar="2m", help="Start no step once the run has taken this long."
+    )
+    @wraps(command)
+    def gathered(max_cost: str | None, max_time: str | None, **rest: Any) -> None:
+        from agentdb.core.limits import limit_of
+
+        given = {"cost": max_cost, "time": max_time}
+        command(
+            budget={d: limit_of(d, text) for d, text in given.items() if text is not None}, **rest
+        )
+
+    return gathered
 
 
 def chosen_db() -> str | None:

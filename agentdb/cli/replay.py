@@ -24,8 +24,9 @@ def replay_command(run: str | None, options: Options, as_json: bool) -> None:
     own exit code, and 1 if it diverges. With --json, the program's output goes to stderr.
 
     \b
-    Example:
+    Examples:
       agentdb replay bad
+      agentdb replay bad --log agent.py:48 'paid so far: {paid}'
     """
     result = replay(open_run(run), options, sys.stderr.fileno() if as_json else None)
     if as_json:

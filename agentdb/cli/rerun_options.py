@@ -12,6 +12,13 @@ from agentdb.debug.preflight import Options
 
 _OPTIONS = [
     click.option(
+        "--log",
+        multiple=True,
+        nargs=2,
+        metavar="FILE:LINE TEXT",
+        help="Print TEXT, with each {expression} filled in, just before that line runs.",
+    ),
+    click.option(
         "--rerun",
         multiple=True,
         metavar="TOOL",

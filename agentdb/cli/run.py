@@ -4,7 +4,7 @@ import os
 
 import click
 
-from agentdb.cli.options import chosen_db, db_option, parse_pairs
+from agentdb.cli.options import budget_options, chosen_db, db_option, parse_pairs
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput
 from agentdb.core.events import new_run_id
@@ -39,6 +39,8 @@ class _RunCommand(click.Command):
     metavar="MODULE:FUNC",
     help="Always treat this function as a tool.",
 )
+@budget_options
+@click.option("--no-lines", is_flag=True, help="Do not record the values at lines.")
 @click.option("-q", "--quiet", is_flag=True, help="Do not print the closing line.")
 @click.option("-m", "is_module", is_flag=True, help="Run a module, as `python -m` does.")
 @db_option
@@ -48,6 +50,8 @@ def run(
     name: str | None,
     tags: tuple[str, ...],
     tools: tuple[str, ...],
+    budget: dict[str, float],
+    no_lines: bool,
     quiet: bool,
     is_module: bool,
     target: str,
@@ -71,6 +75,7 @@ def run(
         new_hash_seed(),
         list(tools),
     )
+    program.lines, program.budget = not no_lines, budget
     pairs = parse_pairs(tags, "--tag prompt=v2")
     check_program(program)
     load_config()

@@ -18,6 +18,9 @@ OPS: Final[dict[str, dict[str, type | tuple[type, ...]]]] = {
     "set-model": {"model": str},
     "append-message": {"text": str, "thread?": int},
     "remove-tool": {"tool": str},
+    "set-local": {"name": str, "value": object},
+    "set-guard-limit": {"guard": str, "amount": (str, int, float)},
+    "disarm-guard": {"guard": str},
 }
 OF_A_STEP: Final = ("set-result", "set-error", "set-args", "set-branch-result")
 OF_REQUESTS: Final = ("set-system", "set-model", "append-message", "remove-tool")
@@ -30,8 +33,26 @@ _SYNONYMS = {
     "model": ("name", "value"),
     "tool": ("name", "value"),
     "branch": ("step",),
+    "guard": ("label", "name"),
+    "amount": ("value", "limit"),
 }
 _TYPE_NAMES = {str: "text", int: "a whole number", dict: "a JSON object"}
+
+
+@dataclass(frozen=True)
+class Moment:
+    """The nth time that a program comes to a statement or a label."""
+
+    # If set, only arrivals count that are just before this step, inside that one, in that lane.
+    step: int = 0
+    inside: int | None = None
+    lane: str = ""
+    file: str | None = None
+    line: int | None = None
+    # Whether a loop's or function's line means each turn or call, rather than the statement.
+    inner: bool = True
+    label: str | None = None
+    nth: int = 1
 
 
 @dataclass
@@ -46,6 +67,8 @@ class Edit:
     applied: dict[str, Any] | None = None
     # The kind and name that its step must have.
     expects: list[str] = field(default_factory=list)
+    # When a variable is set. None stands for the fork's own position.
+    moment: Moment | None = None
 
     def __str__(self) -> str:
         return f"{self.op} {shorten(json.dumps(self.detail, ensure_ascii=False), 80)}"

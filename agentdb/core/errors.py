@@ -23,3 +23,25 @@ class StoreError(AgentdbError):
 
 class Refused(AgentdbError):
     """A replay or fork was not started, because it would repeat an effect or be wrong."""
+
+
+class GuardTripped(BaseException):
+    """A step was not started, because a guard's budget is spent.
+
+    Like KeyboardInterrupt it is not an Exception, or an SDK would retry the request and then
+    report a connection error. Catch it by name.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        guard: str = "",
+        dimension: str = "",
+        spent: float = 0,
+        budget: float = 0,
+    ) -> None:
+        super().__init__(message)
+        self.guard = guard
+        self.dimension = dimension
+        self.spent = spent
+        self.budget = budget

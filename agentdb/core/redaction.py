@@ -135,6 +135,15 @@ class Redactor:
         # A secret that was named in one place may stand bare in another.
         return self.text("".join(pieces) + text[done:]) if pieces else text
 
+    def beginning(self, text: str, length: int, name: str | None = None) -> str:
+        """The redacted start of a text, which may be long. `name` is that of its field."""
+        # A secret that starts in view must be seen whole to be known.
+        longest = max(map(len, (*self._variables, *self._watched)), default=0)
+        whole = name and self._rules.in_field(name, text[:LONGEST]) is not None
+        reach = LONGEST if whole or "eyJ" in text[:length] else length + max(longest, 200)
+        cleaned = self._walk(text[:reach], name)
+        return str(cleaned if len(text) <= reach else cleaned.ljust(length, "…"))[:length]
+
     def _without_known(self, text: str) -> str:
         found = filter(text.__contains__, (*self._variables, *self._watched))
         # Longest first, so that a secret inside another does not break it up.

@@ -2,48 +2,81 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 
-from agentdb.core.edits import OF_A_STEP, Edit
+from agentdb.core.edits import OF_A_STEP, Edit, Moment
 from agentdb.core.errors import BadInput
-from agentdb.core.events import EDIT, EDIT_APPLIED
+from agentdb.core.events import EDIT, EDIT_APPLIED, GUARD
+from agentdb.core.limits import ROOT, limit_of, read_amount
 from agentdb.core.messages import assistant_message
+from agentdb.core.text import count, shorten
+from agentdb.debug.positions import Position, before_step
 from agentdb.store.recording import Recording, Step
+from agentdb.store.sources import Sources
 
 
-def fit_edits(recording: Recording, at: Step, edits: Sequence[Edit]) -> list[Edit]:
-    """The edits that a fork makes: those of the run that it forks, then its own."""
-    own = [_fitted(recording, at, replace(edit, step=at.number)) for edit in edits]
+def fit_edits(
+    recording: Recording,
+    sources: Sources,
+    position: Position,
+    earlier: list[Edit],
+    edits: Sequence[Edit],
+) -> list[Edit]:
+    """The edits that a fork makes: the `earlier` ones of the run that it forks, then its own."""
+    at = position.number or 0
+    own = [_fitted(recording, sources, at, replace(edit, step=at)) for edit in edits]
     decided = [edit.step for edit in own if edit.op in OF_A_STEP]
     if twice := next((step for step in decided if decided.count(step) > 1), None):
         ops = " and ".join(edit.op for edit in own if edit.op in OF_A_STEP and edit.step == twice)
         raise BadInput(f"Step {twice} can take only one of {ops}.")
-    earlier = _earlier_edits(recording, at.number)
     return [*(e for e in earlier if e.op not in OF_A_STEP or e.step not in decided), *own]
 
 
-def _earlier_edits(recording: Recording, at: int) -> list[Edit]:
+def earlier_edits(recording: Recording, sources: Sources) -> list[Edit]:
+    """The edits that applied in a fork, which apply again when it is replayed or forked."""
     applied = {event.number: event for event in recording.events(EDIT_APPLIED)}
     edits = []
     for event in recording.events(EDIT):
-        edit = Edit(event.name or "", recording.store.value(event), event.step or 0, inherited=True)
         if (when := applied.get(event.number)) is None:
             continue
-        if (when.step or 0) < at:
-            edit.applied = {"step": when.step, **when.data}
-        if edit.op in OF_A_STEP:
-            request = (step := recording.step(edit.step)).asked or step.start
-            edit.expects = [step.kind, request.name or ""]
+        edit = Edit(event.name or "", recording.store.value(event), event.step or 0, inherited=True)
+        edit.applied = {"step": when.step, **when.data}
+        if edit.op in OF_A_STEP and (step := recording.steps.get(edit.step)):
+            edit.expects = [step.kind, (step.asked or step.start).name or ""]
+        if edit.op == "set-local":
+            edit.moment = moment = Moment(**when.data["moment"])
+            if moment.file and moment.line:
+                edit.moment = replace(
+                    moment, line=sources.forward(moment.file).nearest(moment.line)
+                )
+            edit.applied["moment"] = asdict(edit.moment)
         edits.append(edit)
     return edits
 
 
-def _fitted(recording: Recording, at: Step, edit: Edit) -> Edit:
+def _fitted(recording: Recording, sources: Sources, at: int, edit: Edit) -> Edit:
+    """`at` is 0 for a position that is not a step."""
+    if edit.op in OF_A_STEP and not at:
+        raise BadInput(f"The edit {edit.op} is of a step, so the position must be a step number.")
     if edit.op == "set-branch-result":
-        return _fitted_to_step(_branch(recording, at, edit.detail["branch"]), edit)
+        return _fitted_to_step(_branch(recording, recording.step(at), edit.detail["branch"]), edit)
     if edit.op in OF_A_STEP:
-        return _fitted_to_step(at, edit)
+        return _fitted_to_step(recording.step(at), edit)
+    if edit.op == "set-local":
+        if not all(part.isidentifier() for part in edit.detail["name"].split(".")):
+            raise BadInput(f"{edit.detail['name']!r} is not NAME or FUNC.NAME.")
+        return replace(
+            edit, moment=before_step(sources, recording.steps.get(at), at) if at else None
+        )
+    if edit.op in ("set-guard-limit", "disarm-guard"):
+        return _fitted_to_guard(recording, edit)
     models = [step for step in recording.steps.values() if step.kind == "model"]
+    threads = {step.start.data.get("conversation") for step in models}
+    if edit.detail.get("thread") not in (None, *threads):
+        raise BadInput(
+            f"{recording.run.label} has no conversation {edit.detail['thread']}.",
+            f"It has {count(len(threads), 'conversation')}, numbered from 1.",
+        )
     if edit.op == "remove-tool":
         tool = edit.detail["tool"]
         settings = {step.start.content or step.start.value: step.start for step in models}
@@ -55,10 +88,43 @@ def _fitted(recording: Recording, at: Step, edit: Edit) -> Edit:
     return edit
 
 
+def _fitted_to_guard(recording: Recording, edit: Edit) -> Edit:
+    label = edit.detail["guard"]
+    if label == ROOT:
+        raise BadInput(
+            "The root budget takes no edits.", "Give the fork its own: --max-cost, --max-time"
+        )
+    limits = {event.name or "": list(event.data["spend"]) for event in recording.events(GUARD)}
+    if label not in limits:
+        known = ", ".join(name for name in limits if name != ROOT)
+        hint = f"Its guards are: {known}." if known else None
+        raise BadInput(f"{recording.run.label} has no guard {label!r}.", hint)
+    if edit.op == "disarm-guard":
+        return edit
+    given = edit.detail["amount"]
+    unit = (read_amount(str(given)) or (None,))[0]
+    dimension = unit or ("cost" if "cost" in limits[label] else limits[label][0])
+    if unit is None and dimension != "cost" and len(limits[label]) > 1:
+        raise BadInput(
+            f"{label!r} limits {' and '.join(limits[label])}, and {given} could be either.",
+            "Give a unit: 5000tokens, 10steps, 30s.",
+        )
+    return replace(
+        edit, detail={"guard": label, "dimension": dimension, "amount": limit_of(dimension, given)}
+    )
+
+
 def _branch(recording: Recording, at: Step, number: int) -> Step:
     step = recording.step(number)
     ended_before = step.end is not None and step.end.seq < at.start.seq
-    if ended_before or step in recording.ancestors(at):
+    # One that began later is parallel only if it did so before this one ended.
+    began_after = at.end is not None and at.end.seq < step.start.seq
+    if (
+        ended_before
+        or began_after
+        or step in recording.ancestors(at)
+        or at in recording.ancestors(step)
+    ):
         raise BadInput(
             f"At step {at.number}, {step} is not a parallel step in flight.",
             f"To change its result: --at {number} --result JSON",
@@ -76,9 +142,11 @@ def _fitted_to_step(step: Step, edit: Edit) -> Edit:
         try:
             assistant_message(edit.detail["value"])
         except ValueError as why:
+            quoted = shorten(json.dumps(json.dumps(edit.detail["value"])), 200)
             raise BadInput(
                 f"Step {step.number} is a model call, and that result is not a reply: {why}.",
-                """Give text, or a message: '{"tool_calls": [{"name": "search", "args": {}}]}'""",
+                """Give text, or a message: '{"tool_calls": [{"name": "search", "args": {}}]}'\n"""
+                f"For JSON as the reply's text: '{quoted}'",
             ) from None
     if step.kind == "http" and edit.detail.get("args", {}).keys() - {"method", "url", "body"}:
         raise BadInput(f"The arguments of {step} are method, url and body.")

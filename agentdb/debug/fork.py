@@ -7,16 +7,16 @@ from functools import cached_property
 from typing import IO, Any
 
 from agentdb.analysis.diff import Diff, diff
-from agentdb.core.edits import OF_REQUESTS, Edit
+from agentdb.core.edits import OF_A_STEP, Edit
 from agentdb.core.errors import BadInput
-from agentdb.core.events import new_run_id
+from agentdb.core.events import EDIT, new_run_id
 from agentdb.core.messages import text_of
 from agentdb.core.text import shorten
 from agentdb.debug.fitting import fit_edits
-from agentdb.debug.preflight import Options, prepare, program_of
+from agentdb.debug.preflight import Options, Preflight
 from agentdb.debug.process import execute
 from agentdb.debug.replay import describe_outcome
-from agentdb.runtime.plan import STOPPED, Plan, Stop
+from agentdb.runtime.plan import STOPPED, Stop
 from agentdb.store.recording import Recording, Step
 from agentdb.store.runs import Run
 
@@ -63,6 +63,13 @@ class Fork:
         return round(total, 3)
 
     @property
+    def changed_nothing(self) -> bool:
+        """Whether variables were set, and yet every step and the outcome are as they were."""
+        events = self.recording.events(EDIT) if self.recording else ()
+        was_set = any(event.name == "set-local" and not event.inherited for event in events)
+        return was_set and bool(self.diff and self.diff.same)
+
+    @property
     def outcome(self) -> str:
         return outcome_of(self.recording) if self.recording else "stopped"
 
@@ -90,18 +97,11 @@ class Fork:
 def outcome_of(recording: Recording) -> str:
     """How a run ended, and the last thing that its model said."""
     run = recording.run
-    outcome = run.status if run.status == "crashed" else describe_outcome(run.exit_code, run.error)
+    error = run.error and shorten(run.error, 80)
+    outcome = run.status if run.status == "crashed" else describe_outcome(run.exit_code, error)
     last = next((s for s in reversed(recording.steps.values()) if s.kind == "model"), None)
     said = text_of(recording.result(last)) if last else ""
-    return shorten(outcome, 100) + (f', "{shorten(said, 80)}"' if said else "")
-
-
-def step_at(recording: Recording, position: int | str) -> Step:
-    if not (text := str(position)).isascii() or not text.removeprefix("-").isdigit():
-        raise BadInput(
-            f"{position!r} is not a step number.", f"`agentdb show {recording.run_id}` lists them."
-        )
-    return recording.step(int(text))
+    return outcome + (f', "{shorten(said, 80)}"' if said else "")
 
 
 class Forker:
@@ -117,26 +117,27 @@ class Forker:
         strategy: str = "live",
         name: str | None = None,
         tags: Mapping[str, Any] | None = None,
+        budget: Mapping[str, float] | None = None,
     ) -> None:
         """Raises BadInput for an edit that does not fit, and Refused if an effect would repeat."""
         if strategy not in STRATEGIES:
             raise BadInput(f"There is no strategy {strategy!r}.", "It is live or playback.")
         parent.store.check_writable()
         self._parent = parent
-        step = step_at(parent, at)
-        fitted = fit_edits(parent, step, edits)
-        plan = Plan(
-            "fork", str(parent.store.path), program_of(parent, options), "", name, dict(tags or {})
-        )
-        plan.at, plan.position, plan.strategy, plan.edits = step.number, str(at), strategy, fitted
-        self._plan = prepare(parent, plan, options)
+        preflight = Preflight(parent, "fork", options, at)
+        plan, position = preflight.plan, preflight.position
+        assert position is not None
+        plan.name, plan.tags, plan.strategy = name, dict(tags or {}), strategy
+        plan.edits = fit_edits(parent, preflight.sources, position, plan.edits, edits)
+        plan.program.budget |= budget or {}
+        self._plan = preflight.checked()
 
     def cautions(self) -> list[str]:
         """What a person should know before a playback fork starts."""
         plan = self._plan
         if plan.strategy != "playback":
             return []
-        replaced = {edit.step for edit in plan.edits if edit.op not in (*OF_REQUESTS, "set-args")}
+        replaced = {e.step for e in plan.edits if e.op in OF_A_STEP and e.op != "set-args"}
         later = (s for s in self._parent.steps.values() if s.number >= (plan.at or 0))
         real = dict.fromkeys(
             s.name for s in later if s.kind != "model" and s.number not in replaced

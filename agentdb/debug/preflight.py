@@ -1,18 +1,24 @@
 """What can be known, before starting a replay or fork, about whether it is safe and can work."""
 
+import math
 import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
-from agentdb.config import Config, load_config
+from agentdb.config import load_config
 from agentdb.core.errors import BadInput, Refused
-from agentdb.core.events import EFFECT, Event
+from agentdb.core.events import EFFECT, new_run_id
+from agentdb.core.templates import parse_template
+from agentdb.debug.fitting import earlier_edits
+from agentdb.debug.positions import find_line, find_position, steps_through
 from agentdb.debug.process import check_program, new_hash_seed
 from agentdb.runtime.fence import allow_flag, describe_effect, is_allowed
 from agentdb.runtime.plan import Plan, Program, host_name
 from agentdb.store.recording import Recording, Step
+from agentdb.store.sources import Sources
 
 
 @dataclass(frozen=True)
@@ -29,43 +35,108 @@ class Options:
     entry: str | None = None
     # Execute a run that was recorded elsewhere.
     trust: bool = False
+    # Print statements to add, each as FILE:LINE and its text.
+    log: Sequence[tuple[str, str]] = ()
 
 
-def prepare(recording: Recording, plan: Plan, options: Options) -> Plan:
-    """Complete a plan that has its mode, program, position and edits. Raises Refused."""
-    config = load_config(Path(plan.program.cwd))
-    plan.parent = recording.run_id
-    plan.allow = list(options.allow)
-    plan.ignore = [*config.ignore, *options.ignore]
-    until = plan.at or max(recording.steps, default=0) + 1
-    prefix = [step for step in recording.steps.values() if step.number < until]
+class Preflight:
+    """Builds the plan for executing a run again. Add to `plan`, then take it from `checked`."""
 
-    tools = {step.name for step in recording.steps.values() if step.kind == "tool"}
-    if unknown := sorted(set(options.rerun) - tools):
-        raise BadInput(
-            f"--rerun {unknown[0]}: {recording.run.label} never called such a tool.",
-            f"Its tools are: {', '.join(sorted(tools))}." if tools else None,
-        )
-    rerun = [s for s in prefix if s.kind == "tool" and s.name in options.rerun and not s.observed]
-    handed_on = [step for step in prefix if step.end and step.end.data.get("reenter")]
-    decided = [
-        recording.step(e.step)
-        for e in plan.edits
-        if e.op == "set-branch-result" and e.applied is None
-    ]
-    within = [*rerun, *handed_on, *decided, *([recording.step(plan.at)] if plan.at else [])]
-    entered = [*rerun, *handed_on, *(parent for s in within for parent in recording.ancestors(s))]
-    plan.rerun = [step.number for step in rerun]
-    plan.entered = sorted({step.number for step in entered})
+    def __init__(
+        self,
+        recording: Recording,
+        mode: Literal["replay", "fork"],
+        options: Options,
+        at: int | str | None = None,
+    ) -> None:
+        self._recording = recording
+        self._options = options
+        program = _program_of(recording, options)
+        self._config = config = load_config(Path(program.cwd))
+        self.sources = Sources(recording, Path(os.path.realpath(config.root)))
+        self.plan = plan = Plan(mode, str(recording.store.path), program, new_run_id())
+        plan.parent, plan.allow = recording.run_id, list(options.allow)
+        plan.ignore = [*config.ignore, *options.ignore]
+        plan.edits = earlier_edits(recording, self.sources)
+        self.position = None if at is None else find_position(recording, self.sources, at)
+        if self.position:
+            plan.position, plan.at = self.position.text, self.position.number
+            plan.moment = self.position.moment
+        for place, text in options.log:
+            parse_template(text)
+            plan.logs.append((*find_line(self.sources, place), text))
 
-    _check_effects(recording, plan, config)
-    if plan.at is not None:
+    def checked(self) -> Plan:
+        """Raises Refused if executing it would repeat an effect."""
+        recording, plan = self._recording, self.plan
+        tools = {step.name for step in recording.steps.values() if step.kind == "tool"}
+        if unknown := sorted(set(self._options.rerun) - tools):
+            raise BadInput(
+                f"--rerun {unknown[0]}: {recording.run.label} never called such a tool.",
+                f"Its tools are: {', '.join(sorted(tools))}." if tools else None,
+            )
+        prefix = {n: step for n, step in recording.steps.items() if plan.at is None or n < plan.at}
+        reruns = (s for s in prefix.values() if s.kind == "tool" and s.name in self._options.rerun)
+        plan.rerun = [step.number for step in reruns if not step.observed]
+        decided = [
+            recording.step(e.step)
+            for e in plan.edits
+            if e.op == "set-branch-result" and not e.inherited
+        ]
+
+        bodies = [*plan.rerun, *(self.position.inside if self.position else ())]
+        bodies += (n for n, step in prefix.items() if step.end and step.end.data.get("reenter"))
+        for file, line, _ in plan.logs:
+            bodies += steps_through(recording, self.sources, file, line)
+        entered = [prefix[number] for number in bodies if number in prefix]
+        entered += [parent for step in (*entered, *decided) for parent in recording.ancestors(step)]
+        plan.entered = sorted({step.number for step in entered})
+
+        self._check_effects()
         skipped = {each.number for step in decided for each in (step, *step.descendants())}
-        _check_finished(recording, plan, [step for step in prefix if step.number not in skipped])
-    return plan
+        # A replay goes as far as it can, and then says where the recording ends.
+        needed = prefix if plan.at is not None else plan.entered
+        self._check_finished([prefix[number] for number in needed if number not in skipped])
+        return plan
+
+    def _check_effects(self) -> None:
+        plan, position = self.plan, self.position
+        # Where a line's hit lies among the effects is not known. The fence will stop each in time.
+        end = math.inf if position is None else position.seq or 0
+
+        for effect in self._recording.events(EFFECT):
+            inside = effect.parent_step
+            repeats = (
+                effect.seq < end and inside in (None, *plan.entered) and inside not in plan.rerun
+            )
+            if not repeats or is_allowed(effect, [*self._config.allow, *plan.allow]):
+                continue
+            what = describe_effect(effect)
+            if inside is not None:
+                step = self._recording.step(inside)
+                raise Refused(
+                    f"That means running the body of {step} again, and there {what}.",
+                    f"To repeat it: --rerun {step.name}",
+                )
+            when = f"after step {effect.step}" if effect.step else "before step 1"
+            raise Refused(
+                f"An effect would happen again: {what}, {when}, outside any step.",
+                f"To let it: {allow_flag(effect)}\n"
+                "To have it served, move it into a function marked @agentdb.tool and record again.",
+            )
+
+    def _check_finished(self, steps: list[Step]) -> None:
+        for step in steps:
+            if step.end is None and step.number not in self.plan.rerun:
+                command = f"agentdb fork {self._recording.run_id} --at {step.number}"
+                remedy = f", or --rerun {step.name}" if step.kind == "tool" else ""
+                raise Refused(
+                    f"The run ended before {step} did, so what it had done by then is not known.",
+                    f"To perform it again: {command}{remedy}",
+                )
 
 
-def program_of(recording: Recording, options: Options) -> Program:
+def _program_of(recording: Recording, options: Options) -> Program:
     data, run = recording.started.data, recording.run
     if options.entry:
         if not re.fullmatch(r"[\w./-]+:[\w.]+", options.entry):
@@ -91,38 +162,3 @@ def program_of(recording: Recording, options: Options) -> Program:
         )
     check_program(program)
     return program
-
-
-def _check_effects(recording: Recording, plan: Plan, config: Config) -> None:
-    def would_repeat(effect: Event) -> bool:
-        if plan.at is not None and (effect.step or 0) >= plan.at:
-            return False
-        reached = (
-            effect.parent_step in (None, *plan.entered) and effect.parent_step not in plan.rerun
-        )
-        return reached and not is_allowed(effect, [*config.allow, *plan.allow])
-
-    for effect in filter(would_repeat, recording.events(EFFECT)):
-        what = f"{describe_effect(effect)}"
-        if effect.parent_step is not None:
-            step = recording.step(effect.parent_step)
-            raise Refused(
-                f"That means running the body of {step} again, and there {what}.",
-                f"To repeat it: --rerun {step.name}",
-            )
-        when = f"after step {effect.step}" if effect.step else "before step 1"
-        raise Refused(
-            f"An effect would happen again: {what}, {when}, outside any step.",
-            f"To let it: {allow_flag(effect)}\n"
-            "To have it served, move it into a function marked @agentdb.tool and record again.",
-        )
-
-
-def _check_finished(recording: Recording, plan: Plan, prefix: list[Step]) -> None:
-    for step in prefix:
-        if step.end is None and step.number not in plan.rerun:
-            remedy = f", or --rerun {step.name}" if step.kind == "tool" else ""
-            raise Refused(
-                f"The run ended before {step} did, so what it had done by then is not known.",
-                f"To perform it again: agentdb fork {recording.run_id} --at {step.number}{remedy}",
-            )

@@ -50,7 +50,9 @@ def become(plan: Plan) -> NoReturn:
     os.execve(sys.executable, command, plan.environment())
 
 
-def execute(plan: Plan, stdout: IO[bytes] | int | None = None) -> Verdict:
+def execute(
+    plan: Plan, stdout: IO[bytes] | int | None = None, stderr: int | None = None
+) -> Verdict:
     """Run a replay or a fork to its end."""
     with tempfile.TemporaryDirectory(prefix="agentdb-") as folder:
         verdict_file = Path(folder, "verdict.json")
@@ -59,7 +61,7 @@ def execute(plan: Plan, stdout: IO[bytes] | int | None = None) -> Verdict:
         environment = plan.environment()
         with (
             subprocess.Popen(
-                command, cwd=plan.program.cwd, env=environment, stdout=stdout
+                command, cwd=plan.program.cwd, env=environment, stdout=stdout, stderr=stderr
             ) as child,
             _signals_left_to(child),
         ):

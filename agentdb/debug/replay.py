@@ -3,10 +3,9 @@
 from dataclasses import asdict, dataclass
 from typing import IO, Any
 
-from agentdb.core.events import new_run_id
-from agentdb.debug.preflight import Options, prepare, program_of
+from agentdb.debug.preflight import Options, Preflight
 from agentdb.debug.process import execute
-from agentdb.runtime.plan import Plan, Stop, Verdict
+from agentdb.runtime.plan import Stop, Verdict
 from agentdb.store.recording import Recording
 from agentdb.store.runs import Run
 
@@ -38,8 +37,7 @@ class Replay:
 
 def replay(recording: Recording, options: Options, stdout: IO[bytes] | int | None = None) -> Replay:
     """Raises Refused if that would repeat an effect."""
-    plan = Plan("replay", str(recording.store.path), program_of(recording, options), new_run_id())
-    verdict = execute(prepare(recording, plan, options), stdout)
+    verdict = execute(Preflight(recording, "replay", options).checked(), stdout)
     divergence = verdict.stop or _other_outcome(recording.run, verdict)
     return Replay(recording.run, verdict.served, verdict.exit_code, divergence, verdict.warnings)
 

@@ -3,26 +3,32 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
 from agentdb.config import load_config
-from agentdb.core.errors import StoreError
+from agentdb.core.errors import BadInput, StoreError
 from agentdb.core.events import NOTE, new_run_id
+from agentdb.core.limits import ROOT, limit_of
 from agentdb.core.text import storable
 from agentdb.runtime import capture
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.block import Block
-from agentdb.runtime.boundary import describe
+from agentdb.runtime.breakpoints import Trap
+from agentdb.runtime.call import describe
 from agentdb.runtime.capture.decorator import decorate
+from agentdb.runtime.checkpoints import take_checkpoint
+from agentdb.runtime.frames import namespace
 from agentdb.runtime.instrument.retrofit import Retrofit
 from agentdb.runtime.journal import say
-from agentdb.runtime.project import Project
+from agentdb.runtime.project import Project, hidden
 from agentdb.runtime.recorder import Recorder
 from agentdb.runtime.scope import Lane, Scope, within
+from agentdb.store.breakpoints import Breakpoint
 from agentdb.store.runs import tag_events
 from agentdb.store.store import Store
 
@@ -99,27 +105,34 @@ def record(
 def _record(
     name: str | None, tags: Mapping[str, Any], db: str | os.PathLike[str] | None
 ) -> Iterator[ActiveRun]:
-    if outer := scopes.current():
+    outer = scopes.current()
+    if outer and not outer.recorder.only_guards:
         tag(tags)
         with _span(name or "record"):
             yield ActiveRun(outer.recorder.run_id, name)
         return
-    config = load_config()
     try:
         store = Store(db, create=True)
     except StoreError as error:
         say(f"{error.message} The program goes on, but is not recorded.")
         store = None
+    with _new_run(store, name, outer) as scope:
+        tag(tags)
+        yield ActiveRun(scope.recorder.run_id, name)
+
+
+@contextmanager
+def _new_run(store: Store | None, name: str | None, outer: Scope | None) -> Iterator[Scope]:
+    config = load_config()
     capture.install()
     loaded = _already_loaded(config.root, config.exclude, config.tools)
     recorder = Recorder(store, new_run_id(), config, loaded.project, None)
     recorder.requests.on_request = loaded.look_for
     recorder.begin("record", name)
-    failure = None
+    scope, failure = Scope(recorder, Lane(), guards=outer.guards if outer else ()), None
     try:
-        with within(Scope(recorder, Lane())):
-            tag(tags)
-            yield ActiveRun(recorder.run_id, name)
+        with within(scope):
+            yield scope
     except BaseException as error:
         failure = describe(error) if not isinstance(error, SystemExit) or error.code else None
         raise
@@ -127,6 +140,69 @@ def _record(
         recorder.finish(None, failure)
         if store:
             store.close()
+
+
+def guard(
+    label: str,
+    *,
+    cost: float | str | None = None,
+    tokens: int | None = None,
+    steps: int | None = None,
+    time: float | str | timedelta | None = None,
+) -> Block[None]:
+    """Limit what the block may spend: dollars, tokens, steps, or seconds (or `"2m"`).
+
+    Once a limit is reached, the next step raises GuardTripped instead of starting. This holds
+    whether or not the run is recorded.
+    """
+    given = {"cost": cost, "tokens": tokens, "steps": steps, "time": time}
+    budget = {name: limit_of(name, amount) for name, amount in given.items() if amount is not None}
+    if not budget:
+        raise BadInput(f"The guard {label!r} has no limit.", "Give it cost, tokens, steps or time.")
+    if label == ROOT:
+        raise BadInput(f"The label {ROOT!r} is kept for the run's own budget.")
+    return Block(_guard(storable(str(label)), budget))
+
+
+@contextmanager
+def _guard(label: str, budget: dict[str, float]) -> Iterator[None]:
+    with ExitStack() as stack:
+        scope = scopes.current()
+        if scope is None:
+            scope = stack.enter_context(_new_run(None, None, None))
+            scope.recorder.only_guards = True
+        guards = scope.recorder.guards
+        inner = guards.enter(scope, label, budget)
+        stack.callback(guards.leave, inner.guards[-1])
+        with within(inner):
+            yield
+
+
+def checkpoint(label: str) -> None:
+    """Mark this point, so that `fork --at` and `eval --at` can name it."""
+    if scope := scopes.current():
+        recorder, frame, label = scope.recorder, sys._getframe(1), storable(str(label))
+        recorder.labels[label] += 1
+        take_checkpoint(scope, frame, "label", label, recorder.labels[label])
+        with hidden:
+            recorder.moments.at_label(scope, frame, label)
+
+
+def breakpoint(when: object = True) -> None:
+    """Record the caller's variables in full, `when` a value, callable or expression is true."""
+    if scope := scopes.current():
+        frame = sys._getframe(1)
+        file = scope.recorder.project.name_of(frame.f_code.co_filename) or frame.f_code.co_filename
+        place = (file, frame.f_lineno)
+        if place not in scope.recorder.traps:
+            scope.recorder.traps[place] = Trap(Breakpoint(*place))
+
+        def holds() -> object:
+            if isinstance(when, str):
+                return eval(when, namespace([frame]))
+            return when() if callable(when) else when
+
+        scope.recorder.traps[place].reached(scope, frame, holds)
 
 
 @cache

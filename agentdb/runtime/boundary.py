@@ -5,54 +5,60 @@ and is how the capture module reports each delivery and the end.
 """
 
 import time
+from itertools import islice
+from types import FrameType
 from typing import Any, NoReturn
 
 from agentdb.core import events as kinds
 from agentdb.core.edits import Edit
+from agentdb.core.errors import GuardTripped
 from agentdb.core.events import Event
 from agentdb.core.rebuild import NotRebuildable, rebuild
 from agentdb.core.redaction import PLACEHOLDER
-from agentdb.core.text import storable
 from agentdb.core.values import encode
-from agentdb.runtime.call import Call
+from agentdb.runtime.call import Call, describe
 from agentdb.runtime.plan import Stop
 from agentdb.runtime.schedule import PATIENCE, pack_turns, turns_of
-from agentdb.runtime.scope import Lane, Scope
+from agentdb.runtime.scope import MAX_FRAMES, Lane, Scope, stack_text
 from agentdb.runtime.tape import Tape
 from agentdb.store.recording import Step
 
 
-async def cross(scope: Scope, call: Call, asynchronous: bool) -> "Crossing | Served":
-    recorder, recorded = scope.recorder, None
+async def cross(
+    scope: Scope, call: Call, asynchronous: bool, caller: FrameType | None = None
+) -> "Crossing | Served":
+    """`caller` is the frame that made the call, if that is not simply the project's innermost."""
+    recorder = scope.recorder
     recorder.raise_if_stopped()
-    if call.place is None:
-        call.place = next(recorder.project.stack(scope.lane), None)
+    call.stack = list(islice(recorder.project.stack(scope.lane, caller), MAX_FRAMES))
+    scope.lane.crossings += 1
     tape = recorder.tape
-    if tape is not None and not tape.live:
+    if tape is None:
+        return Crossing(scope, call, None)
+
+    recorder.guards.apply_edits(scope)
+    recorded = None
+    if not tape.live:
+        if trip := await tape.trip_at(scope, asynchronous):
+            recorder.guards.repeat(scope, call, trip)
         claimed = await tape.claim(call, scope, asynchronous)
         recorder.raise_if_stopped()
         if isinstance(claimed, Stop):
             recorder.stop(claimed)
-        if claimed is not None and tape.serves(claimed):
-            return Served(scope, tape, claimed, asynchronous)
         recorded = claimed
+    next_number = recorder.latest + 1 if tape.live else tape.until or 0
+    recorder.moments.at_step(scope, caller, recorded.number if recorded else next_number)
+    if recorded is not None and tape.serves(recorded):
+        return Served(scope, call, tape, recorded, asynchronous)
     crossing = Crossing(scope, call, recorded)
-    if tape is not None and crossing.edit and crossing.edit.op == "set-branch-result":
+    if crossing.edit and crossing.edit.op == "set-branch-result":
         # It was still in flight at the fork point, so it may not end sooner.
         await tape.schedule.waiters.until(lambda: tape.live, tape.schedule.patience, asynchronous)
     return crossing
 
 
-def describe(error: BaseException) -> str:
-    try:
-        text = str(error)
-    except Exception:
-        text = ""
-    return storable(f"{type(error).__name__}: {text}" if text else type(error).__name__)
-
-
 def is_cancellation(error: BaseException) -> bool:
-    return not isinstance(error, Exception | SystemExit)
+    return not isinstance(error, Exception | SystemExit | GuardTripped)
 
 
 class Crossing:
@@ -70,9 +76,14 @@ class Crossing:
             data["span"] = scope.span
         if scope.lane.name:
             data["lane"] = scope.lane.name
+        data["stack"] = stack_text(call.stack)
         with recorder.lock:
             if recorded is None:
                 recorder.leave_prefix()
+            if scope.guards:
+                recorder.guards.admit(scope, call, enforce=recorded is None)
+            values = recorder.lines.flush()
+            if recorded is None:
                 call.before_numbering()
             self.number = number = recorder.number_step(recorded.number if recorded else None)
             self.edit: Edit | None = recorder.editor.of_step(number, call)
@@ -80,11 +91,11 @@ class Crossing:
             start.value, start.data = call.value, data
             if call.place:
                 start.file, start.line, _ = call.place
-            recorder.record(*call.start_events(self, start))
+            recorder.record(*values, *call.start_events(self, start))
             if recorded is None and recorder.tape:
                 recorder.journal.release()  # only now is the step's edit known to fit
-        lane = Lane("", scope.lane.origin)
-        self.inside = Scope(recorder, lane, number, scope.span, call.kind != "tool")
+        lane = Lane("", scope.lane.origin, scope.lane.frames)
+        self.inside = Scope(recorder, lane, number, scope.span, call.kind != "tool", scope.guards)
         self._began = time.perf_counter()
 
     @property
@@ -111,19 +122,25 @@ class Crossing:
         """Commit the step. Only then may its result reach the program."""
         self.deliver()
         end.data["turns"] = pack_turns(self._turns)
-        self.recorder.record(*before, end)
+        recorder, scope = self.recorder, self.inside
+        with recorder.lock:
+            values = () if scope.in_transport else recorder.lines.flush()
+            recorder.record(*values, *before, end, *recorder.guards.report(scope, self.number))
 
 
 class Served:
     """A step whose outcome comes from the tape."""
 
-    def __init__(self, scope: Scope, tape: Tape, step: Step, asynchronous: bool) -> None:
+    def __init__(
+        self, scope: Scope, call: Call, tape: Tape, step: Step, asynchronous: bool
+    ) -> None:
         self.recorder = recorder = scope.recorder
         self.recording = tape.recording
         self.step = step
         self.number = step.number
         self._tape = tape
-        self._lane = scope.lane
+        self._scope = scope
+        self._began = recorder.guards.clock.now()
         self._asynchronous = asynchronous
         self._turns = turns_of(step)[::-1]
         self._taken: list[int] = []
@@ -131,9 +148,11 @@ class Served:
         if step.end is None:
             self.refuse("unfinished", "never finished in the recording")
         with recorder.lock:
+            recorder.guards.admit(scope, call, enforce=False)
+            recorder.record(*recorder.lines.flush())
             recorder.number_step(step.number)
             if recorder.inheritance:
-                recorder.journal.append(recorder.inheritance.opening(step))
+                recorder.journal.append(recorder.inheritance.opening(step, call))
 
     def refuse(self, reason: Any, why: str) -> NoReturn:
         step = self.step
@@ -170,7 +189,9 @@ class Served:
         if not self._turns:
             return
         turn = self._turns[-1]
-        overtaken = await self._tape.schedule.wait(turn, self.step, self._lane, self._asynchronous)
+        overtaken = await self._tape.schedule.wait(
+            turn, self.step, self._scope.lane, self._asynchronous
+        )
         self.recorder.raise_if_stopped()
         if overtaken:
             self.recorder.warn(
@@ -203,15 +224,21 @@ class Served:
         if self._ended:
             return
         self._ended = True
-        recorder, inner = self.recorder, self.step.descendants()
+        recorder, tape, step = self.recorder, self._tape, self.step
+        steps = [step, *step.descendants()]
         with recorder.lock:
-            self._tape.served += 1 + len(inner)
-            if not self._tape.live:
+            tape.served += len(steps)
+            if not tape.live:
                 recorder.latest = max(
-                    [recorder.latest, *(s.number for s in inner if self._tape.in_prefix(s))]
+                    [recorder.latest, *(s.number for s in steps if tape.in_prefix(s))]
                 )
             if recorder.inheritance:
-                closing = recorder.inheritance.closing(self.step, self._taken, recorder.next_turn)
+                closing = recorder.inheritance.closing(step, self._taken, recorder.next_turn)
+                recorder.lines.skip(closing)
                 recorder.journal.append(closing)
-        self._tape.schedule.ended(self.step, self._lane)
+            recorder.guards.clock.advance_to(self._began + (step.duration_ms or 0) / 1000)
+            if self._scope.guards:
+                recorder.guards.charge_served(self._scope, steps, tape.trips_inside(steps))
+                recorder.record(*recorder.guards.report(self._scope, step.number))
+        self._tape.schedule.ended(self.step, self._scope.lane)
         self._tape.schedule.give(*self._turns)

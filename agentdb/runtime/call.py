@@ -4,11 +4,20 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from agentdb.core.events import STEP_ASKED, Event, digest
+from agentdb.core.text import storable
 from agentdb.runtime.scope import Frame
 from agentdb.store.recording import Recording
 
 if TYPE_CHECKING:
     from agentdb.runtime.boundary import Crossing
+
+
+def describe(error: BaseException) -> str:
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    return storable(f"{type(error).__name__}: {text}" if text else type(error).__name__)
 
 
 class Call:
@@ -19,7 +28,12 @@ class Call:
         self.name = name
         self.value = value  # the input, as redacted JSON text
         self.data = data
-        self.place: Frame | None = None
+        # The project's frames that led here, which the boundary fills in.
+        self.stack: list[Frame] = []
+
+    @property
+    def place(self) -> Frame | None:
+        return self.stack[0] if self.stack else None
 
     def is_exactly(self, recording: Recording, recorded: Event) -> bool:
         """A quick test for the usual case. When it fails, the inputs are compared by field."""

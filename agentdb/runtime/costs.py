@@ -24,13 +24,13 @@ class Costs:
         self._record = record
         self._late: list[_Bill] = []
 
-    def price(self, end: Event, provider: str, model: str, reply: Reply) -> None:
+    def price(self, end: Event, provider: str, model: str, reply: Reply, *, wait: bool) -> None:
         """Put the cost on a step's end, or record it later if the price is not yet known."""
         self.settle(wait=False)
         if reply.usage.input_tokens is None:
             return
         bill = _Bill(end.step, provider, list(dict.fromkeys([reply.model or model, model])), reply)
-        if self._is_ready(bill):
+        if wait or self._is_ready(bill):
             end.cost_usd = self._cost(bill)
         else:
             self._late.append(bill)

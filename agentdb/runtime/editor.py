@@ -19,8 +19,13 @@ class Editor:
         self._recorder = recorder
         self._edits = edits
 
-    def announce(self) -> None:
+    def announce(self, at: int) -> None:
+        """Record the edits, now that the fork is known to go live at this step."""
         for number, edit in enumerate(self._edits, 1):
+            edit.step = edit.step or at
+            # One that applied in the prefix stays applied. A variable may just have been set.
+            if edit.applied and edit.applied["step"] >= at + (edit.op == "set-local"):
+                edit.applied = None
             detail = self._recorder.redactor.dump(edit.detail)
             event = Event(kinds.EDIT, step=edit.step, name=edit.op, number=number, value=detail)
             event.inherited = int(edit.inherited)
@@ -30,7 +35,7 @@ class Editor:
 
     def due(self, step: int, *ops: str) -> list[Edit]:
         """The edits of these kinds that hold at a step, oldest first."""
-        return [edit for edit in self._edits if edit.op in ops and edit.step <= step]
+        return [edit for edit in self._edits if edit.op in ops and 0 < edit.step <= step]
 
     def of_step(self, step: int, call: Call) -> Edit | None:
         """The edit that decides this step's arguments or outcome."""

@@ -63,6 +63,12 @@ class Fence:
         if recorder.in_prefix and not wanted:
             message = f"Stopped before an effect: {describe_effect(effect)}."
             hint = f"No recorded step accounts for it. To let it happen: {allow_flag(effect)}"
+            if (
+                scope.step
+                and recorder.tape
+                and (body := recorder.tape.recording.steps.get(scope.step))
+            ):
+                hint = f"The body of {body} is running again. To let it: --rerun {body.name}"
             recorder.stop(Stop("effect", message, hint, recorder.latest, effect.file, effect.line))
         step, targets = self._noted.get((effect.file, effect.line), (0, set()))
         if step != scope.step:

@@ -6,19 +6,27 @@ from dataclasses import replace
 
 from agentdb.core import events as kinds
 from agentdb.core.events import Event
+from agentdb.runtime.call import Call
 from agentdb.runtime.schedule import pack_turns, turns_of
+from agentdb.runtime.scope import stack_text
 from agentdb.runtime.tape import Tape
 from agentdb.store.conversations import Conversations
 from agentdb.store.recording import Step
+from agentdb.store.sources import Sources
 
 _OPENING = (kinds.STEP_STARTED, kinds.STEP_ASKED, kinds.MESSAGE)
 _CLOSING = (kinds.STEP_ENDED, kinds.STEP_PRICED)
 
 
 class Inheritance:
-    def __init__(self, tape: Tape) -> None:
+    def __init__(
+        self, tape: Tape, sources: Sources, note_source: Callable[[str, str], None]
+    ) -> None:
+        self._tape = tape
+        self._sources = sources
+        self._note_source = note_source
         self._opening: dict[int, list[Event]] = defaultdict(list)
-        # A step's end, and whatever its body recorded: effects, notes, tags.
+        # A step's end, and whatever its body recorded: effects, values, notes, tags.
         self._closing: dict[int, list[Event]] = defaultdict(list)
         for event in tape.recording.events():
             if event.kind in _CLOSING or event.status == "reply":
@@ -27,22 +35,18 @@ class Inheritance:
                 self._opening[event.step or 0].append(event)
             elif event.parent_step:
                 self._closing[event.parent_step].append(event)
-        steps = tape.recording.steps
-        inherited = [each for step in tape.to_serve for each in (step, *step.descendants())]
+        steps = reversed(tape.recording.steps.values())
+        self._observed = [s for s in steps if s.observed and s.start.parent_step in tape.entered]
         # A step that began before the fork point may have children that began after it.
-        self.numbers = {step.number for step in inherited}
-        self._models = sorted((s for s in inherited if s.kind == "model"), key=lambda s: s.number)
-        self._observed = [
-            step
-            for step in reversed(steps.values())
-            if step.observed and tape.in_prefix(step) and step.number not in self.numbers
-        ]
-        self._tape = tape
+        self.numbers: set[int] = set()
 
     def resume(self, conversations: Conversations) -> None:
-        """Let live requests carry on the conversations of the prefix."""
+        """Once the tape is cut, let live requests carry on the conversations of the prefix."""
         recording = self._tape.recording
-        latest = {step.start.data["conversation"]: step for step in self._models}
+        inherited = [each for step in self._tape.to_serve for each in (step, *step.descendants())]
+        self.numbers = {step.number for step in inherited}
+        models = sorted((s for s in inherited if s.kind == "model"), key=lambda s: s.number)
+        latest = {step.start.data["conversation"]: step for step in models}
         contexts = {
             conversation: recording.context(step.start)
             + [event for event in self._closing[step.number] if event.status == "reply"]
@@ -55,10 +59,13 @@ class Inheritance:
         """Observed steps are never asked for, so they come along with the step that follows."""
         while self._observed and (step := self._observed[-1]).number < number:
             self._observed.pop()
-            yield from map(_copy, self._opening[step.number] + self._closing[step.number])
+            yield from map(self._copy, self._opening[step.number] + self._closing[step.number])
 
-    def opening(self, step: Step) -> list[Event]:
-        return [*self.observed_before(step.number), *map(_copy, self._opening[step.number])]
+    def opening(self, step: Step, call: Call) -> list[Event]:
+        start, *rest = map(self._copy, self._opening[step.number])
+        start.data = {**start.data, "stack": stack_text(call.stack)}
+        start.file, start.line = call.place[:2] if call.place else (None, None)
+        return [*self.observed_before(step.number), start, *rest]
 
     def closing(self, step: Step, turns: list[int], next_turn: Callable[[], int]) -> list[Event]:
         """The end of a served step, after all that happened inside it. Turns are the fork's own."""
@@ -68,12 +75,20 @@ class Inheritance:
         renumbered = {old: next_turn() for old in sorted(t for s in inner for t in turns_of(s))}
         taken = {each.number: [renumbered[old] for old in turns_of(each)] for each in inner}
         taken[step.number] = turns + [next_turn() for _ in turns_of(step)[len(turns) :]]
-        copies = [_copy(event) for event in sorted(events, key=lambda event: event.seq)]
+        copies = [self._copy(event) for event in sorted(events, key=lambda event: event.seq)]
         for copy in copies:
             if copy.kind == kinds.STEP_ENDED:
                 copy.data = {**copy.data, "turns": pack_turns(taken[copy.step or 0])}
         return copies
 
-
-def _copy(event: Event) -> Event:
-    return replace(event, inherited=1)
+    def _copy(self, event: Event) -> Event:
+        """The fork stores today's source, so a line is moved to where it is in that, or dropped."""
+        copy = replace(event, inherited=1)
+        if event.file and event.file in self._sources.recorded:
+            self._note_source(event.file, self._sources.today(event.file))
+            moved = self._sources.forward(event.file).exact
+            copy.line = event.line and moved(event.line)
+            if event.kind == kinds.LINES:
+                values = [[moved(line), *rest] for line, *rest in event.data["values"]]
+                copy.data = {"values": [value for value in values if value[0]]}
+        return copy

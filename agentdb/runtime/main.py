@@ -7,14 +7,16 @@ import sys
 import threading
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from typing import Any, Final
 
 from agentdb.config import load_config
 from agentdb.core.errors import AgentdbError
-from agentdb.core.events import FORK, Event
+from agentdb.core.limits import ROOT
 from agentdb.runtime import capture, summary
 from agentdb.runtime import scope as scopes
-from agentdb.runtime.boundary import describe
+from agentdb.runtime.breakpoints import Trap
+from agentdb.runtime.call import describe
 from agentdb.runtime.importer import instrument_imports
 from agentdb.runtime.instrument.compiler import Compiler
 from agentdb.runtime.journal import say
@@ -22,8 +24,10 @@ from agentdb.runtime.plan import STOPPED, Plan, Verdict
 from agentdb.runtime.program import execute, home_of
 from agentdb.runtime.project import Project, hidden
 from agentdb.runtime.recorder import Recorder
-from agentdb.runtime.scope import Lane, Scope
-from agentdb.store.runs import read_run, tag_events
+from agentdb.runtime.scope import Frame, Lane, Scope
+from agentdb.store.breakpoints import Breakpoint, list_breakpoints
+from agentdb.store.recording import Recording
+from agentdb.store.runs import tag_events
 from agentdb.store.store import Store
 
 GRACE_SECONDS: Final = 3.0  # for a stopped program to unwind, before its process is ended
@@ -44,24 +48,34 @@ class _Process:
         self._plan = plan
         self._exit_code = 0
         self._error: str | None = None
+        self._place: Frame | None = None
         self._store = Store(plan.store)
         config, program = load_config(), plan.program
         project = Project(config.root, config.exclude, also=[home_of(program)])
-        self._compiler = Compiler(project, [*config.tools, *program.tools])
+        self._compiler = Compiler([*config.tools, *program.tools], values=program.lines)
         self._recorder = recorder = Recorder(self._store, plan.run_id, config, project, plan)
+        self._load = partial(self._compiler.load, recorder)
         recorder.on_stop = self._see_that_it_ends
 
         recorder.begin(
             plan.mode, plan.name, command=program.command, program=asdict(program), store=plan.store
         )
-        if plan.mode == "fork":
-            data = {"position": plan.position, "strategy": plan.strategy}
-            recorder.record(Event(FORK, step=plan.at, name=plan.parent, data=data))
-            recorder.editor.announce()
+        if plan.at is not None:
+            recorder.end_prefix_at(plan.at)
         recorder.record(*tag_events(plan.tags, recorder.redactor))
+        traps = [
+            Trap(Breakpoint(file, line, log=text), prints=True) for file, line, text in plan.logs
+        ]
+        if plan.mode != "replay":
+            traps += map(Trap, list_breakpoints(self._store))
+        for trap in traps:
+            recorder.statements.on_load(trap.attach)
 
+        self._scope = Scope(recorder, Lane())
+        if program.budget:
+            self._scope = recorder.guards.enter(self._scope, ROOT, program.budget)
         capture.install()
-        instrument_imports(project, self._compiler.load)
+        instrument_imports(project, self._load)
         # Registered first, so it runs last: after the program's threads and its own handlers.
         atexit.register(self._finish)
         for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
@@ -69,16 +83,39 @@ class _Process:
                 signal.signal(number, self._on_signal)
 
     def run(self) -> None:
-        scope = Scope(self._recorder, Lane())
-        scopes.of_process.append(scope)
-        scopes.active.set(scope)
+        scopes.of_process.append(self._scope)
+        scopes.active.set(self._scope)
         try:
-            execute(self._plan.program, self._compiler)
+            execute(self._plan.program, self._load)
         except BaseException as error:
-            if self._recorder.stopped and not self._recorder.finished:
-                raise SystemExit(STOPPED) from None
+            self._end_if_stopped()
             self._exit_code, self._error = _outcome(error)
+            self._trace(error)
             raise
+        self._end_if_stopped()
+
+    def _end_if_stopped(self) -> None:
+        """When agentdb has stopped the program, how the program then ends does not count."""
+        if self._recorder.finished:  # in a forked child
+            return
+        if self._recorder.stopped:
+            raise SystemExit(STOPPED) from None
+        for root in self._scope.guards:
+            if root.tripped:
+                self._exit_code, self._error = STOPPED, describe(root.tripped)
+                say(str(root.tripped))
+                raise SystemExit(STOPPED) from None
+
+    def _trace(self, error: BaseException) -> None:
+        """Note where an uncaught exception was raised. Functions have probes; modules do not."""
+        recorder, traceback = self._recorder, error.__traceback__
+        while traceback and not isinstance(error, SystemExit):
+            code = traceback.tb_frame.f_code
+            if file := recorder.project.name_of(code.co_filename):
+                self._place = Frame(file, traceback.tb_lineno, code.co_qualname)
+                if code.co_name == "<module>" and self._plan.program.lines:
+                    recorder.lines.raised(error, traceback, file)
+            traceback = traceback.tb_next
 
     def _finish(self) -> None:
         recorder, plan = self._recorder, self._plan
@@ -90,16 +127,18 @@ class _Process:
             summary.warn_about_replay(recorder)
             for tool in sorted(self._compiler.unused_tools.intersection(plan.program.tools)):
                 recorder.warn(f"--tool {tool} names no function in the project files that ran.")
-        stored = recorder.finish(self._exit_code, self._error)
+        for root in self._scope.guards:
+            recorder.guards.leave(root)
+        stored = recorder.finish(self._exit_code, self._error, self._place)
         if plan.verdict_file:
-            error = self._error and recorder.redactor.text(self._error)
-            served = recorder.tape.served if recorder.tape else 0
-            Verdict(self._exit_code, error, recorder.stopped, served, recorder.warnings).write(
-                plan.verdict_file
-            )
+            verdict = Verdict(self._exit_code, self._error and recorder.redactor.text(self._error))
+            verdict.stop, verdict.answer = recorder.stopped, recorder.moments.answer
+            verdict.served = recorder.tape.served if recorder.tape else 0
+            verdict.warnings = recorder.warnings
+            verdict.write(plan.verdict_file)
         with suppress(AgentdbError):
             if stored and plan.mode == "run" and not plan.quiet:
-                summary.announce(read_run(self._store, plan.run_id))
+                summary.announce(Recording(self._store, plan.run_id))
             self._store.close()
 
     def _on_signal(self, number: int, _: Any) -> None:

@@ -6,7 +6,7 @@ import shlex
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
-from agentdb.core.edits import Edit
+from agentdb.core.edits import Edit, Moment
 
 STOPPED = 125  # the exit code of a program that agentdb stopped or refused to start
 
@@ -29,6 +29,8 @@ class Program:
     hash_seed: str
     tools: list[str] = field(default_factory=list)
     lines: bool = True
+    # The root budget, by dimension.
+    budget: dict[str, float] = field(default_factory=dict)
 
     @property
     def command(self) -> str:
@@ -47,8 +49,14 @@ class Plan:
     quiet: bool = False
     # The rest is for replays and forks.
     parent: str | None = None
-    at: int | None = None
+    # The position as it was written, and as either a step or a moment.
     position: str | None = None
+    at: int | None = None
+    moment: Moment | None = None
+    # A replay ends at the position, if it has an expression to evaluate there.
+    expression: str | None = None
+    # Print statements to add, each as a file, a line and its text.
+    logs: list[tuple[str, int, str]] = field(default_factory=list)
     strategy: str = "live"
     edits: list[Edit] = field(default_factory=list)
     # Steps of the prefix whose bodies run again, and those of them whose effects are wanted.
@@ -76,6 +84,8 @@ class Plan:
             pieces.append(piece)
         fields = json.loads("".join(pieces))
         fields["program"] = Program(**fields["program"])
+        for holder in (fields, *fields["edits"]):
+            holder["moment"] = holder["moment"] and Moment(**holder["moment"])
         fields["edits"] = [Edit(**edit) for edit in fields["edits"]]
         plan = cls(**fields)
         if plan.own_hash_seed is None:
@@ -89,7 +99,9 @@ class Plan:
 class Stop:
     """Why agentdb stopped a replay or a fork."""
 
-    reason: Literal["mismatch", "effect", "unfinished", "value", "edit", "outcome"]
+    reason: Literal[
+        "mismatch", "effect", "unfinished", "value", "edit", "outcome", "position", "answered"
+    ]
     message: str
     hint: str | None = None
     step: int | None = None
@@ -105,12 +117,22 @@ class Stop:
 
 
 @dataclass
+class Answer:
+    """An expression's value as JSON text and as its repr, or the error that it raised."""
+
+    json: str = "null"
+    shown: str = "None"
+    error: str | None = None
+
+
+@dataclass
 class Verdict:
     exit_code: int | None
     error: str | None = None
     stop: Stop | None = None
     served: int = 0
     warnings: list[str] = field(default_factory=list)
+    answer: Answer | None = None
     died: bool = False
 
     def write(self, path: str) -> None:
@@ -120,7 +142,9 @@ class Verdict:
     @classmethod
     def parse(cls, text: str) -> Self:
         fields = json.loads(text)
-        return cls(**{**fields, "stop": fields["stop"] and Stop(**fields["stop"])})
+        for name, part in (("stop", Stop), ("answer", Answer)):
+            fields[name] = fields[name] and part(**fields[name])
+        return cls(**fields)
 
 
 class Stopped(BaseException):

@@ -8,7 +8,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
-from agentdb.runtime.instrument.compiler import Compiler
+from agentdb.runtime.importer import Compiler
 from agentdb.runtime.plan import Program
 
 
@@ -49,7 +49,7 @@ def execute(program: Program, compiler: Compiler) -> None:
         if sys.version_info < (3, 15):
             main["__cached__"] = None
         source = Path(path).read_bytes()
-        exec(compiler.load(source, compile(source, path, "exec", dont_inherit=True)), main)
+        exec(compiler(source, compile(source, path, "exec", dont_inherit=True)), main)
 
 
 def _make_way_for(home: Path) -> None:

@@ -65,6 +65,14 @@ class Project:
         yield from lane.origin
 
 
+def names_function(spec: str, file: str, function: str) -> bool:
+    """Whether MODULE:FUNC, FILE:FUNC or FUNC means this function of this project file."""
+    where, _, name = spec.rpartition(":")
+    module = "." + file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+    dotted = "." + where.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+    return name == function and (where in ("", "__main__") or module.endswith(dotted))
+
+
 def without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
     while traceback is not None and traceback.tb_frame.f_code.co_filename.startswith(PACKAGE):
         traceback = traceback.tb_next

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from itertools import count
 from typing import Any, NoReturn
@@ -11,20 +12,26 @@ from weakref import WeakSet
 from agentdb.config import Config
 from agentdb.core import events as kinds
 from agentdb.core.events import Event
-from agentdb.core.redaction import Redactor
+from agentdb.core.redaction import PLACEHOLDER, Redactor
 from agentdb.core.text import storable
+from agentdb.runtime.breakpoints import Trap
 from agentdb.runtime.costs import Costs
 from agentdb.runtime.editor import Editor
 from agentdb.runtime.fence import Fence
+from agentdb.runtime.guards import Guards
 from agentdb.runtime.inheritance import Inheritance
 from agentdb.runtime.journal import Journal, say
+from agentdb.runtime.moments import Moments
 from agentdb.runtime.plan import STOPPED, Plan, Stop, Stopped, host_name
+from agentdb.runtime.probes import Lines
 from agentdb.runtime.project import Project
 from agentdb.runtime.requests import ToolRequests
-from agentdb.runtime.scope import Scope
+from agentdb.runtime.scope import Frame, Scope
+from agentdb.runtime.statements import Statements
 from agentdb.runtime.tape import Tape
 from agentdb.store.conversations import Conversations
 from agentdb.store.recording import Recording
+from agentdb.store.sources import Sources
 from agentdb.store.store import Store
 
 # The fields of `data` that may hold the program's own text.
@@ -46,9 +53,18 @@ class Recorder:
         self.costs = Costs(config.prices, self.record)
         self.editor = Editor(self, plan.edits if plan else [])
         self.fence = Fence(self, config.allow, plan)
+        self.guards = Guards(self)
+        self.lines = Lines(self)
+        self.statements = Statements()
+        self.moments = Moments(self, plan)
+        # How often each label has been passed, and the traps of `agentdb.breakpoint()` by place.
+        self.labels: Counter[str] = Counter()
+        self.traps: dict[tuple[str, int], Trap] = {}
         self.next_turn: Callable[[], int] = count(1).__next__
         self.latest = 0  # the highest step that has started
         self.finished = False
+        # Whether this is no run, and exists only so that a guard can see the steps.
+        self.only_guards = False
         self.stopped: Stop | None = None
         self.on_stop: Callable[[], None] | None = None
         self.warnings: list[str] = []
@@ -58,12 +74,14 @@ class Recorder:
 
         self.tape: Tape | None = None
         self.inheritance: Inheritance | None = None
+        self._plan = plan
+        self._sources: set[tuple[str, int]] = set()
         mode = plan.mode if plan else "run"
         if store and plan and plan.parent:
-            self.tape = Tape(Recording(store, plan.parent), plan, self.redactor)
+            self.tape = Tape(parent := Recording(store, plan.parent), plan, self.redactor)
             if mode == "fork":
-                self.inheritance = Inheritance(self.tape)
-                self.inheritance.resume(self.conversations)
+                sources = Sources(parent, project.root)
+                self.inheritance = Inheritance(self.tape, sources, self.record_source)
         # A fork that never gets through its prefix leaves nothing behind.
         self.journal = Journal(None if mode == "replay" else store, run_id, held=mode == "fork")
         open_recorders.add(self)
@@ -71,6 +89,17 @@ class Recorder:
     def begin(self, source: str, name: str | None, **data: Any) -> None:
         data |= {"pid": os.getpid(), "host": host_name(), "root": str(self.project.root)}
         self.record(Event(kinds.RUN_STARTED, time.time(), type=source, name=name, data=data))
+
+    def record_source(self, file: str, text: str) -> None:
+        if (file, hash(text)) in self._sources or self.journal.store is None:
+            return
+        self._sources.add((file, hash(text)))
+        # A secret of several lines leaves them behind, so that every line keeps its number.
+        kept = PLACEHOLDER.sub(
+            lambda found: found[0] + "\n" * self.redactor.restore(found[0]).count("\n"),
+            self.redactor.text(text),
+        )
+        self.record(Event(kinds.SOURCE, file=file, value=self.redactor.dump(kept)))
 
     def record(self, *events: Event) -> None:
         """Commit events. Their values are already redacted; their names and data are done here."""
@@ -110,13 +139,25 @@ class Recorder:
     def in_prefix(self) -> bool:
         return self.tape is not None and not self.tape.is_spent
 
+    def end_prefix_at(self, step: int) -> None:
+        """The position is known to lie just before this step."""
+        plan = self._plan
+        assert self.tape is not None and plan is not None
+        with self.lock:
+            self.tape.cut(step)
+            if self.inheritance:
+                self.inheritance.resume(self.conversations)
+                data = {"position": plan.position, "strategy": plan.strategy}
+                self.record(Event(kinds.FORK, step=step, name=plan.parent, data=data))
+                self.editor.announce(step)
+
     def leave_prefix(self) -> None:
         """Call with the lock held: from here on, a fork is live."""
         tape = self.tape
-        if tape is None or tape.live or tape.target is None or self.inheritance is None:
+        if tape is None or tape.live or tape.until is None or self.inheritance is None:
             return
-        self.latest = tape.target.number - 1
-        self.journal.append(self.inheritance.observed_before(tape.target.number))
+        self.latest = tape.until - 1
+        self.journal.append(self.inheritance.observed_before(tape.until))
         tape.live = True
         tape.schedule.waiters.moved()
 
@@ -133,14 +174,15 @@ class Recorder:
         if self.stopped is not None:
             raise Stopped(self.stopped)
 
-    def finish(self, exit_code: int | None, error: str | None) -> bool:
-        """End the run. Returns whether it is in the store."""
+    def finish(self, exit_code: int | None, error: str | None, place: Frame | None = None) -> bool:
+        """`place` is where the error was raised. Returns whether the run is in the store."""
         with self.lock:
             if self.finished:
                 return False
             self.finished = True
+            self.record(*self.lines.flush())
             if self.tape and self.stopped is None:
-                self.stopped = self.tape.left_over()
+                self.stopped = self.tape.left_over() or self.moments.missed()
                 if self.stopped is None:
                     self.leave_prefix()
                     self.journal.release()
@@ -157,6 +199,8 @@ class Recorder:
         end = Event(kinds.RUN_ENDED, time.time(), number=exit_code)
         end.status = "error" if exit_code or error else "ok"
         end.duration_ms = round((time.perf_counter() - self._began) * 1000, 3)
+        if place and not self.stopped:
+            end.file, end.line, _ = place
         if error:
             end.data["error"] = self.redactor.text(error)
         open_recorders.discard(self)

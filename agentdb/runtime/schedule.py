@@ -54,7 +54,7 @@ class Schedule:
         gap = _ended_at(pending[0][1]) - self._last[0] if (pending := self._pending[-1:]) else 0
         return PATIENCE + 1.5 * max(gap, 0)
 
-    def _is_due(self, turn: int) -> bool:
+    def is_due(self, turn: int) -> bool:
         return not (pending := self._pending[-1:]) or turn <= pending[0][0]
 
     async def wait(self, turn: int, step: Step, lane: Lane, asynchronous: bool) -> Step | None:
@@ -63,11 +63,11 @@ class Schedule:
         self._asking.add(turn)
         try:
             while not await self.waiters.until(
-                lambda: self._is_due(turn), self.patience, asynchronous
+                lambda: self.is_due(turn), self.patience, asynchronous
             ):
                 with self._lock:
                     if turn == min(self._asking.copy()):
-                        while not self._is_due(turn):
+                        while not self.is_due(turn):
                             _, skipped = self._pending.pop()
                             overtaken = overtaken or skipped
         finally:

@@ -4,17 +4,26 @@ import threading
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import count
+from types import FrameType
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
 if TYPE_CHECKING:
+    from agentdb.runtime.guards import Guard
     from agentdb.runtime.recorder import Recorder
+
+
+MAX_FRAMES = 30  # of a stack; a task that starts its successor would grow one without end
 
 
 class Frame(NamedTuple):
     file: str
     line: int
     function: str
+
+
+def stack_text(stack: list[Frame]) -> list[str]:
+    return [f"{file}:{line} {function}" for file, line, function in stack]
 
 
 @dataclass(slots=True, eq=False)
@@ -24,10 +33,14 @@ class Lane:
     name: str = ""
     # The project frames of whatever started it, innermost first.
     origin: tuple[Frame, ...] = ()
+    # The same frames alive, only when one may have to be read: they keep their variables alive.
+    frames: tuple[FrameType, ...] = ()
     started: "count[int]" = field(default_factory=lambda: count(1))
+    # How many times it has come to the boundary.
+    crossings: int = 0
 
-    def branch(self, origin: tuple[Frame, ...]) -> "Lane":
-        return Lane(f"{self.name}.{next(self.started)}".lstrip("."), origin)
+    def branch(self, origin: tuple[Frame, ...], frames: tuple[FrameType, ...]) -> "Lane":
+        return Lane(f"{self.name}.{next(self.started)}".lstrip("."), origin, frames)
 
 
 class Scope(NamedTuple):
@@ -38,6 +51,7 @@ class Scope(NamedTuple):
     span: str | None = None
     # Inside a request, sockets and the like are the step itself rather than effects.
     in_transport: bool = False
+    guards: tuple["Guard", ...] = ()
 
 
 active: ContextVar[Scope | None] = ContextVar("agentdb_scope", default=None)

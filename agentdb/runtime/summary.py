@@ -1,10 +1,12 @@
 """What a person is told when a run ends."""
 
+from agentdb.core.events import GUARD
+from agentdb.core.limits import ROOT
 from agentdb.core.text import count, dollars
 from agentdb.runtime.fence import allow_flag, describe_effect
 from agentdb.runtime.journal import say
 from agentdb.runtime.recorder import Recorder
-from agentdb.store.runs import Run
+from agentdb.store.recording import Recording
 
 _SHOWN = 3
 
@@ -24,7 +26,13 @@ def warn_about_replay(recorder: Recorder) -> None:
         say(f"There are {len(effects) - _SHOWN} more such effects. `agentdb info` lists them.")
 
 
-def announce(run: Run) -> None:
+def announce(recording: Recording) -> None:
+    run = recording.run
+    if run.error and run.error.startswith("GuardTripped"):
+        for trip in [event for event in recording.events(GUARD) if event.type][-1:]:
+            more = f"--max-{trip.type} " if trip.name == ROOT else f"--guard {trip.name}="
+            command = f"agentdb fork {run.run_id} --at {(trip.step or 0) + 1}"
+            say(f"To go on with a larger budget: {command} {more}AMOUNT")
     cost = "cost unknown" if run.cost_usd is None else dollars(run.cost_usd)
     totals = f"{count(run.steps, 'step')}, {cost}"
     say(f"recorded {run.label}: {totals}. See `agentdb show`.")

@@ -6,12 +6,20 @@ from collections.abc import Iterator
 from itertools import chain
 
 from agentdb.core.compare import MISSING, Difference, PathFilter, differences
+from agentdb.core.events import GUARD, Event
 from agentdb.core.redaction import Redactor
 from agentdb.runtime.call import Call
 from agentdb.runtime.plan import Plan, Stop
-from agentdb.runtime.schedule import Schedule
+from agentdb.runtime.schedule import Schedule, turns_of
 from agentdb.runtime.scope import Scope
 from agentdb.store.recording import Recording, Step
+
+
+def goes_on(recording: Recording) -> bool:
+    """Whether the run was cut off before a step, so that a fork can begin after its last one."""
+    run = recording.run
+    tripped = any(event.type and event.step == run.steps for event in recording.events(GUARD))
+    return tripped or run.status == "crashed" or (run.exit_code or 0) < 0 or not run.steps
 
 
 def _lane(step: Step) -> str:
@@ -21,8 +29,11 @@ def _lane(step: Step) -> str:
 class Tape:
     def __init__(self, recording: Recording, plan: Plan, redactor: Redactor) -> None:
         self.recording = recording
-        # The step at which a fork goes live. A replay has none.
-        self.target = recording.steps.get(plan.at or 0)
+        # The first step that is not served, once that is known.
+        self.until: int | None = None
+        self._goes_live = plan.mode == "fork"
+        at = recording.steps.get(plan.at or 0)
+        self._waits_for_target = plan.moment is None and not (at and at.observed)
         self.live = False
         self.served = 0
         self._redactor = redactor
@@ -30,37 +41,73 @@ class Tape:
         self._lock = threading.RLock()
 
         entered = set(plan.entered)
-        decided = {e.step for e in plan.edits if e.op == "set-branch-result" and not e.applied}
+        decided = {e.step for e in plan.edits if e.op == "set-branch-result" and not e.inherited}
         self._performed = entered | decided
-        parents = {None, *entered}
+        self.entered = parents = {None, *entered}
         steps = recording.steps.values()
         reachable = [s for s in steps if s.start.parent_step in parents and not s.observed]
         self._queues: dict[tuple[int | None, str], deque[Step]] = defaultdict(deque)
         for step in reachable:
             self._queues[step.start.parent_step, step.kind].append(step)
         # The steps that must be asked for before a fork goes live or a replay ends.
-        self.unasked = {step.number: step for step in reachable if self.in_prefix(step)}
-        self.to_serve = [step for step in self.unasked.values() if self.serves(step)]
+        self.unasked = {step.number: step for step in reachable}
+        self.to_serve = [step for step in reachable if self.serves(step)]
         self.schedule = Schedule(self.to_serve, recording.started.at or 0.0)
-        # For each model step of the prefix, which calls of its reply were only observed.
-        self.observed: dict[int, set[int]] = {}
-        for data in (s.start.data for s in steps if s.observed and self.in_prefix(s)):
-            self.observed.setdefault(data["requested_by"], set()).add(data["index"])
-        replies = (s for s in steps if s.kind == "model" and s.end and s.end.wire)
+        self._observed = [step for step in steps if step.observed]
+        self.observed = self._observed_calls()
         # For playback: the model steps whose replies are still to be handed out, in order.
-        self.replies = deque(step for step in replies if not self.in_prefix(step))
+        self.replies: deque[Step] = deque()
         self.is_playback = plan.strategy == "playback"
+        trips = (event for event in recording.events(GUARD) if event.type)
+        self._trips = {(e.parent_step, e.data["lane"], e.data["nth"]): e for e in trips}
+
+    def cut(self, until: int) -> None:
+        """Serve no step from this one on."""
+        with self._lock:
+            self.until = until
+            dropped = [step for step in self.to_serve if not self.in_prefix(step)]
+            self.to_serve = list(filter(self.in_prefix, self.to_serve))
+            self.unasked = {n: step for n, step in self.unasked.items() if n < until}
+            self.observed = self._observed_calls()
+            later = (step for step in self.recording.steps.values() if not self.in_prefix(step))
+            self.replies += (s for s in later if s.kind == "model" and s.end and s.end.wire)
+        self.schedule.give(*(turn for step in dropped for turn in turns_of(step)))
+
+    def _observed_calls(self) -> dict[int, set[int]]:
+        """For each model step of the prefix, which calls of its reply were only observed."""
+        calls: dict[int, set[int]] = {}
+        for data in (step.start.data for step in self._observed if self.in_prefix(step)):
+            calls.setdefault(data["requested_by"], set()).add(data["index"])
+        return calls
+
+    @property
+    def target(self) -> Step | None:
+        return self.recording.steps.get(self.until or 0)
 
     def in_prefix(self, step: Step) -> bool:
-        return self.target is None or step.number < self.target.number
+        return self.until is None or step.number < self.until
+
+    async def trip_at(self, scope: Scope, asynchronous: bool) -> Event | None:
+        """The guard trip that this crossing met in the recording, once that is due."""
+        trip = self._trips.get((scope.step, scope.lane.name, scope.lane.crossings))
+        if trip is None or (self.until is not None and (trip.step or 0) >= self.until):
+            return None
+        schedule, turn = self.schedule, trip.data["turn"]
+        await schedule.waiters.until(lambda: schedule.is_due(turn), schedule.patience, asynchronous)
+        return trip
+
+    def trips_inside(self, steps: list[Step]) -> list[Event]:
+        numbers = {step.number for step in steps}
+        return [trip for trip in self._trips.values() if trip.parent_step in numbers]
 
     def serves(self, step: Step) -> bool:
         return step.number not in self._performed
 
     @property
     def is_spent(self) -> bool:
-        """Whether the prefix is over. An observed step is never asked for, so it cannot end it."""
-        return self.live or bool(self.target and self.target.observed and not self.unasked)
+        """Whether a fork's prefix is over, which without a step to wait for is at its position."""
+        waits = self.until is None or self._waits_for_target
+        return self.live or (self._goes_live and not waits and not self.unasked)
 
     async def claim(self, call: Call, scope: Scope, asynchronous: bool) -> Step | Stop | None:
         """The step of the prefix that this call is, why it cannot go on, or None to go live."""
@@ -72,10 +119,12 @@ class Tape:
                 self.schedule.waiters.moved()
                 return found
             target, mine = self.target, self._next_in_lane(scope)
-            if target is None or mine:
+            if self.until is None or mine:
                 return self._mismatch(call, scope)
         # Other lanes may still be on their way through the prefix, or to the target.
-        is_target = found is target or target.observed or self._shares_lane(target, scope)
+        is_target = (
+            target is None or found is target or target.observed or self._shares_lane(target, scope)
+        )
         await self.schedule.waiters.until(
             lambda: self.live or (is_target and not self.unasked),
             self.schedule.patience,
@@ -126,9 +175,8 @@ class Tape:
                 f"the run {run.status} there" if run.status == "crashed" else "it has no more steps"
             )
             message = f"The recording ends after step {run.steps}, as {cause}, but {asked}."
-            hint = (
-                f"To go on live: agentdb fork {run.run_id} --at {run.steps}" if run.steps else None
-            )
+            at = run.steps + goes_on(self.recording)
+            hint = f"To go on live: agentdb fork {run.run_id} --at {at}"
             return Stop("unfinished", message, hint, run.steps + 1, file, line)
         command = f"agentdb fork {self.recording.run_id} --at {step.number}"
         hint = f"To run today's code from there: {command}"

@@ -49,6 +49,10 @@ class Breakpoint:
             return f"{self.file}:{self.function}" if self.file else self.function
         return f"{self.file}:{self.line}"
 
+    def is_called(self, name: str) -> bool:
+        """By its id, its function, or its place with as much of the path as is given."""
+        return name in (str(self.id), self.function) or f"/{self.place}".endswith(f"/{name}")
+
     def line_in(self, source: str) -> int | None:
         """The nearest line that says the same, or failing that the one with its number."""
         if self.line is None or not self.text:
@@ -93,6 +97,15 @@ def list_breakpoints(store: Store) -> list[Breakpoint]:
         elif event.kind == BREAKPOINT_REMOVED:
             found.pop(event.number, None)
     return list(found.values())
+
+
+def latest_hits(store: Store) -> dict[int, int]:
+    """How many hits each breakpoint recorded in the newest run."""
+    sql = """
+        SELECT number, count(*) FROM events WHERE kind IN ('checkpoint', 'log') AND run_id = (
+            SELECT run_id FROM events WHERE kind = 'run.started' ORDER BY position DESC LIMIT 1)
+        GROUP BY number"""
+    return dict(store.rows(sql))
 
 
 def add_breakpoint(store: Store, wanted: Breakpoint) -> Breakpoint:

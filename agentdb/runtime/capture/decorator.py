@@ -45,7 +45,7 @@ class _Tool:
     ) -> tuple[ToolCall | None, tuple[Any, ...], dict[str, Any]]:
         """The step, if this call is one, and the arguments to run the body with."""
         scope, signature = scopes.current(), self._signature
-        if scope is None:
+        if scope is None or scope.in_transport:
             return None, args, kwargs
         try:
             bound = self._python.bind(*args, **kwargs)

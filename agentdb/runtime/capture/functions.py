@@ -56,8 +56,7 @@ class FunctionSite:
         if taken is None and not self._always:
             return False
         call = ToolCall(scope, signature, named, taken)
-        call.place = next(scope.recorder.project.stack(scope.lane, frame.f_back), None)
-        await call.begin(asynchronous)
+        await call.begin(asynchronous, frame.f_back)
         if self._generator:
             call.is_generator()
         self.calls[frame] = call

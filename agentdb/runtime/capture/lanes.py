@@ -5,14 +5,13 @@ from collections.abc import Callable
 from contextvars import Context
 from functools import wraps
 from itertools import islice
-from typing import Any, Final
+from typing import Any
 
 from agentdb.runtime import scope as scopes
+from agentdb.runtime.frames import live_frames
 from agentdb.runtime.importer import when_imported
 from agentdb.runtime.project import hidden
-from agentdb.runtime.scope import Scope
-
-MAX_FRAMES: Final = 30  # a task that starts its successor would otherwise grow without end
+from agentdb.runtime.scope import MAX_FRAMES, Scope
 
 
 def install() -> None:
@@ -26,7 +25,8 @@ def _branch() -> Scope | None:
     if scope is None:
         return None
     origin = tuple(islice(scope.recorder.project.stack(scope.lane), MAX_FRAMES))
-    return scope._replace(lane=scope.lane.branch(origin))
+    frames = live_frames(scope)[:MAX_FRAMES] if scope.recorder.moments.read_frames else ()
+    return scope._replace(lane=scope.lane.branch(origin, tuple(frames)))
 
 
 def _patch_thread() -> None:

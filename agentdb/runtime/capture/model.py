@@ -43,7 +43,7 @@ class ModelCall(Exchange):
     def __init__(self, scope: Scope, request: Request, dialect: Dialect, body: Body) -> None:
         self._dialect = dialect
         self._body = body
-        self._parent = scope.step
+        self._scope = scope
         self._asked = dialect.read_request(request.url, body)
         with scope.recorder.lock:
             self._reading = scope.recorder.conversations.read(self._asked.turns, dialect.read_turn)
@@ -219,7 +219,7 @@ class ModelCall(Exchange):
             and not (isinstance(requests[-1].args, dict) and requests[-1].args)
         ):
             requests.pop()
-        self.recorder.requests.offer(requests, self._step.number, self._parent, self._thread)
+        self.recorder.requests.offer(requests, self._step.number, self._scope.step, self._thread)
 
     def _received(self, reply: Reply) -> None:
         self._offer(reply)
@@ -251,7 +251,10 @@ class ModelCall(Exchange):
             if end.data.get("served") == "edit":
                 end.cost_usd = 0.0
             else:
-                recorder.costs.price(end, self._provider, self._model, reply)
+                wait = any("cost" in guard.budget for guard in self._scope.guards)
+                recorder.costs.price(end, self._provider, self._model, reply, wait=wait)
+            if wire.status < 400:
+                recorder.guards.charge(self._scope, self._model, end, end.cost_usd)
             if reply.message is None or wire.status >= 400:
                 return []
             draft = recorder.conversations.draft(reply.message)

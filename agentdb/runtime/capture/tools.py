@@ -3,15 +3,15 @@
 import json
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import replace
-from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType
 from typing import Any, TypeVar
 
 from agentdb.core.events import Event
 from agentdb.core.rebuild import rebuild
 from agentdb.core.values import CLASS, TAG, encode, opaque_parts
 from agentdb.runtime import scope as scopes
-from agentdb.runtime.boundary import Crossing, Served, cross, describe
-from agentdb.runtime.call import Call
+from agentdb.runtime.boundary import Crossing, Served, cross
+from agentdb.runtime.call import Call, describe
 from agentdb.runtime.capture.detection import Binding, Signature
 from agentdb.runtime.editor import exception_for
 from agentdb.runtime.project import hidden
@@ -54,8 +54,8 @@ class ToolCall(Call):
         name = request.name if request else signature.name
         super().__init__("tool", name, scope.recorder.redactor.dump(self._args), data)
 
-    async def begin(self, asynchronous: bool) -> None:
-        self._step = step = await cross(self._scope, self, asynchronous)
+    async def begin(self, asynchronous: bool, caller: FrameType | None = None) -> None:
+        self._step = step = await cross(self._scope, self, asynchronous, caller)
         self.replaced = isinstance(step, Served) or bool(step.edit and step.edit.op != "set-args")
 
     def start_events(self, crossing: Crossing, start: Event) -> list[Event]:

@@ -1,4 +1,4 @@
-"""Compiling a project file with agentdb's additions, and noting its source in the run."""
+"""Compiling a project file with agentdb's additions."""
 
 import ast
 import warnings
@@ -6,52 +6,53 @@ from collections.abc import Iterable
 from importlib.util import decode_source
 from types import CodeType
 
-from agentdb.core.events import SOURCE, Event
-from agentdb.runtime import scope as scopes
+from agentdb.runtime.instrument.probes import ProbeAdder
 from agentdb.runtime.instrument.prologue import add_prologues
 from agentdb.runtime.instrument.sites import Sites
-from agentdb.runtime.project import Project
+from agentdb.runtime.project import names_function
+from agentdb.runtime.recorder import Recorder
+from agentdb.runtime.statements import SourceFile
 
 
 class Compiler:
-    def __init__(self, project: Project, tools: Iterable[str]) -> None:
+    def __init__(self, tools: Iterable[str], *, values: bool = False) -> None:
         """`tools` are functions that are always tools, each as MODULE:FUNC, FILE:FUNC or FUNC."""
-        self._project = project
         self._tools = list(tools)
+        self._values = values
         self.unused_tools = set(self._tools)
 
-    def load(self, source: bytes, plain: CodeType) -> CodeType:
+    def load(self, recorder: Recorder, source: bytes, plain: CodeType) -> CodeType:
         """The code to execute, in place of `plain`, for a file that the program is loading."""
         path = plain.co_filename
-        name = self._project.name_of(path)
-        if name is None:
+        name = recorder.project.name_of(path)
+        if name is None or recorder.finished:
             return plain
-        if scope := scopes.current():
-            recorder = scope.recorder
-            text = recorder.redactor.dump(decode_source(source))
-            recorder.record(Event(SOURCE, file=name, value=text))
+        recorder.record_source(name, decode_source(source))
         try:
-            return self.instrumented(source, path, name)
+            return self.instrumented(source, path, name, recorder)
         except (SyntaxError, RecursionError) as error:  # nested to the compiler's limit already
-            if scope:
-                scope.recorder.warn(f"{name} runs as it is, and its tools are not seen: {error}")
+            recorder.warn(f"{name} runs as it is, so its tools and values are not seen: {error}")
             return plain
 
-    def instrumented(self, source: bytes, path: str, name: str) -> CodeType:
+    def instrumented(
+        self, source: bytes, path: str, name: str, recorder: Recorder | None = None
+    ) -> CodeType:
+        """Without a recorder, only tools can be found in it."""
         sites = Sites()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             tree = ast.parse(source, path)
+            if recorder and (self._values or recorder.statements.wanted):
+                adder = ProbeAdder(sites, name, recorder.lines if self._values else None)
+                adder.module(tree)
+                recorder.statements.loaded(
+                    SourceFile(name, decode_source(source), adder.statements)
+                )
             add_prologues(tree, sites, lambda function: self._is_tool(name, function))
             code = compile(ast.fix_missing_locations(tree), path, "exec", dont_inherit=True)
         return sites.link(code)
 
     def _is_tool(self, file: str, function: str) -> bool:
-        module = "." + file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-        for tool in self._tools:
-            where, _, name = tool.rpartition(":")
-            dotted = "." + where.removesuffix(".py").replace("/", ".")
-            if name == function and (where in ("", "__main__") or module.endswith(dotted)):
-                self.unused_tools.discard(tool)
-                return True
-        return False
+        named = {tool for tool in self._tools if names_function(tool, file, function)}
+        self.unused_tools -= named
+        return bool(named)

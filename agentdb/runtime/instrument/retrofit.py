@@ -42,7 +42,7 @@ class Retrofit:
 
     def __init__(self, project: Project, tools: tuple[str, ...]) -> None:
         self.project = project
-        self._compiler = Compiler(project, tools)
+        self._compiler = Compiler(tools)
         self._sought: set[str] = set()
         if tools:
             self._replace_code()

@@ -1,0 +1,49 @@
+"""The things that a guard can limit, and how people write amounts of them."""
+
+import math
+import re
+from datetime import timedelta
+from typing import Final
+
+from agentdb.core import text
+from agentdb.core.errors import BadInput
+
+DIMENSIONS: Final = ("cost", "tokens", "steps", "time")
+ROOT: Final = "root"  # the label of a run's own budget
+
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)"
+_SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+_EXAMPLES = {"cost": "0.50 or $0.50", "tokens": "20000", "steps": "10", "time": "30s, 2m or 1h30m"}
+
+
+def read_amount(given: str) -> tuple[str | None, float] | None:
+    """The dimension, if the text shows it, and the amount. None if it is no amount."""
+    given = re.sub(r"\s|_|,(?=\d{3}(?!\d))", "", given.lower()) if given[:2] != "0," else given
+    if found := re.fullmatch(rf"(\$?)({_NUMBER})|({_NUMBER})(token|step|usd)s?", given, re.ASCII):
+        unit = "cost" if found[1] or found[4] == "usd" else found[4] and f"{found[4]}s"
+        return unit, float(found[2] or found[3])
+    part = rf"({_NUMBER})(ms|sec|min|[smh])"
+    if re.fullmatch(rf"(?:{part})+", given, re.ASCII):
+        return "time", sum(float(n) * _SECONDS[unit] for n, unit in re.findall(part, given))
+    return None
+
+
+def limit_of(dimension: str, given: object) -> float:
+    """A limit as a number: dollars, tokens, steps or seconds."""
+    if isinstance(given, timedelta):
+        given = f"{given.total_seconds():f}s"
+    number = isinstance(given, int | float) and not isinstance(given, bool)
+    unit, amount = (None, float(given)) if number else read_amount(str(given)) or (None, -1)  # type: ignore[arg-type]
+    if unit not in (None, dimension) or not 0 <= amount < math.inf:
+        raise BadInput(
+            f"{given!r} is not a limit on {dimension}.", f"For example: {_EXAMPLES[dimension]}"
+        )
+    return amount
+
+
+def describe_amount(dimension: str, amount: float | None) -> str:
+    if dimension == "cost" or amount is None:
+        return text.dollars(amount)
+    if dimension == "time":
+        return text.duration(amount * 1000)
+    return text.count(round(amount), dimension.removesuffix("s"))

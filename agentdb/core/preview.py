@@ -1,0 +1,158 @@
+"""A short, redacted look at a value, taken without running any of the program's code.
+
+No `__repr__`, property, `__len__` or iterator of the program's is called: containers are read
+through their built-in base class, and objects through their own attributes.
+"""
+
+from collections import deque
+from collections.abc import Iterable
+from enum import Enum
+from itertools import islice
+from types import FunctionType, ModuleType
+from typing import Any, Final
+
+from agentdb.core.objects import attributes_of, is_users_own, own_dict, slots_of
+from agentdb.core.redaction import Redactor
+from agentdb.core.text import storable
+
+WIDTH: Final = 80
+ABSENT: Final[Any] = object()
+
+_BRACKETS: dict[Any, str] = {list: "[]", tuple: "()", set: "{}", frozenset: "{}", deque: "[]"}
+_SIZED = (dict, *_BRACKETS, bytearray)
+_SPEAK_FOR_THEMSELVES = ("decimal", "fractions", "uuid", "pathlib", "datetime")
+# In a library's objects these differ on every call, and would crowd out what was said.
+_BOOKKEEPING = ("id", "created", "created_at", "object", "system_fingerprint")
+
+
+def attribute_at(value: Any, path: Iterable[str]) -> Any:
+    """`value.a.b` as it is stored, or ABSENT if only a property or the like could say."""
+    for name in path:
+        slot = slots_of(type(value)).get(name)
+        value = slot.__get__(value) if slot else own_dict(value).get(name, ABSENT)
+        if value is ABSENT:
+            break
+    return value
+
+
+def is_definition(value: Any) -> bool:
+    return issubclass(type(value), ModuleType | type | FunctionType)
+
+
+def outline(value: Any) -> str:
+    """Only a value's class and size, which costs the same however large it is."""
+    cls = type(value)
+    base: Any = next((base for base in _SIZED if issubclass(cls, base)), None)
+    return f"<{cls.__name__} of {base.__len__(value):,}>" if base else f"<{cls.__name__}>"
+
+
+def preview(value: Any, redactor: Redactor, name: str | None = None) -> str:
+    """`name` is that of the variable, which may show its value to be a secret."""
+    try:
+        return storable(_Writer(redactor).show(value, WIDTH, name))
+    except Exception:  # another thread is changing it, or it is half built
+        return f"<{type(value).__name__}>"
+
+
+class _Writer:
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+
+    def show(self, value: Any, room: int, name: str | None = None) -> str:
+        """About `room` characters at most. Whatever is left out is marked with an ellipsis."""
+        cls = type(value)
+        if value is None or cls is bool or cls is float or cls is complex or cls is range:
+            return repr(value)
+        if cls is int:
+            return (
+                repr(value) if value.bit_length() < 200 else f"<int of {value.bit_length()} bits>"
+            )
+        if issubclass(cls, Enum):
+            return f"{cls.__name__}.{own_dict(value).get('_name_')}"
+        if issubclass(cls, str):
+            return self._text(str.__str__(value), room, name)
+        if cls is bytes or cls is bytearray:
+            return "b" + self._text(value[:4096].decode("latin-1"), room, name)
+        if room < 8:
+            return "…"
+        if issubclass(cls, dict):
+            return "{" + self._fields(dict.items(value), room - 2, keys=True) + "}"
+        if issubclass(cls, tuple) and "_fields" in vars(cls):
+            return self._object(
+                cls, zip(vars(cls)["_fields"], tuple.__iter__(value), strict=False), room
+            )
+        if base := next((base for base in _BRACKETS if issubclass(cls, base)), None):
+            return self._items(value, base, room, name)
+        return self._other(value, cls, room, name)
+
+    def _text(self, text: str, room: int, name: str | None) -> str:
+        room = max(room - 2, 6)
+        start = self._redactor.beginning(text, room + 1, name)
+        shown = repr(start[:room])
+        if len(start) <= room and len(shown) <= room + 2:
+            return shown
+        return f"{shown[:-1][:room]}…{shown[0]}"
+
+    def _items(self, value: Any, base: Any, room: int, name: str | None) -> str:
+        size, opening, closing = base.__len__(value), _BRACKETS[base][0], _BRACKETS[base][1]
+        if not size:
+            return "set()" if opening == "{" else opening + closing
+        shown, left = [], room - 2
+        for item in islice(base.__iter__(value), room // 3 if size <= room // 3 else 0):
+            shown.append(self.show(item, left, name))
+            if (left := left - len(shown[-1]) - 2) < 0 or (size > 1 and "…" in shown[-1]):
+                break
+        else:
+            if shown:
+                comma = "," if base is tuple and size == 1 else ""
+                return f"{opening}{', '.join(shown)}{comma}{closing}"
+        # What was added last is what a line has most likely just changed.
+        last = next(base.__iter__(value)) if opening == "{" else base.__getitem__(value, -1)
+        lead = f"{opening}…{size - 1:,} more, " if size > 1 else opening
+        return f"{lead}{self.show(last, room - len(lead) - 1, name)}{closing}"
+
+    def _fields(self, pairs: Iterable[tuple[Any, Any]], room: int, *, keys: bool = False) -> str:
+        shown = []
+        for key, item in pairs:
+            label = f"{self.show(key, min(room, 30))}: " if keys else f"{key}="
+            if room < len(label) + 3:
+                shown.append("…")
+                break
+            shown.append(
+                label + self.show(item, room - len(label), key if type(key) is str else None)
+            )
+            room -= len(shown[-1]) + 2
+        return ", ".join(shown)
+
+    def _object(self, cls: type, fields: Iterable[tuple[Any, Any]], room: int) -> str:
+        return f"{cls.__name__}({self._fields(fields, room - len(cls.__name__) - 2)})"
+
+    def _other(self, value: Any, cls: type, room: int, name: str | None) -> str:
+        package = str(cls.__module__).partition(".")[0]
+        if issubclass(cls, BaseException):
+            args = BaseException.args.__get__(value)  # type: ignore[attr-defined]
+            return cls.__name__ + self._items(args, tuple, room - len(cls.__name__), None).replace(
+                ",)", ")"
+            )
+        if is_definition(value):
+            kind = "class" if issubclass(cls, type) else cls.__name__
+            return f"<{kind} {object.__getattribute__(value, '__name__')}>"
+        if package in _SPEAK_FOR_THEMSELVES and _has_standard_zone(value):
+            return f"{cls.__name__}({self._text(str(value), room - len(cls.__name__) - 2, name)})"
+        if package == "numpy" and hasattr(cls, "shape"):
+            return f"<{cls.__name__} {value.shape}>" if value.shape else str(value)
+        if number := next((base for base in (int, float) if issubclass(cls, base)), None):
+            return number.__repr__(value)
+        own = is_users_own(cls) or cls.__name__ == "SimpleNamespace"
+        if not (
+            own or hasattr(cls, "__dataclass_fields__") or hasattr(cls, "__pydantic_fields_set__")
+        ):
+            return f"<{cls.__name__}>"
+        fields = ((k, v) for k, v in attributes_of(value).items() if not k.startswith("__"))
+        if not own:
+            fields = ((k, v) for k, v in fields if v is not None and k not in _BOOKKEEPING)
+        return self._object(cls, fields, room)
+
+
+def _has_standard_zone(value: Any) -> bool:
+    return type(getattr(value, "tzinfo", None)).__module__ in ("builtins", "datetime", "zoneinfo")

@@ -1,0 +1,147 @@
+"""From a POSITION as people write it to the step or moment that the agent's process watches for."""
+
+import ast
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from agentdb.core.edits import Moment
+from agentdb.core.errors import BadInput
+from agentdb.core.events import CHECKPOINT, LINES
+from agentdb.core.lines import split_lines
+from agentdb.core.text import count
+from agentdb.runtime.tape import goes_on
+from agentdb.store.recording import Recording, Step
+from agentdb.store.sources import Sources
+
+_FORMS = "A position is a step number, a checkpoint's label, or FILE:LINE with an optional #HIT."
+
+
+@dataclass(frozen=True)
+class Position:
+    text: str
+    # Just before this step, which may be one past the last of a run that was cut off.
+    number: int | None = None
+    moment: Moment | None = None
+    # The steps whose bodies must run to get there.
+    inside: list[int] = field(default_factory=list)
+    # The recording's events from this one on are known to come later.
+    seq: int | None = None
+
+
+def find_position(recording: Recording, sources: Sources, given: int | str) -> Position:
+    text = str(given)
+    if re.fullmatch(r"-?\d{1,18}", text, re.ASCII):
+        number = int(text)
+        if number == len(recording.steps) + 1 and goes_on(recording):
+            return Position(text, number, seq=2**62)
+        start = recording.step(number).start
+        return Position(text, number, inside=_listed(start.parent_step), seq=start.seq)
+    labels = [event for event in recording.events(CHECKPOINT) if event.type == "label"]
+    name, nth = text, 1
+    if (counted := re.fullmatch(r"(.+)#(\d{1,18})", text, re.ASCII)) and all(
+        e.name != text for e in labels
+    ):
+        name, nth = counted[1], int(counted[2])
+    if nth < 1:
+        raise BadInput(f"{text}: hits count from 1.")
+    if passes := [event for event in labels if event.name == name]:
+        if nth > len(passes):
+            raise BadInput(
+                f"{recording.run.label} passed {name!r} only {count(len(passes), 'time')}."
+            )
+        event = passes[nth - 1]
+        inside = _listed(event.parent_step)
+        runs = _running(recording, inside)
+        nth = sum(each.parent_step in runs for each in passes[:nth])
+        return Position(text, moment=Moment(label=name, nth=nth), inside=inside, seq=event.seq)
+    if not re.fullmatch(r".+:\d+", name):
+        known = ", ".join(dict.fromkeys(event.name or "" for event in labels))
+        raise BadInput(
+            f"{recording.run.label} has no checkpoint {name!r}.",
+            f"Its labels are: {known}." if known else _FORMS,
+        )
+    return _on_line(recording, sources, text, *find_line(sources, name), nth)
+
+
+def find_line(sources: Sources, place: str) -> tuple[str, int]:
+    """The file and line that FILE:LINE means, in today's source of a file that the run executed."""
+    path, _, line = place.rpartition(":")
+    if not path or not re.fullmatch(r"\d{1,9}", line, re.ASCII):
+        raise BadInput(f"{place!r} is not FILE:LINE.", "For example: agent.py:42")
+    real = Path(path).resolve()
+    files = [file for file in sources.recorded if (sources.root / file).resolve() == real]
+    files = files or [
+        file for file in sources.recorded if f"/{file}".endswith(f"/{Path(path).as_posix()}")
+    ]
+    if len(files) != 1:
+        names = ", ".join(sorted(files or sources.recorded)[:20])
+        problem = (
+            "could be several files" if files else "is not a project file that the run executed"
+        )
+        raise BadInput(f"{path} {problem}.", f"Its files are: {names}." if names else None)
+    lines = len(split_lines(sources.today(files[0]).rstrip()))
+    if not 1 <= int(line) <= lines:
+        raise BadInput(f"There is no line {line}: {files[0]} has {count(lines, 'line')}.")
+    return files[0], int(line)
+
+
+def _on_line(
+    recording: Recording, sources: Sources, text: str, file: str, line: int, nth: int
+) -> Position:
+    """A served tool skips its lines, so only the one that holds the wanted hit need be entered."""
+    hits = _hits(recording, file, sources.line_then(file, line))
+    holder = next((inside for hit, inside in hits if hit >= nth), 0)
+    if holder == 0:
+        inside = steps_through(recording, sources, file, line)
+        return Position(text, moment=Moment(file=file, line=line, nth=nth), inside=inside)
+    runs, skipped, before = _running(recording, _listed(holder)), 0, 0
+    for hit, where in hits:
+        if hit < nth and where not in runs:
+            skipped += hit - before
+        before = hit
+    return Position(
+        text, moment=Moment(file=file, line=line, nth=nth - skipped), inside=_listed(holder)
+    )
+
+
+def _hits(recording: Recording, file: str, line: int) -> list[tuple[int, int | None]]:
+    """The recorded hits of a line, in order, each with the step that it was inside."""
+    events = (event for event in recording.events(LINES) if event.file == file)
+    found = {
+        hit: event.parent_step
+        for event in events
+        for at, name, hit, _ in event.data["values"]
+        if at == line and name != "raise"
+    }
+    return sorted(found.items())
+
+
+def steps_through(recording: Recording, sources: Sources, file: str, line: int) -> list[int]:
+    """The steps whose bodies ran the function that holds a line."""
+    try:
+        nodes = list(ast.walk(ast.parse(sources.today(file))))
+    except (SyntaxError, ValueError):
+        return []
+    functions = (node for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
+    around = [node.lineno for node in functions if node.lineno <= line <= (node.end_lineno or 0)]
+    hits = _hits(recording, file, sources.line_then(file, max(around))) if around else []
+    return list(dict.fromkeys(inside for _, inside in hits if inside))
+
+
+def before_step(sources: Sources, step: Step | None, number: int) -> Moment:
+    """Just before the statement that starts a step."""
+    if step is None or not step.start.file or not step.start.line:
+        return Moment(number)
+    start = step.start
+    file, line = step.start.file, sources.forward(step.start.file).nearest(step.start.line)
+    return Moment(number, start.parent_step, start.data.get("lane", ""), file, line, inner=False)
+
+
+def _listed(step: int | None) -> list[int]:
+    return [step] if step else []
+
+
+def _running(recording: Recording, inside: list[int]) -> set[int | None]:
+    steps = [recording.step(number) for number in inside]
+    return {None, *(each.number for step in steps for each in (step, *recording.ancestors(step)))}

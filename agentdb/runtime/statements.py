@@ -1,0 +1,75 @@
+"""Doing something just before a statement executes: the ground of breakpoints and positions."""
+
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, NamedTuple
+
+from agentdb.runtime import scope as scopes
+from agentdb.runtime.project import hidden
+from agentdb.runtime.scope import Scope
+
+Action = Callable[[Scope, FrameType], None]
+
+
+class Statement:
+    """Instrumented code reads `if STATEMENT.actions: STATEMENT.reached()`."""
+
+    __slots__ = ("actions", "first", "function", "inner", "last")
+
+    def __init__(
+        self, first: int, last: int, inner: bool = False, function: str | None = None
+    ) -> None:
+        # Its own lines, without those of its body.
+        self.first, self.last = first, last
+        # Whether this stands at the top of the body of a loop or function, and not before it.
+        self.inner = inner
+        self.function = function
+        self.actions: list[Action] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (Statement, (self.first, self.last))
+
+    def reached(self) -> None:
+        if scope := scopes.current():
+            with hidden:
+                for action in self.actions:
+                    action(scope, sys._getframe(1))
+
+
+class SourceFile(NamedTuple):
+    name: str
+    text: str
+    statements: list[Statement]
+
+    def at(self, line: int, *, inner: bool = True) -> Statement | None:
+        """The statement on a line, or the next one. A loop's or function's is each turn or call."""
+        later = (
+            each for each in self.statements if each.last >= line and (inner or not each.inner)
+        )
+        return min(later, key=lambda each: (each.first, not each.inner), default=None)
+
+
+class Statements:
+    """Who wants to hear of which statements, as each project file is loaded."""
+
+    def __init__(self) -> None:
+        self._listeners: list[Callable[[SourceFile], None]] = []
+
+    @property
+    def wanted(self) -> bool:
+        return bool(self._listeners)
+
+    def on_load(self, listener: Callable[[SourceFile], None]) -> None:
+        self._listeners.append(listener)
+
+    def before(self, file: str, line: int, action: Action, *, inner: bool = True) -> None:
+        def attach(source: SourceFile) -> None:
+            if source.name == file and (statement := source.at(line, inner=inner)):
+                statement.actions.append(action)
+
+        self.on_load(attach)
+
+    def loaded(self, source: SourceFile) -> None:
+        for listener in self._listeners:
+            listener(source)
