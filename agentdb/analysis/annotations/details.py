@@ -1,0 +1,184 @@
+"""All that there is to say about a line, or about a variable on it."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Final, NamedTuple
+
+from agentdb.analysis.annotations.history import GAP, History, cut
+from agentdb.analysis.annotations.sheet import Sheet
+from agentdb.analysis.annotations.spend import budgets_of, totals_of
+from agentdb.analysis.annotations.trace import Call
+from agentdb.core import events as kinds
+from agentdb.core.events import Event
+from agentdb.core.messages import text_of, tool_requests
+from agentdb.core.text import count, printable
+from agentdb.store.recording import Recording
+from agentdb.store.store import Store
+
+_LONGEST: Final = 1200  # of one message or value
+_ROWS: Final = 8  # from each end of a list
+
+
+class Section(NamedTuple):
+    """Both parts may hold recorded text, and neither is markup."""
+
+    title: str
+    body: str
+    language: str = "text"
+
+
+class _Side(NamedTuple):
+    """A line in one of the runs."""
+
+    sheet: Sheet
+    line: int
+    moved: dict[int, int]  # where that run's lines are in the editor
+    where: str
+
+
+def _sides(sheet: Sheet, line: int, moved: dict[int, int]) -> Iterator[_Side]:
+    yield _Side(sheet, line, moved, "")
+    if sheet.other and line in sheet.to_other:
+        theirs = {old: moved[ours] for old, ours in sheet.from_other.items() if ours in moved}
+        yield _Side(sheet.other, sheet.to_other[line], theirs, f" in {sheet.other_label}")
+
+
+def about_variable(sheet: Sheet, line: int, name: str, moved: dict[int, int]) -> list[Section]:
+    """Its values on every line that set it, within the scope that `line` would find it in."""
+    return [each for side in _sides(sheet, line, moved) for each in _variable(side, name)]
+
+
+def _variable(side: _Side, name: str) -> list[Section]:
+    sheet, line, source = side.sheet, side.line, side.sheet.source
+    found = [
+        (number, each, history, source.scopes_at(number))
+        for number, names in sheet.values.items()
+        for each, history in names.items()
+        if each == name or each.startswith((f"{name}[", f"{name}."))
+    ]
+    around = source.scopes_at(line)
+    if name in ("return", "raise"):
+        groups = [[each for each in found if each[0] == line]]
+    elif name.startswith(("self.", "cls.")):
+        groups = [[each for each in found if s in each[3]] for s in around if s.is_class]
+    else:
+        # A method does not see the names in its class's body.
+        visible = [[s] for s in around if not s.is_class or s is around[0]]
+        groups = [[each for each in found if each[3][:1] == scope] for scope in (*visible, [])]
+    chosen = next(filter(None, groups), None)
+    return [_history(side, name, [each[:3] for each in chosen])] if chosen else []
+
+
+def _history(side: _Side, name: str, found: Sequence[tuple[int, str, History]]) -> Section:
+    """Line by line, since the order of different lines' values is not recorded exactly."""
+    rows = []
+    for line, each, history in sorted(found, key=lambda entry: entry[:2]):
+        place = f"line {side.moved[line]}" if line in side.moved else "a line that has changed"
+        rows.append(f"# {place}" + f", {each}" * (each != name))
+        values, previous = history.values, 0
+        for value in values if len(values) <= 2 * _ROWS else [*values[:_ROWS], *values[-_ROWS:]]:
+            if value.hit > previous + 1:
+                rows.append(f"# {GAP} {value.hit - previous - 1:,} more")
+            previous = value.hit
+            when = [f"hit {value.hit:,}"] * (history.count > 1)
+            when += [f"step {value.step}"] * bool(value.step)
+            rows.append(cut(value.preview, 200) + f"  # {', '.join(when)}" * bool(when))
+    total = count(sum(history.count for *_, history in found), "value")
+    return Section(f"{name}{side.where}: {total}", "\n".join(_ends(rows, 3 * _ROWS)), "python")
+
+
+def about_values(sheet: Sheet, line: int, moved: dict[int, int]) -> list[Section]:
+    return [
+        _history(side, name, [(side.line, name, history)])
+        for side in _sides(sheet, line, moved)
+        for name, history in side.sheet.values.get(side.line, {}).items()
+    ]
+
+
+def about_guards(sheet: Sheet, line: int) -> list[Section]:
+    guards = sheet.guards.get(line, [])
+    rows = _ends([budgets_of(guard) for guard in guards])
+    return [Section(f"Guard {guards[-1].name}", "\n".join(rows))] if guards else []
+
+
+def about_hits(store: Store, hits: Sequence[Event]) -> Iterator[Section]:
+    """What logpoints said, and the variables at the latest checkpoint."""
+    if logs := [cut(str(hit.data.get("text")), 200) for hit in hits if hit.kind == kinds.LOG]:
+        yield Section(f"Logged {count(len(logs), 'line')}", "\n".join(_ends(logs)))
+    last = next((hit for hit in reversed(hits) if hit.kind == kinds.CHECKPOINT), None)
+    if last and isinstance(variables := store.value(last), dict) and variables:
+        show = str if last.type == "label" else _json  # a label's values are previews already
+        rows = [f"{name} = {cut(show(value), 200)}" for name, value in variables.items()]
+        which = last.name if last.type == "label" else f"hit {last.data.get('hit')}"
+        yield Section(f"Variables at {which}", _block("\n".join(_ends(rows, 2 * _ROWS))))
+
+
+def about_calls(store: Store, sheet: Sheet, line: int) -> Iterator[Section]:
+    """A list of a line's steps, and the latest in full. Choosing a position gives another."""
+    calls = sheet.calls.get(line)
+    if not calls:
+        return
+    listed = calls if len(calls) <= 2 * _ROWS else [*calls[:_ROWS], *calls[-_ROWS:]]
+    rows = [_call_row(call) for call in listed]
+    if len(calls) > len(listed):
+        rows.insert(_ROWS, f"{GAP} {len(calls) - len(listed):,} more")
+    yield Section(count(len(calls), "step"), "\n".join(rows))
+    call = (sheet.own_calls(line) or calls)[-1]
+    run_id = sheet.trace.run_id
+    sql = (
+        "SELECT value, content, data FROM events INDEXED BY events_by_kind "
+        "WHERE kind = ? AND run_id = ? AND step = ?"
+    )
+    start, *ends = (
+        Event(kind, value=value, content=content, data=json.loads(data or "{}"))
+        for kind in (kinds.STEP_STARTED, kinds.STEP_ENDED)
+        for value, content, data in store.rows(sql, (kind, run_id, call.number))
+    )
+    if call.kind == "model":
+        yield Section(f"Prompt of step {call.number}", _prompt(Recording(store, run_id), start))
+    else:
+        arguments = _block(_json(store.value(start)))
+        yield Section(f"Arguments of step {call.number}", arguments, "json")
+    if call.error:
+        yield Section("Error", _block(str(call.error)))
+    elif call.status == "ok" and call.kind == "model":
+        yield Section("Reply", _content(store.value(ends[-1])))
+    elif call.status == "ok":
+        yield Section("Result", _block(_json(store.value(ends[-1]))), "json")
+
+
+def _call_row(call: Call) -> str:
+    parts = [f"step {call.number}: {cut(str(call.name), 60)}", *totals_of([call])]
+    return " · ".join(parts + ["inherited"] * call.inherited)
+
+
+def _prompt(recording: Recording, request: Event) -> str:
+    """How the conversation began, and what the model had just been told."""
+    events = recording.context(request)
+    shown = events if len(events) <= 7 else [*events[:2], *events[-4:]]
+    rows = [
+        f"{cut(str(event.name), 20)}: {_content(recording.message(event)['content'])}"
+        for event in shown
+    ]
+    if len(events) > len(shown):
+        rows.insert(2, f"{GAP} {len(events) - len(shown):,} more messages")
+    return "\n".join(rows)
+
+
+def _content(content: Any) -> str:
+    calls = [f"calls {call.name}({_json(call.args)})" for call in tool_requests(content)]
+    return _block("\n".join(filter(None, [text_of(content), *calls])) or _json(content))
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _block(text: str) -> str:
+    more = f"{GAP} ({len(text) - _LONGEST:,} more characters)" * (len(text) > _LONGEST)
+    return printable(text[:_LONGEST].replace("\r\n", "\n")) + more
+
+
+def _ends(rows: Iterable[str], kept: int = _ROWS) -> list[str]:
+    every = list(rows)
+    return every if len(every) <= 2 * kept + 1 else [*every[:kept], GAP, *every[-kept:]]

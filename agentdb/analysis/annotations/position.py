@@ -1,0 +1,74 @@
+"""A POSITION, as the point at which to stop reading a run's events."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Final
+
+from agentdb.analysis.annotations.files import executions
+from agentdb.analysis.annotations.source import Source, read_source_file
+from agentdb.core.errors import BadInput
+from agentdb.store.store import Store
+
+END: Final = 2**62
+
+_SELECT = "SELECT file, line, seq FROM events INDEXED BY events_by_kind WHERE run_id = ? AND kind ="
+
+
+@dataclass(frozen=True)
+class Cutoff:
+    run_id: str
+    label: str
+    file: str | None
+    line: int | None
+    seq: int  # events from this one on have not happened yet
+
+
+def cutoff_at(store: Store, run_id: str, position: str, folder: Path) -> Cutoff:
+    """A relative FILE is looked for from `folder` upward."""
+    if re.fullmatch(r"\d{1,18}", position, re.ASCII):
+        if found := _before_step(store, run_id, int(position)):
+            return found
+        raise BadInput(f"There is no step {position}.", f"`agentdb show {run_id}` lists them.")
+    counted = re.fullmatch(r"(.+)#([1-9]\d{0,17})", position, re.ASCII)
+    name, nth = (counted[1], int(counted[2])) if counted else (position, 1)
+    sql = f"{_SELECT} 'checkpoint' AND type = 'label' AND name = ? ORDER BY seq LIMIT 1 OFFSET ?"
+    if passes := store.rows(sql, (run_id, position, 0)) or store.rows(sql, (run_id, name, nth - 1)):
+        return Cutoff(run_id, f"at {position}", *passes[0])
+    if place := re.fullmatch(r"(.+):(\d{1,9})", name, re.ASCII):
+        files = (each / place[1] for each in (folder, *folder.parents))
+        file = next((each for each in files if each.is_file()), folder / place[1])
+        return _after_line(store, run_id, position, file, int(place[2]), nth)
+    raise BadInput(
+        f"{position!r} is no position in run {run_id}.",
+        "Give a step number, a checkpoint's label or FILE:LINE#HIT.",
+    )
+
+
+def _before_step(store: Store, run_id: str, number: int) -> Cutoff | None:
+    found = store.rows(f"{_SELECT} 'step.started' AND step = ?", (run_id, number))
+    return Cutoff(run_id, f"before step {number}", *found[0]) if found else None
+
+
+def _after_line(
+    store: Store, run_id: str, position: str, file: Path, line: int, nth: int
+) -> Cutoff:
+    """The order of different lines' values is known only from step to step, so go on to one."""
+    execution, text = next(executions(store, file, run_id=run_id), None), read_source_file(file)
+    if execution is None or text is None:
+        raise BadInput(f"Run {run_id} did not execute {file}.")
+    moved = Source.read(store, execution).lines_in(text)
+    then = next((old for old, new in moved.items() if new == line), None)
+    found = store.rows(
+        "SELECT step FROM line_values WHERE run_id = ? AND file = ? AND line = ? AND hit >= ? "
+        "ORDER BY hit LIMIT 1",
+        (run_id, execution.name, then, nth),
+    )
+    if not found:
+        raise BadInput(
+            f"Run {run_id} has no value at {position}.",
+            f"`agentdb eval {run_id} --at {position} EXPR` replays to any line that ran.",
+        )
+    cutoff = _before_step(store, run_id, (found[0][0] or 0) + 1)
+    cutoff = cutoff or Cutoff(run_id, "at the end", None, None, END)
+    return replace(cutoff, label=f"after {position}, {cutoff.label}")

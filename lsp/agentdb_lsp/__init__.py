@@ -1,0 +1,1 @@
+"""The language server. It translates between LSP and `agentdb.analysis.annotations`."""
