@@ -7,10 +7,10 @@ import sys
 
 import click
 
-from benchmarks import conversation, tool_step
+from benchmarks import conversation, hints, tool_step
 from benchmarks.harness import report
 
-MEASURES = {"tool-step": tool_step, "conversation": conversation}
+MEASURES = {"tool-step": tool_step, "conversation": conversation, "hints": hints}
 
 
 @click.command()

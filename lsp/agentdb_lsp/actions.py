@@ -46,12 +46,12 @@ def code_actions(
     line: int,
     steps: Sequence[Choice],
     runs: Sequence[Choice] | None,
-) -> Iterator[types.CodeAction]:
+) -> Iterator[types.Command]:
     """`runs` is given for a client that may be unable to ask, which gets a few of each choice."""
 
-    def action(title: str, name: str, *arguments: Any) -> types.CodeAction:
-        command = _command(document, f"agentdb: {title}", name, *arguments)
-        return types.CodeAction(command.title, command=command)
+    # Bare commands, which every client takes.
+    def action(title: str, name: str, *arguments: Any) -> types.Command:
+        return _command(document, f"agentdb: {title}", name, *arguments)
 
     verb = "Remove" if line in found.breakpoint_lines else "Add"
     yield action(f"{verb} breakpoint", TOGGLE_BREAKPOINT, line - 1)

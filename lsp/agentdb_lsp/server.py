@@ -134,7 +134,7 @@ async def code_lens(ls: Server, params: types.CodeLensParams) -> list[types.Code
     return list(actions.lenses(document, await ls.follower.annotations(document)))
 
 
-async def code_action(ls: Server, params: types.CodeActionParams) -> list[types.CodeAction]:
+async def code_action(ls: Server, params: types.CodeActionParams) -> list[types.Command]:
     document = ls.attend(params.text_document.uri)
     # Ours are of no kind, and must never be among those that an editor applies on saving.
     if document is None or any(params.context.only or ()):

@@ -116,7 +116,7 @@ class Editor:
         context = types.CodeActionContext([], only)
         params = types.CodeActionParams(self._document, types.Range(at, at), context)
         found = await self.client.text_document_code_action_async(params)
-        return {each.title.removeprefix("agentdb: "): each.command for each in found}
+        return {each.title.removeprefix("agentdb: "): each for each in found}
 
     async def click(self, command):
         params = types.ExecuteCommandParams(command=command.command, arguments=command.arguments)

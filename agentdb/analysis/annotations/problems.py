@@ -89,7 +89,7 @@ def _divergence(sheet: Sheet, diff: Diff) -> Iterator[Problem]:
         if line:
             text = f"First divergence from {other}: {step} {how}."
             yield Problem(line, "warning", "divergence", text)
-    if (first := getattr(diff, "first_line", None)) and first.file == sheet.name:
+    if (first := diff.first_line) and first.file == sheet.name:
         text = f"First value that differs from {other}: {first.name} = {first.a} here, and "
         text += f"{first.b} there" + f" (hit {first.hit:,})" * (first.hit > 1)
         yield Problem(first.line, "warning", "first-value", f"{text}.")
