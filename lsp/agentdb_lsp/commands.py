@@ -39,6 +39,12 @@ class Commands:
         task.add_done_callback(self._running.discard)
         return await asyncio.shield(task)
 
+    async def stop(self) -> None:
+        """While the client can still be told that they have ended."""
+        for task in self._running:
+            task.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
+
     async def _execute(self, name: str, arguments: list[Any]) -> Any:
         handlers: dict[str, Callable[[Document, list[Any]], Awaitable[Any]]] = {
             actions.SELECT_RUN: self._select_run,

@@ -86,9 +86,10 @@ def initialized(ls: Server, _: types.InitializedParams) -> None:
     ls.following = asyncio.create_task(ls.follower.follow())
 
 
-def shutdown(ls: Server, _: None) -> None:
+async def shutdown(ls: Server, _: None) -> None:
     if ls.following:
         ls.following.cancel()
+        await ls.commands.stop()
 
 
 def did_change(
