@@ -37,7 +37,8 @@ class Commands:
         task = asyncio.create_task(self._execute(name, list(arguments)))
         self._running.add(task)
         task.add_done_callback(self._running.discard)
-        return await asyncio.shield(task)
+        await asyncio.wait([task])  # which, if cancelled, leaves the task running
+        return None if task.cancelled() else task.result()
 
     async def stop(self) -> None:
         """While the client can still be told that they have ended."""
