@@ -1,0 +1,153 @@
+// Starts `agentdb lsp` for Python files. VS Code merges its answers with other servers'.
+
+const { execFile } = require("node:child_process");
+const { promisify } = require("node:util");
+const vscode = require("vscode");
+const { LanguageClient, ShowMessageRequest } = require("vscode-languageclient/node");
+const { locate } = require("./locate");
+
+const LINE_COMMANDS = ["toggleBreakpoint", "forkHere"];
+const COMMANDS = [...LINE_COMMANDS, "selectRun", "selectPosition", "compareWith"];
+
+let client;
+let log;
+let python;
+let restarted = Promise.resolve();
+
+async function pythonEnvironments() {
+  try {
+    return (await vscode.extensions.getExtension("ms-python.python")?.activate())?.environments;
+  } catch (error) {
+    log.warn(`The Python extension did not start: ${error.message}`);
+    return undefined;
+  }
+}
+
+async function expected() {
+  if (vscode.workspace.getConfiguration("agentdb").get("path")) return true;
+  return (await vscode.workspace.findFiles("**/.agentdb/agent.db", undefined, 1)).length > 0;
+}
+
+async function complain(message, unasked) {
+  log.error(message);
+  // Most Python projects have no use for agentdb, and should not be nagged about it.
+  if (unasked && !(await expected())) return;
+  const choice = await vscode.window.showErrorMessage(message, "Open Setting", "Try Again");
+  if (choice === "Try Again") restart();
+  if (choice === "Open Setting") {
+    vscode.commands.executeCommand("workbench.action.openSettings", "agentdb.path");
+  }
+}
+
+async function stop() {
+  const old = client;
+  client = undefined;
+  await old?.dispose().catch((error) => log.warn(error.message));
+}
+
+// The client would make a row of buttons in a notification, too narrow for the names of runs.
+async function choose({ message, actions = [] }) {
+  const items = actions.map((action) => ({ label: action.title, action }));
+  return (await vscode.window.showQuickPick(items, { placeHolder: message }))?.action ?? null;
+}
+
+// VS Code pads a hint by a hair, so that it would read as part of the code.
+function setApart(hint) {
+  if (typeof hint.label === "string") hint.label = `  ${hint.label}`;
+  else hint.label[0].value = `  ${hint.label[0].value}`;
+  return hint;
+}
+
+// The client would retry a broken or unrelated program, and report only a closed connection.
+async function check(command) {
+  try {
+    await promisify(execFile)(command, ["lsp", "--help"], { timeout: 30_000 });
+  } catch (error) {
+    log.error(error.message);
+    const said = error.stderr?.trim().split("\n").at(-1);
+    const why = said || `it ended with ${error.code ?? error.signal}.`;
+    throw new Error(`Cannot run "${command} lsp": ${why}`);
+  }
+}
+
+async function start() {
+  const settings = vscode.workspace.getConfiguration("agentdb");
+  const folders = vscode.workspace.workspaceFolders ?? [];
+  const command = locate({
+    setting: settings.get("path").trim(),
+    folders: folders.map((folder) => folder.uri.fsPath),
+    interpreter: (await python)?.getActiveEnvironmentPath(folders[0]?.uri).path,
+  });
+  await check(command);
+  log.info(`Starting ${command} lsp`);
+  client = new LanguageClient(
+    "agentdb",
+    "agentdb",
+    { command, args: ["lsp"] },
+    {
+      documentSelector: [{ scheme: "file", language: "python" }],
+      initializationOptions: {
+        db: settings.get("db"),
+        hints: settings.get("hints"),
+        hintWidth: settings.get("hintWidth"),
+      },
+      middleware: {
+        provideInlayHints: async (document, range, token, next) =>
+          (await next(document, range, token))?.map(setApart),
+        // They would put a light bulb on every line, and the menu has the same commands.
+        provideCodeActions: () => [],
+      },
+      outputChannel: log,
+    },
+  );
+  await client.start().catch((error) => {
+    log.error(error);
+    throw new Error(`"${command} lsp" did not start. See agentdb in the Output panel.`);
+  });
+  client.onRequest(ShowMessageRequest.type, choose);
+}
+
+// One after another, or two servers would both register the same commands.
+function restart({ unasked = false } = {}) {
+  restarted = restarted
+    .then(stop)
+    .then(start)
+    .catch((error) => void complain(error.message, unasked));
+  return restarted;
+}
+
+// The client registers the server's own command names, which know nothing of the cursor.
+async function runAtCursor(name) {
+  const editor = vscode.window.activeTextEditor;
+  if (editor?.document.languageId !== "python" || editor.document.uri.scheme !== "file") {
+    vscode.window.showInformationMessage("agentdb: open a saved Python file first.");
+    return;
+  }
+  const place = [editor.document.uri.toString()];
+  if (LINE_COMMANDS.includes(name)) place.push(editor.selection.active.line);
+  await restarted;
+  if (!client?.isRunning()) await restart();
+  if (client?.isRunning()) await vscode.commands.executeCommand(`agentdb.${name}`, ...place);
+}
+
+function activate(context) {
+  log = vscode.window.createOutputChannel("agentdb", { log: true });
+  python = pythonEnvironments();
+  python.then((environments) => {
+    const watch = environments?.onDidChangeActiveEnvironmentPath(() => restart({ unasked: true }));
+    if (watch) context.subscriptions.push(watch);
+  });
+  context.subscriptions.push(
+    log,
+    vscode.commands.registerCommand("agentdb.restart", () => restart()),
+    ...COMMANDS.map((name) =>
+      vscode.commands.registerCommand(`agentdb.editor.${name}`, () => runAtCursor(name)),
+    ),
+    vscode.workspace.onDidChangeConfiguration((change) => {
+      if (change.affectsConfiguration("agentdb")) restart();
+    }),
+  );
+  restart({ unasked: true });
+}
+
+module.exports = { activate, deactivate: () => restarted.then(stop) };
