@@ -57,9 +57,9 @@ class Scratch:
             text=True,
         )
 
-    def record(self, program: str, task: Any, *, steps: int) -> str:
+    def record(self, program: str, task: Any, *flags: str, steps: int) -> str:
         """The same under `agentdb run`. A figure counts only if all the steps were recorded."""
-        output = self.python(program, task, "-m", "agentdb", "run", "--quiet")
+        output = self.python(program, task, "-m", "agentdb", "run", "--quiet", *flags)
         with closing(sqlite3.connect(self.store)) as connection:
             runs = connection.execute("SELECT status, steps, incomplete FROM runs").fetchall()
         if runs != [("ok", steps, 0)]:

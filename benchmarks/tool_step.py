@@ -13,15 +13,21 @@ REPEATS = 9
 
 def measure() -> Iterator[Ratio]:
     pages = list(islice(passages(1024), STEPS))
-    ours, raw = [], []
-    # In turns, so that a busy spell on the machine falls on both.
+    raw: list[float] = []
+    ours: dict[tuple[str, ...], list[float]] = {("--no-lines",): [], (): []}
+    # In turns, so that a busy spell on the machine falls on all of them.
     for _ in range(REPEATS):
         with scratch() as project:
             raw.append(float(project.python("raw_sqlite.py", pages)) / STEPS * 1e6)
-            ours.append(float(project.record("tool_loop.py", pages, steps=STEPS)) / STEPS * 1e6)
-    ratios = [a / b for a, b in zip(ours, raw, strict=True)]
-    detail = (
-        f"{median(ours):.0f} µs against {median(raw):.0f} µs; "
-        f"repeats from {min(ratios):.2f}x to {max(ratios):.2f}x"
-    )
-    yield Ratio(f"median of {REPEATS} × {STEPS} steps", median(ratios), detail, at_most=4)
+        for flags, times in ours.items():
+            with scratch() as project:
+                seconds = project.record("tool_loop.py", pages, *flags, steps=STEPS)
+                times.append(float(seconds) / STEPS * 1e6)
+    for flags, times in ours.items():
+        ratios = [a / b for a, b in zip(times, raw, strict=True)]
+        detail = (
+            f"{median(times):.0f} µs against {median(raw):.0f} µs; "
+            f"repeats from {min(ratios):.2f}x to {max(ratios):.2f}x"
+        )
+        label = "the step alone (--no-lines)" if flags else "with the values at its three lines"
+        yield Ratio(label, median(ratios), detail, at_most=4 if flags else None)

@@ -29,7 +29,13 @@ _GENERATED: Final = frozenset(
     }
 )
 _SEALED: Final = ("redacted_thinking", "reasoning.encrypted")  # their `data` is a cipher
-_GENERATED_SETTINGS: Final = ("previous_response_id", "conversation", "container")
+_GENERATED_SETTINGS: Final = (
+    "previous_response_id",
+    "thread",
+    "diagnostics",
+    "conversation",
+    "container",
+)
 
 _sorted_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 

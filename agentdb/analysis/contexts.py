@@ -93,6 +93,8 @@ def context_change(recording: Recording, step: Step) -> ContextChange | None:
 def change_between(recording: Recording, old: Event, new: Event) -> ContextChange:
     a, b = recording.input(old), recording.input(new)
     del a["messages"], b["messages"]
+    if "held" in new.data:  # the provider may hold settings as it does messages
+        b = a | b
     return ContextChange(
         old.step or 0,
         old.data.get("conversation") == new.data.get("conversation"),

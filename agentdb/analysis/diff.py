@@ -11,6 +11,7 @@ from agentdb.analysis.align import align
 from agentdb.analysis.causes import Causes
 from agentdb.analysis.comparable import Comparable, content_differences, field_to_json
 from agentdb.analysis.contexts import new_messages, settings_differences
+from agentdb.analysis.line_diff import LineDifference, first_line_difference
 from agentdb.analysis.order import part_reordered
 from agentdb.analysis.overview import outermost
 from agentdb.analysis.signatures import Signatures
@@ -80,6 +81,8 @@ class Diff:
     b: Run
     rows: list[Row]
     outcome: list[Difference]  # of the exit code, the status and the error
+    # Previews are cut and some always differ, so this has no say in whether the runs are the same.
+    first_line: LineDifference | None = None
 
     @cached_property
     def first(self) -> Row | None:
@@ -108,6 +111,7 @@ class Diff:
         return {
             "same": self.same,
             "first": first,
+            "first_line": self.first_line and self.first_line.to_json(),
             "a": {name: getattr(self.a, name) for name in about},
             "b": {name: getattr(self.b, name) for name in about},
             "outcome": [field_to_json(field) for field in self.outcome],
@@ -118,12 +122,14 @@ class Diff:
 
 def diff(a: Recording, b: Recording, ignore: Iterable[str] = ()) -> Diff:
     """`ignore` holds paths, such as `result.fetched_at`, to leave out."""
+    ignore = list(ignore)
+    first_line = first_line_difference(a, b, ignore)
     comparable = Comparable(ignore)
     shared = _content_hashes(a) & _content_hashes(b)
     sides = Signatures(a, comparable, shared), Signatures(b, comparable, shared)
     rows = _Comparison(*sides, comparable).rows(outermost(a), outermost(b))
     x, y = (comparable.value({name: getattr(r.run, name) for name in OUTCOME}) for r in (a, b))
-    return Diff(a.run, b.run, rows, list(differences(x, y)))
+    return Diff(a.run, b.run, rows, list(differences(x, y)), first_line)
 
 
 def _content_hashes(recording: Recording) -> set[str]:

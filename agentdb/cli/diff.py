@@ -79,6 +79,12 @@ def _print(found: Diff, sides: Sequence[Recording], everything: bool) -> None:
         print_heading(f"No difference in {count(len(found.rows), 'step')}.", "green")
     else:
         _print_cause("First divergence", found.first, everything)
+    if line := found.first_line:
+        again = f", hit {line.hit}" if line.hit > 1 else ""
+        print_heading(f"First line to differ: {line.file}:{line.line}{again}")
+        print_block(line.name, "  ", "cyan")
+        for side, value in (("A", line.a), ("B", line.b)):
+            print_block(value, Text(f"    {side}  ", "dim"))
     if found.rows and (everything or (found.first and found.first.kind != "run")):
         _print_rows(found.rows, sides, everything)
     causes = [r for r in found.rows if r.fields and not r.consequence and r is not found.first]

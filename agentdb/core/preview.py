@@ -15,11 +15,11 @@ from agentdb.core.objects import attributes_of, is_users_own, own_dict, slots_of
 from agentdb.core.redaction import Redactor
 from agentdb.core.text import storable
 
-WIDTH: Final = 80
+WIDTH: Final = 64
 ABSENT: Final[Any] = object()
 
 _BRACKETS: dict[Any, str] = {list: "[]", tuple: "()", set: "{}", frozenset: "{}", deque: "[]"}
-_SIZED = (dict, *_BRACKETS, bytearray)
+_DEFINITIONS = (ModuleType, type, FunctionType)
 _SPEAK_FOR_THEMSELVES = ("decimal", "fractions", "uuid", "pathlib", "datetime")
 # In a library's objects these differ on every call, and would crowd out what was said.
 _BOOKKEEPING = ("id", "created", "created_at", "object", "system_fingerprint")
@@ -36,27 +36,27 @@ def attribute_at(value: Any, path: Iterable[str]) -> Any:
 
 
 def is_definition(value: Any) -> bool:
-    return issubclass(type(value), ModuleType | type | FunctionType)
+    return issubclass(type(value), _DEFINITIONS)
 
 
-def outline(value: Any) -> str:
-    """Only a value's class and size, which costs the same however large it is."""
-    cls = type(value)
-    base: Any = next((base for base in _SIZED if issubclass(cls, base)), None)
-    return f"<{cls.__name__} of {base.__len__(value):,}>" if base else f"<{cls.__name__}>"
+def outline(cls: type, size: int | None) -> str:
+    return f"<{cls.__name__}>" if size is None else f"<{cls.__name__} of {size:,}>"
 
 
 def preview(value: Any, redactor: Redactor, name: str | None = None) -> str:
     """`name` is that of the variable, which may show its value to be a secret."""
     try:
-        return storable(_Writer(redactor).show(value, WIDTH, name))
+        shown = storable(_Writer(redactor).show(value, WIDTH, name))
+        return shown if len(shown) <= WIDTH + 10 else shown[:WIDTH] + "…"
     except Exception:  # another thread is changing it, or it is half built
-        return f"<{type(value).__name__}>"
+        return outline(type(value), None)
 
 
 class _Writer:
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = redactor
+        # A list is tried whole and then by its last item, which in a cycle would never end.
+        self._containers_left = 40
 
     def show(self, value: Any, room: int, name: str | None = None) -> str:
         """About `room` characters at most. Whatever is left out is marked with an ellipsis."""
@@ -73,10 +73,11 @@ class _Writer:
             return self._text(str.__str__(value), room, name)
         if cls is bytes or cls is bytearray:
             return "b" + self._text(value[:4096].decode("latin-1"), room, name)
-        if room < 8:
+        self._containers_left -= 1
+        if room < 8 or self._containers_left < 0:
             return "…"
         if issubclass(cls, dict):
-            return "{" + self._fields(dict.items(value), room - 2, keys=True) + "}"
+            return self._dict(value, room)
         if issubclass(cls, tuple) and "_fields" in vars(cls):
             return self._object(
                 cls, zip(vars(cls)["_fields"], tuple.__iter__(value), strict=False), room
@@ -92,6 +93,14 @@ class _Writer:
         if len(start) <= room and len(shown) <= room + 2:
             return shown
         return f"{shown[:-1][:room]}…{shown[0]}"
+
+    def _dict(self, value: Any, room: int) -> str:
+        whole = self._fields(dict.items(value), room - 2, keys=True)
+        head = list(islice(dict.items(value), room // 6)) if "…" in whole else []
+        telling = [pair for pair in head if not _says_little(*pair)]
+        if 0 < len(telling) < len(head):
+            whole = self._fields(telling, room - 5, keys=True).removesuffix(", …") + ", …"
+        return f"{{{whole}}}"
 
     def _items(self, value: Any, base: Any, room: int, name: str | None) -> str:
         size, opening, closing = base.__len__(value), _BRACKETS[base][0], _BRACKETS[base][1]
@@ -147,11 +156,17 @@ class _Writer:
         if not (
             own or hasattr(cls, "__dataclass_fields__") or hasattr(cls, "__pydantic_fields_set__")
         ):
-            return f"<{cls.__name__}>"
+            return outline(cls, None)
         fields = ((k, v) for k, v in attributes_of(value).items() if not k.startswith("__"))
         if not own:
             fields = ((k, v) for k, v in fields if v is not None and k not in _BOOKKEEPING)
         return self._object(cls, fields, room)
+
+
+def _says_little(key: Any, item: Any) -> bool:
+    """Whether a field gives way, when not all fit: it is empty, or a provider's id."""
+    is_id = type(key) is str and key.endswith("id") and type(item) is str
+    return item is None or (is_id and item.startswith(("call_", "toolu_", "msg_", "chatcmpl-")))
 
 
 def _has_standard_zone(value: Any) -> bool:

@@ -34,22 +34,29 @@ class NotRebuildable(Exception):
 class Absent:
     """Stands where an error held something that was not stored, such as a live response."""
 
-    def __init__(self, why: str) -> None:
-        self.why = why
+    def __init__(self, why: str, on_use: Callable[[str], Any]) -> None:
+        self._why = why
+        self._on_use = on_use
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        raise NotRebuildable(f"agentdb cannot replay .{name} of this error's detail: {self.why}")
+        self._on_use(self._why)
+        raise NotRebuildable(f"agentdb cannot replay .{name} of this error's detail: {self._why}")
 
     def __repr__(self) -> str:
         return "<not stored by agentdb>"
 
 
-def rebuild(tree: Any, restore: Callable[[str], str] = str) -> Any:
-    """The value that `tree` encodes. `restore` puts secrets back into its text."""
+def rebuild(
+    tree: Any, restore: Callable[[str], str] = str, on_absent: Callable[[str], Any] = str
+) -> Any:
+    """The value that `tree` encodes. `restore` puts secrets back into its text.
+
+    `on_absent` is told why, if the program later uses a part of an error that was not stored.
+    """
     try:
-        return _Builder(restore).build(tree)
+        return _Builder(restore, on_absent).build(tree)
     except NotRebuildable:
         raise
     except Exception as error:
@@ -89,7 +96,8 @@ _UNFINISHED = object()
 
 
 class _Builder:
-    def __init__(self, restore: Callable[[str], str]) -> None:
+    def __init__(self, restore: Callable[[str], str], on_absent: Callable[[str], Any]) -> None:
+        self._on_absent = on_absent
         self._restore = restore
         # The containers being built, for cycles. A mutable one is listed before it is filled.
         self._path: list[Any] = []
@@ -189,6 +197,13 @@ class _Builder:
             return cls[name] if name in cls.__members__ else cls(self.build(tree["value"]))
         if tag == "exception" and issubclass(cls, BaseException):
             return self._exception(cls, tree)
+        if tag == "http" and cls.__module__.partition(".")[0] in ("httpx", "httpx2"):
+            if "method" in tree:
+                return cls(tree["method"], self.build(tree["url"]))
+            headers, body, request = self._all(
+                [tree[key] for key in ("headers", "body", "request")]
+            )
+            return cls(tree["status"], headers=headers, content=body, request=request)
         if tag == "subclass":
             return self._subclass(cls, tree)
         fields = {name: item for name, item in tree.items() if not name.startswith("$")}
@@ -252,7 +267,7 @@ class _Builder:
         try:
             return self.build(tree)
         except NotRebuildable as why:
-            return Absent(str(why))
+            return Absent(str(why), self._on_absent)
 
 
 def _entries(mapping: dict[str, Any]) -> Any:

@@ -178,11 +178,28 @@ class _Encoder:
             return self._bytes(bytes(value), name)
         if cls is deque:
             return {TAG: name, "items": self._all(value), "maxlen": value.maxlen}
+        if package in ("httpx", "httpx2") and name in ("Request", "Response"):
+            return self._http(value, name)
         if package == "numpy" and (
             name == "ndarray" or issubclass(cls, sys.modules[package].generic)
         ):
             return self._numpy(value, name)
         return self._instance(value, cls)
+
+    def _http(self, value: Any, name: str) -> dict[str, Any]:
+        """These ride on errors, whose handlers read them. A request's headers are left out."""
+        head, state = {TAG: "http", CLASS: class_name(type(value))}, own_dict(value)
+        if name == "Request":
+            return {**head, "method": value.method, "url": self.encode(str(value.url))}
+        if "_content" not in state:
+            return self._opaque(value, "its body had not been read")
+        headers = {
+            k: v
+            for k, v in value.headers.items()
+            if k not in ("content-encoding", "content-length")
+        }
+        fields = {"status": value.status_code, "headers": headers, "body": state["_content"]}
+        return {**head, **self._mapping({**fields, "request": state["_request"]}.items())}
 
     def _moment(self, value: Any, name: str) -> dict[str, Any]:
         encoded, zone = {TAG: name, "text": value.isoformat()}, value.tzinfo

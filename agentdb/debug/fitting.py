@@ -60,6 +60,8 @@ def _fitted(recording: Recording, sources: Sources, at: int, edit: Edit) -> Edit
         raise BadInput(f"The edit {edit.op} is of a step, so the position must be a step number.")
     if edit.op == "set-branch-result":
         return _fitted_to_step(_branch(recording, recording.step(at), edit.detail["branch"]), edit)
+    if edit.op == "set-result":
+        _check_not_continued(recording, recording.step(at))
     if edit.op in OF_A_STEP:
         return _fitted_to_step(recording.step(at), edit)
     if edit.op == "set-local":
@@ -79,13 +81,39 @@ def _fitted(recording: Recording, sources: Sources, at: int, edit: Edit) -> Edit
         )
     if edit.op == "remove-tool":
         tool = edit.detail["tool"]
-        settings = {step.start.content or step.start.value: step.start for step in models}
-        quoted = json.dumps(tool, ensure_ascii=False)
-        if not any(quoted in (recording.store.text(start) or "") for start in settings.values()):
+        if not _offers(recording, models, tool):
             raise BadInput(
                 f"No model request of {recording.run.label} offers a tool called {tool!r}."
             )
+        later = [step for step in models if step.number >= at]
+        if (
+            later
+            and all("held" in s.start.data for s in later)
+            and not _offers(recording, later, tool)
+        ):
+            raise BadInput(
+                f"From step {at} on, the provider holds this conversation's tools itself.",
+                "Fork at the request that began the conversation.",
+            )
     return edit
+
+
+def _offers(recording: Recording, steps: list[Step], tool: str) -> bool:
+    settings = {step.start.content or step.start.value: step.start for step in steps}
+    quoted = json.dumps(tool, ensure_ascii=False)
+    return any(quoted in (recording.store.text(start) or "") for start in settings.values())
+
+
+def _check_not_continued(recording: Recording, step: Step) -> None:
+    """A provider cannot carry on from a reply that it never gave."""
+    for later in recording.steps.values():
+        same = later.start.data.get("conversation") == step.start.data.get("conversation")
+        if later.number > step.number and same and "held" in later.start.data:
+            raise BadInput(
+                f"Step {later.number} asks the provider to carry on from the reply of step "
+                f"{step.number}, which it could not do from an edited one.",
+                "Edit the tool call that follows instead, or steer the model with --message.",
+            )
 
 
 def _fitted_to_guard(recording: Recording, edit: Edit) -> Edit:

@@ -111,7 +111,7 @@ def _hits(recording: Recording, file: str, line: int) -> list[tuple[int, int | N
     found = {
         hit: event.parent_step
         for event in events
-        for at, name, hit, _ in event.data["values"]
+        for at, name, hit, *_ in event.data["values"]
         if at == line and name != "raise"
     }
     return sorted(found.items())

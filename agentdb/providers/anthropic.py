@@ -59,6 +59,8 @@ class AnthropicMessages(Dialect):
             settings=without(body, ("model", "system", "messages")),
             stream=bool(body.get("stream")),
             tool_names=writing.tool_names(body.get("tools")),
+            kept=bool(body.get("thread")),
+            follows=as_text(as_dict(body.get("thread")).get("previous_message_id")) or None,
         )
 
     def read_turn(self, turn: Any) -> list[Message]:

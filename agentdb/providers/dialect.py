@@ -21,6 +21,9 @@ class ModelRequest:
     settings: Body
     stream: bool
     tool_names: list[str]
+    # Whether the provider keeps the conversation, and the id of the kept reply that this follows.
+    kept: bool = False
+    follows: str | None = None
 
 
 class Dialect(ABC):

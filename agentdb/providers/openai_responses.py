@@ -65,6 +65,8 @@ class OpenAIResponses(Dialect):
             settings=without(body, ("model", "instructions", "input")),
             stream=bool(body.get("stream")),
             tool_names=writing.tool_names(body.get("tools")),
+            kept=body.get("store") is not False,
+            follows=as_text(body.get("previous_response_id")) or None,
         )
 
     def read_turn(self, turn: Any) -> list[Message]:

@@ -166,10 +166,13 @@ class Served:
         )
 
     def rebuilt(self, tree: Any) -> Any:
-        try:
-            return rebuild(tree, self.recorder.redactor.restore)
-        except NotRebuildable as why:
+        def refuse(why: object) -> NoReturn:
             self.refuse("value", f"ended with a value that cannot be rebuilt, as {why}")
+
+        try:
+            return rebuild(tree, self.recorder.redactor.restore, refuse)
+        except NotRebuildable as why:
+            refuse(why)
 
     def warn_of_placeholders(self, text: str | None) -> None:
         """`text` is the outcome, which the program will get with a secret missing."""
@@ -177,6 +180,7 @@ class Served:
             self.recorder.warn(
                 f"The result of {self.step.kind} {self.step.name} held a secret, which was not "
                 "stored. The program gets a placeholder instead."
+                + (f" For a real one: --rerun {self.step.name}" if self.step.kind == "tool" else "")
             )
 
     async def deliver(self) -> None:
@@ -234,7 +238,7 @@ class Served:
                 )
             if recorder.inheritance:
                 closing = recorder.inheritance.closing(step, self._taken, recorder.next_turn)
-                recorder.lines.skip(closing)
+                recorder.lines.take_over(closing)
                 recorder.journal.append(closing)
             recorder.guards.clock.advance_to(self._began + (step.duration_ms or 0) / 1000)
             if self._scope.guards:

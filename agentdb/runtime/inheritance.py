@@ -53,7 +53,8 @@ class Inheritance:
             for conversation, step in latest.items()
         }
         messages = [e for e in recording.messages.values() if e.step in self.numbers]
-        conversations.resume(messages, contexts)
+        kept_as = {n: step.end.data.get("kept_as") for n, step in latest.items() if step.end}
+        conversations.resume(messages, contexts, kept_as)
 
     def observed_before(self, number: int) -> Iterator[Event]:
         """Observed steps are never asked for, so they come along with the step that follows."""

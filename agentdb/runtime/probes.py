@@ -27,7 +27,7 @@ T = TypeVar("T")
 FIRST: Final = 3
 LAST: Final = 3
 PREVIEWED: Final = 200  # hits between two steps, past which a container is only outlined
-PER_EVENT: Final = 1000  # the `ordinal` of the line_values view depends on this
+PER_EVENT: Final = 1000
 LINGER_SECONDS: Final = 0.5  # the longest that a first hit waits for a step to be committed with
 
 
@@ -42,6 +42,7 @@ class _Entry(NamedTuple):
     inside: int | None
     hit: int
     preview: str
+    ordinal: int
 
 
 class Probe:
@@ -78,12 +79,17 @@ class Probe:
     def hit(self, value: T) -> T:
         self.count += 1
         cls = type(value)
-        if self.quiet and (cls is int or cls is float or cls is str or cls is bool):
+        if self.quiet and (
+            cls is int or cls is float or cls is str or cls is bool or value is None
+        ):
             self._keep(value)
+        elif self.count > self.since + PREVIEWED:
+            sized = cls is list or cls is dict or cls is tuple or cls is set
+            self._keep((cls, len(value) if sized else None))  # type: ignore[arg-type]
         elif self._lines is not None:
-            try:  # noqa: SIM105 - suppress() would double the cost
+            try:  # noqa: SIM105 - suppress() is one more call to fail at the recursion limit
                 self._look_at(value, self._lines)
-            except Exception:  # such as at the recursion limit
+            except Exception:
                 pass
         return value
 
@@ -98,15 +104,13 @@ class Probe:
 
     def _look_at(self, value: Any, lines: "Lines") -> None:
         nth = self.count - self.since
-        if nth > PREVIEWED and value is not None:
-            self._keep(_Shown(outline(value)))
-        elif nth > FIRST:
+        if nth > FIRST:
             self._keep(_Shown(lines.preview(self, value)))
         else:
             scope = scopes.current()
             self.inside = scope.step if scope else None
             self.quiet = nth == FIRST
-            lines.first(_Entry(self, self.inside, self.count, lines.preview(self, value)))
+            lines.first(self, lines.preview(self, value))
 
 
 class Raises:
@@ -135,6 +139,9 @@ class Lines:
         self._probes: dict[tuple[str, int, str], Probe] = {}
         self._firsts: deque[_Entry] = deque()
         self._active: dict[Probe, None] = {}
+        # For each quiet probe, its count when it was last looked at, and its last hit's ordinal.
+        self._tails: dict[Probe, tuple[int, int]] = {}
+        self._ordinal = 0
         self._lingering = False
         self._last_raise: tuple[int, int, int] | None = None
 
@@ -146,15 +153,26 @@ class Lines:
     def preview(self, probe: Probe, value: Any) -> str:
         return preview(value, self._recorder.redactor, probe.name.rpartition(".")[2])
 
-    def first(self, entry: _Entry) -> None:
+    def first(self, probe: Probe, shown: str) -> None:
         if self._recorder.finished:
             return
-        self._firsts.append(entry)
-        self._active[entry.probe] = None
+        self._place_tails()
+        self._ordinal += 1
+        self._firsts.append(_Entry(probe, probe.inside, probe.count, shown, self._ordinal))
+        self._active[probe] = None
+        if probe.quiet:
+            self._tails[probe] = (probe.count, 0)
         if not self._lingering and self._recorder.journal.store:
             self._lingering = True
             # Not a threading.Thread, which the program could see and would have to wait for.
             _thread.start_new_thread(self._commit_soon, ())
+
+    def _place_tails(self) -> None:
+        """A quiet hit notes no time. It is placed when the next hit that does comes along."""
+        for probe, (count, _) in list(self._tails.items()):
+            if probe.count != count:
+                self._ordinal += LAST
+                self._tails[probe] = (probe.count, self._ordinal)
 
     def _commit_soon(self) -> None:
         time.sleep(LINGER_SECONDS)
@@ -176,15 +194,20 @@ class Lines:
         """The events for all hits since the last step. Call with the recorder's lock held."""
         if not self._active:
             return []
-        active, self._active = self._active, {}
+        self._place_tails()
+        active, tails, self._active, self._tails = self._active, self._tails, {}, {}
         entries = self._take_firsts()
         for probe in list(active):
             probe.quiet = False
             tail, probe.since = list(probe.tail), probe.count
             probe.tail.clear()
             for hit, value in enumerate(tail, probe.since - len(tail) + 1):
-                shown = value if type(value) is _Shown else self.preview(probe, value)
-                entries.append(_Entry(probe, probe.inside, hit, shown))
+                if type(value) is tuple:
+                    shown = outline(*value)
+                else:
+                    shown = value if type(value) is _Shown else self.preview(probe, value)
+                ordinal = tails.get(probe, (0, self._ordinal))[1] - (probe.since - hit)
+                entries.append(_Entry(probe, probe.inside, hit, shown, ordinal))
         return self._events(entries)
 
     def _take_firsts(self) -> list[_Entry]:
@@ -195,7 +218,7 @@ class Lines:
         if recorder.journal.store is None:
             return events
         filling: dict[tuple[str, int | None], list[Any]] = {}
-        for probe, inside, hit, shown in entries:
+        for probe, inside, hit, shown, ordinal in entries:
             values = filling.get((probe.file, inside))
             if values is None or len(values) == PER_EVENT:
                 values = filling[probe.file, inside] = []
@@ -203,14 +226,16 @@ class Lines:
                 event.data["values"] = values
                 events.append(event)
             # Again, as it may have turned out to be a secret since.
-            values.append([probe.line, probe.name, hit, recorder.redactor.text(shown)])
+            values.append([probe.line, probe.name, hit, recorder.redactor.text(shown), ordinal])
         return events
 
-    def skip(self, events: Iterable[Event]) -> None:
+    def take_over(self, events: Iterable[Event]) -> None:
         """Count the hits in the body of a step that was served, as if it had run."""
-        for event in events:
-            for line, name, hit, _ in event.data["values"] if event.kind == LINES else ():
-                probe = self.probe(event.file or "", line, name)
-                if (missed := hit - probe.count) > 0:
-                    probe.count += missed
-                    probe.since += missed
+        lines = (event for event in events if event.kind == LINES)
+        values = [(event.file or "", value) for event in lines for value in event.data["values"]]
+        for file, value in sorted(values, key=lambda pair: pair[1][4]):
+            self._ordinal = value[4] = self._ordinal + 1
+            probe = self.probe(file, value[0], value[1])
+            if (missed := value[2] - probe.count) > 0:
+                probe.count += missed
+                probe.since += missed

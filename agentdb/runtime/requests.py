@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from agentdb.core import events as kinds
+from agentdb.core.edits import Edit
 from agentdb.core.events import Event
 from agentdb.core.messages import Message, ToolRequest, text_of
 
@@ -29,6 +30,8 @@ class Pending:
     conversation: int | None
     # Whether a step has been made of it already. One that failed may be tried again.
     seen: bool = False
+    # The function that was only guessed to be the tool, and the edit of its step.
+    guess: tuple[str, Edit | None] | None = None
 
 
 class ToolRequests:
@@ -143,7 +146,7 @@ class ToolRequests:
 
 def _parsed(content: Any) -> Any:
     """Programs send a tool's result as JSON in a string. The result was the JSON."""
-    if isinstance(content, str) and content.lstrip()[:1] in ("{", "["):
+    if isinstance(content, str):
         try:
             return json.loads(content)
         except (ValueError, RecursionError):

@@ -15,8 +15,8 @@ def warn_about_replay(recorder: Recorder) -> None:
     """Say what would keep the run from replaying cleanly."""
     if observed := recorder.requests.observed:
         recorder.warn(
-            f"No function was seen for {', '.join(observed)}, so a replay will execute "
-            f"{'it' if len(observed) == 1 else 'them'} again. "
+            f"No function was seen to answer a call of {', '.join(observed)}, so a replay "
+            "will execute it again. "
             "Name the function with --tool MODULE:FUNC, or decorate it with @agentdb.tool."
         )
     effects = recorder.fence.outside

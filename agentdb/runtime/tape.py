@@ -152,7 +152,9 @@ class Tape:
         return None
 
     def _differences(self, call: Call, step: Step) -> Iterator[Difference]:
-        for found in differences(self.recording.input(step.asked or step.start), call.input()):
+        for found in differences(
+            self.recording.input(step.asked or step.start, held=False), call.input()
+        ):
             texts = isinstance(found.a, str) and isinstance(found.b, str)
             if found.path not in self._ignored and not (
                 texts and self._redactor.hides(found.a, found.b)

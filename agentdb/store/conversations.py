@@ -2,7 +2,7 @@
 
 import json
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple
@@ -39,6 +39,7 @@ class Link(NamedTuple):
     key: str
     number: int
     after: int | None
+    role: str | None
 
 
 def _key(role: str | None, content: str | None, extra: str | None, quoted: bool) -> str:
@@ -80,6 +81,15 @@ class Conversation:
     # The keys of that request's last message and of its reply. A sequel has one or the other.
     tips: list[str] = field(default_factory=list)
     reading: Reading | None = None
+    # The id under which the provider keeps the latest reply, and all that led to it.
+    kept_as: str | None = None
+
+    def with_held(self, drafts: list[Draft]) -> tuple[list[Draft], list[int]]:
+        """A request that follows `kept_as` as the model saw it, and the slice that was not sent."""
+        prompt = [draft for draft in drafts[:1] if draft.role == "system"]
+        replaced = bool(prompt and self.links) and self.links[0].role == "system"
+        held = [Draft(link.key, "", "", None, False) for link in self.links[replaced:]]
+        return [*prompt, *held, *drafts[len(prompt) :]], [len(prompt), len(prompt) + len(held)]
 
 
 class Conversations:
@@ -115,8 +125,11 @@ class Conversations:
         fresh = [[self.draft(each) for each in read_turn(turn)] for turn in turns[len(known) :]]
         return Reading(turns, known + fresh)
 
-    def continued_by(self, reading: Reading) -> Conversation:
+    def continued_by(self, reading: Reading, follows: str | None = None) -> Conversation:
         """The conversation that this request carries on, which may be a new one."""
+        for conversation in self._recent.values() if follows else ():
+            if conversation.kept_as == follows:
+                return conversation
         drafts = reading.drafts
         keys = {draft.key for draft in drafts}
         # A common last word ("OK") is not enough: most of the rest has to be there as well.
@@ -178,7 +191,7 @@ class Conversations:
         self._messages += 1
         into.length += status != "unsent"
         after = links[-1].number if links else None
-        links.append(Link(draft.key, self._messages, after))
+        links.append(Link(draft.key, self._messages, after, draft.role))
         data: dict[str, Any] = {"conversation": into.number, "position": into.length}
         if after:
             data["after"] = after
@@ -196,16 +209,23 @@ class Conversations:
             data=data,
         )
 
-    def resume(self, messages: Sequence[Event], contexts: dict[int, list[Event]]) -> None:
+    def resume(
+        self,
+        messages: Sequence[Event],
+        contexts: dict[int, list[Event]],
+        kept_as: Mapping[int, str | None] = {},
+    ) -> None:
         """Carry on after `messages`, given each conversation's latest request and reply."""
         self._messages = max((event.number or 0 for event in messages), default=0)
         self._conversations = max(contexts, default=0)
         lengths = {event.data["conversation"]: event.data["position"] for event in messages}
         for number, context in contexts.items():
-            links = [Link(key_of(e), e.number or 0, e.data.get("after")) for e in context]
+            links = [Link(key_of(e), e.number or 0, e.data.get("after"), e.name) for e in context]
             replied = bool(context) and context[-1].status == "reply"
             tips = [link.key for link in links[-2 if replied else -1 :]]
-            self._remember(Conversation(number, lengths.get(number, 0), links, tips))
+            self._remember(
+                Conversation(number, lengths.get(number, 0), links, tips, None, kept_as.get(number))
+            )
 
 
 def _shared_prefix(a: Sequence[Any], b: Sequence[Any]) -> int:

@@ -118,11 +118,17 @@ class Recording:
         parent = self.steps.get(step.start.parent_step or 0)
         return [parent, *self.ancestors(parent)] if parent else []
 
-    def context(self, request: Event) -> list[Event]:
-        """The message events that a model step's `start` or `asked` event refers to, in order."""
+    def context(self, request: Event, *, held: bool = True) -> list[Event]:
+        """The message events that a model step's `start` or `asked` event refers to, in order.
+
+        Without `held`, those that the provider already had, and were not sent, are left out.
+        """
         messages = self.messages
         segments = request.data.get("context", [])
-        return [messages[n] for n in from_segments(segments, lambda n: messages[n].data["after"])]
+        numbers = from_segments(segments, lambda n: messages[n].data["after"])
+        if not held and "held" in request.data:
+            del numbers[slice(*request.data["held"])]
+        return [messages[number] for number in numbers]
 
     def message(self, event: Event) -> Message:
         return self._message(event.number)
@@ -132,12 +138,12 @@ class Recording:
         extra = json.loads(event.data["extra"]) if "extra" in event.data else {}
         return {"role": event.name, "content": self.store.value(event), **extra}
 
-    def input(self, request: Event) -> dict[str, Any]:
+    def input(self, request: Event, *, held: bool = True) -> dict[str, Any]:
         """`{"args": ...}`, or for a model step its `model`, `messages` and settings."""
         value = self.store.value(request)
         if request.type != "model":
             return {"args": value}
-        messages = [self.message(event) for event in self.context(request)]
+        messages = [self.message(event) for event in self.context(request, held=held)]
         return {"model": request.name, "messages": messages, **(value or {}).get("settings", {})}
 
     def result(self, step: Step) -> Any:

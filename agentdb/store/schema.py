@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 
 metadata = sa.MetaData()
+_SOURCES = sa.text("kind = 'source'")
 
 content = sa.Table(
     "content",
@@ -42,4 +43,6 @@ events = sa.Table(
     sa.Column("version", sa.SmallInteger, nullable=False),
     sa.Index("events_by_run", "run_id", "seq", unique=True),
     sa.Index("events_by_kind", "kind", "run_id", "step"),
+    # For the newest run that executed a file. Partial, so that a step pays nothing for it.
+    sa.Index("events_by_source", "kind", "file", sqlite_where=_SOURCES, postgresql_where=_SOURCES),
 )

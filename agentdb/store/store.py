@@ -35,7 +35,9 @@ _OPEN_RUNS = """
     AND NOT EXISTS (SELECT 1 FROM events WHERE kind = 'run.ended' AND run_id = r.run_id)"""
 # The fields of `data` that the views show as plain text.
 _SHOWN = ("command", "error", "finish_reason", "provider", "span", "text", "value")
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, allow_nan=False).encode
+_to_json = json.JSONEncoder(
+    ensure_ascii=False, separators=(",", ":"), check_circular=False, allow_nan=False
+).encode
 
 
 @cache
@@ -56,10 +58,10 @@ def _data_to_json(data: dict[str, Any]) -> str:
         text = _to_json(data)
     except ValueError:
         return _data_to_json(json.loads(json.dumps(data), parse_constant=lambda _: None))
-    if "\\u" not in text:
+    if "\\u0000" not in text and (text.isascii() or storable(text) == text):
         return text
     shown = {key: storable(data[key]) for key in _SHOWN if isinstance(data.get(key), str)}
-    return _to_json(data | shown)
+    return json.dumps(data | shown)  # in ASCII, so that a lone surrogate is an escape
 
 
 class Store:

@@ -47,6 +47,8 @@ CREATE UNIQUE INDEX events_by_run ON events (run_id, seq);
 
 CREATE INDEX events_by_kind ON events (kind, run_id, step);
 
+CREATE INDEX events_by_source ON events (kind, file) WHERE kind = 'source';
+
 CREATE TRIGGER events_no_update BEFORE UPDATE ON events
 BEGIN SELECT RAISE(ABORT, 'events is append-only'); END;
 

@@ -130,7 +130,7 @@ CREATE VIEW line_values AS
 SELECT l.run_id, l.step, l.file, json_extract(v.value, '$[0]') AS line,
     json_extract(v.value, '$[2]') AS hit, json_extract(v.value, '$[1]') AS name,
     json_extract(v.value, '$[3]') AS value, l.parent_step AS inside_step, l.inherited,
-    l.seq * 1000 + v.key AS ordinal
+    json_extract(v.value, '$[4]') AS ordinal
 FROM events l, json_each(l.data, '$.values') v
 WHERE l.kind = 'lines' AND json_extract(v.value, '$[1]') <> '';
 

@@ -43,6 +43,14 @@ def upgrade() -> None:
     )
     op.create_index("events_by_run", "events", ["run_id", "seq"], unique=True)
     op.create_index("events_by_kind", "events", ["kind", "run_id", "step"])
+    sources = sa.text("kind = 'source'")
+    op.create_index(
+        "events_by_source",
+        "events",
+        ["kind", "file"],
+        sqlite_where=sources,
+        postgresql_where=sources,
+    )
     if op.get_context().dialect.name == "sqlite":
         for table in ("events", "content"):
             for action in ("UPDATE", "DELETE"):

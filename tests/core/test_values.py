@@ -318,13 +318,15 @@ def test_an_exception_keeps_its_cause_and_notes():
     assert (repr(back.__cause__), back.__notes__) == ("KeyError('inner')", ["note"])
 
 
-def test_an_error_that_held_a_response_says_so_when_it_is_used():
-    response = httpx2.Response(503, request=httpx2.Request("GET", "http://127.0.0.1/"))
+def test_an_errors_response_comes_back_and_a_part_that_was_not_stored_says_so():
+    response = httpx2.Response(503, text="busy", request=httpx2.Request("GET", "http://127.0.0.1/"))
     error = raised(response.raise_for_status)
+    error.reader = iter([])
     back = rebuild(stored(error))
     assert (type(back), str(back)) == (httpx2.HTTPStatusError, str(error))
-    with pytest.raises(NotRebuildable, match=r"status_code.*Response"):
-        _ = back.response.status_code
+    assert (back.response.status_code, back.response.text) == (503, "busy")
+    with pytest.raises(NotRebuildable, match=r"send.*list_iterator"):
+        _ = back.reader.send
 
 
 class Seasonal(dt.tzinfo):

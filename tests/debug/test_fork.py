@@ -164,9 +164,9 @@ def test_edits_from_a_file(bad, encoding, form):
 
 
 def test_an_edit_that_never_applies_is_an_error(bad):
-    done = bad.agentdb("fork", "--at", 8, "--message", "Hello", "--thread", 5, code=125)
+    done = bad.agentdb("fork", "--at", 7, "--message", "Hello", "--error", "Sold out", code=125)
     assert "never applied" in done.stderr
-    assert bad.rows("SELECT applied FROM edits") == [(0,)]
+    assert bad.rows("SELECT op FROM edits WHERE NOT applied") == [("append-message",)]
 
 
 def test_an_edit_is_not_applied_to_a_different_step(bad):
@@ -191,6 +191,8 @@ def test_bad_input_gets_one_message_and_changes_nothing(bad, model):
         (("--at", 2, "--result", "1", "--error", "x"), "only one of"),
         (("--at", 1, "--remove-tool", "fly"), "offers a tool called 'fly'"),
         (("--at", 5, "--branch", "2=1"), "not a parallel step in flight"),
+        (("--at", 2, "--branch", "4=1"), "not a parallel step in flight"),
+        (("--at", 7, "--message", "Hello", "--thread", 5), "no conversation 5"),
         (("--at", 1, "--edit", '{"op": "explode"}'), "not an edit"),
         (("--at", 1, "--edit", '{"op": "set-model"}'), "lacks 'model'"),
         (("--at", 1, "--edits", "missing.json"), "Cannot read missing.json"),

@@ -165,6 +165,72 @@ def test_a_tool_is_found_served_and_edited(project, weather, style):
     assert project.lines("effects.txt") == ["ran", "ran"]
 
 
+GUESSED = """
+    class Weather:
+        def {first}(self, city, days):
+            return "fine"
+        def run(self, city, days):
+            effect("ran")
+            return city
+    converse(lambda name, args: Weather().{first}(**args) and Weather().run(**args))
+"""
+
+
+def test_a_validator_is_not_taken_for_the_tool(project, weather):
+    write_agent(project, GUESSED.format(first="validate"))
+    project.agentdb("run", "agent.py")
+    assert project.rows("SELECT result FROM tool_calls") == [('"Oslo"',)]
+
+
+def test_a_wrong_guess_is_reported_and_repeats_nothing(project, weather):
+    write_agent(project, GUESSED.format(first="prepare"))
+    assert "both prepare() and run()" in project.agentdb("run", "--name", "a", "agent.py").stderr
+    project.agentdb("replay")
+    assert "--tool" in project.agentdb("fork", "a", "--at", 2, "--result", '"x"', code=125).stderr
+    assert project.lines("effects.txt") == ["ran"]
+    project.agentdb("run", "--tool", "Weather.run", "agent.py")
+    sql = "SELECT result, requested_by FROM tool_calls WHERE run_id = ?"
+    assert project.rows(sql, project.run_id()) == [('"Oslo"', 1)]
+
+
+def test_a_declared_tool_answers_a_request_whatever_it_is_given(project, weather):
+    source = (
+        "def weather(city, days): return city\nconverse(lambda _, a: weather(a['city'].lower(), 1))"
+    )
+    write_agent(project, source)
+    project.agentdb("run", "--tool", "weather", "agent.py")
+    assert project.rows("SELECT args, requested_by FROM tool_calls") == [
+        ('{"city": "oslo", "days": 1}', 1)
+    ]
+
+
+def test_an_errors_response_is_rebuilt_and_what_was_not_stored_stops_the_replay(project):
+    project.write(
+        "agent.py",
+        """
+        import agentdb, httpx2, sys, threading
+
+        @agentdb.tool
+        def fetch():
+            request = httpx2.Request("GET", "http://shop.test/a")
+            try:
+                httpx2.Response(404, json={"why": "gone"}, request=request).raise_for_status()
+            except Exception as error:
+                error.lock = threading.Lock()
+                raise
+        try:
+            fetch()
+        except httpx2.HTTPStatusError as error:
+            print(error.response.status_code, error.response.json(), error.request.url)
+            print(sys.argv[1:] and error.lock.locked())
+        """,
+    )
+    assert project.agentdb("run", "agent.py").stdout == project.agentdb("replay").stdout
+    project.agentdb("run", "agent.py", "touch the lock")
+    stderr = project.agentdb("replay", code=1).stderr
+    assert "--rerun fetch" in stderr and "Traceback" not in stderr
+
+
 def test_a_call_with_other_arguments_is_not_the_tool(project, weather):
     write_agent(
         project,

@@ -5,6 +5,7 @@ from itertools import groupby
 from os.path import commonprefix
 from typing import Final, NamedTuple
 
+from agentdb.analysis.line_diff import previews_differ
 from agentdb.core.text import printable
 
 KEPT: Final = 12  # from each end
@@ -66,7 +67,7 @@ class History:
         """The first hit that both have kept, and at which they differ."""
         theirs = {value.hit: value for value in other.values}
         pairs = ((value, theirs.get(value.hit, value)) for value in self.values)
-        return next(((a, b) for a, b in pairs if a.preview != b.preview), None)
+        return next(((a, b) for a, b in pairs if previews_differ("", a.preview, b.preview)), None)
 
 
 def _distinct(parts: list[str]) -> list[str]:

@@ -140,7 +140,7 @@ class Trace:
         until = min(self._seq, self._until)
         more = "AND seq <= ? AND file = ?"
         for step, data in self._select(store, "step, data", kinds.LINES, after, more, until, file):
-            for line, name, hit, preview in json.loads(data)["values"]:
+            for line, name, hit, preview, *_ in json.loads(data)["values"]:
                 if name:
                     names = values.get(line) or values.setdefault(line, {})
                     history = names.get(name) or names.setdefault(name, History())

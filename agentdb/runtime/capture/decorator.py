@@ -6,7 +6,7 @@ from functools import wraps
 from typing import Any
 
 from agentdb.runtime import scope as scopes
-from agentdb.runtime.capture.detection import Binding, Signature, known_names, match
+from agentdb.runtime.capture.detection import Binding, Signature, declared, known_names, match
 from agentdb.runtime.capture.tools import ToolCall, result_of
 from agentdb.runtime.project import hidden
 from agentdb.runtime.requests import Pending, expecting
@@ -39,6 +39,7 @@ class _Tool:
             next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), None),
         )
         known_names.add(name)
+        declared.add(self._signature)
 
     async def _begin(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], asynchronous: bool

@@ -1,6 +1,7 @@
 """Deciding whether a function that is starting is the tool that a model has asked for."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from enum import Enum
 from types import CodeType, FrameType
@@ -10,6 +11,13 @@ from agentdb.runtime.requests import Pending
 
 # The names of the project's functions, and of decorated tools.
 known_names: set[str] = set()
+# The functions that a decorator, --tool or the settings say are tools.
+declared: set["Signature"] = set()
+# Functions that are given a tool's arguments on the way to it.
+_BYSTANDER = re.compile(
+    r"_*(valid|verif|check|allow|approv|authori|permit|confirm|should|can_|is_|needs|requires"
+    r"|pars|saniti|normali|log_|audit|trace|describ)"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +44,8 @@ class Binding:
     # Or the one parameter that holds them all.
     whole: str | None = None
     guessed: bool = False
+    # False for a declared tool that was given other arguments than the model supplied.
+    fits: bool = True
 
     def changed(
         self, signature: Signature, values: dict[str, Any], changes: dict[str, Any]
@@ -69,18 +79,30 @@ def match(
 ) -> Binding | None:
     """`values` are the function's parameters. `frame` is its own, to look for a table of tools."""
     binding = _bind(signature, values, request.args)
+    if binding is None and signature.name == request.name and signature in declared:
+        return Binding(fits=False)
     if binding is None or signature.name == request.name:
         return binding
     if frame is not None and _is_registered(request.name, frame):
         return binding
-    if request.name in known_names or not signature.returns_value:
+    if request.name in known_names or not _may_be_guessed(signature, request):
         return None
     # No function has the name, so it is the one given exactly the arguments, or a dispatcher.
     rest = [values[name] for name in signature.required - {binding.whole, *binding.places.values()}]
     dispatches = any(type(value) is str and value == request.name for value in values.values())
     exact = bool(request.args) and not rest and len(binding.places) == len(request.args)
-    binding.guessed = True
-    return binding if dispatches or exact else None
+    binding.guessed = signature not in declared
+    # After one guess, only a function with nothing else to its call can be a better one.
+    return binding if exact or (dispatches and not (request.guess and rest[1:])) else None
+
+
+def _may_be_guessed(signature: Signature, request: Pending) -> bool:
+    if signature in declared:
+        return True
+    if any(request.args and request.args.keys() <= set(each.parameters) for each in declared):
+        return False
+    bystander = _BYSTANDER.match(signature.name)
+    return signature.returns_value and not (bystander and bystander[1] not in request.name.lower())
 
 
 def _bind(signature: Signature, values: dict[str, Any], args: dict[str, Any]) -> Binding | None:

@@ -10,7 +10,7 @@ from types import FrameType
 from typing import Any, TypeVar
 
 from agentdb.runtime import scope as scopes
-from agentdb.runtime.capture.detection import Signature, known_names, match
+from agentdb.runtime.capture.detection import Signature, declared, known_names, match
 from agentdb.runtime.capture.tools import ToolCall, result_of
 from agentdb.runtime.project import hidden
 from agentdb.runtime.requests import expecting
@@ -29,6 +29,8 @@ class FunctionSite:
         # The calls of this function that are steps and have not ended.
         self.calls: dict[FrameType, ToolCall] = {}
         known_names.add(signature.name)
+        if always:
+            declared.add(signature)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # cloudpickle sends a function's code to other processes, where it is no tool.

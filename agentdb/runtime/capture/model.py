@@ -64,7 +64,7 @@ class ModelCall(Exchange):
     def is_exactly(self, recording: Recording, recorded: Event) -> bool:
         if recorded.name != self.name or not super().is_exactly(recording, recorded):
             return False
-        context = recording.context(recorded)
+        context = recording.context(recorded, held=False)
         return list(map(key_of, context)) == [draft.key for draft in self._reading.drafts]
 
     def input(self) -> dict[str, Any]:
@@ -74,7 +74,9 @@ class ModelCall(Exchange):
     # The request
 
     def before_numbering(self) -> None:
-        self._conversation = self.recorder.conversations.continued_by(self._reading)
+        self._conversation = self.recorder.conversations.continued_by(
+            self._reading, self._asked.follows
+        )
         self._settle(self._conversation.number, record=True)
 
     def _settle(self, conversation: int | None, *, record: bool) -> None:
@@ -89,28 +91,28 @@ class ModelCall(Exchange):
     def start_events(self, crossing: Crossing, start: Event) -> list[Event]:
         conversations, step = self.recorder.conversations, crossing.number
         if crossing.recorded:  # in the prefix, so it has not been through before_numbering
-            self._conversation = conversations.continued_by(self._reading)
+            self._conversation = conversations.continued_by(self._reading, self._asked.follows)
         conversation = self._conversation
         start.data["conversation"] = conversation.number
         url, body = self._edited(crossing, conversation)
-        if body is self._body and url == self.request.url:
-            start.data["context"], messages = conversations.request(
-                conversation, self._reading.drafts, step
-            )
-            events = [start, *messages]
-        else:
+        events, drafts = [start], self._reading.drafts
+        if body is not self._body or url != self.request.url:
+            events.append(self.asked_event(start))
             self.request = self.request.with_json(url, body)
-            sent, asked = self._dialect.read_request(url, body), self.asked_event(start)
+            sent = self._dialect.read_request(url, body)
             drafts = conversations.read(sent.turns, self._dialect.read_turn).drafts
             start.name = self._model = sent.model
             start.value = self._settings(url, sent.settings)
-            start.data["context"], messages = conversations.request(conversation, drafts, step)
+        if self._asked.follows and self._asked.follows == conversation.kept_as:
+            drafts, start.data["held"] = conversation.with_held(drafts)
+        start.data["context"], messages = conversations.request(conversation, drafts, step)
+        for asked in events[1:]:
             asked.data["context"], unsent = conversations.request(
                 conversation, self._reading.drafts, step, sent=False
             )
-            events = [start, asked, *messages, *unsent]
+            messages += unsent
         self.recorder.costs.prices.prefetch(self._provider, self._model)
-        return events
+        return events + messages
 
     def _edited(self, crossing: Crossing, conversation: Conversation) -> tuple[str, Body]:
         editor, dialect, step = self.recorder.editor, self._dialect, crossing.number
@@ -148,6 +150,8 @@ class ModelCall(Exchange):
             )
         applied = edit.applied
         if applied is None or applied["thread"] != conversation.number:
+            return None
+        if self._asked.follows and applied["step"] != step:  # the provider has it by now
             return None
         # The turn that it follows may have moved up, or gone, if the program trims its history.
         turns = range(min(applied["turn"], len(ends)), 0, -1)
@@ -190,7 +194,7 @@ class ModelCall(Exchange):
         self._step, self._chunks = step, chunks
         if isinstance(step, Served):
             self._settle(self._thread, record=False)
-        if self._asked.stream and self._asked.tool_names:
+        if self._asked.stream and (self._asked.tool_names or self._asked.follows):
             self.recorder.requests.watch(self._offer_so_far)
 
     @property
@@ -257,6 +261,8 @@ class ModelCall(Exchange):
                 recorder.guards.charge(self._scope, self._model, end, end.cost_usd)
             if reply.message is None or wire.status >= 400:
                 return []
+            if self._asked.kept and isinstance(kept_as := self._reply_body.get("id"), str):
+                self._conversation.kept_as = end.data["kept_as"] = kept_as
             draft = recorder.conversations.draft(reply.message)
             end.value = draft.content
             return [recorder.conversations.reply(self._conversation, draft, self._step.number)]

@@ -40,7 +40,7 @@ class ToolCall(Call):
         self._values = values
         self._request = request = taken[0] if taken else None
         self._binding = taken[1] if taken else Binding()
-        self._args = request.args if request else signature.supplied(values)
+        self._args = request.args if request and self._binding.fits else signature.supplied(values)
         # The function's parameters, if an edit has changed them.
         self.changed: dict[str, Any] | None = None
         self._given: Any = None
@@ -55,6 +55,7 @@ class ToolCall(Call):
         super().__init__("tool", name, scope.recorder.redactor.dump(self._args), data)
 
     async def begin(self, asynchronous: bool, caller: FrameType | None = None) -> None:
+        self._doubt_earlier_guess()
         self._step = step = await cross(self._scope, self, asynchronous, caller)
         self.replaced = isinstance(step, Served) or bool(step.edit and step.edit.op != "set-args")
 
@@ -163,15 +164,33 @@ class ToolCall(Call):
                 f"A replay will need --rerun {self.name}."
             )
         step.end(end)
-        self._offer_again(value, error, handed_on="reenter" in end.data)
+        self._offer_again(error, handed_on="reenter" in end.data)
 
-    def _offer_again(
-        self, value: Any, error: BaseException | None, handed_on: bool = False
-    ) -> None:
+    def _offer_again(self, error: BaseException | None, handed_on: bool = False) -> None:
         """The real call may be still to come: a retry, or what a check or a wrapper leads to."""
-        only_checked = self._binding.guessed and (value is None or isinstance(value, bool))
-        if self._request and (error is not None or only_checked or handed_on):
-            self._recorder.requests.put_back(self._request)
+        request, step = self._request, self._step
+        if request is None:
+            return
+        if self._binding.guessed and error is None and not handed_on:
+            request.guess = (
+                self._signature.name,
+                step.edit if isinstance(step, Crossing) else None,
+            )
+        elif error is None and not handed_on:
+            return
+        self._recorder.requests.put_back(request)
+
+    def _doubt_earlier_guess(self) -> None:
+        function, edit = (self._request and self._request.guess) or (self._signature.name, None)
+        if function == self._signature.name:
+            return
+        doubt = (
+            f"both {function}() and {self._signature.name}() were taken for the tool {self.name}. "
+            "Name the real one with --tool MODULE:FUNC"
+        )
+        if edit:  # it was meant for the call that is about to be made for real
+            self._recorder.editor.reject(edit, doubt)
+        self._recorder.warn(f"One call is listed twice: {doubt}.")
 
     # Standing in for the body
 
@@ -188,7 +207,7 @@ class ToolCall(Call):
             value = step.rebuilt(end.data.get("returned"))
         else:
             value = self._stored_value(step)
-        self._offer_again(value, error)
+        self._offer_again(error)
         return value, error
 
     def _stored_value(self, step: Served) -> Any:

@@ -30,7 +30,7 @@ class Compiler:
         recorder.record_source(name, decode_source(source))
         try:
             return self.instrumented(source, path, name, recorder)
-        except (SyntaxError, RecursionError) as error:  # nested to the compiler's limit already
+        except Exception as error:  # such as for code nested to the compiler's limit already
             recorder.warn(f"{name} runs as it is, so its tools and values are not seen: {error}")
             return plain
 

@@ -118,7 +118,7 @@ class ProbeAdder:
         if body is None:
             last = node.end_lineno or node.lineno
         else:
-            ends = (getattr(part, "end_lineno", 0) for part in self._header(node))
+            ends = (getattr(part, "end_lineno", None) or 0 for part in self._header(node))
             last = max(node.lineno, *ends, 0)
         first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
         self.statements.append(statement := Statement(first, last, inner, function))

@@ -1,0 +1,59 @@
+"""What the values at lines cost: in an agent, in a tight loop, and in memory and storage."""
+
+import time
+from collections.abc import Iterator
+from itertools import islice
+from statistics import median
+
+from benchmarks.harness import Ratio, scratch
+from benchmarks.prose import passages
+from tests.support.model_server import ModelServer, call
+
+TURNS = 50
+ITERATIONS = 10_000_000
+REPEATS = 5
+
+
+def measure() -> Iterator[Ratio]:
+    pairs = [(agent_seconds(), agent_seconds("--no-lines")) for _ in range(REPEATS)]
+    detail = "{:.2f} s against {:.2f} s with --no-lines".format(
+        *map(median, zip(*pairs, strict=True))
+    )
+    yield Ratio("an agent whose model takes 100 ms", median(a / b for a, b in pairs), detail, 1.05)
+
+    loops = [(recorded_loop(ITERATIONS), plain_loop(ITERATIONS)) for _ in range(REPEATS)]
+    times = [(seconds, plain) for (seconds, _, _), plain in loops]
+    detail = "{:.2f} s against {:.2f} s in plain Python".format(
+        *map(median, zip(*times, strict=True))
+    )
+    yield Ratio("a tight loop", median(a / b for a, b in times), detail, at_most=10)
+
+    (_, memory, stored), (_, least_memory, least_stored) = loops[0][0], recorded_loop(1000)
+    detail = f"{memory / 1024:.1f} MB at {ITERATIONS:,} iterations against 1,000"
+    yield Ratio("its peak memory", memory / least_memory, detail, at_most=1.1)
+    yield Ratio("its store", stored / least_stored, f"{stored / 1024:.0f} KB", at_most=1.1)
+
+
+def agent_seconds(*flags: str) -> float:
+    """The whole process, so that instrumenting the source counts too."""
+    texts = list(islice(passages(1024), TURNS + 1))
+    with (
+        ModelServer(lambda _: [call("search", query="more")], delay=0.1) as server,
+        scratch() as project,
+    ):
+        began = time.perf_counter()
+        task = {"url": server.url, "turns": TURNS, "texts": texts}
+        project.record("talker.py", task, *flags, steps=2 * TURNS)
+        return time.perf_counter() - began
+
+
+def plain_loop(iterations: int) -> float:
+    with scratch() as project:
+        return float(project.python("arithmetic.py", iterations).split()[0])
+
+
+def recorded_loop(iterations: int) -> tuple[float, int, int]:
+    """Seconds, peak memory in KB, and bytes stored."""
+    with scratch() as project:
+        seconds, memory = project.record("arithmetic.py", iterations, steps=0).split()
+        return float(seconds), int(memory), project.stored_bytes()

@@ -1,0 +1,20 @@
+"""A tight loop. Prints the seconds that it took and the process's peak memory."""
+
+import json
+import resource
+import sys
+import time
+
+
+def total_of(iterations: int) -> int:
+    total = 0
+    for number in range(iterations):
+        square = number * number
+        total += square % 7
+    return total
+
+
+iterations = json.load(sys.stdin)
+began = time.perf_counter()
+total_of(iterations)
+print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
