@@ -74,7 +74,8 @@ class Follower:
                 self._shown[document.uri] = found, problems
                 if problems != published:
                     self._editor.publish(document.uri, document.version, problems)
-                # A new document counts as a change, since Helix asks for hints only when told to.
+                # A new document counts as a change: the store may have grown since the editor
+                # asked. Helix takes no refresh, and asks again on a key press or an edit.
                 changed |= found != before
             if changed:
                 self._editor.refresh()

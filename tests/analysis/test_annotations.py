@@ -298,3 +298,45 @@ def test_a_breakpoint_does_not_store_the_secret_on_its_line(project):
     with closing(sqlite3.connect(project.db)) as db:
         assert "sk-abc" not in "".join(db.iterdump())
     assert not shown.viewer.toggle_breakpoint(shown.file, shown.text, 1)
+
+
+def test_a_line_that_reaches_a_step_through_a_helper_counts_as_starting_it(project):
+    project.write("helper.py", "import agentdb\npay = agentdb.tool(abs)\ndef ask(): pay(1)\n")
+    project.write("agent.py", "import helper\nhelper.ask()\ndone = True\n")
+    project.agentdb("run", "agent.py")
+    assert Shown(project).annotations.step_lines == {2}
+
+
+def test_runs_are_offered_with_both_ends_of_their_commands(project):
+    project.write("agent.py", "n = 1\n")
+    project.agentdb("run", "agent.py", "LIS")
+    project.agentdb("run", "agent.py", "a long\nquestion " * 20, "OSL")
+    shown = Shown(project)
+    long, short = (choice.title for choice in shown.viewer.runs(shown.file))
+    assert short.endswith("agent.py LIS")
+    assert "agent.py" in long and long.endswith(" OSL")
+    assert len(long) < 110 and "\n" not in long
+
+
+def test_long_values_are_compared_at_the_place_where_they_part(project):
+    project.write(
+        "agent.py",
+        """
+        import sys
+        word = sys.argv[1]
+        text = "Please refund the order that was placed on " + word
+        order = {"customer": "Ada Lovelace", "paid": 120, "day": word}
+        for turn in ("one", word, "three"):
+            said = "Please refund the order that was placed on " + turn
+        for turn in range(3):
+            note = "same" if turn != 1 else "no" if word == "Monday" else word + "!" * 40
+        """,
+    )
+    project.agentdb("run", "--name", "good", "agent.py", "Friday")
+    project.agentdb("run", "agent.py", "Monday")
+    shown = Shown(project)
+    shown.viewer.compare_with("good")
+    for piece in ("text =", "order =", "said =", "note ="):
+        ours, theirs = shown.hint(piece).split(" ≠ good: ")
+        assert "Monday" in ours or "'no'" in ours
+        assert "Friday" in theirs

@@ -100,7 +100,9 @@ def _compared(sheet: Sheet, a: History | None, b: History | None, width: int) ->
         return a.summary(width)
     half = max(width * 2 // 3, _NARROWEST)
     ours, theirs = (side.summary(half) if side else "(never)" for side in (a, b))
-    if parting and (parting[0].preview not in ours or ours == theirs):
+    if parting and (
+        parting[0].preview not in ours or parting[1].preview not in theirs or ours == theirs
+    ):
         # The summaries hide where the runs part, so show that hit alone.
         ours, theirs = where_they_part(parting[0].preview, parting[1].preview, half)
         ours += f" (hit {parting[0].hit:,})" * bool(a and a.count > 1)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from agentdb.analysis.annotations import breakpoints, details
 from agentdb.analysis.annotations.details import Section
@@ -37,7 +36,7 @@ class Annotations:
     heading: Heading | None = None
     hints: dict[int, list[Hint]] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
-    step_lines: frozenset[int] = frozenset()  # those that started a step themselves
+    step_lines: frozenset[int] = frozenset()  # those on a step's stack
     breakpoint_lines: frozenset[int] = frozenset()
 
 
@@ -57,12 +56,8 @@ class Page:
         self._stored, self._width = stored, width
         self._hints = hints_of(sheet, width) if sheet else {}
         self._problems = problems_of(sheet, diff) if sheet else []
+        self._step_lines = list(sheet.calls) if sheet else []
         self._latest: tuple[str, Annotations] | None = None
-
-    @cached_property
-    def _step_lines(self) -> list[int]:
-        sheet = self.sheet
-        return [line for line in sheet.calls if sheet.own_calls(line)] if sheet else []
 
     def over(self, text: str) -> Annotations:
         if self._latest is None or self._latest[0] != text:

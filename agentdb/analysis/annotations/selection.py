@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 from agentdb.analysis.annotations.files import executions
-from agentdb.analysis.annotations.history import cut
+from agentdb.analysis.annotations.history import GAP, cut
 from agentdb.analysis.annotations.position import Cutoff
 from agentdb.store.store import Store
 
 _MOST_RUNS: Final = 50
+_COMMAND_END: Final = 30
 
 
 @dataclass(frozen=True)
@@ -36,16 +37,24 @@ def run_choices(store: Store, file: Path) -> list[Choice]:
     """The newest runs that executed a file."""
     # The columns of `runs` that are not asked for are not computed.
     sql = (
-        "SELECT name, status, strftime('%m-%d %H:%M', started_at, 'localtime'), forked_at "
-        "FROM runs WHERE run_id = ?"
+        "SELECT name, status, strftime('%m-%d %H:%M:%S', started_at, 'localtime'), forked_at, "
+        "command FROM runs WHERE run_id = ?"
     )
     choices = []
     for run_id in dict.fromkeys(e.run_id for e in islice(executions(store, file), _MOST_RUNS)):
-        for name, status, started, forked_at in store.rows(sql, (run_id,)):
+        for name, status, started, forked_at, command in store.rows(sql, (run_id,)):
             label = f"{cut(name, 30)} ({run_id})" if name else run_id
-            parts = label, status, started, forked_at and f"forked at step {forked_at}"
+            fork = forked_at and f"forked at step {forked_at}"
+            parts = label, status, started, fork, command and _ends_of(command)
             choices.append(Choice(" · ".join(filter(None, parts)), run_id))
     return choices
+
+
+def _ends_of(command: str) -> str:
+    """Runs of one script differ in their last arguments as often as in their first."""
+    if len(command) > 2 * _COMMAND_END:
+        command = command[: _COMMAND_END - 1] + GAP + command[-_COMMAND_END:]
+    return cut(command, len(command))
 
 
 def position_choices(store: Store, run_id: str) -> list[Choice]:
