@@ -1,7 +1,9 @@
 """`agentdb.open()`: what the command line does, for a program."""
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import IO, Any, Self
 
 from agentdb.analysis import sql
@@ -12,11 +14,15 @@ from agentdb.debug.evaluate import evaluate
 from agentdb.debug.fork import Fork, Forker
 from agentdb.debug.preflight import Options
 from agentdb.debug.replay import Replay, replay
+from agentdb.formats.importing import import_traces
+from agentdb.formats.references import find_recording
+from agentdb.formats.sink import Summary
 from agentdb.store.recording import Recording
-from agentdb.store.runs import Run, list_runs, read_run, resolve
+from agentdb.store.runs import Run, list_runs
 from agentdb.store.store import Store
 
-# A run: its id, a prefix of that, its name, `last` or `last~2`, or anything with a `run_id`.
+# A run: its id, a prefix of that, its name, `last` or `last~2`, a trace file's path,
+# or anything with a `run_id`.
 Reference = str | Any
 
 
@@ -28,9 +34,11 @@ def open(path: str | os.PathLike[str] | None = None) -> "Database":
 class Database:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._cleanup = ExitStack()
         self.path = store.path
 
     def close(self) -> None:
+        self._cleanup.close()
         self._store.close()
 
     def __enter__(self) -> Self:
@@ -43,16 +51,24 @@ class Database:
         self._store.mark_crashed()
         return self._store
 
-    def _recording(self, run: Reference) -> Recording:
-        store = self._current()
-        return Recording(store, resolve(store, str(getattr(run, "run_id", run))))
+    def _recording(self, run: Reference, *, to_change: bool = False) -> Recording:
+        reference, keep = str(getattr(run, "run_id", run)), self._current if to_change else None
+        return find_recording(reference, self._current, self._cleanup, warnings.warn, keep=keep)
+
+    def import_traces(
+        self,
+        *paths: str | os.PathLike[str],
+        format: str | None = None,
+        tags: Mapping[str, Any] | None = None,
+    ) -> Summary:
+        return import_traces(self._store, paths, format=format, tags=tags)
 
     def runs(self, limit: int | None = None) -> list[Run]:
         """Newest first."""
         return list_runs(self._current(), limit)
 
     def run(self, run: Reference = "last") -> Run:
-        return read_run(self._store, self._recording(run).run_id)
+        return self._recording(run).run
 
     def sql(
         self, query: str, parameters: sql.Parameters | None = None, *, engine: str = "duckdb"
@@ -116,6 +132,6 @@ class Database:
         """Like `replay` up to a step, and live from there. Each edit is in its JSON form."""
         parsed = [parse_edit(edit) for edit in edits]
         options = Options(rerun, allow, ignore, entry, trust, log)
-        parent = self._recording(run)
+        parent = self._recording(run, to_change=True)
         forker = Forker(parent, at, parsed, options, strategy=strategy, name=name, tags=tags)
         return forker.fork(stdout)

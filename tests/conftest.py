@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from support.booking import booking_script, install_agents
+from support.importing import Importer
 from support.model_server import ModelServer
 from support.project import Project
 
@@ -40,3 +41,10 @@ def model(project):
     with ModelServer(booking_script) as server:
         install_agents(project, server)
         yield server
+
+
+@pytest.fixture
+def importer(tmp_path):
+    made = Importer(tmp_path)
+    with made.store:
+        yield made

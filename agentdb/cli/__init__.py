@@ -28,6 +28,7 @@ COMMANDS = {
     "eval": "evaluate",
     "fork": "fork",
     "break": "breakpoints",
+    "import": "importing",
     "verify": "verify",
     "lsp": "lsp",
 }
@@ -69,7 +70,8 @@ def agentdb() -> None:
 
     New here? Try `agentdb demo`.
 
-    RUN is an id, a unique prefix of one, a name (its newest run), `last` or `last~2`.
+    RUN is an id, a unique prefix of one, a name (its newest run), `last`, `last~2`, or the path
+    of a trace file.
     """
 
 

@@ -10,7 +10,7 @@ import click
 from agentdb.analysis import diff as analysis
 from agentdb.analysis.diff import Change, Diff, Row
 from agentdb.cli import phrases
-from agentdb.cli.options import db_option, json_option, open_store
+from agentdb.cli.options import db_option, json_option, open_run
 from agentdb.cli.output import print_block, print_heading, print_json, print_lines, print_table
 from agentdb.cli.styled import Figure, Style, Text
 from agentdb.config import load_config
@@ -18,7 +18,6 @@ from agentdb.core.compare import MISSING, join_path
 from agentdb.core.messages import tool_requests
 from agentdb.core.text import count, dollars, duration
 from agentdb.store.recording import Recording, Step
-from agentdb.store.runs import resolve
 
 # How much is shown without --all.
 AROUND: Final = 2  # same steps on each side of a difference
@@ -62,8 +61,7 @@ def diff(a: str, b: str, ignore: tuple[str, ...], everything: bool, as_json: boo
       agentdb diff last~1 last --ignore 'result.items[*].etag'
     """
     gc.disable()  # long runs make a great many objects, and all of them live to the end
-    store = open_store()
-    sides = Recording(store, resolve(store, a)), Recording(store, resolve(store, b))
+    sides = open_run(a), open_run(b)
     found = analysis.diff(*sides, ignore=(*load_config().ignore, *ignore))
     if as_json:
         print_json(found.to_json())

@@ -62,7 +62,7 @@ def fork(
       agentdb fork bad --at 2 --result '{"amount": 5000, "cur": "JPY"}'
       agentdb fork bad --at 6 --message 'Never refund this.' --times 5
     """
-    parent = open_run(run)
+    parent = open_run(run, to_change=True)
     step = parent.steps.get(int(at)) if at.isascii() and at.isdigit() and len(at) < 19 else None
     edits = edits_from(flags, at_model=step is not None and step.kind == "model")
     pairs = parse_pairs(tags, "--tag prompt=v2")

@@ -3,10 +3,9 @@
 import click
 
 from agentdb.analysis.search import Hit, search
-from agentdb.cli.options import db_option, json_option, open_store
+from agentdb.cli.options import db_option, json_option, open_run, open_store
 from agentdb.cli.output import print_json, print_table, remark, terminal_width
 from agentdb.cli.styled import Text
-from agentdb.store.runs import resolve
 
 
 @click.command()
@@ -26,8 +25,8 @@ def grep(text: str, run: str | None, ignore_case: bool, regex: bool, as_json: bo
       agentdb grep -i jpy
       agentdb grep -E 'order [0-9]+' --run bad
     """
-    store = open_store()
-    run_id = None if run is None else resolve(store, run)
+    only = None if run is None else open_run(run)
+    store, run_id = (only.store, only.run_id) if only else (open_store(), None)
     hits = list(search(store, text, run_id, ignore_case=ignore_case, regex=regex))
     if as_json:
         print_json([hit.to_json() for hit in hits])

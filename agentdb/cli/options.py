@@ -1,6 +1,7 @@
 """Options and arguments that several commands share."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
@@ -61,12 +62,18 @@ def open_store() -> "Store":
     return click.get_current_context().with_resource(Store.open(chosen_db()))
 
 
-def open_run(reference: str | None) -> "Recording":
-    from agentdb.store.recording import Recording
-    from agentdb.store.runs import resolve
+def open_run(reference: str | None, *, to_change: bool = False) -> "Recording":
+    """A run of the store, or a trace file. A file is imported only if its run is `to_change`."""
+    from agentdb.cli.output import remark
+    from agentdb.formats.references import find_recording
+    from agentdb.store.store import Store
 
-    store = open_store()
-    return Recording(store, resolve(store, reference))
+    cleanup = click.get_current_context().with_resource(ExitStack())
+
+    def keep() -> Store:
+        return cleanup.enter_context(Store.for_one_change(chosen_db()))
+
+    return find_recording(reference, open_store, cleanup, remark, keep=keep if to_change else None)
 
 
 def parse_pairs(pairs: tuple[str, ...], example: str) -> dict[str, str]:

@@ -208,7 +208,7 @@ def tag(words: tuple[str, ...]) -> None:
 
     run, pairs = (words[0], words[1:]) if words[1:] and "=" not in words[0] else (None, words)
     tags = parse_pairs(pairs, "agentdb tag last passed=false")
-    recording = open_run(run)
+    recording = open_run(run, to_change=True)
     events = tag_events(tags, Redactor(os.environ, load_config().secrets))
     recording.store.append(recording.run_id, events)
     remark(f"{recording.run.label} is tagged {_tags(recording.run)}")

@@ -2,20 +2,16 @@
 
 import io
 import sys
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import click
 
-from agentdb.analysis.sql import ENGINES, VIEWS, Progress, Result, query
+from agentdb.analysis.sql import ENGINES, VIEWS, Result, query
 from agentdb.analysis.sql.delimited import write_csv
 from agentdb.cli.options import db_option, json_option, open_store
 from agentdb.cli.output import print_json, print_table
+from agentdb.cli.progress import progress_bar
 from agentdb.core.errors import BadInput
 from agentdb.core.text import decode_file, printable
-
-PATIENCE = 0.5  # seconds before a progress bar appears
 
 
 @click.command()
@@ -49,9 +45,14 @@ def sql(text: str | None, engine: str, schema: bool, as_json: bool, as_csv: bool
         )
     if text is not None:
         store = open_store()
-        with _progress_bar() as progress:
+        with progress_bar("runs") as draw:
             source = _read_stdin() if text == "-" else text
-            result = query(store, source, engine=engine, progress=progress)
+            result = query(
+                store,
+                source,
+                engine=engine,
+                progress=lambda view, *done: draw(f"Loading {view}", *done),
+            )
     elif as_json or as_csv:
         columns = [(view.name, *column) for view in VIEWS.values() for column in view.columns]
         result = Result(("view", "column", "type", "description"), columns)
@@ -87,26 +88,3 @@ def _print_schema() -> None:
         click.echo(f"{click.style(view.name, bold=True)}: {view.description}")
         print_table(("column", "type", "description"), view.columns)
         click.echo()
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Progress | None]:
-    """A bar on a terminal's stderr, once the wait is long enough to notice."""
-    began, drawn = time.monotonic(), False
-
-    def draw(view: str, done: int, total: int) -> None:
-        nonlocal drawn
-        if drawn := time.monotonic() - began > PATIENCE:
-            bar = ("#" * (20 * done // total)).ljust(20, "-")
-            click.echo(
-                f"\r\x1b[KLoading {view} [{bar}] {done:,}/{total:,} runs",
-                nl=False,
-                err=True,
-                color=True,
-            )
-
-    try:
-        yield draw if sys.stderr.isatty() else None
-    finally:
-        if drawn:
-            click.echo("\r\x1b[K", nl=False, err=True, color=True)

@@ -10,7 +10,7 @@ from typing import Literal
 
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput, Refused
-from agentdb.core.events import EFFECT, new_run_id
+from agentdb.core.events import EFFECT, IMPORTED, new_run_id
 from agentdb.core.templates import parse_template
 from agentdb.debug.fitting import earlier_edits
 from agentdb.debug.positions import find_line, find_position, steps_through
@@ -154,7 +154,8 @@ def _program_of(recording: Recording, options: Options) -> Program:
     then, now = Path(data.get("store", "")).parent, recording.store.path.parent
     if then.name == now.name == ".agentdb" and Path(program.cwd).is_relative_to(then.parent):
         program.cwd = str(now.parent / Path(program.cwd).relative_to(then.parent))
-    if data.get("host") != host_name() and not options.trust:
+    foreign = data.get("host") != host_name() or recording.events(IMPORTED)
+    if foreign and not options.trust:
         raise Refused(
             f"{run.label} was recorded elsewhere. It would execute this, in {program.cwd}:\n"
             f"  python {program.command}",

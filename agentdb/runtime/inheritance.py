@@ -42,19 +42,9 @@ class Inheritance:
 
     def resume(self, conversations: Conversations) -> None:
         """Once the tape is cut, let live requests carry on the conversations of the prefix."""
-        recording = self._tape.recording
         inherited = [each for step in self._tape.to_serve for each in (step, *step.descendants())]
         self.numbers = {step.number for step in inherited}
-        models = sorted((s for s in inherited if s.kind == "model"), key=lambda s: s.number)
-        latest = {step.start.data["conversation"]: step for step in models}
-        contexts = {
-            conversation: recording.context(step.start)
-            + [event for event in self._closing[step.number] if event.status == "reply"]
-            for conversation, step in latest.items()
-        }
-        messages = [e for e in recording.messages.values() if e.step in self.numbers]
-        kept_as = {n: step.end.data.get("kept_as") for n, step in latest.items() if step.end}
-        conversations.resume(messages, contexts, kept_as)
+        conversations.resume_after(self._tape.recording, self.numbers)
 
     def observed_before(self, number: int) -> Iterator[Event]:
         """Observed steps are never asked for, so they come along with the step that follows."""

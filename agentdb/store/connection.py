@@ -133,6 +133,17 @@ def _make_file(path: Path) -> None:
         draft.unlink()
 
 
+def remove_empty(path: Path, *, folder_too: bool) -> None:
+    """Undo the making of a store, unless another process has opened it since."""
+    if os.path.exists(f"{path}-wal"):
+        return
+    with suppress(OSError):
+        path.unlink()
+        if folder_too:
+            (path.parent / ".gitignore").unlink(missing_ok=True)
+            path.parent.rmdir()
+
+
 def _format_of(connection: sqlite3.Connection, path: Path) -> int | None:
     """The store's format number, or None if the file is still empty."""
     application, version, objects = connection.execute(

@@ -2,7 +2,7 @@
 
 import json
 from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple
@@ -12,6 +12,7 @@ from agentdb.core.events import MESSAGE, Event, digest
 from agentdb.core.messages import Message
 from agentdb.core.redaction import Redactor
 from agentdb.core.text import storable
+from agentdb.store.recording import Recording
 from agentdb.store.store import INLINE
 
 REMEMBERED: Final = 256  # conversations; an older one that resumes counts as new
@@ -142,8 +143,7 @@ class Conversations:
                 if shared > most and (extends or 2 * shared > len(keys)):
                     best, most = conversation, shared
         if best is None:
-            self._conversations += 1
-            best = Conversation(self._conversations)
+            best = Conversation(self.new_conversation())
         best.reading = reading
         best.tips = [draft.key for draft in drafts[-1:]]
         self._remember(best)
@@ -188,44 +188,56 @@ class Conversations:
     def _write(
         self, into: Conversation, links: list[Link], draft: Draft, step: int, status: str | None
     ) -> Event:
-        self._messages += 1
         into.length += status != "unsent"
-        after = links[-1].number if links else None
-        links.append(Link(draft.key, self._messages, after, draft.role))
-        data: dict[str, Any] = {"conversation": into.number, "position": into.length}
-        if after:
-            data["after"] = after
-        if draft.extra:
-            data["extra"] = draft.extra
-        if draft.quoted:
-            data["quoted"] = 1
-        return Event(
-            MESSAGE,
-            step=step,
-            name=draft.role,
-            status=status,
-            number=self._messages,
-            value=draft.content,
-            data=data,
-        )
+        after, number = links[-1].number if links else None, self.new_message()
+        links.append(Link(draft.key, number, after, draft.role))
+        return message_event(draft, number, after, into, step, status)
 
-    def resume(
-        self,
-        messages: Sequence[Event],
-        contexts: dict[int, list[Event]],
-        kept_as: Mapping[int, str | None] = {},
-    ) -> None:
-        """Carry on after `messages`, given each conversation's latest request and reply."""
+    def new_message(self) -> int:
+        self._messages += 1
+        return self._messages
+
+    def new_conversation(self) -> int:
+        self._conversations += 1
+        return self._conversations
+
+    def resume_after(self, recording: Recording, steps: Container[int] | None = None) -> None:
+        """Carry on the conversations of a stored run, as far as these of its steps took them."""
+        messages = [e for e in recording.messages.values() if steps is None or e.step in steps]
         self._messages = max((event.number or 0 for event in messages), default=0)
-        self._conversations = max(contexts, default=0)
         lengths = {event.data["conversation"]: event.data["position"] for event in messages}
-        for number, context in contexts.items():
+        replies = {event.step: [event] for event in messages if event.status == "reply"}
+        models = (s for s in recording.steps.values() if steps is None or s.number in steps)
+        latest = {s.start.data["conversation"]: s for s in models if "conversation" in s.start.data}
+        self._conversations = max((*lengths, *latest), default=0)
+        for number, step in latest.items():
+            context = recording.context(step.start) + replies.get(step.number, [])
             links = [Link(key_of(e), e.number or 0, e.data.get("after"), e.name) for e in context]
-            replied = bool(context) and context[-1].status == "reply"
-            tips = [link.key for link in links[-2 if replied else -1 :]]
-            self._remember(
-                Conversation(number, lengths.get(number, 0), links, tips, None, kept_as.get(number))
-            )
+            tips = [link.key for link in links[-2 if step.number in replies else -1 :]]
+            kept_as = step.end.data.get("kept_as") if step.end else None
+            self._remember(Conversation(number, lengths.get(number, 0), links, tips, None, kept_as))
+
+
+def message_event(
+    draft: Draft, number: int, after: int | None, into: Conversation, step: int, status: str | None
+) -> Event:
+    """The event for the message that has just made `into` as long as it is."""
+    data: dict[str, Any] = {"conversation": into.number, "position": into.length}
+    if after:
+        data["after"] = after
+    if draft.extra:
+        data["extra"] = draft.extra
+    if draft.quoted:
+        data["quoted"] = 1
+    return Event(
+        MESSAGE,
+        step=step,
+        name=draft.role,
+        status=status,
+        number=number,
+        value=draft.content,
+        data=data,
+    )
 
 
 def _shared_prefix(a: Sequence[Any], b: Sequence[Any]) -> int:

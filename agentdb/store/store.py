@@ -19,7 +19,14 @@ from agentdb.core.events import Event, digest
 from agentdb.core.text import storable
 from agentdb.core.values import to_json
 from agentdb.store import liveness
-from agentdb.store.connection import BUSY_SECONDS, connect, is_writable, locate, translated
+from agentdb.store.connection import (
+    BUSY_SECONDS,
+    connect,
+    is_writable,
+    locate,
+    remove_empty,
+    translated,
+)
 
 INLINE: Final = 100  # a value up to this long is smaller than a reference to it
 
@@ -85,6 +92,21 @@ class Store:
             store.close()
             raise
         return store
+
+    @classmethod
+    @contextmanager
+    def for_one_change(cls, path: str | os.PathLike[str] | None = None) -> Iterator[Self]:
+        """A store, new if need be. A new one is removed again if the change fails."""
+        target = locate(path)
+        had_file, had_folder = target.exists(), target.parent.exists()
+        with cls(target, create=True) as store:
+            try:
+                yield store
+            except BaseException:
+                if not had_file and not store.rows("SELECT 1 FROM events LIMIT 1"):
+                    store.close()
+                    remove_empty(target, folder_too=not had_folder)
+                raise
 
     def close(self) -> None:
         with self._lock:
@@ -186,6 +208,10 @@ class Store:
         sql = f"{_SELECT} INDEXED BY {index} WHERE run_id = ? AND seq > ? {of_kinds} ORDER BY seq"
         with self._lock:
             return [self._event(row) for row in self.scan(sql, (run_id, after, *only))]
+
+    def each_event(self, run_id: str) -> Iterator[Event]:
+        """Like `events`, for a run too long to hold. Not for a store that threads share."""
+        return map(self._event, self.scan(f"{_SELECT} WHERE run_id = ? ORDER BY seq", (run_id,)))
 
     def _event(self, row: Sequence[Any]) -> Event:
         data = self._parsed(row[_DATA]) if row[_DATA] else {}

@@ -34,7 +34,7 @@ _EVENT_FAULTS = {
     + _lacks("step.started", "AND o.step = e.step"),
     "its parent step is missing": "kind = 'step.started' AND parent_step IS NOT NULL AND "
     + _lacks("step.started", "AND o.step = e.parent_step"),
-    "its step has the same event twice": "kind IN ('step.started', 'step.ended') AND EXISTS "
+    "its step starts twice": "kind = 'step.started' AND EXISTS "
     "(SELECT 1 FROM events o INDEXED BY events_by_kind WHERE o.kind = e.kind "
     "AND o.run_id = e.run_id AND o.step = e.step AND o.seq < e.seq)",
 }

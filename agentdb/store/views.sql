@@ -1,5 +1,6 @@
 -- The public views. They use nothing beyond SQLite's built-in JSON functions, and are made afresh
--- after every migration. docs/sql.md describes each column.
+-- after every migration. docs/sql.md describes each column. Where an imported trace has grown,
+-- the latest end of a run or step, and the latest form of a reply, are the ones that count.
 
 CREATE VIEW steps AS
 SELECT s.run_id, s.step, s.parent_step, s.type AS kind, s.name,
@@ -9,7 +10,8 @@ SELECT s.run_id, s.step, s.parent_step, s.type AS kind, s.name,
     e.duration_ms, s.file, s.line,
     json_extract(e.data, '$.error') AS error
 FROM events s
-LEFT JOIN events e ON e.kind = 'step.ended' AND e.run_id = s.run_id AND e.step = s.step
+LEFT JOIN events e ON e.position = (
+    SELECT max(position) FROM events WHERE kind = 'step.ended' AND run_id = s.run_id AND step = s.step)
 WHERE s.kind = 'step.started';
 
 CREATE VIEW model_calls AS
@@ -41,7 +43,8 @@ FROM (
         e.duration_ms, strftime('%Y-%m-%d %H:%M:%f', s.at, 'unixepoch') AS started_at,
         json_extract(s.data, '$.conversation') AS conversation
     FROM events s
-    LEFT JOIN events e ON e.kind = 'step.ended' AND e.run_id = s.run_id AND e.step = s.step
+    LEFT JOIN events e ON e.position = (
+    SELECT max(position) FROM events WHERE kind = 'step.ended' AND run_id = s.run_id AND step = s.step)
     WHERE s.kind = 'step.started' AND s.type = 'model'
 );
 
@@ -54,7 +57,8 @@ SELECT s.run_id, s.step, s.name,
     coalesce(json_extract(s.data, '$.observed'), 0) AS observed,
     strftime('%Y-%m-%d %H:%M:%f', s.at, 'unixepoch') AS started_at
 FROM events s
-LEFT JOIN events e ON e.kind = 'step.ended' AND e.run_id = s.run_id AND e.step = s.step
+LEFT JOIN events e ON e.position = (
+    SELECT max(position) FROM events WHERE kind = 'step.ended' AND run_id = s.run_id AND step = s.step)
 WHERE s.kind = 'step.started' AND s.type = 'tool';
 
 CREATE VIEW messages AS
@@ -64,7 +68,10 @@ SELECT m.run_id, json_extract(m.data, '$.conversation') AS conversation, m.step,
         SELECT CASE WHEN json_extract(m.data, '$.quoted') THEN json_quote(body) ELSE body END
         FROM content WHERE hash = m.content)) AS content
 FROM events m
-WHERE m.kind = 'message' AND m.status IS NOT 'unsent';
+WHERE m.kind = 'message' AND (m.status IS NULL OR m.status = 'reply' AND NOT EXISTS (
+    SELECT 1 FROM events later INDEXED BY events_by_kind
+    WHERE later.kind = 'message' AND later.run_id = m.run_id AND later.step = m.step
+        AND later.position > m.position AND later.number = m.number));
 
 CREATE VIEW tags AS
 SELECT t.run_id, t.name AS key, json_extract(t.data, '$.value') AS value

@@ -1,0 +1,72 @@
+"""`agentdb import`."""
+
+from collections import Counter
+from functools import partial
+
+import click
+
+from agentdb.cli.options import chosen_db, db_option, json_option, parse_pairs
+from agentdb.cli.output import print_json, print_lines, remark
+from agentdb.cli.progress import progress_bar
+from agentdb.core.text import count
+from agentdb.formats.importing import import_traces
+from agentdb.formats.sink import Summary
+from agentdb.store.store import Store
+
+
+@click.command("import")
+@click.argument("paths", nargs=-1, required=True, metavar="FILE|FOLDER...")
+@click.option("--format", "format_name", metavar="F", help="The format, if it is not detected.")
+@click.option("--tag", "tags", multiple=True, metavar="K=V", help="Tag every run.")
+@json_option
+@db_option
+def import_command(
+    paths: tuple[str, ...], format_name: str | None, tags: tuple[str, ...], as_json: bool
+) -> None:
+    """Bring in traces from other tools. Importing again adds only what is new.
+
+    Reads OpenTelemetry, Langfuse, Claude Code, Codex, ATIF, chat message lists, redbg, Ulexite,
+    Agency, LiveKit and agentdb's own JSONL, gzipped or not. `-` is standard input.
+
+    \b
+    Examples:
+      agentdb import traces/ --tag source=staging
+      agentdb import ~/.claude/projects/my-project
+    """
+    pairs = parse_pairs(tags, "--tag source=staging")
+    with Store.for_one_change(chosen_db()) as store, progress_bar("MB", 1 << 20) as draw:
+        progress = partial(draw, "Importing")
+        summary = import_traces(store, paths, format=format_name, tags=pairs, progress=progress)
+    for warning in summary.warnings:
+        remark(f"warning: {warning}")
+    if as_json:
+        print_json(summary.to_json())
+    else:
+        print_lines(*_describe(summary))
+
+
+def _describe(summary: Summary) -> list[str]:
+    changes = Counter(summary.runs.values())
+    runs = ", ".join(
+        f"{changes[word]:,} {word}" for word in ("new", "grown", "unchanged") if changes[word]
+    )
+    files = count(summary.formats.total(), "file")
+    lines = [
+        f"Read {count(len(summary.runs), 'run')} from {files} ({', '.join(summary.formats)}): {runs}."
+    ]
+    if summary.steps:
+        lines.append(
+            f"Added {', '.join(count(n, f'{kind} call') for kind, n in summary.steps.items())}."
+        )
+    elif not summary.events:
+        lines.append("Nothing was added.")
+    if kept := summary.kept:
+        kinds = ", ".join(f"{what} ×{n:,}" for what, n in kept.most_common(5)) + ", …" * (
+            len(kept) > 5
+        )
+        lines.append(f"Kept {count(kept.total(), 'record')} without understanding them: {kinds}")
+    if skipped := summary.skipped:
+        some = ", ".join(skipped[:3]) + ", …" * (len(skipped) > 3)
+        lines.append(f"Skipped {count(len(skipped), 'file')} in no known format: {some}")
+    run = next(iter(summary.runs))
+    return [*lines, f"See `agentdb {f'show {run}' if len(summary.runs) == 1 else 'ls'}`."]

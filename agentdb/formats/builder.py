@@ -1,0 +1,318 @@
+"""Building one imported run. A reader describes all of it, and only what is new is appended.
+
+Every step has a `key` of the reader's choosing, which must be the same each time that the trace is
+read, even after it has grown. Values are any Python data; they are encoded and redacted here.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Final
+
+from agentdb.core import events as kinds
+from agentdb.core.events import Event, digest
+from agentdb.core.messages import Message, Reply, tool_requests
+from agentdb.core.text import storable
+from agentdb.core.values import MAX_DEPTH
+from agentdb.formats.documents import decoded
+from agentdb.formats.known import Known, fingerprint
+from agentdb.formats.text import Damage
+from agentdb.store.conversations import Conversation, Conversations, Draft, message_event
+from agentdb.store.recording import Recording
+from agentdb.store.runs import tag_events
+
+if TYPE_CHECKING:
+    from agentdb.formats.sink import Sink
+
+BATCH: Final = 200
+_TOO_DEEP = f'"why": "nested more than {MAX_DEPTH} deep"'
+
+
+class Thread:
+    """A conversation that is read a message at a time. Each model call sees all said so far."""
+
+    def __init__(self, key: str, number: int) -> None:
+        self.key = key
+        self.number = number
+        self.position = 0
+        # The latest message, and how many lead up to it in the model's context.
+        self.last: int | None = None
+        self.length = 0
+        # Said, but not yet seen by a model call. None stands for a fresh start.
+        self.waiting: list[Message | None] = []
+
+    def say(self, message: Message) -> None:
+        """Add a message that is not the reply of a model call: a prompt, or a tool's result."""
+        self.waiting.append(message)
+
+    def restart(self) -> None:
+        """The model sees nothing from before this point, as after a compaction."""
+        self.waiting.append(None)
+
+
+class RunBuilder:
+    def __init__(self, sink: "Sink", run_id: str, known: Known, start: Event) -> None:
+        self.run_id = run_id
+        # The step that was described last.
+        self.latest = 0
+        self._sink = sink
+        self._redactor = sink.redactor
+        self._known = known
+        self._start = known.start or start
+        self._last_at = start.at
+        self._steps = max(known.steps.values(), default=0)
+        self._added = False
+        self._batch: list[Event] = []
+        self._seen: Counter[str] = Counter()
+        self._threads: dict[str, Thread] = {}
+        self._running: dict[int, float | None] = {}
+        self._asked_by: dict[str, int] = {}
+        self._outcome: Event | None = None
+        self._conversations = Conversations(self._redactor)
+        if known.messages:
+            self._conversations.resume_after(Recording(sink.store, run_id))
+        if known.start is None:
+            self._write(start)
+
+    def _write(self, *events: Event) -> None:
+        for event in events:
+            if event.value and _TOO_DEEP in event.value:
+                raise Damage(f"a value is nested deeper than the limit of {MAX_DEPTH}")
+            event.name = event.name and storable(self._redactor.text(event.name))
+        self._added = True
+        self._batch += events
+        if len(self._batch) >= BATCH or any(len(event.value or "") > 100_000 for event in events):
+            self._flush()
+
+    def _flush(self) -> None:
+        self._sink.append(self.run_id, self._batch)
+        self._batch = []
+
+    def _saw(self, at: float | None) -> None:
+        if at is not None:
+            self._last_at = max(self._last_at or at, at)
+
+    def _text(self, text: object) -> str:
+        return storable(self._redactor.text(str(text)))
+
+    # Steps
+
+    def _begin(
+        self, key: str, kind: str, name: str, at: float | None, parent: int | None, span: str | None
+    ) -> tuple[int, Event | None]:
+        """The step's number, and its start unless it has one already."""
+        self._saw(at)
+        key = digest(storable(key))[:16]
+        if (number := self._known.steps.get(key)) is not None:
+            self.latest = number
+            return number, None
+        self._steps = self.latest = self._known.steps[key] = number = self._steps + 1
+        start = Event(kinds.STEP_STARTED, at, number, parent, kind, str(name), data={"key": key})
+        if span:
+            start.data["span"] = self._text(span)
+        return number, start
+
+    def _end(self, end: Event, error: object) -> None:
+        """An end that differs from the stored one supersedes it: the trace was still growing."""
+        if error is not None:
+            end.status, end.data["error"] = "error", self._text(error)
+        self._saw(end.at)
+        if self._known.ends.get(end.step or 0) != (mark := fingerprint(end)):
+            self._known.ends[end.step or 0] = mark
+            self._write(end)
+
+    def model(
+        self,
+        key: str,
+        model: str | None,
+        reply: Reply,
+        *,
+        thread: Thread | None = None,
+        messages: Sequence[Message] = (),
+        settings: Mapping[str, Any] | None = None,
+        provider: str | None = None,
+        cost_usd: float | None = None,
+        at: float | None = None,
+        ended_at: float | None = None,
+        parent: int | None = None,
+        span: str | None = None,
+    ) -> int:
+        """A whole model call. Its context is a `thread`, which the reply joins, or `messages`.
+
+        `reply.error` makes it a failed call. Without `cost_usd`, it is priced from its usage.
+        """
+        number, start = self._begin(key, "model", model or "unknown", at, parent, span)
+        draft = self._conversations.draft(reply.message) if reply.message else None
+        if start:
+            start.value = self._redactor.dump({"settings": dict(settings or {})})
+            if provider:
+                start.data["provider"] = self._text(provider)
+        said = self._in_thread(thread, start, draft, number) if thread else []
+        if start and not thread:
+            said = self._in_context(messages, start, draft)
+        if start or said:
+            self._write(*filter(None, [start]), *said)
+        for request in tool_requests(reply.message and reply.message.get("content")):
+            self._asked_by[request.name] = self._asked_by[str(request.id)] = number
+
+        usage = reply.usage
+        end = Event(
+            kinds.STEP_ENDED, ended_at, number, status="ok", duration_ms=_between(at, ended_at)
+        )
+        end.input_tokens, end.output_tokens = usage.input_tokens, usage.output_tokens
+        end.cached_tokens, end.value = usage.cached_tokens, draft.content if draft else None
+        if cost_usd is None and model and usage.input_tokens is not None:
+            cost_usd = self._sink.prices.cost(
+                str(provider or ""), [str(model)], usage, reply.service_tier
+            )
+        end.cost_usd = cost_usd
+        if reply.finish_reason:
+            end.data["finish_reason"] = self._text(reply.finish_reason)
+        self._end(end, reply.error)
+        return number
+
+    def tool(
+        self,
+        key: str,
+        name: str,
+        args: Any,
+        *,
+        call_id: str | None = None,
+        at: float | None = None,
+        parent: int | None = None,
+        span: str | None = None,
+        kind: str = "tool",
+    ) -> int:
+        """The start of a call. Until `finish` is given its number, it is running."""
+        number, start = self._begin(key, kind, name, at, parent, span)
+        self._running[number] = at
+        asked_by = self._asked_by.pop(str(call_id), None) if call_id else self._asked_by.get(name)
+        if start:
+            args = {} if args in (None, "") else decoded(args)
+            start.value = self._redactor.dump(args if isinstance(args, dict) else {"input": args})
+            if asked_by := asked_by or self._asked_by.get(name):
+                start.data["requested_by"] = asked_by
+            self._write(start)
+        return number
+
+    def finish(
+        self, step: int, result: Any = None, *, error: object = None, at: float | None = None
+    ) -> None:
+        """The end of a call. A result that is JSON in a string is stored as that JSON."""
+        began = self._running.pop(step, None)
+        end = Event(kinds.STEP_ENDED, at, step, status="ok", duration_ms=_between(began, at))
+        if error is None or result is not None:
+            end.value = self._redactor.dump(decoded(result))
+        self._end(end, error)
+
+    # Messages
+
+    def thread(self, key: str = "") -> Thread:
+        """The conversation of that name, such as a sub-agent's."""
+        key = digest(storable(key))[:8]
+        if key not in self._threads:
+            number = self._known.threads.get(key) or self._conversations.new_conversation()
+            self._threads[key] = Thread(key, number)
+        return self._threads[key]
+
+    def _in_thread(
+        self, thread: Thread, start: Event | None, reply: Draft | None, step: int
+    ) -> list[Event]:
+        events = []
+        for message in thread.waiting:
+            if message is None:
+                thread.last, thread.length = None, 0
+            else:
+                events += self._say(thread, self._conversations.draft(message), step, None)
+        thread.waiting.clear()
+        if start:
+            start.data["conversation"] = thread.number
+            start.data["context"] = [[thread.last, thread.length]] if thread.last else []
+        return events + (self._say(thread, reply, step, "reply") if reply else [])
+
+    def _say(self, thread: Thread, draft: Draft, step: int, status: str | None) -> list[Event]:
+        thread.position += 1
+        known = self._known.messages.get((thread.number, thread.position))
+        number = known.number if known else self._conversations.new_message()
+        place = Conversation(thread.number, thread.position)
+        event = message_event(
+            draft, number, thread.last, place, known.step if known else step, status
+        )
+        if thread.position == 1:
+            event.data["thread"] = thread.key
+        thread.last, thread.length = number, thread.length + 1
+        has_grown = known and status == "reply" and known.fingerprint != fingerprint(event)
+        return [event] if has_grown or not known else []
+
+    def _in_context(
+        self, messages: Sequence[Message], start: Event, reply: Draft | None
+    ) -> list[Event]:
+        conversations, step = self._conversations, start.step or 0
+        reading = conversations.read(messages, lambda message: [message])
+        conversation = conversations.continued_by(reading)
+        start.data["conversation"] = conversation.number
+        start.data["context"], events = conversations.request(conversation, reading.drafts, step)
+        return [*events, conversations.reply(conversation, reply, step)] if reply else events
+
+    # Everything else
+
+    def add(self, event: Event) -> bool:
+        """Any other event, with its value from `dump`. Returns whether it is new."""
+        self._saw(event.at)
+        event.name = event.name and self._text(event.name)
+        event.data = self._redactor.tree(event.data)
+        mark = fingerprint(event)
+        self._seen[mark] += 1
+        if is_new := self._seen[mark] > self._known.others[mark]:
+            self._write(event)
+        return is_new
+
+    def dump(self, value: Any) -> str:
+        return self._redactor.dump(value)
+
+    def tag(self, tags: Mapping[str, Any]) -> None:
+        for event in tag_events(tags, self._redactor):
+            event.at = None
+            if not self._seen[fingerprint(event)]:
+                self.add(event)
+
+    def note(self, text: str, *, at: float | None = None) -> None:
+        self.add(Event(kinds.NOTE, at, self.latest, data={"text": storable(text)}))
+
+    def keep(self, what: object, record: Any, *, at: float | None = None) -> None:
+        """A record that is not understood. `what` is its type, by which the summary counts."""
+        event = Event(kinds.KEPT, at, self.latest, name=str(what)[:80], value=self.dump(record))
+        if self.add(event):
+            self._sink.summary.kept[event.name or ""] += 1
+
+    def outcome(
+        self,
+        status: str,
+        *,
+        error: object = None,
+        exit_code: int | None = None,
+        at: float | None = None,
+    ) -> None:
+        """How the run ended: ok, error or crashed. If this is never said, it is ok."""
+        self._saw(at)
+        self._outcome = Event(kinds.RUN_ENDED, status=status, number=exit_code)
+        if error is not None:
+            self._outcome.data["error"] = self._text(error)
+
+    def close(self) -> None:
+        """Let go of the run, to keep memory flat. The sink closes what a reader leaves open."""
+        if not self._sink.closed(self):
+            return
+        for thread in self._threads.values():
+            if said := self._in_thread(thread, None, None, self.latest):
+                self._write(*said)
+        before = self._known.end
+        end = self._outcome or Event(kinds.RUN_ENDED, status="ok")
+        if before is None or self._added or (self._outcome and end.status != before.status):
+            self._saw(before.at if before else None)
+            end.at, end.duration_ms = self._last_at, _between(self._start.at, self._last_at)
+            self._write(end)
+        self._flush()
+
+
+def _between(start: float | None, end: float | None) -> float | None:
+    return None if start is None or end is None or end < start else round((end - start) * 1000, 3)

@@ -1,0 +1,63 @@
+"""What the store already holds of a run that is being imported again."""
+
+import json
+from collections import Counter
+from typing import NamedTuple
+
+from agentdb.core import events as kinds
+from agentdb.core.events import Event, digest
+from agentdb.store.store import INLINE, Store
+
+
+def fingerprint(event: Event, *, placed: bool = False) -> str:
+    """Equal for events that say the same. Unless `placed`, where in the run does not count."""
+    value = event.value
+    address = digest(value) if value is not None and len(value) > INLINE else event.content or value
+    numbers = (
+        event.at,
+        event.duration_ms,
+        event.input_tokens,
+        event.cached_tokens,
+        event.output_tokens,
+    )
+    said = (event.kind, event.type, event.name, event.status, event.file, event.line, address)
+    place = (event.step, event.parent_step, event.number) if placed else ()
+    return digest(repr((said, [n and float(n) for n in numbers], place, json.dumps(event.data))))
+
+
+class KnownMessage(NamedTuple):
+    number: int
+    step: int | None
+    fingerprint: str
+
+
+class Known:
+    def __init__(self, store: Store, run_id: str) -> None:
+        self.start: Event | None = None
+        self.end: Event | None = None
+        self.steps: dict[str, int] = {}
+        self.ends: dict[int, str] = {}
+        self.threads: dict[str, int] = {}
+        # By conversation and position.
+        self.messages: dict[tuple[int, int], KnownMessage] = {}
+        self.others: Counter[str] = Counter()
+        for event in store.each_event(run_id):
+            self._note(event)
+
+    def _note(self, event: Event) -> None:
+        data = event.data
+        if event.kind == kinds.RUN_STARTED:
+            self.start = event
+        elif event.kind == kinds.RUN_ENDED:
+            self.end = event
+        elif event.kind == kinds.STEP_STARTED:
+            self.steps[data.get("key", str(event.step))] = event.step or 0
+        elif event.kind == kinds.STEP_ENDED:
+            self.ends[event.step or 0] = fingerprint(event)
+        elif event.kind == kinds.MESSAGE:
+            if "thread" in data:
+                self.threads[data["thread"]] = data["conversation"]
+            known = KnownMessage(event.number or 0, event.step, fingerprint(event))
+            self.messages[data["conversation"], data["position"]] = known
+        else:
+            self.others[fingerprint(event)] += 1

@@ -1,0 +1,1 @@
+"""One module for each format that is read. Each has `detect` and `read`; see `registry.py`."""

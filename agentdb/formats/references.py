@@ -1,0 +1,66 @@
+"""A trace file wherever a run is expected."""
+
+import os
+import re
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from agentdb.core.errors import AgentdbError, BadInput
+from agentdb.core.text import count
+from agentdb.store.recording import Recording
+from agentdb.store.runs import resolve
+from agentdb.store.store import Store
+
+
+def as_trace_file(reference: str | None) -> tuple[str, int | None] | None:
+    """The path in a reference such as `monday.jsonl`, and which of its runs `#2` picks."""
+    found = re.fullmatch(r"(.+?)(?:#(\d{1,9}))?", reference or "", re.S)
+    # A bare word is a run's name, even if there is a file of that name. `./word` is the file.
+    if found is None or not re.search(r"[./\\]", found[1]):
+        return None
+    if os.path.exists(found[0]) and not os.path.isdir(found[0]):
+        return found[0], None
+    return (found[1], int(found[2])) if found[2] and os.path.isfile(found[1]) else None
+
+
+def find_recording(
+    reference: str | None,
+    open_store: Callable[[], Store],
+    cleanup: ExitStack,
+    warn: Callable[[str], None],
+    *,
+    keep: Callable[[], Store] | None = None,
+) -> Recording:
+    """A file is read into a store that `cleanup` removes, or else into the one that `keep` opens."""
+    if (file := as_trace_file(reference)) is None:
+        if reference and re.search(r"\.(?:jsonl?|gz|traj|trace|pb)$", reference):
+            return _named_like_a_file(reference, open_store)
+        return Recording(store := open_store(), resolve(store, reference))
+    from agentdb.formats.importing import import_traces
+
+    path, nth = file
+    if keep is None:
+        folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="agentdb-"))
+        store = cleanup.enter_context(Store(Path(folder, "trace.db"), create=True))
+    else:
+        store = keep()
+    with store.transaction():
+        summary = import_traces(store, [path])
+        runs = list(summary.runs)
+        if not 1 <= (nth or 1) <= len(runs) or (nth is None and len(runs) > 1):
+            raise BadInput(
+                f"{path} holds {count(len(runs), 'run')}.",
+                f"Pick one, as in '{path}#1', or `agentdb import` them all.",
+            )
+    for warning in summary.warnings:
+        warn(warning)
+    return Recording(store, runs[(nth or 1) - 1])
+
+
+def _named_like_a_file(reference: str, open_store: Callable[[], Store]) -> Recording:
+    try:
+        return Recording(store := open_store(), resolve(store, reference))
+    except AgentdbError:
+        raise BadInput(f"There is no file {reference}, and no run of that name.") from None

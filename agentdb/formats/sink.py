@@ -1,0 +1,109 @@
+"""Where a reader puts the runs that it finds."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+from agentdb.config import Config
+from agentdb.core import events as kinds
+from agentdb.core.events import Event, digest, new_run_id
+from agentdb.core.redaction import Redactor
+from agentdb.core.text import storable
+from agentdb.formats.builder import RunBuilder
+from agentdb.formats.known import Known
+from agentdb.providers.prices import Prices
+from agentdb.store.store import Store
+
+
+@dataclass
+class Summary:
+    """What an import found. The counts are of what it added."""
+
+    # Every run in the files, in order, and whether it is new, grown or unchanged.
+    runs: dict[str, str] = field(default_factory=dict)
+    formats: Counter[str] = field(default_factory=Counter)
+    events: int = 0
+    steps: Counter[str] = field(default_factory=Counter)
+    # Records that were not understood, by their type.
+    kept: Counter[str] = field(default_factory=Counter)
+    # Files in a folder that are no traces.
+    skipped: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        runs = [{"run_id": run_id, "change": change} for run_id, change in self.runs.items()]
+        return {**vars(self), "runs": runs}
+
+
+class Sink:
+    def __init__(
+        self, store: Store, config: Config, redactor: Redactor, tags: Mapping[str, Any]
+    ) -> None:
+        self.store = store
+        self.redactor = redactor
+        self.prices = Prices(config.prices)
+        self.summary = Summary()
+        # The name of the format that is being read.
+        self.format = ""
+        self._tags = tags
+        self._open: dict[str, RunBuilder] = {}
+
+    def run_id(self, key: str) -> str:
+        """The id of the run that has this key, in any store."""
+        return new_run_id(storable(f"{self.format}\0{key}"))
+
+    def run(
+        self,
+        key: str,
+        *,
+        name: str | None = None,
+        at: float | None = None,
+        command: str | None = None,
+        step_keys: Collection[str] | None = None,
+    ) -> RunBuilder:
+        """The run with this key, which is its id in the trace. It may be open or stored already.
+
+        A trace with no id of its own gives a key made from its beginning, and all its `step_keys`.
+        It is then the stored run only if one of the two has all the steps of the other.
+        """
+        for nth in count():
+            run_id = self.run_id(f"{key}#{nth}" if nth else key)
+            if step_keys is None and run_id in self._open:
+                return self._open[run_id]
+            known = Known(self.store, run_id)
+            ours, theirs = (
+                {digest(storable(each))[:16] for each in step_keys or ()},
+                known.steps.keys(),
+            )
+            if run_id not in self._open and (ours <= theirs or ours >= theirs):
+                break
+        start = Event(
+            kinds.RUN_STARTED, at, type=self.format, name=None if name is None else str(name)
+        )
+        if command:
+            start.data["command"] = self.redactor.text(str(command))
+        return self.open(run_id, known, start)
+
+    def open(self, run_id: str, known: Known, start: Event) -> RunBuilder:
+        self.summary.runs.setdefault(run_id, "unchanged" if known.start else "new")
+        self._open[run_id] = builder = RunBuilder(self, run_id, known, start)
+        return builder
+
+    def append(self, run_id: str, events: Sequence[Event]) -> None:
+        self.store.append(run_id, events)
+        self.summary.events += len(events)
+        self.summary.steps.update(e.type or "" for e in events if e.kind == kinds.STEP_STARTED)
+        if events and self.summary.runs.get(run_id) == "unchanged":
+            self.summary.runs[run_id] = "grown"
+
+    def closed(self, builder: RunBuilder) -> bool:
+        """Called by a builder that is closing. False if it has already."""
+        if was_open := self._open.pop(builder.run_id, None) is not None:
+            builder.tag(self._tags)
+        return was_open
+
+    def close_all(self) -> None:
+        for builder in list(self._open.values()):
+            builder.close()
