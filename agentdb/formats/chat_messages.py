@@ -1,0 +1,147 @@
+"""A saved list of messages, in OpenAI's or Anthropic's shape, in the common one."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from agentdb.core.messages import Message, Reply, Usage, tool_requests
+from agentdb.formats.fields import as_array, as_object, as_time
+from agentdb.formats.transcript import mark
+from agentdb.providers import shape
+from agentdb.providers.anthropic import AnthropicMessages
+from agentdb.providers.loose import as_text, first, without
+from agentdb.providers.openai_chat import OpenAIChat
+from agentdb.providers.openai_responses import OpenAIResponses
+
+_CHAT, _ANTHROPIC, _RESPONSES = OpenAIChat(), AnthropicMessages(), OpenAIResponses()
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+# The Responses API lists these beside messages.
+_OUTPUTS = ("function_call", "custom_tool_call", "reasoning")
+_RESULTS = ("function_call_output", "custom_tool_call_output")
+# Saved on a message by the program, and never seen by the model.
+_BOOKKEEPING = frozenset(
+    {"id", "type", "model", "usage", "timestamp", "created_at", "stop_reason", "stop_sequence"}
+    | {"finish_reason", "message_type", "thought", "action", "agent", "tool_call_ids", "is_demo"}
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Said:
+    # Stands for this message and all before it.
+    key: str
+    message: Message
+    at: float | None
+    # Set if a model call produced it.
+    reply: Reply | None = None
+
+
+def is_message(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return False
+    if value.get("type") in _OUTPUTS + _RESULTS:
+        return "call_id" in value or "summary" in value
+    has_content = not value.keys().isdisjoint(("content", "tool_calls", "function_call"))
+    return value.get("role") in _ROLES and has_content
+
+
+def read_messages(saved: Iterable[dict[str, Any]]) -> Iterator[Said]:
+    before, acted = "", False
+    for group in _grouped(saved):
+        raw = group[0]
+        # A reply that is still being written keeps its key, since only its first item counts.
+        key = mark(before, raw)
+        before = mark(key, group[1:])
+        at = as_time(raw.get("timestamp") or raw.get("created_at"))
+        for message in _common(group):
+            if message["role"] == "assistant" and not raw.get("is_demo"):
+                acted = _add_action(message, raw)
+                yield Said(key, message, at, _reply(message, raw))
+                continue
+            if acted and message["role"] == "user":
+                message = {**message, "role": "tool"}
+            acted = False
+            yield Said(key, message, at)
+
+
+def _grouped(saved: Iterable[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
+    """One message at a time, except that the Responses API spreads a reply over several items."""
+    group: list[dict[str, Any]] = []
+    for item in saved:
+        if group and not _continues(group[-1], item):
+            yield group
+            group = []
+        group.append(item)
+    if group:
+        yield group
+
+
+def _continues(last: dict[str, Any], item: dict[str, Any]) -> bool:
+    if item.get("type") in _OUTPUTS:
+        return last.get("type") in _OUTPUTS or last.get("role") == "assistant"
+    return item.get("role") == "assistant" and last.get("type") == "reasoning"
+
+
+def _common(group: list[dict[str, Any]]) -> list[Message]:
+    raw = group[0]
+    if len(group) > 1 or raw.get("type") in _OUTPUTS:
+        return _RESPONSES.read_turn(group)
+    if raw.get("type") in _RESULTS:
+        return _RESPONSES.read_turn(raw)
+    turn = without(raw, _BOOKKEEPING)
+    if ids := as_array(raw.get("tool_call_ids")):
+        turn["tool_call_id"] = ids[0]
+    if "tool_calls" in turn:
+        turn["tool_calls"] = [_as_openai(as_object(call)) for call in as_array(turn["tool_calls"])]
+    blocks = as_array(turn.get("content"))
+    if any(as_object(block).get("type") in ("tool_use", "tool_result") for block in blocks):
+        return _ANTHROPIC.read_turn({**turn, "content": blocks})
+    return _CHAT.read_turn(turn)
+
+
+def _as_openai(call: dict[str, Any]) -> dict[str, Any]:
+    """Many programs save a call without the `function` around its name and arguments."""
+    if "function" in call or "custom" in call:
+        return call
+    function = {"name": call.get("name"), "arguments": call.get("arguments", call.get("args"))}
+    return {"id": call.get("id"), "function": function}
+
+
+def _add_action(message: Message, raw: dict[str, Any]) -> bool:
+    """Without function calling, SWE-agent parses a command out of the text, and a user answers."""
+    action = as_text(raw.get("action")).strip()
+    if not action or tool_requests(message["content"]):
+        return False
+    call = shape.call_part(None, action.split()[0], {"command": action}, {})
+    message["content"] = [*shape.listed(message["content"]), call]
+    return True
+
+
+def _reply(message: Message, raw: dict[str, Any]) -> Reply:
+    usage = as_object(raw.get("usage"))
+    if "prompt_tokens" in usage:
+        counted = _CHAT.read_reply({"usage": usage}).usage
+    elif "input_tokens_details" in usage:
+        counted = _RESPONSES.read_reply({"usage": usage}).usage
+    elif usage:
+        counted = _ANTHROPIC.read_reply({"usage": usage, "stop_reason": "end_turn"}).usage
+    else:
+        counted = Usage()
+    finish = shape.finish_of(raw.get("finish_reason"), {}, message)
+    if stop := raw.get("stop_reason"):
+        finish = _ANTHROPIC.read_reply({"stop_reason": stop}).finish_reason
+    return Reply(message, finish, counted, as_text(raw.get("model")) or None)
+
+
+def response_message(response: Any) -> dict[str, Any] | None:
+    """The message in the body of a provider's response, with its model and usage on it."""
+    body = as_object(response)
+    choice = first(body.get("choices"))
+    message = choice.get("message", body)
+    if not is_message(message) or message.get("role") != "assistant":
+        return None
+    envelope = {key: body[key] for key in ("model", "usage") if key in body}
+    return {**message, **envelope, "finish_reason": choice.get("finish_reason")}
+
+
+def with_model(reply: Reply, model: str | None) -> Reply:
+    return reply if reply.model else replace(reply, model=model)
