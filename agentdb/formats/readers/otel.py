@@ -1,0 +1,41 @@
+"""OpenTelemetry traces: OTLP, Jaeger, console-exporter output and plain lists of spans."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from agentdb.formats.fields import as_object
+from agentdb.formats.sink import Sink
+from agentdb.formats.source import Source
+from agentdb.formats.spans.encodings import HOLDERS, records_in, spans_in
+from agentdb.formats.spans.span import Span
+from agentdb.formats.spans.trace import read_trace
+from agentdb.formats.spool import grouped
+
+
+def detect(head: list[Any]) -> bool:
+    return next(records_in(head), None) is not None
+
+
+def read(source: Source, sink: Sink) -> None:
+    for trace_id, records in grouped(_by_trace(source)):
+        run = read_trace(sink, trace_id, [each for each in records if isinstance(each, Span)])
+        for record in records:
+            if not isinstance(record, Span):
+                run.keep(next(iter(as_object(record)), "record"), record)
+        run.close()
+
+
+def _by_trace(source: Source) -> Iterator[tuple[str, Any]]:
+    """Spans, and all else in the file, such as logs, which goes with the trace before it."""
+    trace_id = None
+    others: list[Any] = []
+    for document in source:
+        span, fields = None, as_object(document.value)
+        for span in spans_in(document.value):
+            yield (trace_id := span.trace_id), span
+        if span is None and not fields.keys() <= set(HOLDERS):
+            others.append(document.value)
+        elif "spans" in fields and "processes" not in fields:
+            others += [{key: value} for key, value in fields.items() if key != "spans"]
+        while trace_id and others:
+            yield trace_id, others.pop(0)
