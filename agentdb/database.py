@@ -10,6 +10,7 @@ from agentdb.analysis import sql
 from agentdb.analysis.diff import Diff, diff
 from agentdb.config import load_config
 from agentdb.core.edits import parse_edit
+from agentdb.debug.conductor import Conductor
 from agentdb.debug.evaluate import evaluate
 from agentdb.debug.fork import Fork, Forker
 from agentdb.debug.preflight import Options
@@ -121,6 +122,8 @@ class Database:
         name: str | None = None,
         tags: Mapping[str, Any] | None = None,
         strategy: str = "live",
+        tools: str | os.PathLike[str] | None = None,
+        max_steps: int | None = None,
         rerun: Sequence[str] = (),
         allow: Sequence[str] = (),
         ignore: Sequence[str] = (),
@@ -133,5 +136,8 @@ class Database:
         parsed = [parse_edit(edit) for edit in edits]
         options = Options(rerun, allow, ignore, entry, trust, log)
         parent = self._recording(run, to_change=True)
+        if tools is not None:
+            shared: dict[str, Any] = {"strategy": strategy, "name": name, "tags": tags}
+            return Conductor(parent, at, parsed, tools, max_steps=max_steps, **shared).fork()
         forker = Forker(parent, at, parsed, options, strategy=strategy, name=name, tags=tags)
         return forker.fork(stdout)

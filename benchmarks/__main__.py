@@ -7,10 +7,16 @@ import sys
 
 import click
 
-from benchmarks import conversation, hints, probes, tool_step
+from benchmarks import conversation, hints, importing, probes, tool_step
 from benchmarks.harness import report
 
-MEASURES = {"tool-step": tool_step, "conversation": conversation, "probes": probes, "hints": hints}
+MEASURES = {
+    "tool-step": tool_step,
+    "conversation": conversation,
+    "probes": probes,
+    "hints": hints,
+    "import": importing,
+}
 
 
 @click.command()

@@ -2,6 +2,8 @@
 
 import sys
 from collections import Counter
+from contextlib import redirect_stdout
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -11,6 +13,7 @@ from agentdb.cli.options import budget_options, db_option, json_option, open_run
 from agentdb.cli.output import print_json, remark
 from agentdb.cli.rerun_options import rerun_options
 from agentdb.core.text import count, dollars, duration
+from agentdb.debug.conductor import Conductor
 from agentdb.debug.fork import STRATEGIES, Fork, Forker, outcome_of
 from agentdb.debug.preflight import Options
 from agentdb.runtime.plan import STOPPED
@@ -35,6 +38,17 @@ from agentdb.runtime.plan import STOPPED
 @click.option(
     "--times", type=click.IntRange(1), metavar="K", help="Make K forks and tally their outcomes."
 )
+@click.option(
+    "--tools",
+    metavar="FILE",
+    help="Drive the conversation with this file's TOOLS and MODEL, not a program.",
+)
+@click.option(
+    "--max-steps",
+    type=click.IntRange(1),
+    metavar="N",
+    help="With --tools, stop after this many. Live: 50.",
+)
 @edit_flags
 @budget_options
 @rerun_options(refused=STOPPED)
@@ -47,6 +61,8 @@ def fork(
     tags: tuple[str, ...],
     strategy: str,
     times: int | None,
+    tools: str | None,
+    max_steps: int | None,
     options: Options,
     budget: dict[str, float],
     as_json: bool,
@@ -61,19 +77,30 @@ def fork(
     Examples:
       agentdb fork bad --at 2 --result '{"amount": 5000, "cur": "JPY"}'
       agentdb fork bad --at 6 --message 'Never refund this.' --times 5
+      agentdb fork trace.jsonl --at 2 --args '{"path": "main.py"}' --tools my_tools.py
     """
     parent = open_run(run, to_change=True)
     step = parent.steps.get(int(at)) if at.isascii() and at.isdigit() and len(at) < 19 else None
     edits = edits_from(flags, at_model=step is not None and step.kind == "model")
     pairs = parse_pairs(tags, "--tag prompt=v2")
-    forker = Forker(
-        parent, at, edits, options, strategy=strategy, name=name, tags=pairs, budget=budget
-    )
+    forker: Forker | Conductor
+    output = sys.stderr if as_json else sys.stdout
+    shared: dict[str, Any] = {"strategy": strategy, "name": name, "tags": pairs}
+    if tools is None:
+        if max_steps:
+            raise click.UsageError("--max-steps goes with --tools. For a program, use a guard.")
+        forker = Forker(parent, at, edits, options, budget=budget, **shared)
+    elif budget or replace(options, trust=False) != Options():
+        raise click.UsageError("With --tools there is no program, so only --max-steps limits it.")
+    else:
+        with redirect_stdout(output):
+            forker = Conductor(parent, at, edits, tools, max_steps=max_steps, **shared)
     for caution in forker.cautions():
         remark(caution)
     forks: list[Fork] = []
     for _ in range(times or 1):
-        forks.append(made := forker.fork(sys.stderr.fileno() if as_json else None))
+        with redirect_stdout(output):
+            forks.append(made := forker.fork(sys.stderr.fileno() if as_json else None))
         _report(made)
         # Whatever stopped this one would stop the rest, at the same price.
         if halted := made.exit_code < 0 or (
@@ -94,7 +121,7 @@ def _report(made: Fork) -> None:
         remark(str(made.stop))
     run, parent = made.run, made.parent.run
     if run is None:
-        remark("The fork did not reach its step, and was not stored.")
+        remark("The fork was stopped before it went live, and was not stored.")
         return
     saved = f"{_amount(made.saved_usd)} and {duration(made.saved_ms)}"
     lines = [

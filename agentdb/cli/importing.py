@@ -51,9 +51,8 @@ def _describe(summary: Summary) -> list[str]:
         f"{changes[word]:,} {word}" for word in ("new", "grown", "unchanged") if changes[word]
     )
     files = count(summary.formats.total(), "file")
-    lines = [
-        f"Read {count(len(summary.runs), 'run')} from {files} ({', '.join(summary.formats)}): {runs}."
-    ]
+    source = f"{files} ({', '.join(summary.formats)})"
+    lines = [f"Read {count(len(summary.runs), 'run')} from {source}: {runs}."]
     if summary.steps:
         lines.append(
             f"Added {', '.join(count(n, f'{kind} call') for kind, n in summary.steps.items())}."

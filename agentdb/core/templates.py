@@ -1,11 +1,13 @@
 """The text of a logpoint: an f-string without its quotes, such as `paid {paid:.2f}`."""
 
 import ast
+from functools import lru_cache
 from typing import NamedTuple
 
 from agentdb.core.errors import BadInput
 
 
+@lru_cache(maxsize=256)
 def parse_template(template: str) -> list["str | Field"]:
     parts: list[str | Field] = []
     at = 0
@@ -23,9 +25,8 @@ def parse_template(template: str) -> list["str | Field"]:
 
 
 class Field(NamedTuple):
-    text: str
     # An f-string with this one field.
-    tree: ast.Expression
+    expression: str
 
 
 def _field(template: str, start: int) -> tuple[Field, int]:
@@ -35,7 +36,8 @@ def _field(template: str, start: int) -> tuple[Field, int]:
         text = template[start : end + 1]
         for quotes in ('"""', "'''"):
             try:
-                return Field(text, ast.parse(f"f{quotes}{text}{quotes}", mode="eval")), end + 1
+                ast.parse(expression := f"f{quotes}{text}{quotes}", mode="eval")
+                return Field(expression), end + 1
             except (SyntaxError, ValueError):
                 continue
     raise BadInput(

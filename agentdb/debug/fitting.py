@@ -25,11 +25,16 @@ def fit_edits(
     """The edits that a fork makes: the `earlier` ones of the run that it forks, then its own."""
     at = position.number or 0
     own = [_fitted(recording, sources, at, replace(edit, step=at)) for edit in edits]
-    decided = [edit.step for edit in own if edit.op in OF_A_STEP]
-    if twice := next((step for step in decided if decided.count(step) > 1), None):
-        ops = " and ".join(edit.op for edit in own if edit.op in OF_A_STEP and edit.step == twice)
-        raise BadInput(f"Step {twice} can take only one of {ops}.")
+    check_one_edit_a_step(own)
+    decided = {edit.step for edit in own if edit.op in OF_A_STEP}
     return [*(e for e in earlier if e.op not in OF_A_STEP or e.step not in decided), *own]
+
+
+def check_one_edit_a_step(edits: Sequence[Edit]) -> None:
+    for step in {edit.step for edit in edits}:
+        ops = [edit.op for edit in edits if edit.op in OF_A_STEP and edit.step == step]
+        if len(ops) > 1:
+            raise BadInput(f"Step {step} can take only one of {' and '.join(ops)}.")
 
 
 def earlier_edits(recording: Recording, sources: Sources) -> list[Edit]:
@@ -59,19 +64,19 @@ def _fitted(recording: Recording, sources: Sources, at: int, edit: Edit) -> Edit
     if edit.op in OF_A_STEP and not at:
         raise BadInput(f"The edit {edit.op} is of a step, so the position must be a step number.")
     if edit.op == "set-branch-result":
-        return _fitted_to_step(_branch(recording, recording.step(at), edit.detail["branch"]), edit)
+        return fitted_to_step(_branch(recording, recording.step(at), edit.detail["branch"]), edit)
     if edit.op == "set-result":
         _check_not_continued(recording, recording.step(at))
     if edit.op in OF_A_STEP:
-        return _fitted_to_step(recording.step(at), edit)
+        return fitted_to_step(recording.step(at), edit)
     if edit.op == "set-local":
         if not all(part.isidentifier() for part in edit.detail["name"].split(".")):
-            raise BadInput(f"{edit.detail['name']!r} is not NAME or FUNC.NAME.")
+            raise BadInput(f"{edit.detail['name']!r} is not NAME, FUNC.NAME or OBJECT.NAME.")
         return replace(
             edit, moment=before_step(sources, recording.steps.get(at), at) if at else None
         )
     if edit.op in ("set-guard-limit", "disarm-guard"):
-        return _fitted_to_guard(recording, edit)
+        return _fitted_to_guard(recording, at, edit)
     models = [step for step in recording.steps.values() if step.kind == "model"]
     threads = {step.start.data.get("conversation") for step in models}
     if edit.detail.get("thread") not in (None, *threads):
@@ -116,7 +121,7 @@ def _check_not_continued(recording: Recording, step: Step) -> None:
             )
 
 
-def _fitted_to_guard(recording: Recording, edit: Edit) -> Edit:
+def _fitted_to_guard(recording: Recording, at: int, edit: Edit) -> Edit:
     label = edit.detail["guard"]
     if label == ROOT:
         raise BadInput(
@@ -127,6 +132,15 @@ def _fitted_to_guard(recording: Recording, edit: Edit) -> Edit:
         known = ", ".join(name for name in limits if name != ROOT)
         hint = f"Its guards are: {known}." if known else None
         raise BadInput(f"{recording.run.label} has no guard {label!r}.", hint)
+    trips = (e for e in recording.events(GUARD) if e.type and e.name == label and e.step == at - 1)
+    for inside in (recording.step(trip.parent_step) for trip in trips if trip.parent_step):
+        if inside not in (
+            recording.ancestors(recording.steps[at]) if at in recording.steps else ()
+        ):
+            raise BadInput(
+                f"The guard tripped inside {inside}, which a fork at {at} would inherit.",
+                f"Fork at {inside.number} instead.",
+            )
     if edit.op == "disarm-guard":
         return edit
     given = edit.detail["amount"]
@@ -160,7 +174,7 @@ def _branch(recording: Recording, at: Step, number: int) -> Step:
     return step
 
 
-def _fitted_to_step(step: Step, edit: Edit) -> Edit:
+def fitted_to_step(step: Step, edit: Edit) -> Edit:
     if step.observed:
         raise BadInput(
             f"Cannot edit {step}: it was only seen in the conversation, and no function was found.",

@@ -99,9 +99,31 @@ def outcome_of(recording: Recording) -> str:
     run = recording.run
     error = run.error and shorten(run.error, 80)
     outcome = run.status if run.status == "crashed" else describe_outcome(run.exit_code, error)
-    last = next((s for s in reversed(recording.steps.values()) if s.kind == "model"), None)
+    last = next(
+        (
+            s
+            for s in reversed(recording.steps.values())
+            if s.kind == "model" and s.status != "cancelled"
+        ),
+        None,
+    )
     said = text_of(recording.result(last)) if last else ""
     return outcome + (f', "{shorten(said, 80)}"' if said else "")
+
+
+def check_strategy(strategy: str) -> None:
+    if strategy not in STRATEGIES:
+        raise BadInput(f"There is no strategy {strategy!r}.", "It is live or playback.")
+
+
+def playback_cautions(real: list[str]) -> list[str]:
+    """`real` are the tools that will run."""
+    return [
+        "playback serves the recorded model replies, so the model never sees the change.",
+        f"These will really run: {', '.join(real)}."
+        if real
+        else "No recorded tool is left to run.",
+    ]
 
 
 class Forker:
@@ -120,8 +142,7 @@ class Forker:
         budget: Mapping[str, float] | None = None,
     ) -> None:
         """Raises BadInput for an edit that does not fit, and Refused if an effect would repeat."""
-        if strategy not in STRATEGIES:
-            raise BadInput(f"There is no strategy {strategy!r}.", "It is live or playback.")
+        check_strategy(strategy)
         parent.store.check_writable()
         self._parent = parent
         preflight = Preflight(parent, "fork", options, at)
@@ -139,15 +160,8 @@ class Forker:
             return []
         replaced = {e.step for e in plan.edits if e.op in OF_A_STEP and e.op != "set-args"}
         later = (s for s in self._parent.steps.values() if s.number >= (plan.at or 0))
-        real = dict.fromkeys(
-            s.name for s in later if s.kind != "model" and s.number not in replaced
-        )
-        return [
-            "playback serves the recorded model replies, so the model never sees the change.",
-            f"These will really run: {', '.join(real)}."
-            if real
-            else "No recorded tool is left to run.",
-        ]
+        real = (s.name for s in later if s.kind != "model" and s.number not in replaced)
+        return playback_cautions(list(dict.fromkeys(real)))
 
     def fork(self, stdout: IO[bytes] | int | None = None) -> Fork:
         plan, store = replace(deepcopy(self._plan), run_id=new_run_id()), self._parent.store

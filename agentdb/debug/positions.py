@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,6 +28,13 @@ class Position:
     inside: list[int] = field(default_factory=list)
     # The recording's events from this one on are known to come later.
     seq: int | None = None
+    # How many of the moment's earlier hits lay inside each step.
+    earlier: Counter[int | None] = field(default_factory=Counter)
+
+    def arrivals(self, running: set[int | None]) -> int:
+        """Which hit it is if only these bodies run, since a served tool skips its lines."""
+        skipped = sum(hits for inside, hits in self.earlier.items() if inside not in running)
+        return (self.moment.nth if self.moment else 1) - skipped
 
 
 def find_position(recording: Recording, sources: Sources, given: int | str) -> Position:
@@ -51,10 +59,10 @@ def find_position(recording: Recording, sources: Sources, given: int | str) -> P
                 f"{recording.run.label} passed {name!r} only {count(len(passes), 'time')}."
             )
         event = passes[nth - 1]
-        inside = _listed(event.parent_step)
-        runs = _running(recording, inside)
-        nth = sum(each.parent_step in runs for each in passes[:nth])
-        return Position(text, moment=Moment(label=name, nth=nth), inside=inside, seq=event.seq)
+        earlier = Counter(each.parent_step for each in passes[: nth - 1])
+        return Position(
+            text, None, Moment(label=name, nth=nth), _listed(event.parent_step), event.seq, earlier
+        )
     if not re.fullmatch(r".+:\d+", name):
         known = ", ".join(dict.fromkeys(event.name or "" for event in labels))
         raise BadInput(
@@ -89,20 +97,14 @@ def find_line(sources: Sources, place: str) -> tuple[str, int]:
 def _on_line(
     recording: Recording, sources: Sources, text: str, file: str, line: int, nth: int
 ) -> Position:
-    """A served tool skips its lines, so only the one that holds the wanted hit need be entered."""
-    hits = _hits(recording, file, sources.line_then(file, line))
-    holder = next((inside for hit, inside in hits if hit >= nth), 0)
-    if holder == 0:
-        inside = steps_through(recording, sources, file, line)
-        return Position(text, moment=Moment(file=file, line=line, nth=nth), inside=inside)
-    runs, skipped, before = _running(recording, _listed(holder)), 0, 0
-    for hit, where in hits:
-        if hit < nth and where not in runs:
-            skipped += hit - before
+    moment, earlier, before = Moment(file=file, line=line, nth=nth), Counter[int | None](), 0
+    for hit, inside in _hits(recording, file, sources.line_then(file, line)):
+        if hit >= nth:
+            return Position(text, None, moment, _listed(inside), None, earlier)
+        earlier[inside] += hit - before
         before = hit
-    return Position(
-        text, moment=Moment(file=file, line=line, nth=nth - skipped), inside=_listed(holder)
-    )
+    # The line has no values to tell which call holds the hit, so any of them may.
+    return Position(text, None, moment, steps_through(recording, sources, file, line))
 
 
 def _hits(recording: Recording, file: str, line: int) -> list[tuple[int, int | None]]:
@@ -140,8 +142,3 @@ def before_step(sources: Sources, step: Step | None, number: int) -> Moment:
 
 def _listed(step: int | None) -> list[int]:
     return [step] if step else []
-
-
-def _running(recording: Recording, inside: list[int]) -> set[int | None]:
-    steps = [recording.step(number) for number in inside]
-    return {None, *(each.number for step in steps for each in (step, *recording.ancestors(step)))}

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -78,6 +78,15 @@ class Preflight:
         prefix = {n: step for n, step in recording.steps.items() if plan.at is None or n < plan.at}
         reruns = (s for s in prefix.values() if s.kind == "tool" and s.name in self._options.rerun)
         plan.rerun = [step.number for step in reruns if not step.observed]
+        if self.position and self.position.inside:
+            # Where the position is inside that tool, its earlier calls are still served.
+            around = [
+                s
+                for n in self.position.inside
+                for s in (recording.step(n), *recording.ancestors(recording.step(n)))
+            ]
+            names, numbers = {s.name for s in around}, {s.number for s in around}
+            plan.rerun = [n for n in plan.rerun if n in numbers or prefix[n].name not in names]
         decided = [
             recording.step(e.step)
             for e in plan.edits
@@ -91,6 +100,9 @@ class Preflight:
         entered = [prefix[number] for number in bodies if number in prefix]
         entered += [parent for step in (*entered, *decided) for parent in recording.ancestors(step)]
         plan.entered = sorted({step.number for step in entered})
+
+        if self.position and (moment := self.position.moment):
+            plan.moment = replace(moment, nth=self.position.arrivals({None, *plan.entered}))
 
         self._check_effects()
         skipped = {each.number for step in decided for each in (step, *step.descendants())}
@@ -147,7 +159,8 @@ def _program_of(recording: Recording, options: Options) -> Program:
     if "program" not in data:
         raise Refused(
             f"{run.label} has no command to execute again: it was not made by `agentdb run`.",
-            "Name a function that does what the run did, with --entry MODULE:FUNC.",
+            "Name a function that does what the run did, with --entry MODULE:FUNC.\n"
+            "Or let a fork drive its conversation, with --tools FILE.",
         )
     program = Program(**data["program"])
     # A project that was moved or copied, with its store inside it, is executed where it is now.
@@ -155,6 +168,11 @@ def _program_of(recording: Recording, options: Options) -> Program:
     if then.name == now.name == ".agentdb" and Path(program.cwd).is_relative_to(then.parent):
         program.cwd = str(now.parent / Path(program.cwd).relative_to(then.parent))
     foreign = data.get("host") != host_name() or recording.events(IMPORTED)
+    if recording.events(IMPORTED):  # its folder is on another machine, so it runs in this project
+        inside = Path(program.cwd).is_relative_to(root := str(data.get("root")))
+        program.cwd = str(
+            load_config().root / (Path(program.cwd).relative_to(root) if inside else "")
+        )
     if foreign and not options.trust:
         raise Refused(
             f"{run.label} was recorded elsewhere. It would execute this, in {program.cwd}:\n"

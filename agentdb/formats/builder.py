@@ -81,9 +81,10 @@ class RunBuilder:
         self._added = True
         self._batch += events
         if len(self._batch) >= BATCH or any(len(event.value or "") > 100_000 for event in events):
-            self._flush()
+            self.commit()
 
-    def _flush(self) -> None:
+    def commit(self) -> None:
+        """Append what is waiting. Outside an import's transaction, that makes it last."""
         self._sink.append(self.run_id, self._batch)
         self._batch = []
 
@@ -95,6 +96,9 @@ class RunBuilder:
         return storable(self._redactor.text(str(text)))
 
     # Steps
+
+    def has_step(self, key: str) -> bool:
+        return digest(storable(key))[:16] in self._known.steps
 
     def _begin(
         self, key: str, kind: str, name: str, at: float | None, parent: int | None, span: str | None
@@ -111,10 +115,12 @@ class RunBuilder:
             start.data["span"] = self._text(span)
         return number, start
 
-    def _end(self, end: Event, error: object) -> None:
+    def _end(self, end: Event, error: object, served: str | None) -> None:
         """An end that differs from the stored one supersedes it: the trace was still growing."""
         if error is not None:
             end.status, end.data["error"] = "error", self._text(error)
+        if served:
+            end.data["served"] = served
         self._saw(end.at)
         if self._known.ends.get(end.step or 0) != (mark := fingerprint(end)):
             self._known.ends[end.step or 0] = mark
@@ -135,6 +141,7 @@ class RunBuilder:
         ended_at: float | None = None,
         parent: int | None = None,
         span: str | None = None,
+        served: str | None = None,
     ) -> int:
         """A whole model call. Its context is a `thread`, which the reply joins, or `messages`.
 
@@ -167,7 +174,7 @@ class RunBuilder:
         end.cost_usd = cost_usd
         if reply.finish_reason:
             end.data["finish_reason"] = self._text(reply.finish_reason)
-        self._end(end, reply.error)
+        self._end(end, reply.error, served)
         return number
 
     def tool(
@@ -195,14 +202,20 @@ class RunBuilder:
         return number
 
     def finish(
-        self, step: int, result: Any = None, *, error: object = None, at: float | None = None
+        self,
+        step: int,
+        result: Any = None,
+        *,
+        error: object = None,
+        at: float | None = None,
+        served: str | None = None,
     ) -> None:
         """The end of a call. A result that is JSON in a string is stored as that JSON."""
         began = self._running.pop(step, None)
         end = Event(kinds.STEP_ENDED, at, step, status="ok", duration_ms=_between(began, at))
         if error is None or result is not None:
             end.value = self._redactor.dump(decoded(result))
-        self._end(end, error)
+        self._end(end, error, served)
 
     # Messages
 
@@ -235,7 +248,7 @@ class RunBuilder:
         number = known.number if known else self._conversations.new_message()
         place = Conversation(thread.number, thread.position)
         event = message_event(
-            draft, number, thread.last, place, known.step if known else step, status
+            draft, number, thread.last, place, (known.step or step) if known else step, status
         )
         if thread.position == 1:
             event.data["thread"] = thread.key
@@ -311,7 +324,7 @@ class RunBuilder:
             self._saw(before.at if before else None)
             end.at, end.duration_ms = self._last_at, _between(self._start.at, self._last_at)
             self._write(end)
-        self._flush()
+        self.commit()
 
 
 def _between(start: float | None, end: float | None) -> float | None:

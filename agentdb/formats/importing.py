@@ -42,7 +42,7 @@ def import_traces(
             importer.take(path, named=named)
     summary = importer.sink.summary
     if not summary.runs:
-        where = ", ".join(map(os.fspath, paths))
+        where = ", ".join(map(str, paths))
         raise BadInput(
             f"There are no runs in {where}.", f"The formats are: {importer.readers.names}."
         )

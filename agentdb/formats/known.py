@@ -20,8 +20,17 @@ def fingerprint(event: Event, *, placed: bool = False) -> str:
         event.cached_tokens,
         event.output_tokens,
     )
-    said = (event.kind, event.type, event.name, event.status, event.file, event.line, address)
-    place = (event.step, event.parent_step, event.number) if placed else ()
+    said = (
+        event.kind,
+        event.type,
+        event.name,
+        event.status,
+        event.file,
+        event.line,
+        event.number,
+        address,
+    )
+    place = (event.step, event.parent_step) if placed else ()
     return digest(repr((said, [n and float(n) for n in numbers], place, json.dumps(event.data))))
 
 

@@ -33,7 +33,7 @@ def find_recording(
     *,
     keep: Callable[[], Store] | None = None,
 ) -> Recording:
-    """A file is read into a store that `cleanup` removes, or else into the one that `keep` opens."""
+    """A file is read into a store that `cleanup` removes, or into the one that `keep` opens."""
     if (file := as_trace_file(reference)) is None:
         if reference and re.search(r"\.(?:jsonl?|gz|traj|trace|pb)$", reference):
             return _named_like_a_file(reference, open_store)

@@ -14,6 +14,7 @@ from agentdb.core.text import storable
 from agentdb.formats.builder import RunBuilder
 from agentdb.formats.known import Known
 from agentdb.providers.prices import Prices
+from agentdb.store.runs import tag_events
 from agentdb.store.store import Store
 
 
@@ -84,12 +85,24 @@ class Sink:
         )
         if command:
             start.data["command"] = self.redactor.text(str(command))
-        return self.open(run_id, known, start)
-
-    def open(self, run_id: str, known: Known, start: Event) -> RunBuilder:
         self.summary.runs.setdefault(run_id, "unchanged" if known.start else "new")
         self._open[run_id] = builder = RunBuilder(self, run_id, known, start)
         return builder
+
+    def begin(self, run_id: str, events: Sequence[Event]) -> RunBuilder:
+        """A run that opens with these events, the first of which is its start."""
+        self.append(run_id, events)
+        self._open[run_id] = builder = RunBuilder(
+            self, run_id, Known(self.store, run_id), events[0]
+        )
+        return builder
+
+    def finish_verbatim(self, run_id: str) -> None:
+        """For a run whose events a reader has appended itself: it takes the import's tags."""
+        self.summary.runs.setdefault(run_id, "unchanged")
+        stored = {(e.name, e.data.get("value")) for e in self.store.events(run_id, kinds.TAG)}
+        tags = tag_events(self._tags, self.redactor)
+        self.append(run_id, [tag for tag in tags if (tag.name, tag.data["value"]) not in stored])
 
     def append(self, run_id: str, events: Sequence[Event]) -> None:
         self.store.append(run_id, events)

@@ -38,7 +38,7 @@ class Source:
     @property
     def stem(self) -> str | None:
         """The file's name without its endings, as a name for a run that has none."""
-        return self.path and Path(self.path.name.removesuffix(".gz")).stem
+        return Path(self.path.name.removesuffix(".gz")).stem if self.path else None
 
     def warn(self, text: str) -> None:
         self._warn(f"{self.name}: {text}")
@@ -66,7 +66,7 @@ class Source:
                 self._parser = Documents(content, self.warn)
                 yield from self._parser
         except Damage:
-            self._line = self._parser and self._parser.line
+            self._line = self._parser.line if self._parser else None
             raise
 
     def _protobuf(self, content: Content) -> Iterator[Document]:

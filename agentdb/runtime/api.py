@@ -22,7 +22,7 @@ from agentdb.runtime.breakpoints import Trap
 from agentdb.runtime.call import describe
 from agentdb.runtime.capture.decorator import decorate
 from agentdb.runtime.checkpoints import take_checkpoint
-from agentdb.runtime.frames import namespace
+from agentdb.runtime.frames import evaluate
 from agentdb.runtime.instrument.retrofit import Retrofit
 from agentdb.runtime.journal import say
 from agentdb.runtime.project import Project, hidden
@@ -199,7 +199,7 @@ def breakpoint(when: object = True) -> None:
 
         def holds() -> object:
             if isinstance(when, str):
-                return eval(when, namespace([frame]))
+                return evaluate(when, [frame])
             return when() if callable(when) else when
 
         scope.recorder.traps[place].reached(scope, frame, holds)

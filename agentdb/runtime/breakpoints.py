@@ -11,7 +11,7 @@ from agentdb.core.events import LOG
 from agentdb.core.text import storable
 from agentdb.runtime.call import describe
 from agentdb.runtime.checkpoints import take_checkpoint
-from agentdb.runtime.frames import Template, namespace
+from agentdb.runtime.frames import evaluate, fill
 from agentdb.runtime.journal import say
 from agentdb.runtime.project import names_function
 from agentdb.runtime.scope import Scope, within
@@ -34,12 +34,11 @@ class Trap:
         self._wanted = wanted
         self._prints = prints
         self._counts = hit_test(wanted.hits)
-        self._template = None if wanted.log is None else Template(wanted.log)
-        condition = wanted.condition and wanted.condition.strip()
-        self._condition = condition and compile(condition, "<condition>", "eval")
         self._failed = False
         self._recorded = 0
         self.hits = 0
+        # The function that it names, until a file that has it is loaded.
+        self.unfound = wanted.function and wanted.place
 
     def attach(self, source: SourceFile) -> None:
         wanted = self._wanted
@@ -47,6 +46,7 @@ class Trap:
             for statement in source.statements:
                 if statement.function and _is_meant(wanted, source.name, statement.function):
                     statement.actions.append(self.reached)
+                    self.unfound = None
         elif wanted.file == source.name and (found := source.at(wanted.line_in(source.text) or 0)):
             found.actions.append(self.reached)
 
@@ -70,7 +70,7 @@ class Trap:
         try:
             if when is not None:
                 return bool(when())
-            return not self._condition or bool(eval(self._condition, namespace([frame])))
+            return not self._wanted.condition or bool(evaluate(self._wanted.condition, [frame]))
         except (Exception, SystemExit) as error:
             if not self._failed:
                 self._failed = True
@@ -91,13 +91,11 @@ class Trap:
                 recorder.warn(
                     f"Only {MAX_RECORDED:,} hits of the breakpoint at {wanted.place} are kept."
                 )
-        elif self._template is None:
+        elif wanted.log is None:
             label = wanted.place if wanted.id else "breakpoint"
             take_checkpoint(scope, frame, "breakpoint", label, self.hits, wanted.id or None)
         else:
-            self._log(
-                scope, storable(recorder.redactor.text(self._template.fill(namespace([frame]))))
-            )
+            self._log(scope, storable(recorder.redactor.text(fill(wanted.log, [frame]))))
 
     def _log(self, scope: Scope, text: str) -> None:
         recorder = scope.recorder

@@ -1,7 +1,10 @@
 """Reading and changing the variables of the program's live frames."""
 
+import ast
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import pairwise
 from types import CodeType, FrameType
 from typing import Any
 
@@ -22,7 +25,7 @@ def variables(frame: FrameType) -> dict[str, Any]:
     return {k: v for k, v in items if k.isidentifier() and k[:2] != "__" and not is_definition(v)}
 
 
-def namespace(frames: Iterable[FrameType]) -> dict[str, Any]:
+def _namespace(frames: Iterable[FrameType]) -> dict[str, Any]:
     """One dictionary, as a comprehension cannot see separate locals. Inner frames win."""
     names: dict[str, Any] = {}
     for frame in reversed(list(frames)):
@@ -31,21 +34,44 @@ def namespace(frames: Iterable[FrameType]) -> dict[str, Any]:
     return names
 
 
-class Template:
-    def __init__(self, text: str) -> None:
-        self._parts = [
-            compile(part.tree, "<log>", "eval") if isinstance(part, Field) else part
-            for part in parse_template(text)
-        ]
-
-    def fill(self, names: dict[str, Any]) -> str:
-        """A field that raises shows its error, and the rest is still filled in."""
-        return "".join(_filled(part, names) for part in self._parts)
+def mangled(name: str, owner: str) -> str:
+    """A name as Python spells it inside the class `owner`."""
+    private = owner and name.startswith("__") and not name.endswith("__")
+    return f"_{owner.lstrip('_')}{name}" if private else name
 
 
-def _filled(part: str | CodeType, names: dict[str, Any]) -> str:
+def _class_of(frame: FrameType) -> str:
+    *outer, _ = frame.f_code.co_qualname.split(".")
+    classes = [a for a, b in pairwise([*outer, ""]) if "<locals>" not in (a, b)]
+    return classes[-1] if classes else ""
+
+
+@lru_cache(maxsize=256)
+def _compiled(expression: str, owner: str) -> CodeType:
+    tree = ast.parse(expression.strip(), mode="eval")
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute):
+            node.attr = mangled(node.attr, owner)
+        elif isinstance(node, ast.Name):
+            node.id = mangled(node.id, owner)
+    return compile(tree, "<expression>", "eval")
+
+
+def evaluate(expression: str, frames: Sequence[FrameType]) -> Any:
+    """As if it were written in the innermost frame, or for `self.__x` the innermost method."""
+    owner = next(filter(None, map(_class_of, frames)), "")
+    return eval(_compiled(expression, owner), _namespace(frames))
+
+
+def fill(template: str, frames: Sequence[FrameType]) -> str:
+    """A logpoint's text. A field that raises shows its error, and the rest is still filled in."""
+    parts = parse_template(template)
+    return "".join(part if isinstance(part, str) else _filled(part, frames) for part in parts)
+
+
+def _filled(field: Field, frames: Sequence[FrameType]) -> str:
     try:
-        return part if isinstance(part, str) else str(eval(part, names))
+        return str(evaluate(field.expression, frames))
     except Exception as error:
         return f"<{type(error).__name__}: {error}>"
 
@@ -73,10 +99,10 @@ def assign(frames: list[FrameType], target: str, value: Any) -> FrameType | None
     if owner and not named:
         first, *path = owner.split(".")
         for frame in frames:
-            holder = namespace([frame]).get(first)
+            holder = _namespace([frame]).get(first)
             for step in path:
-                holder = getattr(holder, step, None)
-            if holder is not None and hasattr(holder, name):
-                setattr(holder, name, value)
+                holder = getattr(holder, mangled(step, _class_of(frame)), None)
+            if holder is not None and hasattr(holder, attribute := mangled(name, _class_of(frame))):
+                setattr(holder, attribute, value)
                 return frame
     return None

@@ -147,7 +147,8 @@ class Guards:
                     guard.counted[dimension] += amount or 0
                 if amount is None and guard.budget.get(dimension) is not None:
                     guard.unknown.add(dimension)
-                    self._warn(guard, dimension, model, has_usage=known)
+                    if end.status != "cancelled":
+                        self._warn(guard, dimension, model, has_usage=known)
 
     def _warn(self, guard: Guard, dimension: str, model: str, *, has_usage: bool) -> None:
         why = (

@@ -68,6 +68,7 @@ class _Process:
         ]
         if plan.mode != "replay":
             traps += map(Trap, list_breakpoints(self._store))
+        self._traps = traps
         for trap in traps:
             recorder.statements.on_load(trap.attach)
 
@@ -125,6 +126,8 @@ class _Process:
             sys.stdout.flush()
         if plan.mode != "replay" and not recorder.in_prefix and not recorder.stopped:
             summary.warn_about_replay(recorder)
+            for place in filter(None, (trap.unfound for trap in self._traps)):
+                say(f"The breakpoint at {place} names no function in the project files that ran.")
             for tool in sorted(self._compiler.unused_tools.intersection(plan.program.tools)):
                 recorder.warn(f"--tool {tool} names no function in the project files that ran.")
         for root in self._scope.guards:

@@ -13,7 +13,7 @@ from agentdb.core.edits import Edit, Moment
 from agentdb.core.rebuild import rebuild
 from agentdb.core.text import shorten
 from agentdb.runtime.call import describe
-from agentdb.runtime.frames import assign, live_frames, namespace
+from agentdb.runtime.frames import assign, evaluate, live_frames
 from agentdb.runtime.journal import say
 from agentdb.runtime.plan import Answer, Plan, Stop
 from agentdb.runtime.scope import Scope
@@ -133,7 +133,7 @@ class Moments:
             return
         self.answer = Answer()
         try:
-            value = eval(expression, namespace(live_frames(scope, frame)))
+            value = evaluate(expression, live_frames(scope, frame))
             self.answer = Answer(recorder.redactor.dump(value), recorder.redactor.text(repr(value)))
         except (Exception, SystemExit) as error:
             self.answer = Answer(error=recorder.redactor.text(describe(error)))

@@ -31,7 +31,7 @@ def announce(recording: Recording) -> None:
     if run.error and run.error.startswith("GuardTripped"):
         for trip in [event for event in recording.events(GUARD) if event.type][-1:]:
             more = f"--max-{trip.type} " if trip.name == ROOT else f"--guard {trip.name}="
-            command = f"agentdb fork {run.run_id} --at {(trip.step or 0) + 1}"
+            command = f"agentdb fork {run.run_id} --at {trip.parent_step or (trip.step or 0) + 1}"
             say(f"To go on with a larger budget: {command} {more}AMOUNT")
     cost = "cost unknown" if run.cost_usd is None else dollars(run.cost_usd)
     totals = f"{count(run.steps, 'step')}, {cost}"

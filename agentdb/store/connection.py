@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Final
+from urllib.parse import quote
 
 from agentdb.core.errors import StoreError
 
@@ -107,7 +108,8 @@ def _open(path: Path, mode: str) -> sqlite3.Connection:
     if not is_writable(path) and not os.path.exists(f"{path.resolve()}-wal"):
         mode = "ro&immutable=1"
     return sqlite3.Connection(
-        f"{path.as_uri()}?mode={mode}",
+        # Not as_uri(), which on newer Pythons imports all of urllib.request.
+        f"file:///{quote(os.fsencode(path.as_posix().lstrip('/')))}?mode={mode}",
         uri=True,
         timeout=BUSY_SECONDS,
         isolation_level=None,

@@ -84,12 +84,12 @@ def _problems(store: Store) -> Iterator[str]:
             yield f"run {run_id}, event {seq}: {fault}"
     for (run_id,) in store.rows("SELECT run_id FROM events WHERE kind = 'run.started'"):
         try:
-            yield from _step_problems(Recording(store, run_id))
+            yield from step_problems(Recording(store, run_id))
         except StoreError:
             continue  # reported above
 
 
-def _step_problems(recording: Recording) -> Iterator[str]:
+def step_problems(recording: Recording) -> Iterator[str]:
     for step in recording.steps.values():
         where = f"run {recording.run_id}, step {step.number}"
         try:

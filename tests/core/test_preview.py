@@ -1,6 +1,7 @@
 import dataclasses
 import datetime
 import enum
+import sys
 from collections import deque, namedtuple
 
 import pytest
@@ -12,7 +13,7 @@ from agentdb.core.limits import limit_of
 from agentdb.core.lines import LineMap
 from agentdb.core.preview import WIDTH, preview
 from agentdb.core.redaction import Redactor
-from agentdb.runtime.frames import Template
+from agentdb.runtime.frames import fill
 
 KEY = "sk-proj-" + "Ab1" * 40
 
@@ -120,8 +121,8 @@ def test_lines_are_followed_through_edits():
 
 
 def test_log_text_is_an_f_string_whose_fields_fail_alone():
-    template = Template("""{{x}} {a["k"]:.1f} { {'k': 2}['k'] } {missing} "{a!r}\\""")
-    filled = template.fill({"a": {"k": 1}})
-    assert filled == """{x} 1.0 2 <NameError: name 'missing' is not defined> "{'k': 1}\\"""
+    a = {"k": 1}
+    filled = fill("""{{x}} {a["k"]:.1f} { {'k': 2}['k'] } {missing} "{a!r}\\""", [sys._getframe()])
+    assert filled == f"""{{x}} 1.0 2 <NameError: name 'missing' is not defined> "{a}\\"""
     with pytest.raises(BadInput):
-        Template("paid {paid")
+        fill("paid {paid", [])

@@ -159,3 +159,28 @@ def test_a_set_in_the_middle_of_a_statement_is_flagged(project):
     forked = project.agentdb("fork", "--at", 2, "--set", "n=5")
     assert forked.stdout == project.agentdb("replay").stdout == "1 1 5\n"
     assert "had already begun" in forked.stderr
+
+
+def test_rerun_at_a_position_repeats_only_the_call_that_holds_it(project):
+    project.write(
+        "agent.py",
+        """
+        import agentdb
+
+        class Till:
+            __fee = 0
+
+            @agentdb.tool
+            def pay(self, n):
+                open("paid.txt", "a").write(f"{n}\\n")
+                amount = n * 10 + self.__fee
+                return amount
+
+        print(*map(Till().pay, (1, 2, 3)))
+        """,
+    )
+    project.agentdb("run", "--name", "a", "agent.py")
+    position = ("a", "--at", "agent.py:9#2", "--rerun", "pay")
+    assert project.json("eval", *position, "[n, self.__fee]") == {"value": [2, 0]}
+    assert project.agentdb("fork", *position, "--set", "self.__fee=1").stdout == "10 21 31\n"
+    assert project.lines("paid.txt") == list("123223")

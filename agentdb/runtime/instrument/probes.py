@@ -11,6 +11,7 @@ program's. A class body is left as it is, apart from its methods.
 import ast
 from collections.abc import Iterator
 
+from agentdb.runtime.frames import mangled
 from agentdb.runtime.instrument.prologue import Function, is_compiled, parameters_of
 from agentdb.runtime.instrument.sites import Site, Sites, on_line, split_docstring
 from agentdb.runtime.probes import Lines, Raises
@@ -141,17 +142,13 @@ class ProbeAdder:
         for path, is_bound in dict(changes).items() if self._lines else ():
             if path and path != ("_",):
                 site, name = self._probe(line, ".".join(path)), ast.Name(path[0], ast.Load())
-                rest = (ast.Constant(self._mangled(each)) for each in path[1:])
+                rest = (ast.Constant(mangled(each, self._class)) for each in path[1:])
                 call = site.call("hit", name) if is_bound else site.call("changed", name, *rest)
                 probes.append(on_line(ast.Expr(call), line))
         return probes
 
     def _bound(self, line: int, *names: str) -> list[ast.stmt]:
         return self._probes(line, (((name,), True) for name in names))
-
-    def _mangled(self, name: str) -> str:
-        private = self._class and name.startswith("__") and not name.endswith("__")
-        return f"_{self._class.lstrip('_')}{name}" if private else name
 
     def _inside(self, node: ast.stmt) -> None:
         if isinstance(node, Function):

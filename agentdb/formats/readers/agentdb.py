@@ -1,0 +1,161 @@
+"""agentdb's own JSON lines, which `writers/jsonl.py` describes. They are stored as they stand."""
+
+import base64
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from agentdb.core import events as kinds
+from agentdb.core.events import Event, digest
+from agentdb.core.text import storable
+from agentdb.core.values import to_json
+from agentdb.formats.known import fingerprint
+from agentdb.formats.sink import Sink
+from agentdb.formats.source import Source
+from agentdb.formats.text import Damage
+from agentdb.formats.writers.jsonl import FIELDS, VERSION
+from agentdb.store.recording import Recording
+from agentdb.store.store import INLINE
+from agentdb.store.verify import step_problems
+from agentdb.store.wire import Wire, pack
+
+_NUMBER = (int, float)
+_NONE = type(None)
+# The shapes in `data` that the views and the readers of a store rely on. A list of one shape is
+# any number of them, and a tuple of types is any one of them.
+_SHAPES: dict[str, Any] = {
+    **dict.fromkeys(
+        ("command", "error", "finish_reason", "provider", "span", "text", "extra"), (str,)
+    ),
+    **dict.fromkeys(("conversation", "after", "requested_by", "hit", "nth", "turn"), (int,)),
+    **dict.fromkeys(("observed", "incomplete"), (bool,)),
+    "turns": [(int,)],
+    "held": [(int,), (int,)],
+    "ttft_ms": (*_NUMBER, _NONE),
+    "stack": [(str,)],
+    "context": [[(int,), (int,)]],
+    "values": [[(int,), (str,), (int,), (str,), (int,)]],
+    "spend": {str: [(*_NUMBER, _NONE), (*_NUMBER, _NONE)]},
+    "program": (dict,),
+}
+
+
+def _is_header(record: Any) -> bool:
+    return isinstance(record, dict) and "agentdb" in record and "run_id" in record
+
+
+def detect(head: list[Any]) -> bool:
+    return bool(head) and _is_header(head[0])
+
+
+def read(source: Source, sink: Sink) -> None:
+    run = 0
+
+    def run_of(record: Any) -> int:
+        nonlocal run
+        run += _is_header(record)
+        return run
+
+    for _, records in groupby((document.value for document in source), run_of):
+        _read_run(next(records), records, sink)  # noqa: B031 - the header, then the rest
+
+
+def _read_run(header: Any, records: Iterator[Any], sink: Sink) -> None:
+    if not _is_header(header) or not re.fullmatch(
+        r"[a-f][0-9a-f]{11}", run_id := str(header["run_id"])
+    ):
+        raise Damage("a run does not open with its header")
+    if header["agentdb"] not in range(1, VERSION + 1):
+        raise Damage(
+            f"a newer agentdb wrote it (format {header['agentdb']}), so upgrade to read it"
+        )
+    stored = Counter(fingerprint(event, placed=True) for event in sink.store.each_event(run_id))
+    is_new, added = not stored, False
+    contents: dict[int, str] = {}
+    for nth, record in enumerate(records, 1):
+        event = _event(record, contents, sink)
+        if (nth == 1) != (event.kind == kinds.RUN_STARTED):
+            raise Damage("a run has one start, which comes first")
+        if event.value is not None and len(event.value) > INLINE:
+            contents[nth] = digest(event.value)
+        if stored[mark := fingerprint(event, placed=True)]:
+            stored[mark] -= 1
+        elif event.kind == kinds.RUN_STARTED and not is_new:
+            continue  # the same run, with a secret redacted on one side
+        elif not (event.kind == kinds.STEP_STARTED and _has_step(sink, run_id, event.step)):
+            sink.summary.runs.setdefault(run_id, "new" if is_new else "unchanged")
+            sink.append(run_id, [event])
+            added = True
+    if added:
+        if problem := next(step_problems(Recording(sink.store, run_id)), None):
+            raise Damage(problem)
+        sink.append(run_id, [Event(kinds.IMPORTED)])
+    if added or not is_new:
+        sink.finish_verbatim(run_id)
+
+
+def _has_step(sink: Sink, run_id: str, step: int | None) -> bool:
+    sql = "SELECT 1 FROM events WHERE kind = 'step.started' AND run_id = ? AND step = ?"
+    return bool(sink.store.rows(sql, (run_id, step)))
+
+
+def _event(record: dict[str, Any], contents: dict[int, str], sink: Sink) -> Event:
+    fields = {name: record[name] for name in FIELDS if record.get(name) is not None}
+    for name, item in fields.items():
+        if not _fits(item, _NUMBER if FIELDS[name] is float else (FIELDS[name],)) or (
+            isinstance(item, str) and storable(item) != item
+        ):
+            raise Damage(f"an event's {name} is not a {FIELDS[name].__name__}")
+    event = Event(**fields)
+    if event.kind in vars(kinds).values() and event.version == kinds.VERSION:
+        for name, item in event.data.items():
+            if name in _SHAPES and not _fits(item, _SHAPES[name]):
+                raise Damage(f"the {name} of a {event.kind} event is malformed")
+    if event.kind == kinds.MESSAGE and not all(
+        type(event.data[k]) is int for k in ("conversation", "position")
+    ):
+        raise Damage("a message has no place in a conversation")
+    if "value_of" in record:
+        event.content = contents[record["value_of"]]
+    elif "value" in record:
+        event.value = _text(record["value"], event)
+    if wire := record.get("wire"):
+        body = (
+            wire["text"].encode()
+            if "text" in wire
+            else base64.b64decode(wire["base64"], validate=True)
+        )
+        response = Wire(
+            int(wire["status"]),
+            [(str(k), str(v)) for k, v in wire["headers"]],
+            body,
+            [*map(int, wire["sizes"])],
+        )
+        event.packed = pack(response, sink.store.text(event))
+    return event
+
+
+def _text(value: Any, event: Event) -> str:
+    if "quoted" in event.data:
+        if len(value) > INLINE:
+            json.loads(value)
+            return str(value)
+        del event.data["quoted"]  # redaction has made it short enough to stand by itself
+    text = to_json(value)
+    text.encode()  # a lone surrogate is always tagged
+    return text
+
+
+def _fits(value: Any, shape: Any) -> bool:
+    if isinstance(shape, tuple):
+        in_range = type(value) not in _NUMBER or (abs(value) < 2**63 and math.isfinite(value))
+        return type(value) in shape and in_range
+    if isinstance(shape, dict):
+        return type(value) is dict and all(_fits(item, shape[str]) for item in value.values())
+    if type(value) is not list or len(shape) not in (1, len(value)):
+        return False
+    return all(_fits(item, shape[n % len(shape)]) for n, item in enumerate(value))
