@@ -29,6 +29,7 @@ COMMANDS = {
     "fork": "fork",
     "break": "breakpoints",
     "import": "importing",
+    "export": "export",
     "verify": "verify",
     "lsp": "lsp",
 }
