@@ -65,8 +65,9 @@ def _by_trace(source: Source) -> Iterator[tuple[str, tuple[str, Any]]]:
             yield trace_id, (kind, record)
         if kind is None and as_object(document.value).get("data") != []:
             others.append(document.value)
-        while trace_id and others:
-            yield trace_id, ("other", others.pop(0))
+        if trace_id:
+            yield from ((trace_id, ("other", other)) for other in others)
+            others.clear()
 
 
 def _records(value: Any, trace_id: Any = None) -> Iterator[tuple[str, str, Record]]:

@@ -37,5 +37,6 @@ def _by_trace(source: Source) -> Iterator[tuple[str, Any]]:
             others.append(document.value)
         elif "spans" in fields and "processes" not in fields:
             others += [{key: value} for key, value in fields.items() if key != "spans"]
-        while trace_id and others:
-            yield trace_id, others.pop(0)
+        if trace_id:
+            yield from ((trace_id, other) for other in others)
+            others.clear()

@@ -24,7 +24,7 @@ class Node:
 
 
 def tree_of(spans: Iterable[Span]) -> list[Node]:
-    """The spans by start time, but parents first, with the calls marked. The last copy counts."""
+    """The spans by start time, but parents first, with the calls marked."""
     nodes = _ordered({span.id: Node(span, conventions.role_of(span)) for span in spans})
     _find_unlabelled_models(nodes)
     _find_unlabelled_tools(nodes)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from agentdb.core.messages import Reply, ToolRequest, tool_requests
 from agentdb.formats.builder import RunBuilder
 from agentdb.formats.sink import Sink
-from agentdb.formats.spans import content, conventions
+from agentdb.formats.spans import content, conventions, outline
 from agentdb.formats.spans.calls import Node, has_tokens, tree_of
 from agentdb.formats.spans.span import Span
 
@@ -28,22 +28,28 @@ def read_trace(
 ) -> RunBuilder:
     """The run, which the caller closes.
 
-    `spans` is all that is known of the trace so far, in any order and with repeats. When more
-    arrive, give all of them again: only what is new is added.
+    `spans` may be in any order, with repeats, and only part of the trace. What is new is added.
+    A part should hold whatever else is at hand: parents, agents and prompts are found within it.
     """
-    nodes = tree_of(spans)
-    roots = [node.span for node in nodes if node.parent is None]
+    given = {span.id: span for span in spans}
+    outlined = outline.recall(sink.store, sink.run_id(trace_id), trace_id)
+    earlier = [span for span in outlined if span.id not in given]
+    tree = tree_of([*earlier, *given.values()])
+    nodes = [node for node in tree if node.span.id in given]
+    roots = [node.span for node in nodes if node.span.parent_id not in given]
     root = next((span for span in roots if span.parent_id is None), None)
     top = root or max(roots, key=lambda span: (span.end or 0) - (span.start or 0), default=None)
     began = min((node.span.start for node in nodes if node.span.start), default=at)
     run = sink.run(trace_id, name=name or (top.name if top else None), at=began)
     _Steps(run).write(nodes)
+    if earlier or not root:
+        outline.remember(run, tree, {span.id for span in outlined})
 
     found: dict[str, Any] = {}
     for node in sorted(nodes, key=lambda node: not node.is_call):
         found = conventions.tags_of(node.span) | found
     run.tag({"trace_id": trace_id, **found, **(tags or {})})
-    if top:
+    if top and (root or not earlier):
         # Without its root, a trace may be no more than a tool's failure that the agent got over.
         error = top.error if root or conventions.role_of(top) != "tool" else None
         ended = max((node.span.end for node in nodes if node.span.end), default=None)
@@ -67,9 +73,9 @@ class _Steps:
         self._unanswered: dict[str, tuple[int, float | None]] = {}
 
     def write(self, nodes: list[Node]) -> None:
-        places: dict[Node | None, tuple[int | None, str | None]] = {None: (None, None)}
+        places: dict[Node | None, tuple[int | None, str | None]] = {}
         for node in nodes:
-            step, agent = places[node.parent]
+            step, agent = places.get(node.parent, (None, None))
             if node.role == "agent":
                 agent = conventions.agent_name(node.span) or node.span.name
             if node.is_call:
