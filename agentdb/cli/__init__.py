@@ -30,6 +30,9 @@ COMMANDS = {
     "break": "breakpoints",
     "import": "importing",
     "export": "export",
+    "scan": "secrets",
+    "redact": "secrets",
+    "prune": "prune",
     "verify": "verify",
     "lsp": "lsp",
 }

@@ -1,0 +1,1 @@
+"""Finding and removing the secrets that were not recognised when they were written."""

@@ -1,0 +1,69 @@
+"""`prune`: remove runs."""
+
+import click
+
+from agentdb.analysis import pruning
+from agentdb.cli.consent import confirm, yes_option
+from agentdb.cli.options import db_option, json_option, open_store
+from agentdb.cli.output import print_block, print_json, print_table, remark
+from agentdb.core.text import count
+from agentdb.store.rewrite import bytes_on_disk
+
+
+@click.command()
+@click.argument("runs", nargs=-1, metavar="[RUN]...")
+@click.option("--older-than", metavar="30d", help="Runs that started longer ago than this.")
+@click.option("--where", metavar="CONDITION", help="SQL on `runs`, or tag:KEY=VALUE.")
+@click.option("--dry-run", is_flag=True, help="Only say what would go.")
+@yes_option
+@json_option
+@db_option
+def prune(
+    runs: tuple[str, ...],
+    older_than: str | None,
+    where: str | None,
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
+) -> None:
+    """Remove runs for good, and give their space back.
+
+    A run goes if it meets everything that is given. Runs in progress, forks of a removed run and
+    breakpoints stay.
+
+    \b
+    Example:
+      agentdb prune --older-than 30d --where "status = 'ok'" --dry-run
+    """
+    store = open_store()
+    plan = pruning.plan_pruning(store, runs, older_than, where)
+    for run_id, why in plan.spared.items():
+        remark(f"Keeping {run_id}: {why}.")
+    total = count(len(plan.runs), "run")
+    if not as_json:
+        _describe(plan)
+    before, obstacle = bytes_on_disk(store), None
+    if removing := bool(plan.runs) and not dry_run:
+        confirm(f"Remove {total}?", yes=yes)
+        obstacle = pruning.prune(store, plan)
+    freed = max(before - bytes_on_disk(store), 0) if removing else 0
+    if as_json:
+        chosen = {"runs": [run.run_id for run in plan.runs], "kept": plan.spared}
+        print_json({**chosen, "bytes": plan.size, "removed": removing, "freed_bytes": freed})
+    elif removing:
+        print_block(f"Removed {total}, and freed {_size(freed)}.")
+    if obstacle:
+        remark(f"{obstacle} Until it is, the removed data may still take up space.")
+
+
+def _describe(plan: pruning.Pruning) -> None:
+    if not plan.runs:
+        print_block("There is no run to remove.")
+        return
+    rows = [(run.run_id, run.name, run.status, run.started_at, run.steps) for run in plan.runs]
+    print_table(("run", "name", "status", "started (UTC)", "steps"), rows)
+    print_block(f"{count(len(rows), 'run')} would go, and about {_size(plan.size)}.")
+
+
+def _size(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:.1f} kB"
