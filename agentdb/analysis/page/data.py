@@ -83,7 +83,8 @@ def _step(recording: Recording, step: Step, pool: _Pool) -> _Object:
         "name": printable(step.name),
         "status": wording.status_of(recording, step),
         "error": step.error and printable(str(step.error)),
-        "at": step.start.at,
+        # An inherited step has its parent's time, which may be days before the rest.
+        "at": None if step.start.inherited else step.start.at,
         "ms": step.duration_ms,
         "time": "" if step.duration_ms is None else duration(step.duration_ms),
         "cost": "" if step.cost_usd is None else dollars(step.cost_usd),

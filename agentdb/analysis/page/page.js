@@ -4,7 +4,7 @@ const ROW_HEIGHT = 30;
 const LONGEST_AT_FIRST = 20000; // characters of one value; more would make moving on slow
 const MOST_MARKS = 200;
 const RECENT_MESSAGES = 12;
-const LANES = ["model", "tool"]; // of the timeline; other kinds share a third
+const MOST_LANES = 4; // of the timeline, for parallel steps of one kind
 
 const byId = (id) => document.getElementById(id);
 const { runs, diff, texts, images } = JSON.parse(byId("data").textContent);
@@ -66,7 +66,7 @@ const section = (title, content) => content.length > 0 && [el("h3", "", title), 
 const plural = (n, noun) => `${n.toLocaleString()} ${noun}${n === 1 ? "" : "s"}`;
 const toneOf = (status) => (status === "ok" ? "good" : isFailure(status) ? "bad" : "warn");
 const isFailure = (status) => status === "error" || status === "crashed";
-const kindOf = (step) => (LANES.includes(step.kind) ? step.kind : "dim");
+const kindOf = (step) => (["model", "tool"].includes(step.kind) ? step.kind : "dim");
 const roleOf = ({ role }) => (role === "assistant" ? "model" : role === "tool" ? "tool" : "");
 const textsOf = (blocks) => blocks.flatMap((each) => [each.label, texts[each.text]]);
 
@@ -143,7 +143,7 @@ const stepsView = (run) => ({
   detail: (step) => stepDetail(run, step),
   row: (step) => [
     el("span", "number", step.number),
-    el("span", `name ${kindOf(step)}`, "   ".repeat(Math.min(step.depth, 6)), marked(step.name)),
+    el("span", `name ${kindOf(step)}`, "\u2003".repeat(Math.min(step.depth, 6)), marked(step.name)),
     step.status !== "ok" && el("b", toneOf(step.status), step.status),
     el("span", "preview dim", marked(step.preview)),
     step.cost && el("span", "figure", step.cost),
@@ -224,13 +224,29 @@ function placeSteps(run) {
   steps.forEach((step, index) => {
     step.from = run.timed ? (step.at - start) / length : index / steps.length;
     step.to = run.timed ? (endOf(step) - start) / length : (index + 1) / steps.length;
-    step.lane = LANES.includes(step.kind) ? LANES.indexOf(step.kind) : LANES.length;
   });
-  run.lanes = steps.some((step) => step.lane === LANES.length) ? 3 : 2;
+  run.lanes = 0;
+  for (const kind of ["model", "tool", "dim"]) {
+    const ends = [];
+    for (const step of steps.filter((each) => kindOf(each) === kind)) {
+      let lane = ends.findIndex((end) => end <= step.from + 0.001);
+      if (lane < 0) lane = Math.min(ends.length, MOST_LANES - 1);
+      ends[lane] = Math.max(ends[lane] ?? 0, step.to);
+      step.lane = run.lanes + lane;
+    }
+    run.lanes += ends.length;
+  }
+}
+
+function roughly(seconds) {
+  const units = [["h", 3600], ["min", 60], ["s", 1]];
+  const [unit, size] = units.find(([, size]) => seconds >= size) ?? ["ms", 0.001];
+  return `${Number((seconds / size).toPrecision(3))} ${unit}`;
 }
 
 function timeline(run) {
   const canvas = (run.canvas = el("canvas"));
+  canvas.style.height = `${run.lanes * (run.lanes > 3 ? 10 : 16)}px`;
   canvas.onclick = ({ offsetX, offsetY }) => {
     const x = offsetX / canvas.clientWidth;
     const lane = Math.floor((offsetY / canvas.clientHeight) * run.lanes);
@@ -240,7 +256,7 @@ function timeline(run) {
     };
     if (state.shown.length) choose(state.shown.reduce((a, b) => (distance(b) < distance(a) ? b : a)));
   };
-  const scale = run.timed ? `${Number(run.seconds.toPrecision(3))} s` : "in order, with no times";
+  const scale = run.timed ? roughly(run.seconds) : "in order, not to scale";
   const legend = [["model", "model"], ["tool", "tool"], ["dim", "other"], ["bad", "failed"]];
   const caption = el("figcaption", "", `${run.prefix}Timeline, ${scale}`,
     legend.map(([tone, label]) => el("span", tone, `\u2003■ ${label}`)));
@@ -254,11 +270,12 @@ function drawTimeline(run) {
   const pen = canvas.getContext("2d");
   pen.scale(devicePixelRatio, devicePixelRatio);
   const style = getComputedStyle(canvas);
-  const tones = [...LANES, "dim", "bad", "text"];
+  const tones = ["model", "tool", "dim", "bad", "text"];
   const colours = Object.fromEntries(tones.map((t) => [t, style.getPropertyValue(`--${t}`)]));
   const laneHeight = height / run.lanes;
   const box = ({ from, to, lane }) => [
-    1 + from * (width - 5), lane * laneHeight + 2, Math.max((to - from) * (width - 5) - 1, 3), laneHeight - 4,
+    1 + from * (width - 5), lane * laneHeight + 1,
+    Math.max((to - from) * (width - 5) - 1, 3), laneHeight - 2,
   ];
   const paint = (step) => {
     pen.fillStyle = colours[isFailure(step.status) ? "bad" : kindOf(step)];

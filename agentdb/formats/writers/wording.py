@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from agentdb.core.events import EDIT, EDIT_APPLIED, Event
-from agentdb.core.messages import tool_requests
+from agentdb.core.messages import text_of, tool_requests
 from agentdb.core.text import dollars, duration
 from agentdb.core.values import to_json
 from agentdb.store.recording import Recording, Step
@@ -28,7 +28,7 @@ def brief(value: Any) -> str:
         return ", ".join(f"{call.name}({brief(call.args)})" for call in calls)
     if isinstance(value, dict):
         return ", ".join(f"{name}={to_json(item)}" for name, item in value.items())
-    return as_text(value)
+    return text_of(value) or as_text(value)
 
 
 def pieces(content: Any) -> list[tuple[str | None, Any]]:
