@@ -209,6 +209,17 @@ def test_secrets_are_found_in_any_text(store, tmp_path, text):
     assert "Zq7x" not in cleaned
 
 
+def test_protobuf_keeps_its_lengths(store, tmp_path):
+    def field(number, data):
+        return bytes([number << 3 | 2, len(data)]) + data
+
+    attribute = field(1, b"note") + field(2, field(1, KEY.encode()))
+    span = field(1, b"\1" * 16) + field(2, b"\2" * 8) + field(5, b"chat") + field(9, attribute)
+    (tmp_path / "t.pb").write_bytes(data := field(1, field(2, field(2, span))))
+    cli("scan", "t.pb", code=1)
+    assert cli("redact", "t.pb").stdout_bytes == data.replace(KEY.encode(), b"*" * len(KEY))
+
+
 def test_no_secret_is_forgotten_however_many_there_are():
     finder, secrets = Finder({}), [f"Pass-{n:04}-word" for n in range(300)]
     finder.tree([{"password": secret} for secret in secrets])
