@@ -6,7 +6,7 @@ block, each with the usage so far, and a tool's result may come between those ro
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Final
 from weakref import WeakKeyDictionary
@@ -279,9 +279,10 @@ class _Session:
                 if block and block not in blocks:
                     blocks.append(block)
                     asked_at[str(as_object(block).get("id"))] = as_time(row.get("timestamp"))
-        reply = _DIALECT.read_reply(
-            body | {"content": blocks, "usage": as_object(body.get("usage"))}
-        )
+        # Many versions write no stop reason, which the dialect takes for a stream that was cut.
+        body |= {"content": blocks, "usage": as_object(body.get("usage"))}
+        reply = _DIALECT.read_reply({"stop_reason": "end_turn"} | body)
+        reply = reply if "stop_reason" in body else replace(reply, finish_reason=None)
         # A resumed session may give its copies new session ids and uuids, but not new times.
         key = f"{body.get('id') or rows[0].get('uuid')} {rows[0].get('timestamp') or self._id}"
         mark = digest(storable(key))[:16]
