@@ -37,7 +37,9 @@ class Content:
         self._encoding = _encoding_of(first)
         # Protobuf opens with a field's tag, which is also a newline. JSON has no control bytes.
         opens_as_protobuf = first[:1] == b"\n" and _BINARY.search(first[:64]) is not None
-        self.is_protobuf = self._encoding == "utf-8" and opens_as_protobuf
+        # The collector's file exporter puts four bytes of length before it.
+        is_framed = first[:1] == b"\0" and first[4:5] == b"\n"
+        self.is_protobuf = is_framed or (self._encoding == "utf-8" and opens_as_protobuf)
 
     def _raw(self) -> Iterator[bytes]:
         while piece := self._file.read(PIECE):
