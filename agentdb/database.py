@@ -8,6 +8,7 @@ from typing import IO, Any, Self
 
 from agentdb.analysis import sql
 from agentdb.analysis.diff import Diff, diff
+from agentdb.analysis.diverge import Findings, diverge
 from agentdb.config import load_config
 from agentdb.core.edits import parse_edit
 from agentdb.debug.conductor import Conductor
@@ -19,7 +20,7 @@ from agentdb.formats.importing import import_traces
 from agentdb.formats.references import find_recording
 from agentdb.formats.sink import Summary
 from agentdb.store.recording import Recording
-from agentdb.store.runs import Run, list_runs
+from agentdb.store.runs import Run, list_runs, resolve
 from agentdb.store.store import Store
 
 # A run: its id, a prefix of that, its name, `last` or `last~2`, a trace file's path,
@@ -79,6 +80,20 @@ class Database:
 
     def diff(self, a: Reference, b: Reference, *, ignore: Iterable[str] = ()) -> Diff:
         return diff(self._recording(a), self._recording(b), [*load_config().ignore, *ignore])
+
+    def diverge(
+        self,
+        bad: str,
+        good: str | None = None,
+        *,
+        group_by: str | None = None,
+        run: Reference | None = None,
+        forks: bool = False,
+    ) -> Findings:
+        """What sets the runs for which `bad` holds apart, or with `run`, that one."""
+        store = self._current()
+        run_id = None if run is None else resolve(store, str(getattr(run, "run_id", run)))
+        return diverge(store, bad, good, group_by=group_by, run_id=run_id, forks=forks)
 
     def replay(
         self,

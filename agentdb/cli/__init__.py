@@ -24,6 +24,7 @@ COMMANDS = {
     "tail": "tail",
     "sql": "sql",
     "diff": "diff",
+    "diverge": "diverge",
     "replay": "replay",
     "eval": "evaluate",
     "fork": "fork",

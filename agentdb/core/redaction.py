@@ -26,7 +26,7 @@ _HELD = ("text", "base64", "items")
 _AROUND_PLACEHOLDERS = re.compile(f"({PLACEHOLDER.pattern})")
 
 
-def _label(secret: str) -> str:
+def label_of(secret: str) -> str:
     return digest(secret.encode(errors="surrogatepass"))[:8]
 
 
@@ -37,7 +37,7 @@ def _spellings(secret: str) -> dict[str, str]:
     return {":url": url, ":json2": json.dumps(once)[1:-1], ":json": once, "": secret}
 
 
-def _forms(secret: str, label: str) -> dict[str, str]:
+def forms_of(secret: str, label: str) -> dict[str, str]:
     return {form: f"[secret:{label}{suffix}]" for suffix, form in _spellings(secret).items()}
 
 
@@ -80,7 +80,7 @@ class Redactor:
             return
         if self._rules.in_variable(name, value):
             self._from_variables[label] = value
-            for form, placeholder in _forms(value, label).items():
+            for form, placeholder in forms_of(value, label).items():
                 self._variables.setdefault(form, placeholder)
             self._look_out_for(value)
         elif "@" in value or (len(value) >= 20 and "/" not in value):
@@ -93,11 +93,11 @@ class Redactor:
         if placeholder := self._watched.get(secret):
             self._watched[secret] = self._watched.pop(secret, placeholder)  # now the newest
             return placeholder
-        label = _label(secret)
+        label = label_of(secret)
         self._originals[label] = secret
         _keep_newest(self._originals, MAX_RESTORABLE)
         if is_distinctive(secret):
-            self._watched.update(_forms(secret, label))
+            self._watched.update(forms_of(secret, label))
             _keep_newest(self._watched, MAX_WATCHED)
             self._look_out_for(secret)
         return f"[secret:{label}]"
@@ -242,6 +242,6 @@ def _end_of_secret(text: str, start: int, label: str, suffix: str | None, after:
     """Where the secret with this label ends, if it starts at `start`. Otherwise -1."""
     end = start
     while (end := text.find(after[:20], end + 1, start + LONGEST)) >= 0:
-        if _label(_unspelled(text[start:end], suffix)) == label:
+        if label_of(_unspelled(text[start:end], suffix)) == label:
             break
     return end

@@ -34,12 +34,12 @@ class Content:
             pieces = self._unzipped(pieces)
             pieces = chain([first := next(pieces, b"")], pieces)
         self.pieces = pieces
-        self._encoding = _encoding_of(first)
+        self.encoding = _encoding_of(first)
         # Protobuf opens with a field's tag, which is also a newline. JSON has no control bytes.
         opens_as_protobuf = first[:1] == b"\n" and _BINARY.search(first[:64]) is not None
         # The collector's file exporter puts four bytes of length before it.
         is_framed = first[:1] == b"\0" and first[4:5] == b"\n"
-        self.is_protobuf = is_framed or (self._encoding == "utf-8" and opens_as_protobuf)
+        self.is_protobuf = is_framed or (self.encoding == "utf-8" and opens_as_protobuf)
 
     def _raw(self) -> Iterator[bytes]:
         while piece := self._file.read(PIECE):
@@ -72,13 +72,13 @@ class Content:
 
     def text(self) -> Iterator[str]:
         """A character that is torn at the very end is left out."""
-        decoder = codecs.getincrementaldecoder(self._encoding)("surrogatepass")
+        decoder = codecs.getincrementaldecoder(self.encoding)("surrogatepass")
         for piece in self.pieces:
             try:
                 yield decoder.decode(piece)
             except UnicodeDecodeError as error:
-                yield error.object[: error.start].decode(self._encoding, "surrogatepass")
-                raise Damage(f"it is not valid {self._encoding.upper()} text") from None
+                yield error.object[: error.start].decode(self.encoding, "surrogatepass")
+                raise Damage(f"it is not valid {self.encoding.upper()} text") from None
 
 
 def _encoding_of(start: bytes) -> str:

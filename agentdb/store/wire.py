@@ -1,8 +1,10 @@
 """Responses as they came over the wire, kept so that a replay can serve the same bytes."""
 
+import base64
 import json
 import zlib
 from dataclasses import dataclass
+from typing import Any, Self
 
 # Part of the format: changing it would make stored responses unreadable.
 _COMMON = (
@@ -25,6 +27,20 @@ class Wire:
     headers: list[tuple[str, str]]
     body: bytes  # without any content encoding
     sizes: list[int]  # of the chunks in which the body arrived
+
+    def to_json(self) -> dict[str, Any]:
+        try:
+            body = {"text": self.body.decode()}
+        except UnicodeDecodeError:
+            body = {"base64": base64.b64encode(self.body).decode()}
+        headers = [list(header) for header in self.headers]
+        return {"status": self.status, "headers": headers, "sizes": self.sizes, **body}
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> Self:
+        body = record["text"].encode() if "text" in record else base64.b64decode(record["base64"])
+        headers = [(str(name), str(value)) for name, value in record["headers"]]
+        return cls(int(record["status"]), headers, body, [*map(int, record["sizes"])])
 
     def chunks(self) -> list[bytes]:
         """As many chunks as arrived, even if decoding or redaction has changed the length."""

@@ -60,10 +60,12 @@ def test_snapshots_become_checkpoints(importer):
     assert importer.rows("SELECT file FROM events WHERE kind = 'source'") == [("a.agency",)]
 
 
-def test_calls_in_copied_threads_count_once(importer):
+def test_copied_threads_are_one_conversation_and_the_totals_are_tags(importer):
     importer.take(TRACE)
-    assert importer.totals() == (1, 3, 1, 0, 70, 6)
-    assert importer.rows("SELECT input_tokens FROM model_calls") == [(None,), (30,), (40,)]
+    roles = [role for (role,) in importer.rows("SELECT role FROM messages ORDER BY position")]
+    assert roles == [message["role"] for message in BRANCH]
+    tags = dict(importer.rows("SELECT key, value FROM tags"))
+    assert (tags["input_tokens"], tags["output_tokens"]) == ("70", "6")
 
 
 def test_a_missing_chunk_names_the_line(importer):

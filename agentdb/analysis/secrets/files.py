@@ -143,7 +143,7 @@ class _Text:
         self._nth = 0
 
     def clean(self, content: Content) -> Iterator[Piece]:
-        encoding = content._encoding
+        encoding = content.encoding
         errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
         lines = _lines(map(codecs.getincrementaldecoder(encoding)(errors).decode, content.pieces))
         head = list(islice(lines, 5))

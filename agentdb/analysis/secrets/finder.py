@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from agentdb.core.errors import BadInput
-from agentdb.core.redaction import PLACEHOLDER, Redactor, _forms, _label
+from agentdb.core.redaction import PLACEHOLDER, Redactor, forms_of, label_of
 from agentdb.core.secret_rules import is_distinctive
 from agentdb.core.values import TAG
 
@@ -65,16 +65,16 @@ class Finder(Redactor):
         if secret not in self._variables:
             # By its hash, not by a variable's name, so that a replay knows it without being told.
             self.learn(secret)
-            self._variables.update(_forms(secret, _label(secret)))
+            self._variables.update(forms_of(secret, label_of(secret)))
             self._look_out_for(secret)
-            self._sorts[_label(secret)] = f"the secret from {origin}"
+            self._sorts[label_of(secret)] = f"the secret from {origin}"
 
     def learn(self, secret: str) -> str:
         placeholder = super().learn(secret)
         self._variables.update(self._watched)  # from where nothing is forgotten
         self._watched.clear()
         shapes = (sort for start, sort in _SORTS.items() if re.match(start, secret))
-        self._sorts.setdefault(_label(secret), next(shapes, "a password, key or token"))
+        self._sorts.setdefault(label_of(secret), next(shapes, "a password, key or token"))
         return placeholder
 
     def study(self, clean_all: Callable[[], Iterable[object]]) -> None:
@@ -104,7 +104,7 @@ class Finder(Redactor):
         words = {word for pattern in _WORDS for word in pattern.findall(text)}
         trimmed = {word.strip(".,;:!?()[]{}<>`").split("=", 1)[-1] for word in words}
         for word in {text, *words, *trimmed}:
-            if (label := _label(word)) in self._sought and is_distinctive(word):
+            if (label := label_of(word)) in self._sought and is_distinctive(word):
                 self._sought.discard(label)
                 self._sorts[label] = "a secret that is redacted elsewhere"
                 self.learn(word)

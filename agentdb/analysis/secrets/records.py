@@ -1,6 +1,5 @@
 """Cleaning one event, in the readable form that it has in agentdb's JSON lines."""
 
-import base64
 import json
 from contextlib import suppress
 from typing import Any
@@ -14,21 +13,6 @@ from agentdb.store.wire import Wire
 Record = dict[str, Any]
 
 _OWN_WORD = 16  # characters; agentdb's own words are shorter, and a real secret seldom is
-
-
-def wire_record(wire: Wire) -> Record:
-    try:
-        body = {"text": wire.body.decode()}
-    except UnicodeDecodeError:
-        body = {"base64": base64.b64encode(wire.body).decode()}
-    headers = [list(header) for header in wire.headers]
-    return {"status": wire.status, "headers": headers, "sizes": wire.sizes, **body}
-
-
-def wire_of(record: Record) -> Wire:
-    body = record["text"].encode() if "text" in record else base64.b64decode(record["base64"])
-    headers = [(str(name), str(value)) for name, value in record["headers"]]
-    return Wire(record["status"], headers, body, record["sizes"])
 
 
 def api_of(record: Record) -> str | None:
@@ -47,9 +31,9 @@ def clean_record(
     if findings := finder.findings(before, after, **where):
         _keep_readable(finder, before, after)
     if "wire" in record:
-        wire, seen, cleaned = _clean_wire(finder, wire_of(record["wire"]), api)
+        wire, seen, cleaned = _clean_wire(finder, Wire.from_json(record["wire"]), api)
         found = finder.findings(seen, cleaned, "wire", **where)
-        after["wire"] = wire_record(wire) if found else record["wire"]
+        after["wire"] = wire.to_json() if found else record["wire"]
         findings += found
     return after, findings
 

@@ -8,14 +8,14 @@ from typing import Final
 
 from agentdb.analysis.erasing import erase
 from agentdb.analysis.secrets.finder import Finder, Finding
-from agentdb.analysis.secrets.records import Record, api_of, clean_record, wire_of, wire_record
+from agentdb.analysis.secrets.records import Record, api_of, clean_record
 from agentdb.core.errors import BadInput, StoreError
 from agentdb.core.events import Event
 from agentdb.core.redaction import PLACEHOLDER
 from agentdb.core.values import to_json
 from agentdb.store.rewrite import Rewrite, runs_in_use
 from agentdb.store.store import INLINE, Store
-from agentdb.store.wire import pack, unpack
+from agentdb.store.wire import Wire, pack, unpack
 
 _COLUMNS: Final = ("kind", "type", "name", "status", "file", "data")
 # The value of an event, as `show` calls it.
@@ -118,7 +118,7 @@ def _record(store: Store, run_id: str, event: Event) -> Record:
         record["value"] = store.value(event)
     if event.wire:
         try:
-            record["wire"] = wire_record(unpack(store.packed(event.wire), store.text(event)))
+            record["wire"] = unpack(store.packed(event.wire), store.text(event)).to_json()
         except (zlib.error, ValueError):
             raise StoreError(
                 f"The response of step {event.step} of {run_id} cannot be unpacked.",
@@ -139,5 +139,5 @@ def _event(old: Event, record: Record) -> Event:
         else:
             event.data = {key: item for key, item in event.data.items() if key != "quoted"}
     if "wire" in record:
-        event.packed = pack(wire_of(record["wire"]), text)
+        event.packed = pack(Wire.from_json(record["wire"]), text)
     return event

@@ -54,7 +54,7 @@ _ALL = (
         ("name", TEXT, "Its name, which other runs may share."),
         ("status", TEXT, "running, ok, error or crashed."),
         ("exit_code", INTEGER, "The program's exit code."),
-        ("source", TEXT, "How the run was made: run, record or fork."),
+        ("source", TEXT, "How the run was made: run, record, fork, or an import's format."),
         ("command", TEXT, "The command line."),
         _STARTED,
         _DURATION,

@@ -1,6 +1,7 @@
 """Agency's `.trace`: a snapshot of the program's state at each statement, in shared chunks.
 
-It logs no calls. They are found in the message threads that the snapshots hold.
+It logs no calls, so a run has no steps. The snapshots' threads become its messages, and their
+running totals of tokens and cost become tags.
 """
 
 import pickle
@@ -10,17 +11,18 @@ from typing import Any
 
 from agentdb.core import events as kinds
 from agentdb.core.events import Event
-from agentdb.core.messages import Message, Reply, Usage
+from agentdb.core.messages import Message
 from agentdb.core.text import storable
-from agentdb.formats.fields import as_array, as_count, as_number, as_object, as_time
+from agentdb.formats.builder import Thread
+from agentdb.formats.fields import as_array, as_object, as_time
 from agentdb.formats.sink import Sink
 from agentdb.formats.source import Source
 from agentdb.formats.text import Damage
-from agentdb.formats.transcript import Transcript, mark
+from agentdb.formats.transcript import mark
 from agentdb.providers import shape
 
 _INTERNAL = "__internal"
-_TOKENS = ("inputTokens", "outputTokens", "cachedInputTokens")
+_TOTALS = {"inputTokens": "input_tokens", "outputTokens": "output_tokens", "totalCost": "cost_usd"}
 
 Record = dict[str, Any]
 
@@ -40,11 +42,11 @@ def read(source: Source, sink: Sink) -> None:
             # A run that is resumed after an interrupt may write its header again.
             if trace is None or (record.get("type") == "header" and _key(record) != trace.key):
                 if trace:
-                    trace.run.close()
+                    trace.close()
                 trace = _Trace(sink, record, chunks)
             trace.add(record)
     if trace:
-        trace.run.close()
+        trace.close()
 
 
 def _key(header: Record) -> str:
@@ -85,9 +87,12 @@ class _Trace:
         self._places: list[str] = []
         # Each message seen so far, by a key that covers all before it in its thread.
         self._seen: set[str] = set()
-        self._by_last_message: dict[str, Transcript] = {}
-        # The tokens and the cost that have been put on model calls.
-        self._counted = [0.0] * (len(_TOKENS) + 1)
+        self._by_last_message: dict[str, Thread] = {}
+        self._totals: Record = {}
+
+    def close(self) -> None:
+        self.run.tag(self._totals)
+        self.run.close()
 
     def add(self, record: Record) -> None:
         run, kind = self.run, record.get("type")
@@ -112,7 +117,13 @@ class _Trace:
         frames = [self._chunks.get(each) for each in as_array(stack.get("stack"))]
         store = as_object(as_object(manifest.get("globals")).get("store"))
         modules = {name: self._chunks.get(each) for name, each in store.items()}
-        self._calls(frames, as_object(modules.get(_INTERNAL, {}).get("__tokenStats")))
+        stats = as_object(modules.get(_INTERNAL, {}).get("__tokenStats"))
+        amounts = as_object(stats.get("usage")) | as_object(stats.get("cost"))
+        self._totals |= {tag: amounts[key] for key, tag in _TOTALS.items() if amounts.get(key)}
+        for frame in frames:
+            for thread in as_object(as_object(frame.get("threads")).get("threads")).values():
+                messages = as_array(thread) or as_array(as_object(thread).get("messages"))
+                self._hear([_message(as_object(message)) for message in messages])
         self._checkpoint(manifest, frames, modules)
 
     def _checkpoint(
@@ -132,54 +143,20 @@ class _Trace:
         event.data = {"stack": self._places[::-1]}
         self.run.add(event)
 
-    def _calls(self, frames: list[Record], stats: Record) -> None:
-        fresh: list[tuple[Transcript, str, Record]] = []
-        for frame in frames:
-            for thread in as_object(as_object(frame.get("threads")).get("threads")).values():
-                messages = as_array(thread) or as_array(as_object(thread).get("messages"))
-                fresh += self._unseen([as_object(message) for message in messages])
-        replies = [saved for _, _, saved in fresh if saved.get("role") == "assistant"]
-        for transcript, key, saved in fresh:
-            if saved.get("role") != "assistant":
-                transcript.say(_message(saved))
-                continue
-            # What the running totals have gained goes to the last reply that this snapshot adds.
-            usage, cost = self._spent(saved, stats if saved is replies[-1] else {})
-            message = _message(saved)
-            reply = Reply(message, shape.finish_of("stop", {}, message), usage, saved.get("model"))
-            transcript.reply(key, reply, cost_usd=cost)
-
-    def _unseen(self, messages: list[Record]) -> list[tuple[Transcript, str, Record]]:
+    def _hear(self, messages: list[Message]) -> None:
         """Threads are copied between frames and into subthreads, so they are known by content."""
         keys = [""]
-        for saved in messages:
-            keys.append(mark(keys[-1], _message(saved)))
+        for message in messages:
+            keys.append(mark(keys[-1], message))
         known = sum(key in self._seen for key in keys[1:])
         if known == len(messages):
-            return []
-        if (transcript := self._by_last_message.pop(keys[known], None)) is None:
-            transcript = Transcript(self.run, keys[known + 1])
-            for saved in messages[:known]:
-                transcript.thread.say(_message(saved))
-        self._by_last_message[keys[-1]] = transcript
+            return
+        if (thread := self._by_last_message.pop(keys[known], None)) is None:
+            thread, known = self.run.thread(keys[known + 1]), 0
+        self._by_last_message[keys[-1]] = thread
         self._seen.update(keys[1:])
-        return [(transcript, keys[n + 1], messages[n]) for n in range(known, len(messages))]
-
-    def _spent(self, saved: Record, stats: Record) -> tuple[Usage, float | None]:
-        if saved.get("usage"):
-            spent = _amounts(saved)
-        else:
-            gains = zip(_amounts(stats), self._counted, strict=True)
-            spent = [max(total - counted, 0) for total, counted in gains]
-        self._counted = [sum(pair) for pair in zip(self._counted, spent, strict=True)]
-        sent, received, cached, cost = spent
-        usage = Usage(as_count(sent), as_count(received), as_count(cached))
-        return usage if sent or received else Usage(), round(cost, 10) or None
-
-
-def _amounts(holder: Record) -> list[float]:
-    usage, cost = as_object(holder.get("usage")), as_object(holder.get("cost"))
-    return [as_number(n) or 0 for n in (*map(usage.get, _TOKENS), cost.get("totalCost"))]
+        for message in messages[known:]:
+            thread.say(message)
 
 
 def _name(value: Any) -> str:

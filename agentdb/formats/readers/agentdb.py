@@ -1,6 +1,5 @@
 """agentdb's own JSON lines, which `writers/jsonl.py` describes. They are stored as they stand."""
 
-import base64
 import json
 import math
 import re
@@ -124,18 +123,7 @@ def _event(record: dict[str, Any], contents: dict[int, str], sink: Sink) -> Even
     elif "value" in record:
         event.value = _text(record["value"], event)
     if wire := record.get("wire"):
-        body = (
-            wire["text"].encode()
-            if "text" in wire
-            else base64.b64decode(wire["base64"], validate=True)
-        )
-        response = Wire(
-            int(wire["status"]),
-            [(str(k), str(v)) for k, v in wire["headers"]],
-            body,
-            [*map(int, wire["sizes"])],
-        )
-        event.packed = pack(response, sink.store.text(event))
+        event.packed = pack(Wire.from_json(wire), sink.store.text(event))
     return event
 
 

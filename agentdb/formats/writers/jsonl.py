@@ -4,12 +4,11 @@ Each run opens with `{"agentdb": VERSION, "run_id": ...}`. An event's line has i
 set, with `value` inline, or `value_of` naming the earlier event of the run that has the same.
 """
 
-import base64
+import json
 from collections.abc import Iterable
-from typing import Any, Final, TextIO
+from typing import Final, TextIO
 
 from agentdb.core.events import IMPORTED, Event
-from agentdb.core.values import to_json
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store
 from agentdb.store.wire import unpack
@@ -27,7 +26,7 @@ _BLANK = Event("")
 
 def write(recordings: Iterable[Recording], out: TextIO) -> None:
     for recording in recordings:
-        out.write(to_json({"agentdb": VERSION, "run_id": recording.run_id}) + "\n")
+        out.write(json.dumps({"agentdb": VERSION, "run_id": recording.run_id}) + "\n")
         first_with: dict[tuple[str, bool], int] = {}
         events = (event for event in recording.events() if event.kind != IMPORTED)
         for nth, event in enumerate(events, 1):
@@ -46,15 +45,6 @@ def _line(store: Store, event: Event, nth: int, first_with: dict[tuple[str, bool
     elif event.content or event.value is not None:
         record["value"] = store.value(event)
     if event.wire:
-        record["wire"] = _readable(store.packed(event.wire), text)
-    # A lone surrogate in a file name or an argument is written as its JSON escape.
-    return to_json(record).encode(errors="backslashreplace").decode() + "\n"
-
-
-def _readable(packed: bytes, value: str | None) -> dict[str, Any]:
-    wire = unpack(packed, value)
-    try:
-        body = {"text": wire.body.decode()}
-    except UnicodeDecodeError:
-        body = {"base64": base64.b64encode(wire.body).decode()}
-    return {"status": wire.status, "headers": wire.headers, "sizes": wire.sizes, **body}
+        record["wire"] = unpack(store.packed(event.wire), text).to_json()
+    # In ASCII, so that nothing in it can act on a terminal.
+    return json.dumps(record) + "\n"

@@ -1,0 +1,41 @@
+"""Divergence search: why some runs are bad and others good."""
+
+from agentdb.analysis.diverge.explain import explain
+from agentdb.analysis.diverge.groups import choose_groups
+from agentdb.analysis.diverge.remedies import fork_command, usual_value
+from agentdb.analysis.diverge.search import Progress, search
+from agentdb.analysis.diverge.suspects import Findings, Suspect
+from agentdb.core.errors import BadInput
+from agentdb.store.store import Store
+
+__all__ = ["Findings", "Suspect", "diverge"]
+
+
+def diverge(
+    store: Store,
+    bad: str,
+    good: str | None = None,
+    *,
+    group_by: str | None = None,
+    run_id: str | None = None,
+    forks: bool = False,
+    progress: Progress | None = None,
+) -> Findings:
+    """`bad` and `good` are conditions. With `run_id`, the suspects are that run's."""
+    groups = choose_groups(store, bad, good, group_by, forks)
+    if run_id is None:
+        findings = search(store, groups, progress)
+    elif groups.group_of is None:
+        # With no group of its own, what the bad runs share says more than single calls do.
+        findings = search(store, groups, progress, run_id)
+        if not findings.suspects:
+            findings = explain(store, groups, run_id, progress)
+    elif run_id in groups.group_of:
+        findings = explain(store, groups, run_id, progress)
+    else:
+        raise BadInput(f"The run {run_id} has no tag {group_by!r}, so it is in no group.")
+    for suspect in findings.suspects:
+        if suspect.agreement is None and not suspect.path.endswith(("calls", "before", "after")):
+            suspect.expected = usual_value(store, suspect, groups.good)
+        suspect.fork = fork_command(store, suspect)
+    return findings

@@ -1,0 +1,85 @@
+"""Which runs are bad, which are good, and what must not be blamed for it."""
+
+import re
+from dataclasses import dataclass
+
+from agentdb.analysis.conditions import select_runs
+from agentdb.analysis.diverge.observations import Field
+from agentdb.core.errors import BadInput
+from agentdb.store.store import Store
+
+_ELIGIBLE = """
+    SELECT r.run_id, EXISTS (SELECT 1 FROM events WHERE kind = 'fork' AND run_id = r.run_id)
+    FROM events r WHERE r.kind = 'run.started'
+    AND EXISTS (SELECT 1 FROM events WHERE kind = 'run.ended' AND run_id = r.run_id)
+    ORDER BY r.position"""
+
+
+@dataclass(frozen=True)
+class Groups:
+    bad: list[str]
+    good: list[str]
+    # Each run's value of the tag that they are grouped by. A run without it is in no group.
+    group_of: dict[str, str] | None
+    conditions: list[str]
+    group_by: str | None
+
+    def defines(self, field: Field) -> bool:
+        """Whether a condition reads this field, so that it would only be blaming itself."""
+        if field.kind == "tag" and field.name == self.group_by:
+            return True
+        name = field.name if field.kind == "tag" else re.split(r"\W+", field.path.strip(")]*["))[-1]
+        for condition in self.conditions:
+            if tag := re.match(r"\s*tag:([^=!<>]+)", condition):
+                # The variable that a tag was set from is the same thing.
+                if field.kind in ("tag", "line") and name == tag[1].strip():
+                    return True
+            elif _reads(condition, field, name):
+                return True
+        return False
+
+
+def _reads(sql: str, field: Field, name: str) -> bool:
+    """The columns of `runs` are no fields, but a subquery may reach into other views."""
+    words = set(re.findall(r"[\w-]+", sql))
+    views = {"tag": {"tags"}, "line": {"line_values"}, "model": {"model_calls", "steps"}}
+    if not words & views.get(field.kind, {"tool_calls", "steps"}):
+        return False
+    if field.kind in ("tag", "line"):
+        return name in words
+    side = re.sub(r"^len\(", "", field.path).partition(".")[0]
+    if side in ("args", "result"):
+        return side in words and name in words
+    if side in ("status", "error"):
+        return bool(words & {"status", "error"})
+    return field.name in words and not words & {"args", "result", "status", "error"}
+
+
+def choose_groups(
+    store: Store, bad: str, good: str | None, group_by: str | None, forks: bool
+) -> Groups:
+    """Only finished runs count, and forks only if they are asked for."""
+    conditions = [bad, *filter(None, [good])]
+    forks = forks or any(
+        re.search(r"\b(?:parent_run_id|forked_at)\b|'fork'", each) for each in conditions
+    )
+    eligible = [run_id for run_id, is_fork in store.rows(_ELIGIBLE) if forks or not is_fork]
+    bads = set(select_runs(store, bad))
+    goods = set(select_runs(store, good) if good else eligible)
+    if good and (both := bads.intersection(goods, eligible)):
+        raise BadInput(
+            f"{len(both):,} runs are both bad and good, such as {min(both)}.",
+            "Narrow one of the conditions.",
+        )
+    group_of = None
+    if group_by is not None:
+        group_of = dict(store.rows("SELECT run_id, value FROM tags WHERE key = ?", (group_by,)))
+        if not group_of:
+            raise BadInput(f"No run has the tag {group_by!r}.", "`agentdb ls` shows the tags.")
+    return Groups(
+        [run for run in eligible if run in bads],
+        [run for run in eligible if run in goods and run not in bads],
+        group_of,
+        conditions,
+        group_by,
+    )

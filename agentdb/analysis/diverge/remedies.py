@@ -1,0 +1,95 @@
+"""The fork that would put a suspect to the test."""
+
+import json
+import re
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, Final
+
+from agentdb.analysis.diverge.observations import Field, Observer, shown
+from agentdb.analysis.diverge.suspects import Suspect
+from agentdb.core.text import printable
+from agentdb.store.recording import Recording
+from agentdb.store.store import Store
+
+SAMPLE: Final = 30  # good runs in which to look for the usual value
+LONGEST: Final = 400  # of an argument that is written out
+
+
+def usual_value(store: Store, suspect: Suspect, good: list[str]) -> Any:
+    """What good runs have in the suspect's field: a respelling of its value, or the commonest."""
+    field, observer = Field(suspect.kind, suspect.name, suspect.path), Observer(store)
+    seen = (
+        value
+        for run in good[-SAMPLE:]
+        for found, value, _ in observer.observe(run)
+        if found == field
+    )
+    values = [
+        shown(value) for value, _ in Counter(seen).most_common() if shown(value) != suspect.value
+    ]
+    spelling = str(suspect.value).casefold().strip()
+    return next(
+        (v for v in values if str(v).casefold().strip() == spelling), next(iter(values), None)
+    )
+
+
+def fork_command(store: Store, suspect: Suspect) -> str | None:
+    recording = Recording(store, suspect.run_id)
+    if not recording.steps:
+        return None
+    at = max(1, min(suspect.step or suspect.due or 1, len(recording.steps)))
+    words = ["agentdb", "fork", suspect.run_id, "--at", str(at)]
+    step = recording.step(at)
+    if suspect.kind == "line":
+        words[-1] = str(min(at + (suspect.step is not None and at > 1), len(recording.steps)))
+    edit = list(_edit(recording, at, suspect)) if step.name == suspect.name else []
+    if (
+        not edit
+        and suspect.missing
+        and suspect.kind == "tool"
+        and suspect.path in ("calls", "args")
+    ):
+        models = [
+            s.number for s in recording.steps.values() if s.kind == "model" and s.number <= at
+        ]
+        words[-1], edit = (
+            str(max(models, default=at)),
+            ["--message", f"Call {suspect.name} first."] * bool(models),
+        )
+    words += edit
+    if "program" not in recording.started.data:
+        words += (
+            ["--entry", "MODULE:FUNC"] if recording.run.source == "record" else ["--tools", "FILE"]
+        )
+    return printable(shlex.join(words))
+
+
+def _edit(recording: Recording, at: int, suspect: Suspect) -> Iterator[str]:
+    """Nothing, where the fix is to change the code and fork as it is."""
+    step, wanted = recording.step(at), suspect.expected
+    side, *keys = suspect.path.split(".")
+    if wanted is None or suspect.step is None or step.observed:
+        return
+    if suspect.path in ("system", "model"):
+        is_whole = isinstance(wanted, str) and not wanted.endswith("…")
+        yield from (f"--{suspect.path}", wanted if is_whole else "TEXT")
+    elif (
+        side in ("args", "result")
+        and step.kind == "tool"
+        and all(re.fullmatch(r"[\w-]+", k) for k in keys)
+    ):
+        recorded = recording.result(step) if side == "result" else recording.store.value(step.start)
+        changed = _with(recorded, keys, wanted)
+        text = json.dumps(
+            {keys[0]: changed[keys[0]]} if side == "args" and keys else changed, ensure_ascii=False
+        )
+        yield from (f"--{side}", text if len(text) <= LONGEST else "JSON")
+
+
+def _with(value: Any, keys: list[str], new: Any) -> Any:
+    if not keys:
+        return new
+    holder = value if isinstance(value, dict) else {}
+    return {**holder, keys[0]: _with(holder.get(keys[0]), keys[1:], new)}
