@@ -52,7 +52,7 @@ def print_summary(run: Run) -> None:
 
 def call_of(recording: Recording, step: Step) -> Text:
     if step.kind == "model":
-        return Text(step.name, "magenta")
+        return Text("model" if step.name == "unknown" else step.name, "magenta")
     name = Text(step.name, "cyan")
     if step.kind == "http":
         return name

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from agentdb.core.messages import Message, tool_requests
+from agentdb.core.messages import Message, ToolRequest, tool_requests
 from agentdb.core.values import encode, to_json
 from agentdb.store.recording import Recording, Step
 
@@ -23,6 +23,19 @@ def result_message(call: Call, result: Any, error: str | None) -> Message:
     return {"role": "tool", "content": content, "call_id": call.id, "name": call.name}
 
 
+def _requests(made: list[tuple[str, Any]], asked: list[ToolRequest]) -> list[ToolRequest | None]:
+    """What each call answers. Parallel calls start in any order, so arguments go before order."""
+    waiting = list(asked)
+    found: list[ToolRequest | None] = [None] * len(made)
+    for exact in (True, False):
+        for nth, (name, args) in enumerate(made):
+            fits = (r for r in waiting if r.name == name and (r.args == args or not exact))
+            if found[nth] is None and (request := next(fits, None)):
+                waiting.remove(request)
+                found[nth] = request
+    return found
+
+
 def with_calls(
     reply: Message | None, step: int, made: list[tuple[str, Any]] | None = None
 ) -> tuple[Message, list[Call]]:
@@ -35,10 +48,8 @@ def with_calls(
     )
     asked = tool_requests(parts)
     calls = []
-    for nth, (name, args) in enumerate([(c.name, c.args) for c in asked] if made is None else made):
-        request = next((each for each in asked if each.name == name), None)
-        if request:
-            asked.remove(request)
+    made = [(call.name, call.args) for call in asked] if made is None else made
+    for nth, ((name, args), request) in enumerate(zip(made, _requests(made, asked), strict=True)):
         args = args if isinstance(args, dict) else {"input": args}
         calls.append(Call(name, args, (request and request.id) or f"call_{step}_{nth}"))
     if [call.id for call in calls] == [request.id for request in tool_requests(parts)]:

@@ -60,10 +60,7 @@ class Toolbox:
             plain = (
                 p for p in _parameters(function) if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
             )
-            kinds |= {
-                p.name: p.annotation if p.annotation in _JSON_TYPES else kinds.get(p.name, dict)
-                for p in plain
-            }
+            kinds |= {p.name: _type_of(p) or kinds.get(p.name, dict) for p in plain}
         properties = {
             k: {"type": _JSON_TYPES[t]} if t in _JSON_TYPES and t is not list else {}
             for k, t in kinds.items()
@@ -103,11 +100,18 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
         return []
 
 
+def _type_of(parameter: inspect.Parameter) -> type | None:
+    """Under `from __future__ import annotations`, an annotation is the type's name."""
+    return next((t for t in _JSON_TYPES if parameter.annotation in (t, t.__name__)), None)
+
+
 def _takes_a_dict(function: Callable[..., Any], args: dict[str, Any]) -> bool:
     """Whether it is written as `lambda args: ...`, rather than with a parameter for each."""
     if len(parameters := _parameters(function)) != 1:
         return False
     [only] = parameters
+    if _type_of(only):
+        return False
     return (
         only.kind is not only.VAR_KEYWORD and only.name not in args and only.default is only.empty
     )

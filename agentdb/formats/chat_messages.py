@@ -116,31 +116,38 @@ def _add_action(message: Message, raw: dict[str, Any]) -> bool:
     return True
 
 
-def _reply(message: Message, raw: dict[str, Any]) -> Reply:
-    usage = as_object(raw.get("usage"))
+def usage_of(saved: Any) -> Usage:
+    """A `usage` field, as any of the three APIs writes it."""
+    usage = as_object(saved)
     if "prompt_tokens" in usage:
-        counted = _CHAT.read_reply({"usage": usage}).usage
-    elif "input_tokens_details" in usage:
-        counted = _RESPONSES.read_reply({"usage": usage}).usage
-    elif usage:
-        counted = _ANTHROPIC.read_reply({"usage": usage, "stop_reason": "end_turn"}).usage
-    else:
-        counted = Usage()
+        return _CHAT.read_reply({"usage": usage}).usage
+    if "input_tokens_details" in usage:
+        return _RESPONSES.read_reply({"usage": usage}).usage
+    if usage:
+        return _ANTHROPIC.read_reply({"usage": usage, "stop_reason": "end_turn"}).usage
+    return Usage()
+
+
+def _reply(message: Message, raw: dict[str, Any]) -> Reply:
+    # mini-swe-agent saves the provider's whole response on the message.
+    response = as_object(as_object(raw.get("extra")).get("response"))
+    counted = usage_of(raw.get("usage") or response.get("usage"))
+    model = as_text(raw.get("model") or response.get("model"))
     finish = shape.finish_of(raw.get("finish_reason"), {}, message)
     if stop := raw.get("stop_reason"):
         finish = _ANTHROPIC.read_reply({"stop_reason": stop}).finish_reason
-    return Reply(message, finish, counted, as_text(raw.get("model")) or None)
+    return Reply(message, finish, counted, model or None)
 
 
-def response_message(response: Any) -> dict[str, Any] | None:
-    """The message in the body of a provider's response, with its model and usage on it."""
+def response_items(response: Any) -> list[dict[str, Any]]:
+    """The reply in the body of a provider's response, with its model and usage on it."""
     body = as_object(response)
     choice = first(body.get("choices"))
-    message = choice.get("message", body)
-    if not is_message(message) or message.get("role") != "assistant":
-        return None
+    items = as_array(body.get("output")) or [choice.get("message", body)]
+    if not all(is_message(i) and i.get("role", "assistant") == "assistant" for i in items):
+        return []
     envelope = {key: body[key] for key in ("model", "usage") if key in body}
-    return {**message, **envelope, "finish_reason": choice.get("finish_reason")}
+    return [{**items[0], **envelope, "finish_reason": choice.get("finish_reason")}, *items[1:]]
 
 
 def with_model(reply: Reply, model: str | None) -> Reply:

@@ -1,12 +1,16 @@
 """Turning a conversation into steps: a reply is a model call, and what it asks for is called."""
 
 import json
+import re
 from typing import Any
 
 from agentdb.core.events import digest
 from agentdb.core.messages import Message, Reply, ToolRequest, text_of, tool_requests
 from agentdb.formats.builder import RunBuilder
 from agentdb.providers import shape
+
+# How programs word a failure for the model. "Errors found: 0" is an answer.
+_FAILURE = re.compile(r"Error(?![a-z])")
 
 
 def mark(*values: Any) -> str:
@@ -64,7 +68,7 @@ class Transcript:
             request, step = call
             content = message["content"]
             text = text_of(content)
-            if message.get("is_error") or text.startswith("Error"):
+            if message.get("is_error") or _FAILURE.match(text):
                 result = None if text == content else content
                 self._run.finish(step, result, error=text or "The tool failed.", at=at)
             else:

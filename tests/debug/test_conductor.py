@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+from agentdb.debug.script import with_calls
+from agentdb.debug.toolbox import Toolbox
+
 
 def asks(*calls):
     functions = [{"name": name, "arguments": json.dumps(args)} for name, args in calls]
@@ -105,3 +108,24 @@ def test_what_cannot_work_is_refused_and_stores_nothing(trace):
         done = trace.agentdb("fork", "trace.json", "--at", 2, *args, code=code, env=unset)
         assert message in done.stderr
     assert [run["source"] for run in trace.json("ls")] == ["chat"]
+
+
+def test_parallel_calls_that_started_out_of_order_keep_their_ids():
+    parts = [{"type": "tool_call", "id": c, "name": "fare", "args": {"city": c}} for c in "ab"]
+    made = [("fare", {"city": "b"}), ("fare", {"city": "a", "cabin": "first"})]
+    _, calls = with_calls({"role": "assistant", "content": parts}, 1, made)
+    assert [(call.id, call.args["city"]) for call in calls] == [("b", "b"), ("a", "a")]
+
+
+def test_postponed_annotations_give_the_model_types(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)  # undoes what Toolbox adds as well
+    code = "from __future__ import annotations\ndef book(seats: int): ...\nTOOLS = [book]"
+    (tmp_path / "tools.py").write_text(code)
+    parameters = Toolbox(tmp_path / "tools.py").spec("book", {})["function"]["parameters"]
+    assert parameters["properties"] == {"seats": {"type": "integer"}}
+
+
+def test_a_model_with_no_name_is_shown_as_a_model(project):
+    project.write("bare.json", json.dumps(TRACE))
+    rows = [line.split()[:2] for line in project.agentdb("show", "bare.json").stdout.splitlines()]
+    assert ["1", "model"] in rows

@@ -137,3 +137,33 @@ def test_a_line_that_is_no_message_is_kept(importer):
 )
 def test_other_json_is_not_claimed(value):
     assert not chat.detect([value])
+
+
+def test_an_answer_that_only_begins_like_an_error_is_no_failure(importer):
+    importer.take([user("Lint."), asks(("lint", {})), result("Errors found: 0")])
+    assert importer.rows("SELECT status FROM tool_calls") == [("ok",)]
+
+
+USAGE = {"prompt_tokens": 10, "completion_tokens": 3}
+OUTPUT = {
+    "output": [{"type": "reasoning", "summary": []}, {"type": "message", **DONE}],
+    "usage": {"input_tokens": 10, "output_tokens": 3},
+}
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"messages": [user("Go."), DONE], "usage": USAGE},
+        {"messages": [user("Go."), {**DONE, "usage": USAGE}], "usage": USAGE},
+        {"messages": [user("Go."), {**DONE, "extra": {"response": {"usage": USAGE}}}]},
+        {"messages": [user("Go.")], "choices": [{"message": DONE}], "usage": USAGE},
+        {"input": [user("Go.")], **OUTPUT},
+        {"input": [user("Go.")], "response": OUTPUT},
+    ],
+    ids=["on the record", "on both", "mini-swe-agent", "choices", "output", "response output"],
+)
+def test_the_reply_and_its_usage_count_once_wherever_they_are_saved(importer, record):
+    importer.take([record])
+    assert importer.totals() == (1, 1, 0, 0, 10, 3)
+    assert importer.rows("SELECT text FROM model_calls") == [("Booked.",)]

@@ -13,7 +13,8 @@ from agentdb.formats.chat_messages import (
     Said,
     is_message,
     read_messages,
-    response_message,
+    response_items,
+    usage_of,
     with_model,
 )
 from agentdb.formats.documents import decoded
@@ -110,9 +111,11 @@ class _Reader:
         saved = list(filter(is_message, items))
         if system := fields.pop("system", None):
             saved.insert(0, {"role": "system", "content": system})
-        if answer := response_message(fields.get("response")):
-            saved.append(answer)
+        if answer := response_items(fields.get("response")):
             del fields["response"]
+        elif answer := response_items(fields):  # a request and its response, merged
+            fields = without(fields, ("usage", *_whole_answers(fields)))
+        saved += answer
         said = list(read_messages(saved))
         tags = {key: value for key, value in fields.items() if _is_scalar(value)}
         run.tag(tags)
@@ -152,6 +155,13 @@ class _Reader:
             self._close(self._sink.run(self._last_key or mark(self._strays), name=self._name))
 
 
+def _whole_answers(fields: dict[str, Any]) -> list[str]:
+    """The field that the reply came from, unless it has other choices, which are to be kept."""
+    if as_array(fields.get("output")):
+        return ["output"]
+    return ["choices"] if len(as_array(fields.get("choices"))) == 1 else []
+
+
 def _is_scalar(value: Any) -> bool:
     if isinstance(value, str):
         return len(value) <= _LONGEST_TAG and decoded(value) is value
@@ -161,9 +171,11 @@ def _is_scalar(value: Any) -> bool:
 def _totals(
     run: RunBuilder, conversation: list[Said], fields: dict[str, Any]
 ) -> tuple[Said | None, float | None]:
-    """Put SWE-agent's totals on the last reply, if no reply has its own. Also gives their cost."""
+    """Put a record's totals on the last reply, if no reply has its own. Also gives their cost."""
     stats = as_object(as_object(fields.get("info")).get("model_stats"))
     usage = Usage(as_count(stats.get("tokens_sent")), as_count(stats.get("tokens_received")))
+    if not usage.input_tokens:
+        usage = usage_of(fields.get("usage"))
     replies = [(index, said.reply) for index, said in enumerate(conversation) if said.reply]
     # A replayed trajectory has zeros, which mean that nothing was measured.
     if not usage.input_tokens or not replies or any(r.usage != Usage() for _, r in replies):
