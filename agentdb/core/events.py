@@ -25,6 +25,7 @@ BREAKPOINT_REMOVED: Final = "breakpoint.removed"
 LOG: Final = "log"  # the text of a logpoint
 KEPT: Final = "kept"  # an imported record that was not understood
 IMPORTED: Final = "imported"  # marks a run of ours that came from elsewhere
+REDACTED: Final = "redacted"  # marks a run that `redact` has rewritten
 TAG: Final = "tag"
 NOTE: Final = "note"
 WARNING: Final = "warning"

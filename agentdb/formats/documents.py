@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any, Final, NamedTuple
 
+from agentdb.core.values import MAX_DEPTH
 from agentdb.formats.text import Content, Damage
 
 MAX_DOCUMENT: Final = 256 << 20  # characters
@@ -45,7 +46,7 @@ def _decode(text: str, at: int) -> tuple[Any, int]:
     except ValueError:
         return _exact(text, at)
     except RecursionError:
-        raise Damage("it is nested too deeply") from None
+        raise Damage(f"it is nested too deeply; the limit is {MAX_DEPTH}") from None
 
 
 def decoded(value: Any) -> Any:

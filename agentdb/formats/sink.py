@@ -17,6 +17,8 @@ from agentdb.providers.prices import Prices
 from agentdb.store.runs import tag_events
 from agentdb.store.store import Store
 
+_REDACTED = "Run {} has been redacted, so nothing is added to it. Prune it to import it afresh."
+
 
 @dataclass
 class Summary:
@@ -105,6 +107,11 @@ class Sink:
         self.append(run_id, [tag for tag in tags if (tag.name, tag.data["value"]) not in stored])
 
     def append(self, run_id: str, events: Sequence[Event]) -> None:
+        # The trace would differ from such a run just where the secret was, and put it back.
+        if events and self.store.events(run_id, kinds.REDACTED):
+            if (warning := _REDACTED.format(run_id)) not in self.summary.warnings:
+                self.summary.warnings.append(warning)
+            return
         self.store.append(run_id, events)
         self.summary.events += len(events)
         self.summary.steps.update(e.type or "" for e in events if e.kind == kinds.STEP_STARTED)

@@ -54,12 +54,13 @@ def rewriting(store: Store) -> Iterator[Rewrite]:
             store.rows('DROP TRIGGER "{}"'.format(name.replace('"', '""')))
         yield Rewrite(store)
         store.rows(f"DELETE FROM content WHERE hash NOT IN ({_USED.format(1)})")
-        _move_newest(store, past=newest)
+        [(now,)] = store.rows("SELECT max(position) FROM events")
+        _move_newest(store, past=max(newest or 0, now or 0))
         for _, sql in triggers:
             store.rows(sql)
 
 
-def _move_newest(store: Store, past: int | None) -> None:
+def _move_newest(store: Store, past: int) -> None:
     """Give the newest events later positions, in the same order.
 
     SQLite then reuses no position of a removed event. And whoever follows the store misses the

@@ -126,6 +126,15 @@ def test_a_failed_import_makes_no_store(project):
     assert not project.db.parent.exists()
 
 
+def test_importing_again_does_not_undo_a_redaction(project):
+    messages = [{"role": role, "content": "It is hunter2zebra."} for role in ("user", "assistant")]
+    project.write("chat.json", json.dumps(messages))
+    project.agentdb("import", "chat.json")
+    project.agentdb("redact", "--secret-env", "P", "--yes", env={"P": "hunter2zebra"})
+    assert "has been redacted" in project.agentdb("import", "chat.json").stderr
+    assert b"hunter2zebra" not in project.db.read_bytes()
+
+
 def test_another_package_adds_a_format(project):
     project.write(
         "plugins/tally.py",

@@ -1,4 +1,4 @@
-"""Everything about one run that could set it apart, read from the public views."""
+"""Everything about one run that could set it apart, read from the store."""
 
 import json
 import re
@@ -41,21 +41,22 @@ class Long(NamedTuple):
 # A field, a value of it, and the step at which that showed plus where in the step.
 Observation = tuple[Field, Any, float]
 
-_CALLS = """
-    SELECT s.step, s.type, s.name, e.status, json_extract(e.data, '$.error'),
+_STEPS = """
+    SELECT s.step, {columns} FROM events s LEFT JOIN events e ON e.position = (
+        SELECT max(position) FROM events
+        WHERE kind = 'step.ended' AND run_id = s.run_id AND step = s.step)
+    WHERE s.kind = 'step.started' AND s.run_id = ? AND {which} ORDER BY s.step"""
+_CALLS = _STEPS.format(
+    columns="""s.type, s.name, e.status, json_extract(e.data, '$.error'),
         coalesce(s.value, (SELECT body FROM content WHERE hash = s.content)),
-        coalesce(e.value, (SELECT body FROM content WHERE hash = e.content))
-    FROM events s LEFT JOIN events e ON e.position = (
-        SELECT max(position) FROM events
-        WHERE kind = 'step.ended' AND run_id = s.run_id AND step = s.step)
-    WHERE s.kind = 'step.started' AND s.run_id = ? AND s.type <> 'model' ORDER BY s.step"""
-_MODELS = """
-    SELECT s.step, s.name, e.status, json_extract(e.data, '$.error'), s.content, s.value,
-        json_extract(e.data, '$.finish_reason')
-    FROM events s LEFT JOIN events e ON e.position = (
-        SELECT max(position) FROM events
-        WHERE kind = 'step.ended' AND run_id = s.run_id AND step = s.step)
-    WHERE s.kind = 'step.started' AND s.run_id = ? AND s.type = 'model' ORDER BY s.step"""
+        coalesce(e.value, (SELECT body FROM content WHERE hash = e.content))""",
+    which="s.type <> 'model'",
+)
+_MODELS = _STEPS.format(
+    columns="""s.name, e.status, json_extract(e.data, '$.error'), s.content, s.value,
+        json_extract(e.data, '$.finish_reason')""",
+    which="s.type = 'model'",
+)
 _PROMPTS = (
     "SELECT step, role, content FROM messages WHERE run_id = ? AND role IN ('system', 'user')"
 )

@@ -69,17 +69,17 @@ def fork_command(store: Store, suspect: Suspect) -> str | None:
 def _edit(recording: Recording, at: int, suspect: Suspect) -> Iterator[str]:
     """Nothing, where the fix is to change the code and fork as it is."""
     step, wanted = recording.step(at), suspect.expected
-    side, *keys = suspect.path.split(".")
+    side, *keys = (
+        int(index) if index else key
+        for key, index in re.findall(r"([\w-]+)|\[(\d+)\]", suspect.path)
+    )
+    is_plain = re.fullmatch(r"(?:args|result)(?:\.[\w-]+|\[\d+\])*", suspect.path)
     if wanted is None or suspect.step is None or step.observed:
         return
     if suspect.path in ("system", "model"):
         is_whole = isinstance(wanted, str) and not wanted.endswith("…")
         yield from (f"--{suspect.path}", wanted if is_whole else "TEXT")
-    elif (
-        side in ("args", "result")
-        and step.kind == "tool"
-        and all(re.fullmatch(r"[\w-]+", k) for k in keys)
-    ):
+    elif is_plain and step.kind == "tool":
         recorded = recording.result(step) if side == "result" else recording.store.value(step.start)
         changed = _with(recorded, keys, wanted)
         text = json.dumps(
@@ -88,8 +88,12 @@ def _edit(recording: Recording, at: int, suspect: Suspect) -> Iterator[str]:
         yield from (f"--{side}", text if len(text) <= LONGEST else "JSON")
 
 
-def _with(value: Any, keys: list[str], new: Any) -> Any:
+def _with(value: Any, keys: list[Any], new: Any) -> Any:
     if not keys:
         return new
+    key, *rest = keys
+    if isinstance(key, int):
+        items = value if isinstance(value, list) else []
+        return [*items[:key], _with(next(iter(items[key:]), None), rest, new), *items[key + 1 :]]
     holder = value if isinstance(value, dict) else {}
-    return {**holder, keys[0]: _with(holder.get(keys[0]), keys[1:], new)}
+    return {**holder, key: _with(holder.get(key), rest, new)}

@@ -34,7 +34,9 @@ class _Candidate:
     evidence: float
     # The bad runs that have it, and the moment at which each does. It is None for an absence.
     shows: dict[int, float | None]
+    # When it typically shows, or would have, and the soonest that it could have had an effect.
     moment: float
+    soonest: float
 
     @property
     def order(self) -> tuple[object, ...]:
@@ -120,7 +122,9 @@ def _traits(table: Table, groups: Groups, fisher: Fisher) -> Iterator[Trait]:
         if defines(trait.field):
             continue
         yield trait
-        if trait.test == "=" or trait.field.path == "calls":
+        # The opposite of an order is the other order, and of a threshold the other threshold.
+        path = trait.field.path
+        if path == "calls" or (trait.test == "=" and path not in ("before", "after")):
             yield replace(
                 trait, bad=fisher.bad - trait.bad, good=fisher.good - trait.good, negated=True
             )
@@ -149,7 +153,8 @@ def _located(trait: Trait, evidence: float, bad: int) -> _Candidate:
     else:
         shows = {run: moment for run, moment in found.items() if run < bad}
         moments = [found[run] for run in shows]
-    return _Candidate(trait, evidence, shows, median(moments))
+    typical = median(moments)
+    return _Candidate(trait, evidence, shows, typical, min(moments) if trait.negated else typical)
 
 
 def _evidence_within(trait: Trait, labels: list[str], bad: int) -> float:
@@ -171,7 +176,7 @@ def _folded(candidates: list[_Candidate]) -> Iterator[tuple[_Candidate, list[_Ca
         for each in sorted(candidates, key=lambda c: c.order):
             shares = len(each.shows.keys() & lead.shows.keys()) >= SHARED * len(each.shows)
             if each is not lead:
-                (later if shares and each.moment >= lead.moment else rest).append(each)
+                (later if shares and each.moment >= lead.soonest else rest).append(each)
         # Two values of one field, one there and one gone, tell the same thing.
         told = {c.trait.field: c for c in reversed(later) if c.evidence >= lead.evidence / 2}
         told.pop(lead.trait.field, None)

@@ -60,7 +60,7 @@ class Suspect:
             return f"{name} was called {times}" + " with the same arguments" * (path != "calls")
         if path in ("before", "after"):
             when = "right after" if path == "after" else path
-            return f"{name} was {never}called {when} {self.value}"
+            return f"{name} was called {when} {self.value}"
         if path == "args" and isinstance(self.value, dict):
             return f"{name} was {'never ' * self.missing}called with {value}"
         if test in ("present", "absent"):
@@ -72,10 +72,10 @@ class Suspect:
                 path
             ]
             return f"{what} was {never}{value}"
+        if self.kind == "line":
+            return f"at {name}, {path} {test} {value}"
         side, _, inner = path.partition(".")
-        verb = (
-            {"result": "returned", "args": "was given"}.get(side) if self.kind != "line" else None
-        )
+        verb = {"result": "returned", "args": "was given"}.get(side)
         what = f"{verb} {inner}".rstrip() if verb else f"had {path}"
         return f"{name} {never}{what} {'=' if never else test} {value}".replace(
             " returned = ", " returned "

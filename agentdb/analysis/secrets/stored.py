@@ -1,5 +1,6 @@
 """Secrets in the store."""
 
+import time
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from agentdb.analysis.erasing import erase
 from agentdb.analysis.secrets.finder import Finder, Finding
 from agentdb.analysis.secrets.records import Record, api_of, clean_record
 from agentdb.core.errors import BadInput, StoreError
-from agentdb.core.events import Event
+from agentdb.core.events import REDACTED, Event
 from agentdb.core.redaction import PLACEHOLDER
 from agentdb.core.values import to_json
 from agentdb.store.rewrite import Rewrite, runs_in_use
@@ -72,6 +73,7 @@ def redact_store(store: Store, finder: Finder, plan: Survey) -> str | None:
                 _check_not_in_use(store, [run_id])
                 for event, record, _ in changes:
                     rewrite.replace(run_id, _event(event, record))
+                store.append(run_id, [Event(REDACTED, time.time())])
 
     return erase(store, clean if plan.findings else None)
 
