@@ -10,7 +10,7 @@ from agentdb.core.errors import BadInput
 from agentdb.core.text import decode_file
 
 _ROOT_MARKS = ("pyproject.toml", ".agentdb", ".git")
-_LISTS = ("tools", "allow", "ignore", "exclude", "secrets")
+_LISTS = ("tools", "allow", "ignore", "exclude", "secrets", "queries")
 _RATES = ("input", "output", "cached", "cache_write")
 
 
@@ -27,6 +27,8 @@ class Config:
     exclude: tuple[str, ...] = ()
     # More names of environment variables and fields that hold secrets.
     secrets: tuple[str, ...] = ()
+    # Folders of .sql files for `agentdb query`, relative to the root. Without any, `queries`.
+    queries: tuple[str, ...] = ()
     # Model name or glob to USD per million tokens: input, output, cached, cache_write.
     prices: dict[str, dict[str, float]] = field(default_factory=dict)
 

@@ -9,6 +9,8 @@ from typing import IO, Any, Self
 from agentdb.analysis import sql
 from agentdb.analysis.diff import Diff, diff
 from agentdb.analysis.diverge import Findings, diverge
+from agentdb.analysis.sql.library import Library, run_query
+from agentdb.analysis.sql.result import Result
 from agentdb.config import load_config
 from agentdb.core.edits import parse_edit
 from agentdb.debug.conductor import Conductor
@@ -77,6 +79,11 @@ class Database:
     ) -> sql.Result:
         """A read-only query. The result is a sequence of dicts."""
         return sql.query(self._current(), query, parameters, engine=engine)
+
+    def query(self, name: str, /, *, engine: str = "duckdb", **parameters: Any) -> Result:
+        """A query from the library, as `agentdb query` runs it."""
+        chosen = Library(load_config()).find(name)
+        return run_query(chosen, parameters, self._current, self._recording, engine=engine)
 
     def diff(self, a: Reference, b: Reference, *, ignore: Iterable[str] = ()) -> Diff:
         return diff(self._recording(a), self._recording(b), [*load_config().ignore, *ignore])

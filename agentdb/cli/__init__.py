@@ -23,6 +23,7 @@ COMMANDS = {
     "tag": "runs",
     "tail": "tail",
     "sql": "sql",
+    "query": "query",
     "diff": "diff",
     "diverge": "diverge",
     "replay": "replay",

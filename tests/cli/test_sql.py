@@ -90,7 +90,8 @@ def test_the_schema_needs_no_store(project):
         (["SELECT nme FROM runs"], "Did you mean `name`?"),
         (["DELETE FROM events"], "read-only"),
         (["SELECT 1", "--json", "--csv"], "do not go together"),
-        ([], "either a query or --schema"),
+        (["SELECT 1", "--schema"], "either a query or --schema"),
+        ([], "no terminal for a prompt"),
         (["SELECT 1", "--db", "missing.db"], "There is no store"),
     ],
 )
@@ -118,7 +119,7 @@ def test_ctrl_c_ends_a_long_query(project, engine):
 def test_a_slow_build_shows_a_bar_on_a_terminal(project):
     with Store(project.db) as store:
         store.append("b2", whole_run(tools=1000))
-    script = "import agentdb.cli.sql as sql, agentdb.cli; sql.PATIENCE = 0; agentdb.cli.main()"
+    script = "from agentdb.cli import main, progress; progress.PATIENCE = 0; main()"
     screen, terminal = pty.openpty()
     done = project.python("-c", script, "sql", "SELECT count(*) FROM steps", stderr=terminal)
     os.close(terminal)

@@ -48,6 +48,29 @@ class Result(Sequence[dict[str, Any]]):
         """As `plain`, for a table's cells: lists, objects and booleans become JSON text."""
         return Result(self.columns, [tuple(map(_flat, row)) for row in self.rows])
 
+    def to_pandas(self) -> Any:
+        """A `pandas.DataFrame`."""
+        from agentdb.analysis.sql import frames
+
+        return frames.to_pandas(self)
+
+    def to_polars(self) -> Any:
+        """A `polars.DataFrame`."""
+        from agentdb.analysis.sql import frames
+
+        return frames.to_polars(self)
+
+    def to_arrow(self) -> Any:
+        """A `pyarrow.Table`."""
+        from agentdb.analysis.sql import frames
+
+        return frames.to_arrow(self)
+
+    # DuckDB's names for the same.
+    df = to_pandas
+    pl = to_polars
+    arrow = to_arrow
+
 
 def _distinct(names: list[str]) -> list[str]:
     """A repeated name is numbered, as a dict would otherwise lose its column."""

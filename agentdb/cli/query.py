@@ -1,0 +1,81 @@
+"""`agentdb query`."""
+
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from agentdb.analysis.sql import Result
+from agentdb.analysis.sql.library import Library, run_query
+from agentdb.analysis.sql.query_file import Query
+from agentdb.cli.options import db_option, open_run, open_store, parse_pairs
+from agentdb.cli.output import print_json, remark
+from agentdb.cli.results import loading_bar, print_result, result_options
+from agentdb.config import load_config
+from agentdb.core.errors import BadInput
+from agentdb.core.text import printable
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option(
+    "-p", "--param", "pairs", metavar="K=V", multiple=True, help="Set a parameter. Repeatable."
+)
+@click.option("--show", is_flag=True, help="Print the query's parameters, columns and SQL.")
+@result_options
+@db_option
+def query(name: str | None, pairs: tuple[str, ...], show: bool, engine: str, form: str) -> None:
+    """Run a query from the library. With no NAME, list them.
+
+    The .sql files in your project's queries/ folder are part of the library.
+
+    \b
+    Examples:
+      agentdb query
+      agentdb query cost_by_model
+      agentdb query slowest_steps --param run=last --param limit=5
+      agentdb query first_appearance --param text=jpy --json
+      agentdb query retry_loops --show
+    """
+    library = Library(load_config())
+    if name is None:
+        if pairs or show:
+            raise BadInput("--param and --show need a query's name.", "`agentdb query` lists them.")
+        _list(library, form)
+        return
+    chosen = library.find(name)
+    if show and form == "json":
+        print_json({**_described(chosen), "sql": chosen.sql})
+    elif show:
+        click.echo(printable(chosen.sql.rstrip()))
+    else:
+        given = parse_pairs(pairs, "--param run=last")
+        with loading_bar() as bar:
+            result = run_query(chosen, given, open_store, open_run, engine=engine, progress=bar)
+        print_result(result, form)
+
+
+def _list(library: Library, form: str) -> None:
+    queries, faults = library.read_all()
+    if form == "json":
+        print_json([_described(each) for each in queries])
+    else:
+        rows = [(each.name, each.question, _signature(each)) for each in queries]
+        print_result(Result(("name", "question", "parameters"), rows), form)
+    for fault in faults:
+        remark(str(fault))
+
+
+def _signature(query: Query) -> str:
+    return " ".join(p.name if p.required else f"[{p.name}]" for p in query.parameters.values())
+
+
+def _described(query: Query) -> dict[str, Any]:
+    return {
+        "name": query.name,
+        "question": query.question,
+        "notes": query.notes,
+        "parameters": [asdict(each) for each in query.parameters.values()],
+        "columns": [{"name": name, "description": text} for name, text in query.columns.items()],
+        "path": str(query.path),
+    }

@@ -1,0 +1,75 @@
+"""What `agentdb sql` and `agentdb query` share: their flags, and printing a result."""
+
+import io
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any
+
+import click
+
+from agentdb.analysis.sql import ENGINES, Progress, Result
+from agentdb.analysis.sql.catalogue import View
+from agentdb.analysis.sql.delimited import write_csv
+from agentdb.cli.options import json_option
+from agentdb.cli.output import print_json, print_table
+from agentdb.cli.progress import progress_bar
+from agentdb.core.errors import BadInput
+from agentdb.core.text import printable
+
+
+def result_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Pass on `engine`, and `form`: table, json or csv."""
+
+    @click.option(
+        "--engine",
+        type=click.Choice(ENGINES),
+        default=ENGINES[0],
+        show_default=True,
+        help="DuckDB is quicker over many runs, and SQLite starts sooner.",
+    )
+    @json_option
+    @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+    @wraps(command)
+    def gathered(as_json: bool, as_csv: bool, **rest: Any) -> None:
+        if as_json and as_csv:
+            raise BadInput("--json and --csv do not go together.", "Choose one.")
+        command(form="json" if as_json else "csv" if as_csv else "table", **rest)
+
+    return gathered
+
+
+@contextmanager
+def loading_bar() -> Iterator[Progress]:
+    with progress_bar("runs") as draw:
+        yield lambda view, done, total: draw(f"Loading {view}", done, total)
+
+
+def print_result(result: Result, form: str) -> None:
+    if form == "json":
+        print_json(list(result.plain()))
+    elif form == "csv":
+        _print_csv(result)
+    else:
+        print_table(result.columns, result.flat().rows)
+
+
+def _print_csv(result: Result) -> None:
+    text = io.StringIO()
+    write_csv(result, text)
+    if sys.stdout.isatty():
+        click.echo(printable(text.getvalue().replace("\r\n", "\n")), nl=False)
+    else:  # as bytes, so that neither the locale nor Windows' line ends alter a value
+        click.echo(text.getvalue().encode(), nl=False)
+
+
+def print_schema(views: Iterable[View], form: str) -> None:
+    if form != "table":
+        columns = [(view.name, *column) for view in views for column in view.columns]
+        print_result(Result(("view", "column", "type", "description"), columns), form)
+        return
+    for view in views:
+        click.echo(f"{click.style(view.name, bold=True)}: {view.description}")
+        print_table(("column", "type", "description"), view.columns)
+        click.echo()
