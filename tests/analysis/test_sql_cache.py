@@ -1,3 +1,4 @@
+import fcntl
 import os
 import shutil
 import signal
@@ -223,3 +224,32 @@ def test_several_readers_and_a_writer_at_once(store):
     counts = [int(reader.communicate()[0]) for reader in readers]
     assert all(count % 101 == 0 and count >= 1010 * n for n, count in enumerate(counts, 1))
     assert_current(store)
+
+
+def test_tags_leave_the_segments_alone_and_still_show(store):
+    assert_current(store, "steps", "events")
+    built = segments(store)
+    for number in range(10):
+        store.append(f"a{number}", [tag("passed", "no")])
+    assert runs_copied(store) == 0
+    assert segments(store) == built
+    assert_current(store, "steps", "tags", "events")
+
+
+def test_a_turn_at_a_dropped_folder_is_no_turn_at_its_successor(tmp_path, monkeypatch):
+    (folder := tmp_path / "cache").mkdir()
+    flock = fcntl.flock
+
+    def replaced_while_waiting(descriptor, how):
+        monkeypatch.undo()
+        folder.rmdir()
+        folder.mkdir()
+        flock(descriptor, how)
+
+    monkeypatch.setattr(fcntl, "flock", replaced_while_waiting)
+    with cache.locked(folder) as usable:
+        rival = os.open(folder, os.O_RDONLY)
+        with pytest.raises(BlockingIOError):
+            flock(rival, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        os.close(rival)
+    assert usable

@@ -1,8 +1,8 @@
 """The rows of finished runs, kept as Parquet beside the store.
 
 Each view has a folder of segments, and a manifest that says up to which position they are true.
-A run with any later event is read from the store instead, so a cache that lags is slower but
-never wrong. Segments never change, and count only once the manifest names them.
+A run with a later event that the view could show is read from the store instead, so a cache that
+lags is slower but never wrong. Segments never change, and count only once the manifest names them.
 """
 
 import json
@@ -48,10 +48,14 @@ def locked(folder: Path) -> Iterator[bool]:
     """Take a turn at the cache, or yield False if there is none to be had."""
     with ExitStack() as stack:
         try:
-            if sys.platform != "win32":  # where a clash costs a rebuild, through the checksums
+            while sys.platform != "win32":  # where a clash costs a rebuild, through the checksums
                 descriptor = os.open(folder, os.O_RDONLY)
                 stack.callback(os.close, descriptor)
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
+                # During the wait, the folder may have been dropped and made again.
+                if os.path.samestat(os.fstat(descriptor), folder.stat()):
+                    break
+                stack.close()
             usable = folder.is_dir()
         except OSError:
             usable = False
@@ -101,7 +105,7 @@ class ViewCache:
     def _adopt(self, manifest: Manifest) -> None:
         self._manifest = manifest
         # The runs for which the segments cannot answer.
-        self.fresh = self._snapshot.runs_after(manifest.position, also=manifest.open_runs)
+        self.fresh = self._snapshot.runs_after(manifest.position, self._view, manifest.open_runs)
 
     @property
     def files(self) -> list[Path]:

@@ -12,6 +12,7 @@ from agentdb.core.events import digest
 from agentdb.store.connection import connect_read_only, translated
 
 _SAMPLED_EVENTS: Final = 100
+_SHOWING_TAGS: Final = ("tags", "events")
 
 
 class Extent(NamedTuple):
@@ -52,17 +53,22 @@ class Snapshot:
         )
         return digest(repr([self._inode, *(self._execute(sql).fetchall() for sql in questions)]))
 
-    def runs_after(self, position: int, *, also: Sequence[str]) -> dict[str, Extent]:
-        """Each run that has an event past `position`, and `also` some others."""
+    def runs_after(self, position: int, view: View, also: Sequence[str]) -> dict[str, Extent]:
+        """Each run whose rows in `view` may have changed since `position`, and `also` some others.
+
+        Scoring a batch tags every run in it, which must not have them all copied again.
+        """
+        changed = "NOT INDEXED WHERE position > ?1 AND (kind <> 'tag' OR ?2)"
+        if not position:  # a first build, for which the index names the runs far sooner
+            changed = "GROUP BY run_id"
         found = self._execute(
-            """
+            f"""
             SELECT run_id,
                 (SELECT position FROM events WHERE run_id = r.run_id ORDER BY seq LIMIT 1),
                 (SELECT max(seq) FROM events WHERE run_id = r.run_id),
                 EXISTS (SELECT 1 FROM events WHERE kind = 'run.ended' AND run_id = r.run_id)
-            FROM (SELECT run_id FROM events NOT INDEXED WHERE position > ?
-                UNION SELECT value FROM json_each(?)) r""",
-            (position, json.dumps(also)),
+            FROM (SELECT run_id FROM events {changed} UNION SELECT value FROM json_each(?3)) r""",
+            (position, view.name in _SHOWING_TAGS, json.dumps(also)),
         )
         return {run_id: Extent(*extent) for run_id, *extent in found}
 
