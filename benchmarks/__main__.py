@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from benchmarks import conversation, hints, importing, probes, tool_step
+from benchmarks import conversation, hints, importing, large_store, long_diff, probes, tool_step
 from benchmarks.harness import report
 
 MEASURES = {
@@ -16,6 +16,8 @@ MEASURES = {
     "probes": probes,
     "hints": hints,
     "import": importing,
+    "large-store": large_store,
+    "long-diff": long_diff,
 }
 
 

@@ -1,0 +1,69 @@
+"""Commands on 20,000 runs with a million steps."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.commands import Command, agentdb, in_turns, take
+from benchmarks.harness import Ratio, scratch
+from benchmarks.synthetic import STEPS, support_runs, write_runs
+
+FEW, SOME, MANY = 10, 2_000, 20_000
+MEMORY_MB = 2000
+AGGREGATE = """
+    SELECT kind, name, count(*) AS steps, round(avg(duration_ms), 3) AS mean_ms
+    FROM steps GROUP BY kind, name ORDER BY kind, name"""
+
+
+def measure() -> Iterator[Ratio]:
+    with scratch() as project:
+        stores = {runs: project.folder / f"{runs}.db" for runs in (FEW, SOME, MANY)}
+        for runs, store in stores.items():
+            write_runs(store, support_runs(range(runs)))
+        yield from aggregate(stores[MANY])
+        yield from browsing(stores[MANY], stores[FEW])
+        yield from diverge(stores[MANY], stores[SOME])
+
+
+def aggregate(store: Path) -> Iterator[Ratio]:
+    duckdb, sqlite = (
+        agentdb(store, "sql", AGGREGATE, "--json", "--engine", engine, says="mean_ms")
+        for engine in ("duckdb", "sqlite")
+    )
+    cold, expected = take(duckdb), take(sqlite)
+    rows = json.loads(expected.output)
+    if sum(row["steps"] for row in rows) != MANY * STEPS:
+        raise RuntimeError(f"The aggregate missed some steps: {rows}")
+    # From here on, DuckDB has to give SQLite's very answer.
+    ratio, warm, plain = in_turns(duckdb._replace(says=expected.output), sqlite, times=5)
+    detail = f"{warm:.2f} s against {plain:.2f} s: {1 / ratio:.1f} times faster"
+    yield Ratio("aggregate: DuckDB to SQLite", ratio, detail, at_most=1 / 5)
+    detail = f"{cold.seconds:.1f} s and {cold.megabytes:.0f} MB, once"
+    yield Ratio("aggregate: with no cache yet", cold.seconds / plain, detail)
+
+
+def browsing(large: Path, small: Path) -> Iterator[Ratio]:
+    """Both stores begin with the same runs. The oldest names take the longest to find."""
+    for words, says, code in (
+        ("ls", "run-", 0),
+        ("show last", f"{STEPS} steps", 0),
+        ("show run-0", f"{STEPS} steps", 0),
+        ("diff last~1 last", "First divergence", 1),
+        ("diff run-0 run-1", "First divergence", 1),
+    ):
+        a, b = (agentdb(each, *words.split(), says=says, exit_code=code) for each in (large, small))
+        ratio, slow, quick = in_turns(a, b, times=9)
+        detail = f"{slow * 1000:.0f} ms in {MANY:,} runs, {quick * 1000:.0f} ms in {FEW}"
+        yield Ratio(words, ratio, detail, at_most=2)
+
+
+def diverge(large: Path, small: Path) -> Iterator[Ratio]:
+    def search(store: Path) -> Command:
+        return agentdb(store, "diverge", "--bad", "exit_code <> 0", says="jpy")
+
+    some, many = take(search(small)), take(search(large))
+    per_run = many.seconds / some.seconds * SOME / MANY
+    detail = f"{some.seconds:.1f} s for {SOME:,} runs, {many.seconds:.1f} s for {MANY:,}"
+    yield Ratio("diverge: time for each run", per_run, detail, at_most=1.25)
+    detail = f"{many.megabytes:.0f} MB"
+    yield Ratio(f"diverge: memory of {MEMORY_MB} MB", many.megabytes / MEMORY_MB, detail, at_most=1)
