@@ -16,6 +16,11 @@ from agentdb.store.store import Store
 
 _STARTS = "SELECT run_id FROM events WHERE kind = 'run.started'"
 _NEWEST_FIRST = "ORDER BY position DESC"
+# The index has no names. This way the rows are read newest first, and only up to the first match.
+_NAMED = f"""
+    SELECT run_id FROM events WHERE name = ?
+    AND position IN (SELECT position FROM events WHERE kind = 'run.started')
+    {_NEWEST_FIRST} LIMIT 1"""
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,7 @@ def resolve(store: Store, reference: str | None = None) -> str:
         return str(found[0][0])
     found = (
         store.rows(f"{_STARTS} AND run_id = ?", (reference,))
-        or store.rows(f"{_STARTS} AND name = ? {_NEWEST_FIRST} LIMIT 1", (reference,))
+        or store.rows(_NAMED, (reference,))
         or store.rows(f"{_STARTS} AND ?1 <> '' AND instr(run_id, ?1) = 1 LIMIT 6", (reference,))
     )
     if len(found) == 1:

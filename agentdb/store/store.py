@@ -37,9 +37,10 @@ _DATA = _COLUMNS.index("data")
 _SELECT = f"SELECT {', '.join(_COLUMNS)} FROM events"
 _WRITTEN = (*_PLAIN, "value", "content", "wire", "data", "version")
 _INSERT_CONTENT = "INSERT OR IGNORE INTO content VALUES (?, ?, ?)"
+# Every command asks this. In order, it is one pass along the index and no search for each run.
 _OPEN_RUNS = """
-    SELECT run_id FROM events r WHERE kind = 'run.started'
-    AND NOT EXISTS (SELECT 1 FROM events WHERE kind = 'run.ended' AND run_id = r.run_id)"""
+    SELECT run_id FROM events WHERE kind = 'run.started'
+    EXCEPT SELECT run_id FROM events WHERE kind = 'run.ended' ORDER BY run_id"""
 # The fields of `data` that the views show as plain text.
 _SHOWN = ("command", "error", "finish_reason", "provider", "span", "text", "value")
 _to_json = json.JSONEncoder(
