@@ -3,9 +3,8 @@
 import json
 import os
 import sqlite3
-import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import fields
 from functools import cache
@@ -72,6 +71,19 @@ def _data_to_json(data: dict[str, Any]) -> str:
     return json.dumps(data | shown)  # in ASCII, so that a lone surrogate is an escape
 
 
+def _sharing(events: Iterable[Event]) -> Iterator[Event]:
+    """Keep one copy of each text and step number, which a long run repeats without end."""
+    same = dict[Any, Any]().setdefault
+    for e in events:
+        e.kind, e.type, e.name = same(e.kind, e.kind), same(e.type, e.type), same(e.name, e.name)
+        e.status, e.file = same(e.status, e.status), same(e.file, e.file)
+        e.value, e.content = same(e.value, e.value), same(e.content, e.content)
+        e.step = same(e.step, e.step)
+        if e.data:
+            e.data = {same(k, k): same(v, v) if type(v) is str else v for k, v in e.data.items()}
+        yield e
+
+
 class Store:
     """One connection to a store, which threads may share."""
 
@@ -79,7 +91,6 @@ class Store:
         self.path = locate(path)
         self._connection = connect(self.path, create=create)
         self._lock = threading.RLock()
-        self._words: dict[str | None, str | None] = {}
         # Runs whose process has died, but whose end could not be written.
         self.unmarked: set[str] = set()
 
@@ -205,10 +216,12 @@ class Store:
     def events(self, run_id: str, *only: str, after: int = 0) -> list[Event]:
         """A run's events past sequence number `after`, in order: all, or `only` some kinds."""
         of_kinds = f"AND kind IN ({', '.join('?' * len(only))})" if only else ""
-        index = "events_by_kind" if only and not after else "events_by_run"
+        # Steps are most of a run, and sorting them would cost more than passing over the rest.
+        few = only and not after and kinds.STEP_ENDED not in only
+        index = "events_by_kind" if few else "events_by_run"
         sql = f"{_SELECT} INDEXED BY {index} WHERE run_id = ? AND seq > ? {of_kinds} ORDER BY seq"
         with self._lock:
-            return [self._event(row) for row in self.scan(sql, (run_id, after, *only))]
+            return list(_sharing(map(self._event, self.scan(sql, (run_id, after, *only)))))
 
     def each_event(self, run_id: str) -> Iterator[Event]:
         """Like `events`, for a run too long to hold. Not for a store that threads share."""
@@ -218,12 +231,7 @@ class Store:
         data = self._parsed(row[_DATA]) if row[_DATA] else {}
         if not isinstance(data, dict):
             raise self._damaged("holds a malformed event")
-        event = Event(*row[:_DATA], data, *row[_DATA + 1 :])  # type: ignore[call-arg]
-        # A long run repeats these few words hundreds of thousands of times.
-        same = self._words.setdefault
-        event.kind, event.type = sys.intern(event.kind), same(event.type, event.type)
-        event.status, event.file = same(event.status, event.status), same(event.file, event.file)
-        return event
+        return Event(*row[:_DATA], data, *row[_DATA + 1 :])  # type: ignore[call-arg]
 
     def _parsed(self, text: str) -> Any:
         try:
