@@ -61,9 +61,11 @@ def diverge(large: Path, small: Path) -> Iterator[Ratio]:
     def search(store: Path) -> Command:
         return agentdb(store, "diverge", "--bad", "exit_code <> 0", says="jpy")
 
-    some, many = take(search(small)), take(search(large))
-    per_run = many.seconds / some.seconds * SOME / MANY
-    detail = f"{some.seconds:.1f} s for {SOME:,} runs, {many.seconds:.1f} s for {MANY:,}"
+    # The short search goes before and after the long one, as the machine's speed drifts.
+    before, many, after = (take(search(store)) for store in (small, large, small))
+    some = (before.seconds + after.seconds) / 2
+    per_run = many.seconds / some * SOME / MANY
+    detail = f"{some:.1f} s for {SOME:,} runs, {many.seconds:.1f} s for {MANY:,}"
     yield Ratio("diverge: time for each run", per_run, detail, at_most=1.25)
     detail = f"{many.megabytes:.0f} MB"
     yield Ratio(f"diverge: memory of {MEMORY_MB} MB", many.megabytes / MEMORY_MB, detail, at_most=1)
