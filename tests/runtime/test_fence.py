@@ -16,8 +16,9 @@ EFFECTS = {
     "open('out.txt', 'a').write('x')": ("file", "out.txt"),
     "pathlib.Path('old.txt').unlink()": ("file", "old.txt"),
     "os.makedirs('new')": ("file", "new"),
-    "subprocess.run(['true'])": ("process", "true"),
-    "os.system('true')": ("process", "true"),
+    "subprocess.Popen(['true']).wait()": ("process", "true"),
+    "subprocess.run(['true'], stdout=tempfile.TemporaryFile())": ("process", "true"),
+    "os.popen('true').close()": ("process", "/bin/sh -c true"),
     "sqlite3.connect('shop.db').execute('INSERT INTO t VALUES (1)')": ("database", "shop.db:t"),
 }
 

@@ -29,6 +29,7 @@ _HOUSEKEEPERS = (
     "platform.",
     "ctypes.util.",
     "uuid.",
+    "pdb.",
     "tempfile.",
     "importlib._bootstrap",
     "_frozen_importlib",
@@ -57,11 +58,11 @@ def _notice(kind: str, target: Callable[[Project], str | None]) -> None:
     if scope is None or scope.in_transport:
         return
     project = scope.recorder.project
-    if not _is_housekeeping(project) and (name := target(project)) is not None:
+    if not is_housekeeping(project) and (name := target(project)) is not None:
         scope.recorder.fence.notice(scope, kind, name)
 
 
-def _is_housekeeping(project: Project) -> bool:
+def is_housekeeping(project: Project) -> bool:
     frame: FrameType | None = sys._getframe(2)
     in_library = True
     while frame is not None:

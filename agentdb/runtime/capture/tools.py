@@ -32,6 +32,7 @@ class ToolCall(Call):
         signature: Signature,
         values: dict[str, Any],
         taken: tuple[Pending, Binding] | None,
+        kind: str = "tool",
     ) -> None:
         """`values` are the function's parameters. `taken` is the model's request, if any."""
         self._scope = scope
@@ -52,7 +53,7 @@ class ToolCall(Call):
         self._inside = False
         data = {"requested_by": request.step} if request else {}
         name = request.name if request else signature.name
-        super().__init__("tool", name, scope.recorder.redactor.dump(self._args), data)
+        super().__init__(kind, name, scope.recorder.redactor.dump(self._args), data)
 
     async def begin(self, asynchronous: bool, caller: FrameType | None = None) -> None:
         self._doubt_earlier_guess()
