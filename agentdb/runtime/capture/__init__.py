@@ -6,7 +6,7 @@ from functools import cache
 @cache
 def install() -> None:
     """Put every hook in place, once. A hook does nothing where no run is being recorded."""
-    from agentdb.runtime.capture import effects, httpx, lanes, system
+    from agentdb.runtime.capture import aiohttp, effects, httpx, lanes, system, urllib, urllib3
 
-    for module in (effects, httpx, lanes, system):
+    for module in (aiohttp, effects, httpx, lanes, system, urllib, urllib3):
         module.install()

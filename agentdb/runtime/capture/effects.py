@@ -52,17 +52,22 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
         _HANDLERS[event](*args)
 
 
+def accountable_scope() -> scopes.Scope | None:
+    """The current scope, unless what is being done is part of a request, or housekeeping."""
+    scope = scopes.current()
+    if scope is None or scope.in_transport or _is_housekeeping(scope.recorder.project):
+        return None
+    return scope
+
+
 def _notice(kind: str, target: Callable[[Project], str | None]) -> None:
     """`target` is asked only if the effect counts, and returns None for a harmless one."""
-    scope = scopes.current()
-    if scope is None or scope.in_transport:
-        return
-    project = scope.recorder.project
-    if not is_housekeeping(project) and (name := target(project)) is not None:
+    scope = accountable_scope()
+    if scope is not None and (name := target(scope.recorder.project)) is not None:
         scope.recorder.fence.notice(scope, kind, name)
 
 
-def is_housekeeping(project: Project) -> bool:
+def _is_housekeeping(project: Project) -> bool:
     frame: FrameType | None = sys._getframe(2)
     in_library = True
     while frame is not None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Final
 from urllib.parse import parse_qsl, urlsplit
@@ -18,7 +19,7 @@ from agentdb.store.wire import Wire, pack
 MAX_BODY: Final = 256 * 2**20  # a longer response passes through, but cannot be replayed
 JSON_HEADERS: Final = [("content-type", "application/json")]
 # A served body is whole and decoded, so these would no longer be true of it.
-_FRAMING = ("content-encoding", "content-length", "transfer-encoding")
+FRAMING: Final = ("content-encoding", "content-length", "transfer-encoding")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +31,18 @@ class Request:
 
     def with_json(self, url: str, body: Any) -> "Request":
         return replace(self, url=url, body=json.dumps(body).encode())
+
+    def unframed_headers(self) -> list[tuple[str, str]]:
+        """Those that still hold once an edit has changed the body or the address."""
+        stale = ("content-length", "host", "transfer-encoding")
+        return [pair for pair in self.headers if pair[0] not in stale]
+
+
+def header_pairs(headers: Iterable[tuple[Any, Any]]) -> list[tuple[str, str]]:
+    def text(value: Any) -> str:
+        return value.decode("latin-1") if isinstance(value, bytes) else str(value)
+
+    return [(text(name).lower(), text(value)) for name, value in headers]
 
 
 @dataclass(slots=True)
@@ -156,7 +169,7 @@ class Exchange(Call):
         headers = [
             (name, redactor.tree({name: value})[name])
             for name, value in wire.headers
-            if name not in _FRAMING
+            if name not in FRAMING
         ]
         return replace(wire, headers=headers, body=self.redacted_body(wire))
 

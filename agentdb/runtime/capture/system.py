@@ -11,9 +11,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from agentdb.runtime import scope as scopes
 from agentdb.runtime.capture.detection import Signature
-from agentdb.runtime.capture.effects import is_housekeeping
+from agentdb.runtime.capture.effects import accountable_scope
 from agentdb.runtime.capture.tools import ToolCall, result_of
 from agentdb.runtime.importer import when_imported
 from agentdb.runtime.project import hidden
@@ -33,8 +32,8 @@ def _step(
 ) -> tuple[Any, bool]:
     """The outcome, and whether it stands in for `perform`, which gets the values as edited."""
     with hidden:
-        scope = scopes.current()
-        if scope is None or scope.in_transport or is_housekeeping(scope.recorder.project):
+        scope = accountable_scope()
+        if scope is None:
             return perform(values), False
         call = ToolCall(
             scope, Signature(name, tuple(values), frozenset(), None), values, None, kind
