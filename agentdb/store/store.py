@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import fields
 from functools import cache
-from itertools import compress, repeat
+from itertools import compress, islice, repeat
 from operator import attrgetter, is_not
 from typing import Any, Final, Self
 
@@ -221,7 +221,9 @@ class Store:
         index = "events_by_kind" if few else "events_by_run"
         sql = f"{_SELECT} INDEXED BY {index} WHERE run_id = ? AND seq > ? {of_kinds} ORDER BY seq"
         with self._lock:
-            return list(_sharing(map(self._event, self.scan(sql, (run_id, after, *only)))))
+            events = map(self._event, self.scan(sql, (run_id, after, *only)))
+            # Sharing takes time, and pays only in a very long run.
+            return [*islice(events, 25_000), *_sharing(events)]
 
     def each_event(self, run_id: str) -> Iterator[Event]:
         """Like `events`, for a run too long to hold. Not for a store that threads share."""
