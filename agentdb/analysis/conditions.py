@@ -34,6 +34,18 @@ def select_runs(store: Store, condition: str) -> list[str]:
     return [run_id for (run_id,) in starts if run_id in chosen]
 
 
+def likely_slip(store: Store, condition: str) -> str:
+    """What may be wrong with a valid condition that chose no run. Empty if nothing is apparent."""
+    if tag := _TAG.fullmatch(condition.strip()):
+        key = tag[1].strip()
+        return "" if _by_tag(store, key, None, None) else f"No run has the tag {key!r}."
+    if '"' in condition:
+        return "In SQL, double quotes name a column: text goes in single quotes."
+    if re.search(r"\bstatus\b", condition) and not re.search("'(?:ok|error|crashed)'", condition):
+        return "A finished run's status is 'ok', 'error' or 'crashed'."
+    return ""
+
+
 def _by_tag(store: Store, key: str, sign: str | None, wanted: str | None) -> set[str]:
     """A run without the tag passes no test of it, `!=` included."""
     if not (key := key.strip()):

@@ -178,7 +178,46 @@ def test_one_run_is_explained_by_what_good_runs_agree_on(importer):
     assert (wrong.name, wrong.path, wrong.value, wrong.step) == ("book", "args.seats[0]", "9F", 4)
     assert """--args '{"seats": ["1A"]}'""" in wrong.fork
     assert (lazy.name, lazy.missing, lazy.step) == ("notify", True, None)
+    assert """'Call notify with {"task": 1} first.'""" in lazy.fork
     assert explain("alone").note == "No good run has the task 9."
+
+
+def parcels(importer):
+    """Every fifth parcel is weighed in grams, and no two runs ask for the same quote."""
+    records = []
+    for n in range(30):
+        weight, unit = (n + 1000, "g") if n % 5 == 0 else (n, "kg")
+        calls = [("weigh", {"id": n}, {"unit": unit, "weight": weight}), ("quote", {"n": n}, "ok")]
+        records.append(record(calls, task=n % 2, reward=int(unit == "kg")))
+    return store_of(importer, records)
+
+
+def test_the_fork_puts_right_all_that_stands_out_in_one_result(importer):
+    words = shlex.split(diverge(parcels(importer), BAD).suspects[0].fork)
+    edited = json.loads(words[words.index("--result") + 1])
+    assert edited["unit"] == "kg" and edited["weight"] < 30
+
+
+def test_a_run_whose_group_agrees_on_nothing_is_explained_by_the_search(importer):
+    store = parcels(importer)
+    runs = {run.tags["reward"]: run.run_id for run in list_runs(store)}
+    first = diverge(store, BAD, group_by="task", run_id=runs["0"]).suspects[0]
+    assert (first.summary, first.run_id) == ('weigh returned unit = "g"', runs["0"])
+    good = diverge(store, BAD, run_id=runs["1"])
+    assert good.suspects == [] and "one of the good ones" in good.note
+
+
+@pytest.mark.parametrize(
+    ("condition", "note"),
+    [
+        ("tag:rewrd=0", "No run has the tag 'rewrd'"),
+        ('status = "error"', "single quotes"),
+        ("status = 'failed'", "'ok', 'error' or 'crashed'"),
+        ("tag:reward", "No finished run is good"),
+    ],
+)
+def test_a_condition_that_splits_nothing_says_why(importer, condition, note):
+    assert note in diverge(parcels(importer), condition).note
 
 
 def test_fishers_test_and_the_bar():

@@ -21,6 +21,8 @@ from agentdb.store.store import Store
 MAX_SUSPECTS: Final = 10
 # A call that failed had no effect, and an agent often just tries again.
 FAILED: Final = 0.25
+# Below this agreement, good runs differ from each other more often than not.
+WEAK: Final = 0.5
 
 # A tool, its arguments, and whether it succeeded.
 Key = tuple[str, int, bool]
@@ -103,6 +105,12 @@ def explain(store: Store, groups: Groups, run_id: str, progress: Progress | None
     return findings
 
 
+def says_little(findings: Findings) -> bool:
+    """Whether the runs of a group are too unlike each other for single calls to mean much."""
+    agreements = [suspect.agreement or 0 for suspect in findings.suspects]
+    return bool(agreements) and max(agreements) < WEAK
+
+
 @dataclass
 class _Case:
     run_id: str
@@ -134,6 +142,8 @@ class _Case:
                     yield suspect.agreement or 0, suspect
                     break
         for key, call in left_out.items():
+            if 2 * made[key] < len(self.good):
+                continue  # most good runs left it out too
             suspect = self._suspect(key, call, None, agreement.calls[call.name].rate)
             suspect.missing, suspect.test, suspect.step = True, "!=", None
             suspect.bad = 1 + sum(key not in run for run in self.other_bad)

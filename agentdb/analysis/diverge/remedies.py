@@ -16,6 +16,8 @@ from agentdb.store.store import Store
 SAMPLE: Final = 30  # good runs in which to look for the usual value
 LONGEST: Final = 400  # of an argument that is written out
 
+_PLAIN = re.compile(r"(args|result)(?:\.[\w-]+|\[\d+\])*")
+
 
 def usual_value(store: Store, suspect: Suspect, good: list[str]) -> Any:
     """What good runs have in the suspect's field: a respelling of its value, or the commonest."""
@@ -33,6 +35,20 @@ def usual_value(store: Store, suspect: Suspect, good: list[str]) -> Any:
     return next(
         (v for v in values if str(v).casefold().strip() == spelling), next(iter(values), None)
     )
+
+
+def same_value(suspect: Suspect) -> list[Suspect]:
+    """The suspect, and whatever else stands out in the same arguments or result.
+
+    They are put right together: a unit that is changed without its amount would prove nothing.
+    """
+
+    def place(each: Suspect) -> tuple[object, ...] | None:
+        plain = _PLAIN.fullmatch(each.path)
+        return plain and (each.run_id, each.step, each.name, plain[1])
+
+    here = place(suspect)
+    return [suspect, *(each for each in suspect.consequences if here and place(each) == here)]
 
 
 def fork_command(store: Store, suspect: Suspect) -> str | None:
@@ -54,9 +70,11 @@ def fork_command(store: Store, suspect: Suspect) -> str | None:
         models = [
             s.number for s in recording.steps.values() if s.kind == "model" and s.number <= at
         ]
+        given = json.dumps(suspect.value, ensure_ascii=False) if suspect.path == "args" else ""
+        how = f" with {given}" if 0 < len(given) <= LONGEST else ""
         words[-1], edit = (
             str(max(models, default=at)),
-            ["--message", f"Call {suspect.name} first."] * bool(models),
+            ["--message", f"Call {suspect.name}{how} first."] * bool(models),
         )
     words += edit
     if "program" not in recording.started.data:
@@ -69,23 +87,27 @@ def fork_command(store: Store, suspect: Suspect) -> str | None:
 def _edit(recording: Recording, at: int, suspect: Suspect) -> Iterator[str]:
     """Nothing, where the fix is to change the code and fork as it is."""
     step, wanted = recording.step(at), suspect.expected
-    side, *keys = (
-        int(index) if index else key
-        for key, index in re.findall(r"([\w-]+)|\[(\d+)\]", suspect.path)
-    )
-    is_plain = re.fullmatch(r"(?:args|result)(?:\.[\w-]+|\[\d+\])*", suspect.path)
     if wanted is None or suspect.step is None or step.observed:
         return
     if suspect.path in ("system", "model"):
         is_whole = isinstance(wanted, str) and not wanted.endswith("…")
         yield from (f"--{suspect.path}", wanted if is_whole else "TEXT")
-    elif is_plain and step.kind == "tool":
+    elif (plain := _PLAIN.fullmatch(suspect.path)) and step.kind in ("tool", "process", "input"):
+        side = plain[1]
         recorded = recording.result(step) if side == "result" else recording.store.value(step.start)
-        changed = _with(recorded, keys, wanted)
-        text = json.dumps(
-            {keys[0]: changed[keys[0]]} if side == "args" and keys else changed, ensure_ascii=False
-        )
+        changed = recorded
+        for each in same_value(suspect):
+            if each.expected is not None:
+                changed = _with(changed, _keys(each.path), each.expected)
+        if side == "args" and isinstance(changed, dict) and isinstance(recorded, dict):
+            changed = {k: v for k, v in changed.items() if k not in recorded or v != recorded[k]}
+        text = json.dumps(changed, ensure_ascii=False)
         yield from (f"--{side}", text if len(text) <= LONGEST else "JSON")
+
+
+def _keys(path: str) -> list[str | int]:
+    parts = re.findall(r"([\w-]+)|\[(\d+)\]", path)
+    return [int(index) if index else key for key, index in parts[1:]]
 
 
 def _with(value: Any, keys: list[Any], new: Any) -> Any:

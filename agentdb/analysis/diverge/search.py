@@ -8,6 +8,7 @@ from functools import cache
 from statistics import median
 from typing import Final
 
+from agentdb.analysis.conditions import likely_slip
 from agentdb.analysis.diverge.evidence import FALSE_ALARMS, Fisher, within_groups
 from agentdb.analysis.diverge.groups import Groups
 from agentdb.analysis.diverge.observations import NEVER, Observer, shown
@@ -55,7 +56,7 @@ def search(
     fisher = Fisher(len(bad), len(good))
     findings = Findings([], len(bad), len(good))
     if not bad or not good or fisher.most(len(bad)) < -math.log(FALSE_ALARMS):
-        findings.note = _too_few(groups, len(bad), len(good))
+        findings.note = _too_few(store, groups, len(bad), len(good))
         return findings
     runs, table, observer = bad + good, Table(len(bad)), Observer(store)
     for number, run_id in enumerate(runs):
@@ -108,9 +109,11 @@ def _comparable(groups: Groups) -> tuple[list[str], list[str]]:
     ]
 
 
-def _too_few(groups: Groups, bad: int, good: int) -> str:
+def _too_few(store: Store, groups: Groups, bad: int, good: int) -> str:
     if not groups.bad:
-        return "No finished run is bad."
+        return f"No finished run is bad. {likely_slip(store, groups.conditions[0])}".rstrip()
+    if not groups.good:
+        return "No finished run is good, so there is nothing to compare the bad ones with."
     where = f" that share a {groups.group_by}" if groups.group_by else ""
     runs = f"{count(bad, 'bad run')} and {count(good, 'good run')}{where}"
     return f"There are too few runs: with {runs}, even a perfect split could be chance."
