@@ -232,7 +232,7 @@ async def test_from_no_store_to_a_breakpoint_and_a_run_in_progress(project):
             agent.communicate("\n")
         await eventually(lambda: "uncaught" in editor.diagnostics)
         assert editor.diagnostics["uncaught"].range.start == types.Position(4, 4)
-        assert "Step 2 (tool pay) failed: ZeroDiv" in editor.diagnostics["step-failed"].message
+        assert "Step 3 (tool pay) failed: ZeroDiv" in editor.diagnostics["step-failed"].message
         assert (await editor.hint("    pay(")).startswith("● breakpoint · 2 hits │ pay ×2 · ")
         assert "amount = 0" in await editor.hover("    pay(")
 

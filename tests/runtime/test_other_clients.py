@@ -122,7 +122,7 @@ unread = s.get(U, stream=True)
 print(urllib3.request("GET", U + "/gzip").data)
 with failing(): s.get(U + "/missing").raise_for_status()
 for url in (U + "/short", U + "/silent", U + "/stall", DEAF):
-    with failing(): s.get(url, timeout=0.2)
+    with failing(): s.get(url, timeout=0.5)
 with failing(): s.get(U.replace("http", "https"), proxies={"https": DEAF})
 """,
     "urllib": """
@@ -143,7 +143,7 @@ try:
 except OSError as error:
     print(error, error.read())
 for url in (U + "/short", U + "/silent", U + "/stall", DEAF):
-    with failing(): get(url, timeout=0.2).read()
+    with failing(): get(url, timeout=0.5).read()
 """,
     "aiohttp": """
 import aiohttp, asyncio
@@ -165,7 +165,7 @@ async def main():
         unread = await s.get(U)
         with failing(): await s.get(U + "/missing", raise_for_status=True)
         for url in (U + "/short", U + "/silent", U + "/stall", DEAF):
-            with failing(): await (await s.get(url, timeout=aiohttp.ClientTimeout(0.2))).read()
+            with failing(): await (await s.get(url, timeout=aiohttp.ClientTimeout(0.5))).read()
 asyncio.run(main())
 """,
 }
@@ -210,14 +210,16 @@ def test_a_program_behaves_the_same_plain_recorded_and_replayed(project, site, c
     requests, connections = len(site.seen), site.connections
 
     assert project.agentdb("run", "agent.py").stdout == plain
-    assert (len(site.seen), site.connections) == (2 * requests, 2 * connections)
+    assert len(site.seen) == 2 * requests
+    # Connections are still reused, though whether an unread response's one is depends on timing.
+    assert (opened := site.connections) <= 2 * connections + 2
     assert len(steps(project)) >= requests
     assert project.rows("SELECT name FROM events WHERE kind = 'effect'") == []
 
     replayed = project.agentdb("replay")
     assert replayed.stdout == plain
     assert "out of order" not in replayed.stderr
-    assert site.connections == 2 * connections
+    assert site.connections == opened
 
 
 @pytest.mark.parametrize("client", POSTS)

@@ -46,7 +46,7 @@ def test_a_sound_store_has_no_problems(store, run_id):
         ("UPDATE events SET kind = 'note' WHERE seq = 1", "its run has no start"),
         ("DELETE FROM events WHERE seq = 2", "its step has no start"),
         ("DELETE FROM events WHERE seq = 6", "its parent step is missing"),
-        ("UPDATE events SET step = 1 WHERE seq = 8", "its step has the same event twice"),
+        ("UPDATE events SET step = 1 WHERE seq = 7", "its step starts twice"),
         ("DELETE FROM events WHERE seq = 3", "step 1: a message of its context is missing"),
         ("""UPDATE events SET data = '{"context":3}' WHERE seq = 2""", "its context is missing"),
     ],
