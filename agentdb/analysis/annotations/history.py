@@ -2,7 +2,6 @@
 
 from collections import deque
 from itertools import groupby
-from os.path import commonprefix
 from typing import Final, NamedTuple
 
 from agentdb.analysis.line_diff import previews_differ
@@ -85,7 +84,8 @@ def cut(text: str, width: int) -> str:
 
 
 def where_they_part(a: str, b: str, width: int) -> tuple[str, str]:
-    shared = len(commonprefix([a, b]))
+    parted = (n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y)
+    shared = next(parted, min(len(a), len(b)))
     if shared > width // 2 and max(len(a), len(b)) > width:
         # From the start of an item, or failing that of a word, if one is near.
         near = shared - width // 2

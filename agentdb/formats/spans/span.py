@@ -68,7 +68,8 @@ def hex_id(value: Any, size: int) -> str | None:
     elif isinstance(value, int):  # languages with no unsigned type write half of them negative
         number = value % 256**size
     elif re.fullmatch(rf"[\w+/-]{{{(size * 4 + 2) // 3}}}={{0,2}}", text, re.A):
-        number = int.from_bytes(base64.urlsafe_b64decode(text + "=="))
+        standard = text.replace("-", "+").replace("_", "/")  # either alphabet may be used
+        number = int.from_bytes(base64.b64decode(standard + "=="))
     else:
         return None if text in ("", "None", "null") else text
     return f"{number:0{2 * size}x}" if number else None
