@@ -1,15 +1,12 @@
 """Time and memory of importing JSON lines, at 20 MB and at 200 MB."""
 
 import json
-import os
-import subprocess
-import sys
-import time
 from collections.abc import Callable, Iterator
 from itertools import count, cycle, islice
 from pathlib import Path
 from typing import Any
 
+from benchmarks.commands import agentdb, take
 from benchmarks.harness import Ratio, scratch
 from benchmarks.prose import passages
 
@@ -82,22 +79,11 @@ def measure() -> Iterator[Ratio]:
 def import_once(records: Callable[[], Records], size_mb: int) -> tuple[float, float]:
     """Seconds, and peak memory in MB."""
     with scratch() as project:
-        _write(project.folder / "trace.jsonl", records(), size_mb * 10**6)
-        command = [
-            sys.executable,
-            "-m",
-            "agentdb",
-            "import",
-            "trace.jsonl",
-            "--db",
-            str(project.store),
-        ]
-        began = time.perf_counter()
-        with subprocess.Popen(command, cwd=project.folder, stdout=subprocess.DEVNULL) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-        if status or project.stored_bytes() < size_mb * 10**6 / 2:
-            raise RuntimeError(f"The import of {records.__name__} failed, or stored too little.")
-        return time.perf_counter() - began, usage.ru_maxrss / 1024
+        _write(trace := project.folder / "trace.jsonl", records(), size_mb * 10**6)
+        taken = take(agentdb(project.store, "import", str(trace), says=""))
+        if project.stored_bytes() < size_mb * 10**6 / 2:
+            raise RuntimeError(f"The import of {records.__name__} stored too little.")
+        return taken.seconds, taken.megabytes
 
 
 def _write(path: Path, records: Records, size: int) -> None:
