@@ -12,9 +12,9 @@ from types import SimpleNamespace
 from typing import Any
 
 from agentdb.runtime.boundary import Served, cross
-from agentdb.runtime.capture.effects import accountable_scope
 from agentdb.runtime.capture.exchange import Request, header_pairs
 from agentdb.runtime.capture.framing import Gunzip, Replica, kept
+from agentdb.runtime.capture.housekeeping import accountable_scope
 from agentdb.runtime.capture.model import exchange_for
 from agentdb.runtime.capture.response import Playing, Tap
 from agentdb.runtime.importer import when_imported

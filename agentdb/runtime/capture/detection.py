@@ -28,10 +28,12 @@ class Signature:
     # The name of the `**kwargs` parameter.
     keywords: str | None = None
     returns_value: bool = True
+    # Values that come with a call and are no part of its input.
+    context: tuple[str, ...] = ("self", "cls")
 
     def supplied(self, values: dict[str, Any]) -> dict[str, Any]:
         """A call's arguments by name, without `self`, for a call that no model asked for."""
-        named = {k: v for k, v in values.items() if k not in ("self", "cls", self.keywords)}
+        named = {k: v for k, v in values.items() if k not in (*self.context, self.keywords)}
         return {**named, **values[self.keywords]} if self.keywords in values else named
 
 

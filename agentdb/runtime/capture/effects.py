@@ -12,31 +12,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
 from agentdb.core.text import shorten
-from agentdb.runtime import scope as scopes
+from agentdb.runtime.capture.housekeeping import accountable_scope
 from agentdb.runtime.importer import when_imported
 from agentdb.runtime.project import Project, hidden
 from agentdb.runtime.recorder import open_recorders
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_TRUNC | os.O_CREAT
 _HARMLESS_PATHS = ("/dev/null", "/dev/std", "/dev/tty", "/dev/fd/", "/dev/pts/", "/proc/self/fd/")
-# What these do on their own account is housekeeping. The import system stands for any library
-# that is setting itself up.
-_HOUSEKEEPERS = (
-    "platform.",
-    "ctypes.util.",
-    "uuid.",
-    "pdb.",
-    "tempfile.",
-    "importlib._bootstrap",
-    "_frozen_importlib",
-    "agentdb.store.",
-    "agentdb.providers.",
-    "agentdb.analysis.",
-)
 _temporary: set[str] = set()
 
 
@@ -52,34 +37,11 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
         _HANDLERS[event](*args)
 
 
-def accountable_scope() -> scopes.Scope | None:
-    """The current scope, unless what is being done is part of a request, or housekeeping."""
-    scope = scopes.current()
-    if scope is None or scope.in_transport or _is_housekeeping(scope.recorder.project):
-        return None
-    return scope
-
-
 def _notice(kind: str, target: Callable[[Project], str | None]) -> None:
     """`target` is asked only if the effect counts, and returns None for a harmless one."""
     scope = accountable_scope()
     if scope is not None and (name := target(scope.recorder.project)) is not None:
         scope.recorder.fence.notice(scope, kind, name)
-
-
-def _is_housekeeping(project: Project) -> bool:
-    frame: FrameType | None = sys._getframe(2)
-    in_library = True
-    while frame is not None:
-        module = f"{frame.f_globals.get('__name__')}."
-        # A log handler is exempt even if it is the project's own.
-        if module.startswith(("logging.", "loguru.")):
-            return True
-        if in_library and module.startswith(_HOUSEKEEPERS):
-            return True
-        in_library = in_library and not project.name_of(frame.f_code.co_filename)
-        frame = frame.f_back
-    return False
 
 
 def _file_name(project: Project, path: Any, directory: Any = None) -> str | None:

@@ -12,7 +12,7 @@ from functools import wraps
 from typing import Any
 
 from agentdb.runtime.capture.detection import Signature
-from agentdb.runtime.capture.effects import accountable_scope
+from agentdb.runtime.capture.housekeeping import accountable_scope
 from agentdb.runtime.capture.tools import ToolCall, result_of
 from agentdb.runtime.importer import when_imported
 from agentdb.runtime.project import hidden

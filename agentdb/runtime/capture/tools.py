@@ -33,8 +33,10 @@ class ToolCall(Call):
         values: dict[str, Any],
         taken: tuple[Pending, Binding] | None,
         kind: str = "tool",
+        function: Any = None,
     ) -> None:
         """`values` are the function's parameters. `taken` is the model's request, if any."""
+        self._function = function
         self._scope = scope
         self._recorder = scope.recorder
         self._signature = signature

@@ -5,8 +5,8 @@ import sys
 from functools import wraps
 from typing import Any
 
-from agentdb.runtime.capture.effects import accountable_scope
 from agentdb.runtime.capture.exchange import Request, header_pairs
+from agentdb.runtime.capture.housekeeping import accountable_scope
 from agentdb.runtime.capture.http_client import respond
 from agentdb.runtime.importer import when_imported
 from agentdb.runtime.project import hidden

@@ -8,8 +8,8 @@ from functools import partial, wraps
 from typing import Any
 from weakref import WeakSet
 
-from agentdb.runtime.capture.effects import accountable_scope
 from agentdb.runtime.capture.exchange import Request, header_pairs
+from agentdb.runtime.capture.housekeeping import accountable_scope
 from agentdb.runtime.capture.http_client import respond
 from agentdb.runtime.capture.response import Decoder
 from agentdb.runtime.importer import when_imported

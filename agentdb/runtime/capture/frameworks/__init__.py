@@ -1,0 +1,30 @@
+"""One small adapter for each framework. It loads only when the program imports the framework."""
+
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from agentdb.runtime import scope as scopes
+from agentdb.runtime.call import describe
+from agentdb.runtime.importer import when_imported
+from agentdb.runtime.journal import say
+
+# For each module of a framework, the function that patches it, as ADAPTER:FUNCTION.
+_PATCHES: dict[str, str] = {}
+
+
+def install() -> None:
+    for module, patch in _PATCHES.items():
+        when_imported(module, partial(_adapt, patch))
+
+
+def _adapt(patch: str, module: Any) -> None:
+    adapter, _, function = patch.partition(":")
+    try:
+        getattr(import_module(f"{__name__}.{adapter}"), function)(module)
+    except Exception as error:
+        scope = scopes.current()
+        (scope.recorder.warn if scope else say)(
+            f"This version of {module.__name__} is not supported ({describe(error)}). "
+            "Its model calls are recorded, but its tools may be only observed."
+        )

@@ -1,0 +1,48 @@
+"""Telling what the program does from what libraries do on their own account.
+
+Housekeeping is neither a step nor an effect.
+"""
+
+import sys
+from types import FrameType
+
+from agentdb.runtime import scope as scopes
+from agentdb.runtime.project import Project
+
+# What these do on their own account is housekeeping. The import system stands for any library
+# that is setting itself up.
+_HOUSEKEEPERS = (
+    "platform.",
+    "ctypes.util.",
+    "uuid.",
+    "pdb.",
+    "tempfile.",
+    "importlib._bootstrap",
+    "_frozen_importlib",
+    "agentdb.store.",
+    "agentdb.providers.",
+    "agentdb.analysis.",
+)
+
+
+def accountable_scope() -> scopes.Scope | None:
+    """The current scope, unless what is being done is part of a request, or housekeeping."""
+    scope = scopes.current()
+    if scope is None or scope.in_transport or _is_housekeeping(scope.recorder.project):
+        return None
+    return scope
+
+
+def _is_housekeeping(project: Project) -> bool:
+    frame: FrameType | None = sys._getframe(2)
+    in_library = True
+    while frame is not None:
+        module = f"{frame.f_globals.get('__name__')}."
+        # A log handler is exempt even if it is the project's own.
+        if module.startswith(("logging.", "loguru.")):
+            return True
+        if in_library and module.startswith(_HOUSEKEEPERS):
+            return True
+        in_library = in_library and not project.name_of(frame.f_code.co_filename)
+        frame = frame.f_back
+    return False
