@@ -28,7 +28,7 @@ lint: $(VENV)/.installed-lint
 docs: $(VENV)/.installed
 	$(BIN)/python docs/generate_commands.py docs/commands.md
 
-bench: $(VENV)/.installed
+bench: $(VENV)/.installed-peers
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Stamps are written last, so a set-up that was cut short is done again.

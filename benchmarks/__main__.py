@@ -7,7 +7,17 @@ import sys
 
 import click
 
-from benchmarks import conversation, hints, importing, large_store, long_diff, probes, tool_step
+from benchmarks import (
+    conversation,
+    hints,
+    importing,
+    large_store,
+    long_diff,
+    peer_overhead,
+    peer_replay,
+    probes,
+    tool_step,
+)
 from benchmarks.harness import report
 
 MEASURES = {
@@ -18,6 +28,8 @@ MEASURES = {
     "import": importing,
     "large-store": large_store,
     "long-diff": long_diff,
+    "peer-replay": peer_replay,
+    "peer-overhead": peer_overhead,
 }
 
 
