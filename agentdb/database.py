@@ -18,6 +18,7 @@ from agentdb.debug.evaluate import evaluate
 from agentdb.debug.fork import Fork, Forker
 from agentdb.debug.preflight import Options
 from agentdb.debug.replay import Replay, replay
+from agentdb.debug.replay_all import Replays, replay_all
 from agentdb.formats.importing import import_traces
 from agentdb.formats.references import find_recording
 from agentdb.formats.sink import Summary
@@ -118,6 +119,20 @@ class Database:
         return replay(
             self._recording(run), Options(rerun, allow, ignore, entry, trust, log), stdout
         )
+
+    def replay_all(
+        self,
+        where: str,
+        *,
+        jobs: int = 1,
+        rerun: Sequence[str] = (),
+        allow: Sequence[str] = (),
+        ignore: Sequence[str] = (),
+        entry: str | None = None,
+        trust: bool = False,
+    ) -> Replays:
+        """Replay each run for which the condition holds. A refusal is a result like any other."""
+        return replay_all(self._current(), where, Options(rerun, allow, ignore, entry, trust), jobs)
 
     def eval(
         self,

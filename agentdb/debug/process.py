@@ -7,7 +7,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, NoReturn
 
@@ -50,8 +50,38 @@ def become(plan: Plan) -> NoReturn:
     os.execve(sys.executable, command, plan.environment())
 
 
+class Background:
+    """Programs that run away from the terminal, with no input, and can all be ended at once."""
+
+    def __init__(self) -> None:
+        self._children: set[subprocess.Popen[bytes]] = set()
+        self._ended = False
+
+    @contextmanager
+    def holding(self, child: "subprocess.Popen[bytes]") -> Iterator[None]:
+        self._children.add(child)
+        if self._ended:  # while it was being started
+            self.end()
+        try:
+            yield
+        finally:
+            self._children.discard(child)
+
+    def end(self) -> None:
+        self._ended = True
+        for child in list(self._children):
+            with suppress(OSError):
+                if sys.platform == "win32":
+                    child.kill()
+                else:
+                    os.killpg(child.pid, signal.SIGKILL)
+
+
 def execute(
-    plan: Plan, stdout: IO[bytes] | int | None = None, stderr: int | None = None
+    plan: Plan,
+    stdout: IO[bytes] | int | None = None,
+    stderr: int | None = None,
+    background: Background | None = None,
 ) -> Verdict:
     """Run a replay or a fork to its end."""
     with tempfile.TemporaryDirectory(prefix="agentdb-") as folder:
@@ -61,9 +91,15 @@ def execute(
         environment = plan.environment()
         with (
             subprocess.Popen(
-                command, cwd=plan.program.cwd, env=environment, stdout=stdout, stderr=stderr
+                command,
+                cwd=plan.program.cwd,
+                env=environment,
+                stdin=subprocess.DEVNULL if background else None,
+                stdout=stdout,
+                stderr=stderr,
+                start_new_session=background is not None,
             ) as child,
-            _signals_left_to(child),
+            background.holding(child) if background else _signals_left_to(child),
         ):
             child.wait()
         if verdict_file.exists():

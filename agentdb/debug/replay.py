@@ -18,6 +18,8 @@ class Replay:
     # Why it did not reproduce the run.
     divergence: Stop | None
     warnings: list[str]
+    # The exception that the program ended with this time.
+    error: str | None = None
 
     @property
     def ok(self) -> bool:
@@ -30,6 +32,7 @@ class Replay:
             "steps": self.run.steps,
             "served": self.served,
             "exit_code": self.exit_code,
+            "error": self.error,
             "divergence": self.divergence and asdict(self.divergence),
             "warnings": self.warnings,
         }
@@ -37,9 +40,12 @@ class Replay:
 
 def replay(recording: Recording, options: Options, stdout: IO[bytes] | int | None = None) -> Replay:
     """Raises Refused if that would repeat an effect."""
-    verdict = execute(Preflight(recording, "replay", options).checked(), stdout)
-    divergence = verdict.stop or _other_outcome(recording.run, verdict)
-    return Replay(recording.run, verdict.served, verdict.exit_code, divergence, verdict.warnings)
+    return judge(recording.run, execute(Preflight(recording, "replay", options).checked(), stdout))
+
+
+def judge(run: Run, verdict: Verdict) -> Replay:
+    stop = verdict.stop or _other_outcome(run, verdict)
+    return Replay(run, verdict.served, verdict.exit_code, stop, verdict.warnings, verdict.error)
 
 
 def describe_outcome(exit_code: int | None, error: str | None) -> str:
