@@ -1,4 +1,7 @@
-"""Record an LLM agent, then query, diff, replay and fork its runs."""
+"""Record an LLM agent, then query, diff, replay and fork its runs.
+
+PYTEST_DONT_REWRITE: pytest would warn whenever this is imported before it starts.
+"""
 
 __version__ = "0.1.0"
 

@@ -16,7 +16,7 @@ from agentdb.core.rebuild import unescape
 from agentdb.core.secret_rules import LONGEST, Rules, is_distinctive
 from agentdb.core.values import CLASS, TAG, encode, opaque, to_json
 
-PLACEHOLDER = re.compile(r"\[secret:(env:[\w.-]{1,200}|[0-9a-f]{8})(:json|:json2|:url)?\]")
+PLACEHOLDER = re.compile(r"\[secret:((?:env|path):[\w.-]{1,200}|[0-9a-f]{8})(:json2?|:url)?\]")
 
 # Secrets that are not from the environment. Every text is searched for each watched one.
 MAX_WATCHED: Final = 256
@@ -50,6 +50,14 @@ def _unspelled(form: str, suffix: str | None) -> str:
     return form
 
 
+def _replaced(text: str, secret: str, placeholder: str) -> str:
+    if not placeholder.startswith("[secret:path:"):
+        return text.replace(secret, placeholder)
+    # The folder /app is no part of /apple, nor of example.com/app.
+    whole = rf"(?:(?<![\w.-])|(?<=\\[nrt])|(?<=%\w\w)){re.escape(secret)}(?![\w-]|\.\w)"
+    return re.sub(whole, placeholder, text)
+
+
 def _keep_newest(table: dict[str, str], limit: int) -> None:
     if len(table) > limit:
         for key in list(table)[: -limit * 3 // 4]:
@@ -79,12 +87,19 @@ class Redactor:
         if not PLACEHOLDER.fullmatch(f"[secret:{label}]") or "[secret:" in value:
             return
         if self._rules.in_variable(name, value):
-            self._from_variables[label] = value
-            for form, placeholder in forms_of(value, label).items():
-                self._variables.setdefault(form, placeholder)
-            self._look_out_for(value)
+            self._learn_as(label, value)
         elif "@" in value or (len(value) >= 20 and "/" not in value):
             self.text(value)  # a key under any name, or the password in a DATABASE_URL
+
+    def learn_path(self, name: str, path: str) -> None:
+        """Keep a path of this machine by its name, for another machine to restore as its own."""
+        self._learn_as(f"path:{name}", path)
+
+    def _learn_as(self, label: str, value: str) -> None:
+        self._from_variables[label] = value
+        for form, placeholder in forms_of(value, label).items():
+            self._variables.setdefault(form, placeholder)
+        self._look_out_for(value)
 
     def learn(self, secret: str) -> str:
         """Treat this value as a secret from now on. Returns its placeholder."""
@@ -150,7 +165,7 @@ class Redactor:
         for secret in sorted(found, key=len, reverse=True):
             placeholder = self._variables.get(secret) or self.learn(secret)
             parts = _AROUND_PLACEHOLDERS.split(text)
-            outside = (part.replace(secret, placeholder) for part in parts[::4])
+            outside = (_replaced(part, secret, placeholder) for part in parts[::4])
             text = "".join(a + b for a, b in zip(outside, (*parts[1::4], ""), strict=True))
         return text
 

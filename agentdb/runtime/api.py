@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
-from agentdb.config import load_config
+from agentdb.config import Config, load_config
 from agentdb.core.errors import BadInput, StoreError
 from agentdb.core.events import NOTE, new_run_id
 from agentdb.core.limits import ROOT, limit_of
@@ -25,6 +25,7 @@ from agentdb.runtime.checkpoints import take_checkpoint
 from agentdb.runtime.frames import evaluate
 from agentdb.runtime.instrument.retrofit import Retrofit
 from agentdb.runtime.journal import say
+from agentdb.runtime.plan import Plan
 from agentdb.runtime.project import Project, hidden
 from agentdb.runtime.recorder import Recorder
 from agentdb.runtime.scope import Lane, Scope, within
@@ -122,11 +123,18 @@ def _record(
 
 
 @contextmanager
-def _new_run(store: Store | None, name: str | None, outer: Scope | None) -> Iterator[Scope]:
-    config = load_config()
+def _new_run(
+    store: Store | None,
+    name: str | None,
+    outer: Scope | None,
+    config: Config | None = None,
+    loaded: Retrofit | None = None,
+    plan: Plan | None = None,
+) -> Iterator[Scope]:
+    config = config or load_config()
     capture.install()
-    loaded = _already_loaded(config.root, config.exclude, config.tools)
-    recorder = Recorder(store, new_run_id(), config, loaded.project, None)
+    loaded = loaded or _already_loaded(config.root, config.exclude, config.tools)
+    recorder = Recorder(store, new_run_id(), config, loaded.project, plan)
     recorder.requests.on_request = loaded.look_for
     recorder.begin("record", name)
     scope, failure = Scope(recorder, Lane(), guards=outer.guards if outer else ()), None

@@ -56,19 +56,22 @@ class Scope(NamedTuple):
 
 active: ContextVar[Scope | None] = ContextVar("agentdb_scope", default=None)
 of_thread: WeakKeyDictionary[threading.Thread, Scope] = WeakKeyDictionary()
-# Under `agentdb run`, code with no scope of its own (a C callback, say) belongs to the one run.
+# Under `agentdb run` and in a marked test, code with no scope of its own (a C callback, say)
+# belongs to the one run.
 of_process: list[Scope] = []
 
 
 def current() -> Scope | None:
     """None if nothing is being recorded here."""
     scope = active.get()
-    if scope is None:
-        if of_thread:
-            scope = of_thread.get(threading.current_thread())
-        if scope is None and of_process:
-            scope = of_process[0]
-    return None if scope is None or scope.recorder.finished else scope
+    if scope is None and of_thread:
+        scope = of_thread.get(threading.current_thread())
+    if scope is not None and not scope.recorder.finished:
+        return scope
+    # A worker that one test started may go on to serve the next.
+    for scope in of_process:
+        return None if scope.recorder.finished else scope
+    return None
 
 
 class within:

@@ -11,14 +11,18 @@ from agentdb.store.recording import Recording
 _SHOWN = 3
 
 
-def warn_about_replay(recorder: Recorder) -> None:
-    """Say what would keep the run from replaying cleanly."""
+def warn_about_observed(recorder: Recorder) -> None:
     if observed := recorder.requests.observed:
         recorder.warn(
             f"No function was seen to answer a call of {', '.join(observed)}, so a replay "
             "will execute it again. "
             "Name the function with --tool MODULE:FUNC, or decorate it with @agentdb.tool."
         )
+
+
+def warn_about_replay(recorder: Recorder) -> None:
+    """Say what would keep the run from replaying cleanly."""
+    warn_about_observed(recorder)
     effects = recorder.fence.outside
     for effect in effects[:_SHOWN]:
         say(f"{describe_effect(effect)} outside any step. A replay will need {allow_flag(effect)}.")

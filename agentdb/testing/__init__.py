@@ -1,0 +1,1 @@
+"""Recordings as regression tests: the pytest plugin, a front end like `cli`."""

@@ -1,0 +1,186 @@
+"""One marked test: recorded if it has no recording, and otherwise replayed from it."""
+
+import inspect
+import os
+import shlex
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, chdir, contextmanager
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from agentdb.core.errors import AgentdbError, BadInput
+from agentdb.core.text import printable
+from agentdb.debug.preflight import Options, Preflight
+from agentdb.runtime import scope as scopes
+from agentdb.runtime.api import _new_run
+from agentdb.runtime.plan import Plan
+from agentdb.runtime.recorder import Recorder
+from agentdb.runtime.summary import warn_about_observed
+from agentdb.store.recording import Recording
+from agentdb.store.store import Store
+from agentdb.testing import files
+from agentdb.testing.advice import for_a_test
+from agentdb.testing.surroundings import Surroundings
+
+_OPTIONS = ("ignore", "allow", "rerun")
+
+
+class RecordingWarning(UserWarning):
+    """Something that may keep a marked test from replaying as it was recorded."""
+
+
+class MarkedTest:
+    def __init__(self, item: pytest.Function) -> None:
+        self._item = item
+        classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
+        self._name = "::".join((*classes, item.name))
+        self._path = files.path_of(item.path, (*classes, item.name))
+        self._plan: Plan | None = None
+        self._recorder: Recorder | None = None
+        self.cleanup = ExitStack()
+        self.passed = True
+
+    @contextmanager
+    def in_place(self) -> Iterator[None]:
+        """Stand in for the test's function, so that the run begins in whatever task runs that."""
+        __tracebackhide__ = True
+        try:
+            self._prepare()
+        except AgentdbError as error:
+            problem = str(error)
+        else:
+            item, function = self._item, self._item.obj
+            item.obj = wrapper = self._wrapped(function)
+            with pytest.MonkeyPatch.context() as patch:
+                if item.instance is not None:  # where unittest looks for an async test
+                    patch.setitem(vars(item.instance), item.originalname, wrapper)
+                try:
+                    yield
+                finally:
+                    item.obj = function
+            return
+        raise self._failure(problem)
+
+    def _prepare(self) -> None:
+        self._options = _options_of(self._item)
+        self._around = Surroundings(self._item)
+        mode, exists = self._item.config.getoption("agentdb_record"), os.path.lexists(self._path)
+        if exists and mode != "all":
+            with chdir(self._around.config.root):
+                recording = files.read(self._path, self.cleanup)
+            self._store, self._plan = recording.store, self._plan_for(recording)
+        elif mode == "none":
+            raise BadInput("This test has no recording, and --agentdb-record=none makes none.")
+        else:
+            folder = self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="agentdb-"))
+            self._store = self.cleanup.enter_context(Store(Path(folder, "test.db"), create=True))
+
+    def _plan_for(self, recording: Recording) -> Plan:
+        with chdir(self._around.config.root):
+            return Preflight(recording, "replay", self._options).checked()
+
+    def _wrapped(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(function)
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            with self._judged():
+                return function(*args, **kwargs)
+
+        @wraps(function)
+        async def asynchronous(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            with self._judged():
+                return await function(*args, **kwargs)
+
+        return asynchronous if inspect.iscoroutinefunction(function) else plain
+
+    @contextmanager
+    def _running(self) -> Iterator[Recorder]:
+        __tracebackhide__ = True
+        around = self._around
+        with _new_run(
+            self._store, self._name, None, around.config, around.loaded, self._plan
+        ) as scope:
+            self._recorder = recorder = scope.recorder
+            for name, path in around.paths.items():
+                recorder.redactor.learn_path(name, path)
+            # A thread or task that a fixture started must not reach the model behind our back.
+            scopes.of_process.insert(0, elsewhere := scope._replace(lane=scopes.Lane("0")))
+            try:
+                yield recorder
+            finally:
+                scopes.of_process.remove(elsewhere)
+            if self._plan is None:
+                warn_about_observed(recorder)
+
+    @contextmanager
+    def _judged(self) -> Iterator[None]:
+        """Once the replay is stopped, how the test then ends does not count."""
+        __tracebackhide__ = True
+        with self._running() as recorder:
+            try:
+                yield
+            except BaseException as error:
+                # Steps that a failing test leaves over are the result of its failure.
+                if recorder.stopped is None or isinstance(error, KeyboardInterrupt):
+                    self.passed = False
+                    raise
+        if recorder.stopped:
+            raise self._failure(str(recorder.stopped)) from None
+        for text in recorder.warnings:
+            self._warn(text)
+
+    def keep(self) -> None:
+        """Write the recording, if one was made and the test has passed."""
+        __tracebackhide__ = True
+        if self._plan or self._recorder is None or not self.passed:
+            return
+        try:
+            store = self.cleanup.enter_context(Store(self._store.path))
+            recording = Recording(store, self._recorder.run_id)
+            files.write(recording, self._path, like=self._item.path)
+        except AgentdbError as error:
+            raise self._failure(str(error)) from None
+        try:
+            self._plan_for(recording)
+        except AgentdbError as error:
+            self._warn(f"The test was recorded, but will fail when it is replayed. {error}")
+
+    def _warn(self, text: str) -> None:
+        line = (self._item.location[1] or 0) + 1
+        message = printable(for_a_test(text))
+        warnings.warn_explicit(message, RecordingWarning, str(self._item.path), line)
+
+    def _failure(self, text: str) -> BaseException:
+        start = self._item.config.invocation_params.dir
+        module, path = (
+            each.relative_to(start) if each.is_relative_to(start) else each
+            for each in (self._item.path, self._path)
+        )
+        lines = (
+            for_a_test(text).replace(str(self._path), str(path)),
+            f"The recording: {path}",
+            f"To record it: pytest {shlex.quote(f'{module}::{self._name}')} --agentdb-record=all",
+        )
+        return pytest.fail.Exception(printable("\n".join(lines)), pytrace=False)
+
+
+def _options_of(item: pytest.Item) -> Options:
+    """Those of the test's marker, with those of its class's and its module's."""
+    found: dict[str, list[str]] = {name: [] for name in _OPTIONS}
+    hint = "It takes ignore, allow and rerun, as in @pytest.mark.agentdb(rerun=['save'])."
+    for marker in item.iter_markers("agentdb"):
+        if unknown := [*marker.args, *(name for name in marker.kwargs if name not in found)]:
+            raise BadInput(f"The agentdb marker has no option {unknown[0]!r}.", hint)
+        for name, given in marker.kwargs.items():
+            texts = given if isinstance(given, list | tuple | set) else [given]
+            if not all(isinstance(text, str) for text in texts):
+                raise BadInput(f"The agentdb marker's {name} must be a list of strings.", hint)
+            found[name] += texts
+    # An entry says that the recording needs no command of its own. This one is never called.
+    return Options(found["rerun"], found["allow"], found["ignore"], entry="pytest:main")

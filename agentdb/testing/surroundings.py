@@ -1,0 +1,52 @@
+"""What a test runs among: the project's code, its settings, and this machine's folders."""
+
+import glob
+import os
+import sys
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from agentdb.config import Config, load_config
+from agentdb.runtime.instrument.retrofit import Retrofit
+from agentdb.runtime.project import Project
+
+# Response headers that say whose account it was.
+_ACCOUNT = ("openai-organization", "openai-project", "anthropic-organization-id")
+
+
+class Surroundings:
+    def __init__(self, item: pytest.Function) -> None:
+        # Not from the working folder, which a fixture may have changed.
+        config = load_config(item.config.rootpath)
+        self.loaded = _loaded(config.root, config.exclude, config.tools)
+        root = self.loaded.project.root
+        scratch = _scratch_folders(item)
+        own = {"project": root, "python": sys.executable}
+        if sys.prefix != sys.base_prefix:
+            own["environment"] = sys.prefix
+        paths = {**scratch, **own, "home": os.path.expanduser("~")}
+        # By the names under which a recording keeps them.
+        self.paths = {name: str(path) for name, path in paths.items() if Path(path).name}
+        free = [glob.escape(f"[secret:path:{name}]") + "*" for name in scratch]
+        inside = (path for path in scratch.values() if path.is_relative_to(root))
+        free += (glob.escape(path.relative_to(root).as_posix()) + "/*" for path in inside)
+        self.config: Config = replace(
+            config, allow=(*config.allow, *free), secrets=(*config.secrets, *_ACCOUNT)
+        )
+
+
+def _scratch_folders(item: pytest.Function) -> dict[str, Path]:
+    folders = {}
+    if isinstance(path := item.funcargs.get("tmp_path"), Path):
+        folders["tmp_path"] = path
+    if isinstance(factory := item.funcargs.get("tmp_path_factory"), pytest.TempPathFactory):
+        folders["basetemp"] = factory.getbasetemp()
+    return folders
+
+
+@cache
+def _loaded(root: Path, exclude: tuple[str, ...], tools: tuple[str, ...]) -> Retrofit:
+    return Retrofit(Project(root, exclude), tools)
