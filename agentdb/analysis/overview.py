@@ -52,13 +52,18 @@ def overview(recording: Recording) -> Overview:
         _edits(recording),
         _remarks(recording.events(kinds.NOTE)),
         _remarks(recording.events(kinds.WARNING)),
-        [{**_place(event), "kind": event.type, "target": event.name} for event in effects],
+        [_effect(event) for event in effects],
         _why_not_replayable(run),
     )
 
 
 def _place(event: Event) -> Record:
     return {"step": event.step, "file": event.file, "line": event.line}
+
+
+def _effect(event: Event) -> Record:
+    how = {"how": event.data["how"]} if "how" in event.data else {}
+    return {**_place(event), "kind": event.type, "target": event.name, **how}
 
 
 def _remarks(events: Iterable[Event]) -> list[Record]:

@@ -127,8 +127,16 @@ def info(run: str | None, as_json: bool) -> None:
     _print_list("Edits", [(edit, _edit_text(edit)) for edit in found.edits], "step")
     _print_list("Notes", [(note, note["text"]) for note in found.notes])
     _print_list("Warnings", [(each, each["text"]) for each in found.warnings], style="yellow")
-    effects = [(each, f"{each['kind']} {each['target']}") for each in found.effects_outside_steps]
+    effects = [(each, _effect_text(each)) for each in found.effects_outside_steps]
     _print_list("Effects outside any step", effects, style="yellow")
+
+
+def _effect_text(effect: Record) -> str:
+    if effect.get("how"):
+        from agentdb.runtime.fence import describe_deed  # which `ls` need not wait for
+
+        return describe_deed(effect["kind"], effect["target"], effect["how"])
+    return f"{effect['kind']} {effect['target']}"
 
 
 def _facts(found: Overview) -> list[tuple[str, object]]:

@@ -15,7 +15,7 @@ from agentdb.core.templates import parse_template
 from agentdb.debug.fitting import earlier_edits
 from agentdb.debug.positions import find_line, find_position, steps_through
 from agentdb.debug.process import check_program, new_hash_seed
-from agentdb.runtime.fence import allow_flag, describe_effect, is_allowed
+from agentdb.runtime.fence import allow_flags, describe_effect, is_allowed
 from agentdb.runtime.plan import Plan, Program, host_name
 from agentdb.store.recording import Recording, Step
 from agentdb.store.sources import Sources
@@ -116,14 +116,16 @@ class Preflight:
         # Where a line's hit lies among the effects is not known. The fence will stop each in time.
         end = math.inf if position is None else position.seq or 0
 
-        for effect in self._recording.events(EFFECT):
-            inside = effect.parent_step
-            repeats = (
-                effect.seq < end and inside in (None, *plan.entered) and inside not in plan.rerun
-            )
-            if not repeats or is_allowed(effect, [*self._config.allow, *plan.allow]):
-                continue
-            what = describe_effect(effect)
+        repeated = [
+            effect
+            for effect in self._recording.events(EFFECT)
+            if effect.seq < end
+            and effect.parent_step in (None, *plan.entered)
+            and effect.parent_step not in plan.rerun
+            and not is_allowed(effect, [*self._config.allow, *plan.allow])
+        ]
+        for effect in repeated:
+            inside, what = effect.parent_step, describe_effect(effect)
             if inside is not None:
                 step = self._recording.step(inside)
                 raise Refused(
@@ -131,9 +133,12 @@ class Preflight:
                     f"To repeat it: --rerun {step.name}",
                 )
             when = f"after step {effect.step}" if effect.step else "before step 1"
+            outside = [each for each in repeated if each.parent_step is None]
+            others = len({(each.type, each.name) for each in outside}) - 1
+            more = f" So would {others} more, which `agentdb info` lists." if others else ""
             raise Refused(
-                f"An effect would happen again: {what}, {when}, outside any step.",
-                f"To let it: {allow_flag(effect)}\n"
+                f"An effect would happen again: {what}, {when}, outside any step.{more}",
+                f"To let it: {allow_flags(outside)}\n"
                 "To have it served, move it into a function marked @agentdb.tool and record again.",
             )
 

@@ -22,6 +22,7 @@ from agentdb.runtime.breakpoints import Trap
 from agentdb.runtime.call import describe
 from agentdb.runtime.capture.decorator import decorate
 from agentdb.runtime.checkpoints import take_checkpoint
+from agentdb.runtime.children import parent_tag
 from agentdb.runtime.frames import evaluate
 from agentdb.runtime.instrument.retrofit import Retrofit
 from agentdb.runtime.journal import say
@@ -137,6 +138,7 @@ def _new_run(
     recorder = Recorder(store, new_run_id(), config, loaded.project, plan)
     recorder.requests.on_request = loaded.look_for
     recorder.begin("record", name)
+    recorder.record(*tag_events(parent_tag(store), recorder.redactor))
     scope, failure = Scope(recorder, Lane(), guards=outer.guards if outer else ()), None
     try:
         with within(scope):

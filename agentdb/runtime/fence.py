@@ -1,6 +1,6 @@
 """Noting the effects that a run has, and stopping those that a replay would repeat.
 
-This guards against accidents. It is no sandbox: `capture/effects.py` says what it can see.
+This guards against accidents. It is no sandbox: `capture/effects/` says what it can see.
 """
 
 from collections.abc import Iterable
@@ -21,25 +21,56 @@ _VERBS = {
     "file": "changes the file",
     "network": "connects to",
     "process": "starts the process",
-    "database": "writes to the table",
+    "database": "writes to",
+}
+# By an effect's `how`: its verb, and what else there is to know.
+_WAYS = {
+    "send": ("sends to", ""),
+    "websocket": ("opens a websocket to", ", which cannot be replayed"),
+    "python": (
+        "starts the Python process",
+        ", whose calls are not recorded and would really be made again",
+    ),
 }
 
 
 def is_allowed(effect: Event, allow: Iterable[str]) -> bool:
-    """`allow` holds kinds, and globs on the target."""
-    target = effect.name or ""
-    return any(rule in (effect.type, target) or fnmatchcase(target, rule) for rule in allow)
+    """`allow` holds kinds, and globs on the target or on the address behind a host's name."""
+    names = (effect.name or "", effect.data.get("address") or effect.name or "")
+    return any(
+        rule in (effect.type, name) or fnmatchcase(name, rule) for rule in allow for name in names
+    )
+
+
+def place_of(effect: Event) -> str:
+    return f"{effect.file}:{effect.line}" if effect.file else "the program"
 
 
 def describe_effect(effect: Event) -> str:
-    where = f"{effect.file}:{effect.line}" if effect.file else "the program"
-    return f"{where} {_VERBS.get(effect.type or '', effect.type)} {effect.name}"
+    deed = describe_deed(effect.type or "", effect.name or "", effect.data.get("how", ""))
+    return f"{place_of(effect)} {deed}"
+
+
+def describe_deed(kind: str, target: str, how: str) -> str:
+    verb, caveat = _WAYS.get(how, (_VERBS.get(kind, kind), ""))
+    return f"{verb} {target}{caveat}"
 
 
 def allow_flag(effect: Event) -> str:
     target = effect.name or ""
     plain = effect.type != "process" and target.isprintable() and "'" not in target
     return f"--allow '{target}'" if plain else f"--allow {effect.type}"
+
+
+def allow_flags(effects: Iterable[Event]) -> str:
+    """What lets all of them happen. Many targets of one kind are covered by the kind."""
+    by_kind: dict[str | None, dict[str, None]] = {}
+    for effect in effects:
+        by_kind.setdefault(effect.type, {})[allow_flag(effect)] = None
+    return " ".join(
+        whole if (whole := f"--allow {kind}") in flags or len(flags) > 2 else " ".join(flags)
+        for kind, flags in by_kind.items()
+    )
 
 
 class Fence:
@@ -51,11 +82,20 @@ class Fence:
         self._noted: dict[tuple[str | None, int | None], tuple[int | None, set[str]]] = {}
         # Effects that no step accounts for.
         self.outside: list[Event] = []
+        # Where a step first started a Python process.
+        self.child: Event | None = None
 
-    def notice(self, scope: Scope, kind: str, target: str) -> None:
-        """An effect is about to happen."""
+    def note_child(self, scope: Scope) -> None:
+        """A step is about to start a Python process."""
+        self.child = self.child or self._recorder.event(EFFECT, scope)
+
+    def notice(self, scope: Scope, kind: str, target: str, **detail: str | None) -> None:
+        """An effect is about to happen. `detail` may say `how`, and give a host's `address`."""
         recorder = self._recorder
         effect = recorder.event(EFFECT, scope, type=kind, name=recorder.redactor.text(target))
+        effect.data = {key: recorder.redactor.text(text) for key, text in detail.items() if text}
+        if detail.get("how") == "python" and scope.step is not None:
+            self.note_child(scope)
         if is_allowed(effect, self._configured):
             return
         recorder.raise_if_stopped()
@@ -63,6 +103,8 @@ class Fence:
         if recorder.in_prefix and not wanted:
             message = f"Stopped before an effect: {describe_effect(effect)}."
             hint = f"No recorded step accounts for it. To let it happen: {allow_flag(effect)}"
+            if allow_flag(effect) != f"--allow {kind}":
+                hint += f"\nIf the target differs each time: --allow {kind}"
             if (
                 scope.step
                 and recorder.tape
@@ -70,6 +112,10 @@ class Fence:
             ):
                 hint = f"The body of {body} is running again. To let it: --rerun {body.name}"
             recorder.stop(Stop("effect", message, hint, recorder.latest, effect.file, effect.line))
+        # An event loop's own callbacks have no line. They carry on what a line began.
+        began = (each for each in self.outside if each.name == effect.name)
+        if effect.file is None and scope.step is None and any(began):
+            return
         step, targets = self._noted.get((effect.file, effect.line), (0, set()))
         if step != scope.step:
             targets = set()

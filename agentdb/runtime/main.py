@@ -17,6 +17,7 @@ from agentdb.runtime import capture, summary
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.breakpoints import Trap
 from agentdb.runtime.call import describe
+from agentdb.runtime.children import parent_tag
 from agentdb.runtime.importer import instrument_imports
 from agentdb.runtime.instrument.compiler import Compiler
 from agentdb.runtime.journal import say
@@ -62,7 +63,8 @@ class _Process:
         )
         if plan.at is not None:
             recorder.end_prefix_at(plan.at)
-        recorder.record(*tag_events(plan.tags, recorder.redactor))
+        parent = parent_tag(self._store) if plan.mode == "run" else {}
+        recorder.record(*tag_events({**parent, **plan.tags}, recorder.redactor))
         traps = [
             Trap(Breakpoint(file, line, log=text), prints=True) for file, line, text in plan.logs
         ]
@@ -130,6 +132,7 @@ class _Process:
                 say(f"The breakpoint at {place} names no function in the project files that ran.")
             for tool in sorted(self._compiler.unused_tools.intersection(plan.program.tools)):
                 recorder.warn(f"--tool {tool} names no function in the project files that ran.")
+        summary.warn_about_blind_spots(recorder)
         for root in self._scope.guards:
             recorder.guards.leave(root)
         stored = recorder.finish(self._exit_code, self._error, self._place)

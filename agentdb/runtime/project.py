@@ -30,6 +30,10 @@ class Project:
             name = self._names[filename] = self._classify(filename)
             return name
 
+    def known_files(self) -> list[str]:
+        """The project files that have been met so far, as Python names them."""
+        return [filename for filename, name in list(self._names.items()) if name]
+
     def _classify(self, filename: str) -> str | None:
         if filename.startswith(("<", PACKAGE)) or "site-packages" in filename:
             return None

@@ -1,9 +1,10 @@
 """What a person is told when a run ends."""
 
-from agentdb.core.events import GUARD
+from agentdb.core.events import GUARD, Event
 from agentdb.core.limits import ROOT
 from agentdb.core.text import count, dollars
-from agentdb.runtime.fence import allow_flag, describe_effect
+from agentdb.runtime.blind_spots import BLIND_SPOTS, blind_spots_in
+from agentdb.runtime.fence import allow_flag, describe_effect, place_of
 from agentdb.runtime.journal import say
 from agentdb.runtime.recorder import Recorder
 from agentdb.store.recording import Recording
@@ -23,11 +24,26 @@ def warn_about_observed(recorder: Recorder) -> None:
 def warn_about_replay(recorder: Recorder) -> None:
     """Say what would keep the run from replaying cleanly."""
     warn_about_observed(recorder)
-    effects = recorder.fence.outside
+    if child := recorder.fence.child:
+        recorder.warn(f"{place_of(child)} starts a Python process, whose calls are not recorded.")
+    # A connection and all that is sent on it make one remark.
+    firsts: dict[tuple[str | None, str | None], Event] = {}
+    for effect in recorder.fence.outside:
+        firsts.setdefault((effect.type, effect.name), effect)
+    effects = list(firsts.values())
     for effect in effects[:_SHOWN]:
-        say(f"{describe_effect(effect)} outside any step. A replay will need {allow_flag(effect)}.")
+        what = describe_effect(effect)
+        say(f"Outside any step, {what}. A replay will need {allow_flag(effect)}.")
     if len(effects) > _SHOWN:
         say(f"There are {len(effects) - _SHOWN} more such effects. `agentdb info` lists them.")
+
+
+def warn_about_blind_spots(recorder: Recorder) -> None:
+    if found := blind_spots_in(recorder.project):
+        named = (f"{name} ({place}) {BLIND_SPOTS[name]}" for name, place in found.items())
+        recorder.warn(
+            f"The fence cannot see when {' or '.join(named)}. Outside a step, a replay does it too."
+        )
 
 
 def announce(recording: Recording) -> None:

@@ -51,6 +51,14 @@ class Lease:
                 self._path.with_suffix(_LOSS).unlink(missing_ok=True)
 
 
+def leased(store: Path) -> list[str]:
+    """The runs that may be open, found without reading the store."""
+    try:
+        return [name for name in os.listdir(_lock_file(store, "any").parent) if name.isalnum()]
+    except OSError:
+        return []
+
+
 def lost_events(store: Path, run_id: str) -> bool:
     return _lock_file(store, run_id).with_suffix(_LOSS).exists()
 

@@ -17,7 +17,7 @@ from agentdb.core.errors import StoreError
 from agentdb.core.events import Event, digest
 from agentdb.core.text import storable
 from agentdb.core.values import to_json
-from agentdb.store import liveness
+from agentdb.store import forking, liveness
 from agentdb.store.connection import (
     BUSY_SECONDS,
     connect,
@@ -89,10 +89,12 @@ class Store:
 
     def __init__(self, path: str | os.PathLike[str] | None = None, *, create: bool = False) -> None:
         self.path = locate(path)
+        forking.renew_inherited()
         self._connection = connect(self.path, create=create)
         self._lock = threading.RLock()
         # Runs whose process has died, but whose end could not be written.
         self.unmarked: set[str] = set()
+        forking.open_stores.add(self)
 
     @classmethod
     def open(cls, path: str | os.PathLike[str] | None = None) -> Self:
@@ -122,7 +124,12 @@ class Store:
 
     def close(self) -> None:
         with self._lock:
+            forking.open_stores.discard(self)
             self._connection.close()
+
+    def reopen(self) -> None:
+        self._connection = connect(self.path)
+        forking.open_stores.add(self)
 
     def __enter__(self) -> Self:
         return self

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from agentdb.runtime.boundary import Served, cross
+from agentdb.runtime.capture.effects.upgrades import upgrading
 from agentdb.runtime.capture.exchange import Request, header_pairs
 from agentdb.runtime.capture.framing import Gunzip, Replica, kept
 from agentdb.runtime.capture.housekeeping import accountable_scope
@@ -57,7 +58,8 @@ class _Library:
         with hidden:
             scope = accountable_scope()
             if scope is None or "upgrade" in request.headers:
-                return await handler(request)
+                with upgrading(request.url, request.headers.get("upgrade")):
+                    return await handler(request)
             return await self._make_step(scope, request, handler, decoded, limit)
 
     async def _make_step(

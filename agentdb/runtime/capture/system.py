@@ -8,10 +8,13 @@ import builtins
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from typing import Any
 
+from agentdb.runtime import scope as scopes
 from agentdb.runtime.capture.detection import Signature
+from agentdb.runtime.capture.effects.processes import is_python
 from agentdb.runtime.capture.housekeeping import accountable_scope
 from agentdb.runtime.capture.tools import ToolCall, result_of
 from agentdb.runtime.importer import when_imported
@@ -78,9 +81,14 @@ def _process(command: Any, options: Values, start: Callable[[Any], Values]) -> t
     first = str(words[0] if words else "")
     first = first if isinstance(command, list | tuple) else next(iter(first.split()), "")
 
+    is_step = accountable_scope() is not None
+
     def perform(now: Values) -> Values:
         if "input" in now:
             options["input"] = now["input"]
+        with suppress(TypeError):  # subprocess will say what is wrong with the command
+            if is_step and is_python(now["command"]) and (scope := scopes.current()):
+                scope.recorder.fence.note_child(scope)
         with hidden:
             return start(command if now["command"] == values["command"] else now["command"])
 

@@ -5,6 +5,7 @@ import sys
 from functools import wraps
 from typing import Any
 
+from agentdb.runtime.capture.effects.upgrades import upgrading
 from agentdb.runtime.capture.exchange import Request, header_pairs
 from agentdb.runtime.capture.housekeeping import accountable_scope
 from agentdb.runtime.capture.http_client import respond
@@ -24,7 +25,8 @@ def _patch(module: Any) -> None:
         with hidden:
             scope = accountable_scope()
             if scope is None or not req.host or req.has_header("Upgrade"):
-                return original(handler, http_class, req, **options)
+                with upgrading(req.full_url, req.get_header("Upgrade")):
+                    return original(handler, http_class, req, **options)
             body = _read(req.data)
             asked = Request(req.get_method(), req.full_url, header_pairs(req.header_items()), body)
 

@@ -8,6 +8,7 @@ from functools import partial, wraps
 from typing import Any
 from weakref import WeakSet
 
+from agentdb.runtime.capture.effects.upgrades import upgrading
 from agentdb.runtime.capture.exchange import Request, header_pairs
 from agentdb.runtime.capture.housekeeping import accountable_scope
 from agentdb.runtime.capture.http_client import respond
@@ -41,9 +42,11 @@ def _patch(module: Any) -> None:
     ) -> Any:
         with hidden:
             scope, headers = accountable_scope(), (options.get("headers") or {}).items()
-            if scope is None or args or "upgrade" in dict(header_pairs(headers)):
-                library.open_tunnel(pool, conn)
-                return original(pool, conn, method, url, *args, **options)
+            protocol = dict(header_pairs(headers)).get("upgrade")
+            if scope is None or args or protocol is not None:
+                with upgrading(f"{pool.scheme}://{pool.host}:{pool.port or ''}", protocol):
+                    library.open_tunnel(pool, conn)
+                    return original(pool, conn, method, url, *args, **options)
             return library.make_step(scope, pool, conn, method, url, options)
 
     @wraps(library.prepare_proxy)

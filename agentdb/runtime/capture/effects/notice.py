@@ -1,0 +1,27 @@
+"""The way from a hook to the fence."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from agentdb.runtime.capture.housekeeping import accountable_scope
+from agentdb.runtime.project import Project, hidden
+
+
+def notice(kind: str, target: Callable[[Project], str | None], **detail: str | None) -> None:
+    """`target` is asked only if the effect counts, and returns None for a harmless one."""
+    scope = accountable_scope()
+    if scope is not None and (name := target(scope.recorder.project)) is not None:
+        scope.recorder.fence.notice(scope, kind, name, **detail)
+
+
+def preceded(original: Any, look: Callable[..., None]) -> Any:
+    """A function that shows its arguments to `look` first."""
+
+    @wraps(original)
+    def function(*args: Any, **options: Any) -> Any:
+        with hidden:
+            look(*args, **options)
+            return original(*args, **options)
+
+    return function

@@ -1,0 +1,199 @@
+"""Writes to databases are effects, and reads are not."""
+
+import os
+import re
+import shlex
+import shutil
+import socket
+import subprocess
+import tempfile
+from importlib.util import find_spec
+
+import pytest
+
+from agentdb.runtime.capture.effects.sql import writes
+
+STATEMENTS = {
+    "select * from t where a = 'insert into x; drop table y' -- delete": [],
+    "/* update */ (SELECT $q$; DELETE FROM t$q$, E'\\'; drop', \"delete\") FOR UPDATE": [],
+    "SELECT 'C:\\', t.update, 1 AS insert FROM t FOR NO KEY UPDATE": [],
+    "BEGIN; SET x = 1; SHOW x; SAVEPOINT a; COMMIT;;": [],
+    "EXPLAIN DELETE FROM t; COPY (SELECT a FROM t) TO STDOUT; LOAD json": [],
+    "CREATE TABLE IF NOT EXISTS t (a int); CREATE OR REPLACE TEMP VIEW v AS SELECT 1": [],
+    '-- note\ninsert into public."T" values (1) returning a': ["public.T"],
+    "SELECT 1; UPDATE ONLY t SET a = 1; TRUNCATE u": ["t", "u"],
+    "WITH gone AS (DELETE FROM t RETURNING *) SELECT * FROM gone": ["t"],
+    "WITH a AS (SELECT 1) INSERT INTO t SELECT * FROM a": ["t"],
+    "EXPLAIN (ANALYZE) UPDATE t SET a = 1; SELECT * INTO u FROM t": ["t", "u"],
+    "CALL refund(1); SELECT pg_catalog.nextval('s')": ["refund", "pg_catalog.nextval"],
+    "DO $$ BEGIN DELETE FROM t; END $$; VACUUM": ["DO", "VACUUM"],
+    "CREATE TABLE t (a int); DROP TABLE IF EXISTS u; ALTER TABLE v ADD b int": ["t", "u", "v"],
+    "COPY t FROM STDIN; COPY (SELECT a FROM t) TO 'out.csv'": ["t", "out.csv"],
+}
+
+
+@pytest.mark.parametrize("sql", STATEMENTS)
+def test_writes_are_told_from_reads(sql):
+    assert [write.name for write in writes(sql)] == STATEMENTS[sql]
+
+
+def test_mysql_has_its_own_strings_and_comments():
+    sql = "# drop\nSELECT 'a\\'; DROP TABLE x', INSERT('a', 1, 1, 'b'); /*!50000 DELETE FROM `t` */"
+    assert [write.name for write in writes(sql, mysql=True)] == ["t"]
+
+
+def record(project, source, *args):
+    """The effects must be those that the lines' comments give. The printed flags allow them."""
+    lines = project.write("agent.py", source).read_text().splitlines()
+    project.agentdb("run", "agent.py", *args)
+    marked = ((n, line.partition("  # ")[2].split()) for n, line in enumerate(lines, 1))
+    expected = [(n, target) for n, targets in marked for target in targets]
+    found = project.rows("SELECT line, target FROM effects WHERE kind != 'network' ORDER BY 1, 2")
+    assert found == expected
+    refusal = project.agentdb("replay", code=1).stderr
+    return shlex.split(re.search(r"To let it: (.*)", refusal)[1])
+
+
+SQLITE = """
+import sqlite3
+db = sqlite3.connect("shop.db", isolation_level=None)
+db.execute("CREATE TABLE IF NOT EXISTS kept (a PRIMARY KEY)")
+db.execute("CREATE TABLE t (a)")  # shop.db:t
+db.executemany("INSERT INTO t VALUES (?)", [(1,), (2,)])  # shop.db:t
+db.executescript("UPDATE t SET a = 3; DELETE FROM kept")  # shop.db:kept shop.db:t
+db.execute("CREATE INDEX i ON t (a)")  # shop.db:t
+db.execute("DROP INDEX i")  # shop.db:t
+db.execute("ALTER TABLE t ADD b")  # shop.db:t
+db.executescript("CREATE TEMP TABLE u (a); INSERT INTO u SELECT a FROM t")
+db.execute("DROP TABLE t")  # shop.db:t
+"""
+
+
+def test_sqlite(project):
+    project.agentdb("replay", *record(project, SQLITE))
+
+
+def test_aiosqlite_writes_belong_to_their_callers(project):
+    pytest.importorskip("aiosqlite")
+    source = """
+        import agentdb, aiosqlite, asyncio
+        @agentdb.tool
+        async def save():
+            await db.execute("INSERT INTO t VALUES (1)")
+        async def main():
+            global db
+            async with aiosqlite.connect("shop.db") as db:
+                await db.execute("CREATE TABLE IF NOT EXISTS t (a)")
+                await save()
+        asyncio.run(main())
+    """
+    project.write("agent.py", source)
+    project.agentdb("run", "agent.py")
+    assert project.rows("SELECT line, inside_step, target FROM effects") == [(4, 1, "shop.db:t")]
+    project.agentdb("replay")
+
+
+DUCKDB = """
+import duckdb
+db = duckdb.connect("shop.duckdb")
+db.execute("CREATE OR REPLACE TABLE t (a int)")  # shop.duckdb:t
+db.cursor().executemany("INSERT INTO t VALUES (?)", [(1,), (2,)])  # shop.duckdb:t
+def total():
+    local = db.sql("SELECT a FROM t")
+    return db.execute("SELECT sum(a) FROM local").fetchall()
+assert total() == [(3,)]
+db.sql("COPY t TO 'a.csv'")  # a.csv
+db.table("t").write_parquet("a.parquet")  # a.parquet
+db.sql("SELECT 4").insert_into("t")  # shop.duckdb:t
+db.table("t").insert([5])  # shop.duckdb:t
+duckdb.execute("DELETE FROM t", connection=db)  # shop.duckdb:t
+duckdb.sql("CREATE TABLE in_memory AS SELECT 1")
+duckdb.sql("ATTACH 'b.duckdb'; CREATE OR REPLACE TABLE b.u AS SELECT 1")  # b.duckdb:b.u
+"""
+
+
+def test_duckdb(project):
+    project.agentdb("replay", *record(project, DUCKDB))
+
+
+def test_a_new_write_is_stopped_before_it_reaches_duckdb(project):
+    head = "import duckdb\ndb = duckdb.connect('shop.duckdb')\n"
+    project.write("agent.py", head)
+    project.agentdb("run", "agent.py")
+    project.write("agent.py", head + "db.execute('CREATE TABLE t (a int)')")
+    assert "agent.py:3 writes to shop.duckdb:t" in project.agentdb("replay", code=1).stderr
+    assert project.python("-c", head + "print(db.sql('SHOW TABLES').fetchall())").stdout == "[]\n"
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    if not (initdb := shutil.which("initdb")):
+        pytest.skip("PostgreSQL is not installed")
+    pg_ctl = os.path.join(os.path.dirname(os.path.realpath(initdb)), "pg_ctl")
+    user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
+    with tempfile.TemporaryDirectory() as data, socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+        probe.close()
+        if user:
+            shutil.chown(data, user)
+
+        def run(*command):
+            subprocess.run([*command, "-D", data], user=user, cwd=data, check=True)
+
+        run(initdb, "--no-sync", "-A", "trust", "-U", "me")
+        run(pg_ctl, "start", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k '' -F")
+        yield f"postgresql://me@127.0.0.1:{port}/postgres"
+        run(pg_ctl, "stop", "-m", "immediate")
+
+
+POSTGRES = {
+    "psycopg": """
+        import asyncio, psycopg, sys
+        from psycopg.sql import SQL, Identifier
+        db = psycopg.connect(sys.argv[1])
+        db.execute("CREATE TABLE t (a int)")  # postgres:t
+        db.execute("SELECT * FROM t WHERE a = %s", [1])
+        db.cursor().executemany("INSERT INTO t VALUES (%s)", [[1]])  # postgres:t
+        db.execute(SQL("DELETE FROM {}").format(Identifier("t")))  # postgres:t
+        with db.cursor().copy("COPY t FROM STDIN"): pass  # postgres:t
+        async def main():
+            other = await psycopg.AsyncConnection.connect(sys.argv[1])
+            await other.execute("CREATE TABLE u (a int)")  # postgres:u
+            await other.close()
+        asyncio.run(main())
+    """,
+    "psycopg2": """
+        import io, psycopg2, psycopg2.extras as extras, sqlalchemy, sys
+        db = psycopg2.connect(sys.argv[1], connection_factory=extras.RealDictConnection)
+        (cursor := db.cursor()).execute("CREATE TABLE t (a int)")  # postgres:t
+        extras.execute_values(cursor, "INSERT INTO t VALUES %s", [[1]])  # postgres:t
+        cursor.copy_from(io.StringIO("2"), "t")  # postgres:t
+        cursor.execute("SELECT sum(a) FROM t")
+        assert cursor.fetchall() == [{"sum": 3}]
+        with sqlalchemy.create_engine(sys.argv[1].replace(":", "+psycopg2:", 1)).connect() as other:
+            other.execute(sqlalchemy.text("SELECT 1"))
+            other.execute(sqlalchemy.text("CREATE TABLE u (a int)"))  # postgres:u
+    """,
+    "asyncpg": """
+        import asyncio, asyncpg, sys
+        async def main():
+            async with asyncpg.create_pool(sys.argv[1], min_size=1) as pool, pool.acquire() as db:
+                await db.execute("CREATE TABLE v (a int)")  # postgres:v
+                await db.fetch("SELECT * FROM v WHERE a = ANY($1)", [1])
+                await db.fetchval("INSERT INTO v VALUES ($1) RETURNING a", 1)  # postgres:v
+                await db.executemany("INSERT INTO v VALUES ($1)", [[1]])  # postgres:v
+                statement = await db.prepare("DELETE FROM v")
+                await statement.fetch()  # postgres:v
+                await db.copy_records_to_table("v", records=[[1]])  # postgres:v
+                await db.execute("DROP TABLE v")  # postgres:v
+        asyncio.run(main())
+    """,
+}
+
+
+@pytest.mark.parametrize("driver", POSTGRES)
+def test_postgres(project, request, driver):
+    if not find_spec(driver):
+        pytest.skip(f"{driver} is not installed")
+    flags = record(project, POSTGRES[driver], request.getfixturevalue("postgres"))
+    project.agentdb("replay", *flags)
