@@ -45,12 +45,13 @@ class _Finder:
             spec = next(filter(None, specs), None)
         if spec is None or spec.origin is None:
             return spec
-        if name in self.callbacks:
-            self._call_back_after(spec.loader, name)
-        elif self.instrumenting and type(spec.loader) is SourceFileLoader:
+        # A project's own module may have a library's name, such as `agents`.
+        if self.instrumenting and type(spec.loader) is SourceFileLoader:
             project, compiler = self.instrumenting
             if project.name_of(spec.origin):
                 spec.loader = _Loader(name, spec.origin, compiler)
+        if name in self.callbacks:
+            self._call_back_after(spec.loader, name)
         return spec
 
     def _call_back_after(self, loader: Any, name: str) -> None:

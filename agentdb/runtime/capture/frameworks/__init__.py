@@ -10,7 +10,14 @@ from agentdb.runtime.importer import when_imported
 from agentdb.runtime.journal import say
 
 # For each module of a framework, the function that patches it, as ADAPTER:FUNCTION.
-_PATCHES: dict[str, str] = {}
+_PATCHES: dict[str, str] = {
+    "agents": "openai_agents:patch",
+    "langchain_core.tools.base": "langchain:patch",
+    "langgraph.pregel": "langgraph:patch",
+    "livekit.agents": "livekit:patch",
+    "mcp": "mcp:patch",
+    "pydantic_ai": "pydantic_ai:patch",
+}
 
 
 def install() -> None:

@@ -1,15 +1,23 @@
 """A call that a framework makes of one of its tools, as a step."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+import json
+import sys
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from agentdb.core.events import NOTE
+from agentdb.core.text import storable
 from agentdb.runtime import scope as scopes
+from agentdb.runtime.boundary import Crossing
 from agentdb.runtime.capture.detection import Binding, Signature, known_names
 from agentdb.runtime.capture.tools import ToolCall, result_of
 from agentdb.runtime.project import hidden
 from agentdb.runtime.requests import Pending
+from agentdb.runtime.scope import Scope, within
 from agentdb.runtime.waiting import drive
 
 Arguments = dict[str, Any]
@@ -21,9 +29,50 @@ def require(function: Any, *parameters: str) -> None:
         raise TypeError(f"{function.__qualname__} takes no {', '.join(sorted(missing))}")
 
 
+def replace_function(original: Any, replacement: Any) -> None:
+    """In every module of its package that has imported it by name."""
+    package = original.__module__.partition(".")[0]
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] == package and vars(module).get(original.__name__) is original:
+            setattr(module, original.__name__, replacement)
+
+
+def parse_arguments(given: Any) -> Arguments:
+    """A model's arguments as its request has them, even if they are not a JSON object."""
+    try:
+        parsed = json.loads(given or "{}") if isinstance(given, str | None) else given
+    except (ValueError, RecursionError):
+        parsed = given
+    return parsed if isinstance(parsed, dict) else {"input": parsed}
+
+
 def declare(name: str) -> None:
     """The framework has a tool of this name, so no hook or check on the way is guessed to be it."""
     known_names.add(name)
+
+
+def acknowledge(name: str, call_id: str | None) -> None:
+    """The framework has this call in hand. If it runs no tool for it, there is none to observe."""
+    if scope := scopes.current():
+        requests = scope.recorder.requests
+        if taken := requests.take(
+            scope.step,
+            lambda each: (
+                (each.name == name and each.id in (None, call_id) and not each.seen) or None
+            ),
+        ):
+            requests.put_back(taken[0])
+
+
+def note_handoff(source: str, target: str) -> None:
+    if scope := scopes.current():
+        recorder = scope.recorder
+        source, target = (storable(recorder.redactor.text(name)) for name in (source, target))
+        data = {
+            "text": f"{source} hands off to {target}",
+            "handoff": {"from": source, "to": target},
+        }
+        recorder.record(recorder.event(NOTE, scope, data=data))
 
 
 @dataclass(slots=True)
@@ -37,6 +86,10 @@ class FrameworkCall:
     function: Any = None
     context: Arguments = field(default_factory=dict)
     kind: str = "tool"
+    # Set, at the latest while the body runs, if its work cannot be served: a replay runs it again.
+    reenter: bool = False
+    # What to store of the result of such a body.
+    shown: Callable[[Any], Any] = lambda result: result
 
     def run(self, perform: Callable[[Arguments], Any]) -> Any:
         """`perform` gets `args` itself, or another dictionary if an edit has changed them."""
@@ -46,8 +99,8 @@ class FrameworkCall:
             drive(call.begin(False))
             if call.replaced:
                 return result_of(drive(call.outcome()))
-            with call:
-                return call.returning(perform(self._arguments(call)))
+            with call, _running(call):
+                return call.finishing(perform(self._arguments(call)))
 
     async def run_async(self, perform: Callable[[Arguments], Awaitable[Any]]) -> Any:
         with hidden:
@@ -56,21 +109,33 @@ class FrameworkCall:
             await call.begin(True)
             if call.replaced:
                 return result_of(await call.outcome())
-            with call:
-                return call.returning(await perform(self._arguments(call)))
+            with call, _running(call):
+                return call.finishing(await perform(self._arguments(call)))
 
     def _arguments(self, call: ToolCall) -> Arguments:
         return self.args if call.changed is None else call.changed["*"]
 
-    def _step(self) -> ToolCall | None:
+    def _step(self) -> "_Step | None":
         scope = scopes.current()
         if scope is None or scope.in_transport:
             return None
         signature = Signature(self.name, ("*",), frozenset(), "*", context=tuple(self.context))
         taken = scope.recorder.requests.take(scope.step, self._is_exactly)
         taken = taken or scope.recorder.requests.take(scope.step, self._has_the_name)
+        if taken is None and self._was_only_observed(scope):
+            return None
         values = {**self.context, "*": self.args}
-        return ToolCall(scope, signature, values, taken, self.kind, self.function)
+        step = _Step(scope, signature, values, taken, self.kind, self.function)
+        step.source, step.outside = self, scope
+        return step
+
+    def _was_only_observed(self, scope: Scope) -> bool:
+        """A recording made without the adapter may have no step to serve."""
+        tape = scope.recorder.tape
+        if tape is None or tape.live or not tape.observed:
+            return False
+        steps = [step for step in tape.recording.steps.values() if step.name == self.name]
+        return all(step.observed for step in steps) and any(map(tape.in_prefix, steps))
 
     def _is_exactly(self, request: Pending) -> Binding | None:
         same = request.args == self.args and self.call_id in (None, request.id)
@@ -78,3 +143,54 @@ class FrameworkCall:
 
     def _has_the_name(self, request: Pending) -> Binding | None:
         return Binding(fits=False) if request.name == self.name else None
+
+
+class _Step(ToolCall):
+    source: FrameworkCall
+    outside: Scope
+
+    def finishing(self, result: Any) -> Any:
+        if self.source.reenter and isinstance(step := self._step, Crossing):
+            self._suspend()
+            self._ended = True
+            end = step.ending(self._recorder.redactor.dump(self.source.shown(result)))
+            end.data["reenter"] = True
+            step.end(end)
+        return self.returning(result)
+
+    def is_current(self) -> bool:
+        scope = scopes.current()
+        return not self._ended and scope is not None and scope.step == self._step.number
+
+
+_innermost: ContextVar[_Step | None] = ContextVar("agentdb_framework_call", default=None)
+
+
+@contextmanager
+def _running(step: _Step) -> Iterator[None]:
+    outer = _innermost.get()
+    _innermost.set(step)
+    try:
+        with hidden:
+            yield
+    finally:
+        _innermost.set(outer)
+
+
+def running_call() -> FrameworkCall | None:
+    """The call whose own body is executing."""
+    step = _innermost.get()
+    return step.source if step and step.is_current() else None
+
+
+@contextmanager
+def steering() -> Iterator[None]:
+    """A tool that steers its framework cannot be served, and what it sets off is no part of it."""
+    step = _innermost.get()
+    with hidden:
+        if step is None or not step.is_current():
+            yield
+            return
+        step.source.reenter = True
+        with within(step.outside):
+            yield
