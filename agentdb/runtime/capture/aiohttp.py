@@ -11,17 +11,16 @@ from functools import partial, wraps
 from types import SimpleNamespace
 from typing import Any
 
-from agentdb.runtime.boundary import Served, cross
 from agentdb.runtime.capture.effects.upgrades import upgrading
 from agentdb.runtime.capture.exchange import Request, header_pairs
 from agentdb.runtime.capture.framing import Gunzip, Replica, kept
 from agentdb.runtime.capture.housekeeping import accountable_scope
-from agentdb.runtime.capture.model import exchange_for
-from agentdb.runtime.capture.response import Playing, Tap
+from agentdb.runtime.capture.replying import reply
+from agentdb.runtime.capture.response import Tap
 from agentdb.runtime.importer import when_imported
 from agentdb.runtime.journal import say
 from agentdb.runtime.project import hidden
-from agentdb.runtime.scope import Scope, within
+from agentdb.runtime.scope import Scope
 
 
 def install() -> None:
@@ -70,23 +69,16 @@ class _Library:
             await request.update_body(body)
         headers = header_pairs(request.headers.items())
         asked = Request(request.method, str(request.url), headers, body)
-        exchange = exchange_for(scope, asked)
-        step = await cross(scope, exchange, True)
-        if isinstance(step, Served):
-            replica = await Replica.of(Playing(exchange, step), step, decoded=decoded)
-            return self._response(request, replica, limit)
-        tap = Tap(exchange, step)
-        try:
-            with within(tap.scope):
-                if canned := exchange.canned(step):
-                    response = self._response(request, Replica(canned, decoded=decoded), limit)
-                else:
-                    if exchange.request is not asked:
-                        await _edit(request, exchange.request)
-                    response = await handler(request)
-        except BaseException as error:
-            tap.close(error)
-            raise
+
+        async def send(edited: Request) -> Any:
+            if edited is not asked:
+                await _edit(request, edited)
+            return await handler(request)
+
+        build = partial(self._response, request, limit=limit)
+        response, tap = await reply(scope, asked, send, build, asynchronous=True, decoded=decoded)
+        if tap is None:
+            return response
         zipped = not decoded and response.headers.get("content-encoding", "").lower() == "gzip"
         head = kept(response.reason or "", ((str(k), v) for k, v in response.headers.items()))
         tap.head(response.status, head, Gunzip() if zipped else bytes)

@@ -7,16 +7,16 @@ for. Parsing, and turning a socket's errors into their own, are left to the libr
 import io
 import sys
 from collections.abc import Callable
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from agentdb.runtime.boundary import Served, cross
 from agentdb.runtime.capture.exchange import Request
 from agentdb.runtime.capture.framing import Gunzip, Replica, kept
-from agentdb.runtime.capture.model import exchange_for
-from agentdb.runtime.capture.response import Decoder, Playing, Tap
+from agentdb.runtime.capture.replying import reply
+from agentdb.runtime.capture.response import Decoder, Tap
 from agentdb.runtime.project import hidden
-from agentdb.runtime.scope import Scope, within
+from agentdb.runtime.scope import Scope
 from agentdb.runtime.waiting import drive
 
 
@@ -31,20 +31,14 @@ def respond(
     decoder_for: Callable[[str], Decoder | None] = lambda encoding: None,
 ) -> Any:
     """Make a step of a request. `send` performs it, and returns http.client's response, unread."""
-    exchange = exchange_for(scope, asked)
-    step = drive(cross(scope, exchange, False))
-    if isinstance(step, Served):
-        return _parsed(drive(Replica.of(Playing(exchange, step), step, decoded=False)), asked)
-    tap = Tap(exchange, step)
-    try:
-        with within(tap.scope):
-            if canned := exchange.canned(step):
-                response = _parsed(Replica(canned, decoded=False), asked)
-            else:
-                response = send(exchange.request)
-    except BaseException as error:
-        tap.close(error)
-        raise
+
+    async def sending(request: Request) -> Any:
+        return send(request)
+
+    build = partial(_parsed, request=asked)
+    response, tap = drive(reply(scope, asked, sending, build, asynchronous=False, decoded=False))
+    if tap is None:
+        return response
     headers = response.headers.items()
     encoding = response.headers.get("content-encoding", "").lower()
     decoder = Gunzip() if encoding == "gzip" else decoder_for(encoding)

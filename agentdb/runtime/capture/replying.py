@@ -1,0 +1,36 @@
+"""A request as a step, for libraries whose responses can be built from a replica."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from agentdb.runtime.boundary import Served, cross
+from agentdb.runtime.capture.exchange import Request
+from agentdb.runtime.capture.framing import Replica
+from agentdb.runtime.capture.model import exchange_for
+from agentdb.runtime.capture.response import Playing, Tap
+from agentdb.runtime.scope import Scope, within
+
+
+async def reply(
+    scope: Scope,
+    asked: Request,
+    send: Callable[[Request], Awaitable[Any]],
+    build: Callable[[Replica], Any],
+    *,
+    asynchronous: bool,
+    decoded: bool,
+) -> tuple[Any, Tap | None]:
+    """The response, unread. Unless it is served, the caller must show the tap its head and body."""
+    exchange = exchange_for(scope, asked)
+    step = await cross(scope, exchange, asynchronous)
+    if isinstance(step, Served):
+        return build(await Replica.of(Playing(exchange, step), step, decoded=decoded)), None
+    tap = Tap(exchange, step)
+    try:
+        with within(tap.scope):
+            if canned := exchange.canned(step):
+                return build(Replica(canned, decoded=decoded)), tap
+            return await send(exchange.request), tap
+    except BaseException as error:
+        tap.close(error)
+        raise
