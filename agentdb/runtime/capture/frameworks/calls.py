@@ -31,10 +31,10 @@ def require(function: Any, *parameters: str) -> None:
 
 def replace_function(original: Any, replacement: Any) -> None:
     """In every module of its package that has imported it by name."""
-    package = original.__module__.partition(".")[0]
-    for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] == package and vars(module).get(original.__name__) is original:
-            setattr(module, original.__name__, replacement)
+    package, name = original.__module__.partition(".")[0], original.__name__
+    for path, module in list(sys.modules.items()):
+        if path.partition(".")[0] == package and module and vars(module).get(name) is original:
+            setattr(module, name, replacement)
 
 
 def parse_arguments(given: Any) -> Arguments:
