@@ -85,7 +85,7 @@ def _call_of(tool: Any, context: Any, args: Arguments) -> FrameworkCall:
     if getattr(function, "__module__", None) != "livekit.agents.llm.mcp":
         call.function = function
     with suppress(ValueError):  # the session has none
-        call.context["userdata"] = context.userdata
+        call.context["session.userdata"] = context.userdata
     return call
 
 

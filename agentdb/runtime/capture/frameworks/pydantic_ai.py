@@ -83,7 +83,7 @@ def _step(
     asked, context = validated.call, validated.ctx
     supplied = parse_arguments(asked.args)
     call = FrameworkCall(
-        asked.tool_name, supplied, asked.tool_call_id, function, {"deps": context.deps}
+        asked.tool_name, supplied, asked.tool_call_id, function, {"ctx.deps": context.deps}
     )
 
     def perform(now: Arguments) -> Awaitable[Any]:
