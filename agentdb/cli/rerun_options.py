@@ -28,7 +28,8 @@ _OPTIONS = [
         "--allow",
         multiple=True,
         metavar="KIND|GLOB",
-        help="Let effects through: file, network, process, database, or a glob on the target.",
+        help="Let effects through: file, network, process, database, or a glob on the target. "
+        "With `state`, a tool is served without its changes to the program's variables.",
     ),
     click.option(
         "--ignore",

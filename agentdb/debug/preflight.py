@@ -10,13 +10,15 @@ from typing import Literal
 
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput, Refused
-from agentdb.core.events import EFFECT, IMPORTED, new_run_id
+from agentdb.core.events import EFFECT, IMPORTED, Event, new_run_id
+from agentdb.core.redaction import Redactor
 from agentdb.core.templates import parse_template
+from agentdb.debug.changed_tools import changed_tools
 from agentdb.debug.fitting import earlier_edits
 from agentdb.debug.positions import find_line, find_position, steps_through
 from agentdb.debug.process import check_program, new_hash_seed
 from agentdb.runtime.fence import allow_flags, describe_effect, is_allowed
-from agentdb.runtime.plan import Plan, Program, host_name
+from agentdb.runtime.plan import STATE, Plan, Program, host_name
 from agentdb.store.recording import Recording, Step
 from agentdb.store.sources import Sources
 
@@ -100,16 +102,49 @@ class Preflight:
         entered = [prefix[number] for number in bodies if number in prefix]
         entered += [parent for step in (*entered, *decided) for parent in recording.ancestors(step)]
         plan.entered = sorted({step.number for step in entered})
+        skipped = {each.number for step in decided for each in (step, *step.descendants())}
+        plan.redone = self._to_redo([s for s in prefix.values() if s.number not in skipped])
+        plan.entered = sorted({*plan.entered, *plan.redone})
+        served = (s for n, s in prefix.items() if n not in skipped and n not in plan.entered)
+        redact = Redactor(os.environ, self._config.secrets).text
+        plan.warnings = list(changed_tools(recording, self.sources, served, redact))
 
         if self.position and (moment := self.position.moment):
             plan.moment = replace(moment, nth=self.position.arrivals({None, *plan.entered}))
 
         self._check_effects()
-        skipped = {each.number for step in decided for each in (step, *step.descendants())}
         # A replay goes as far as it can, and then says where the recording ends.
         needed = prefix if plan.at is not None else plan.entered
         self._check_finished([prefix[number] for number in needed if number not in skipped])
         return plan
+
+    def _to_redo(self, prefix: list[Step]) -> list[int]:
+        """The tools that changed the program's state, and those around them, must run again."""
+        plan, recording = self.plan, self._recording
+        allow, entered = [*self._config.allow, *plan.allow], set(plan.entered)
+        effects = {e.parent_step: e for e in recording.events(EFFECT) if not is_allowed(e, allow)}
+        redone = set()
+        for step in prefix:
+            changed = step.end and step.end.data.get("state")
+            if not changed or is_allowed(Event(EFFECT, type=STATE, name=step.name), allow):
+                continue
+            for body in (step, *recording.ancestors(step)):
+                if body.number in entered:
+                    break
+                unseen = body.end and body.end.data.get("unseen")
+                if body.number in effects or unseen:
+                    effect = effects.get(body.number)
+                    why = describe_effect(effect) if effect else f"it can act unseen, by {unseen}"
+                    where = f" at {step.place}" if step.place else ""
+                    around = "" if body is step else f" that means running {body} again, and"
+                    raise Refused(
+                        f"Serving {step}{where} would leave out its change to {changed}, "
+                        f"and running it again is not safe:{around} {why}.",
+                        f"To run it again all the same: --rerun {body.name}\n"
+                        f"To serve it without that change: --allow {STATE}",
+                    )
+                redone.add(body.number)
+        return sorted(redone)
 
     def _check_effects(self) -> None:
         plan, position = self.plan, self.position

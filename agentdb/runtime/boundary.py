@@ -18,9 +18,10 @@ from agentdb.core.redaction import PLACEHOLDER
 from agentdb.core.values import encode
 from agentdb.runtime.call import Call, describe
 from agentdb.runtime.plan import Stop
-from agentdb.runtime.schedule import PATIENCE, pack_turns, turns_of
+from agentdb.runtime.schedule import PATIENCE
 from agentdb.runtime.scope import MAX_FRAMES, Lane, Scope, stack_text
 from agentdb.runtime.tape import Tape
+from agentdb.runtime.turns import Deliveries, turns_of
 from agentdb.store.recording import Step
 
 
@@ -32,6 +33,7 @@ async def cross(
     recorder.raise_if_stopped()
     call.stack = list(islice(recorder.project.stack(scope.lane, caller), MAX_FRAMES))
     scope.lane.crossings += 1
+    scope.lane.reads.clear()
     tape = recorder.tape
     if tape is None:
         return Crossing(scope, call, None)
@@ -50,6 +52,8 @@ async def cross(
     recorder.moments.at_step(scope, caller, recorded.number if recorded else next_number)
     if recorded is not None and tape.serves(recorded):
         return Served(scope, call, tape, recorded, asynchronous)
+    if recorded is not None:
+        await tape.pace(recorded, scope, asynchronous)
     crossing = Crossing(scope, call, recorded)
     if crossing.edit and crossing.edit.op == "set-branch-result":
         # It was still in flight at the fork point, so it may not end sooner.
@@ -64,13 +68,30 @@ def is_cancellation(error: BaseException) -> bool:
 class Crossing:
     """A step that is being performed, or whose outcome an edit decides."""
 
-    __slots__ = ("_began", "_turns", "edit", "inside", "number", "recorded", "recorder")
+    __slots__ = (
+        "_began",
+        "_deliveries",
+        "_lane",
+        "_owed",
+        "edit",
+        "inside",
+        "is_redone",
+        "number",
+        "recorded",
+        "recorder",
+    )
 
     def __init__(self, scope: Scope, call: Call, recorded: Step | None) -> None:
         """`recorded` is given for a step of the prefix that runs again, and keeps its number."""
         self.recorder = recorder = scope.recorder
         self.recorded = recorded
-        self._turns: list[int] = []
+        self._lane = scope.lane
+        self._deliveries = Deliveries(recorder.turns, scope.step)
+        # The turns that it had in the recording, for which served steps may be waiting.
+        self._owed = turns_of(recorded)[::-1] if recorded else []
+        self.is_redone = bool(
+            recorded and recorder.tape and recorded.number in recorder.tape.redone
+        )
         data = call.data
         if scope.span:
             data["span"] = scope.span
@@ -82,13 +103,15 @@ class Crossing:
                 recorder.leave_prefix()
             if scope.guards:
                 recorder.guards.admit(scope, call, enforce=recorded is None)
-            values = recorder.lines.flush()
+            values = recorder.flush()
             if recorded is None:
                 call.before_numbering()
             self.number = number = recorder.number_step(recorded.number if recorded else None)
+            if recorder.turns.mark(scope.step) is not None:
+                recorder.turns.mark(number)
             self.edit: Edit | None = recorder.editor.of_step(number, call)
             start = Event(kinds.STEP_STARTED, time.time(), number, scope.step, call.kind, call.name)
-            start.value, start.data = call.value, data
+            start.value, start.data, start.inherited = call.value, data, int(self.is_redone)
             if call.place:
                 start.file, start.line, _ = call.place
             recorder.record(*values, *call.start_events(self, start))
@@ -104,7 +127,9 @@ class Crossing:
 
     def deliver(self) -> None:
         """Part of the outcome is about to reach the program."""
-        self._turns.append(self.recorder.next_turn())
+        self._deliveries.add()
+        if len(self._owed) > 1 and self.recorder.tape:
+            self.recorder.tape.schedule.give(self._owed.pop())
 
     def ending(self, value: str | None = None, error: BaseException | None = None) -> Event:
         """The event that would end the step, for the caller to add to."""
@@ -120,12 +145,18 @@ class Crossing:
 
     def end(self, end: Event, *before: Event) -> None:
         """Commit the step. Only then may its result reach the program."""
-        self.deliver()
-        end.data["turns"] = pack_turns(self._turns)
         recorder, scope = self.recorder, self.inside
+        end.inherited = int(self.is_redone)
         with recorder.lock:
-            values = () if scope.in_transport else recorder.lines.flush()
+            self.deliver()
+            end.data |= self._deliveries.fields()
+            recorder.turns.forget(self.number)
+            values = recorder.ambient.flush() if scope.in_transport else recorder.flush()
             recorder.record(*values, *before, end, *recorder.guards.report(scope, self.number))
+        if recorder.tape and self.recorded and self.recorded.end:
+            recorder.tape.served += self.is_redone
+            recorder.tape.schedule.ended(self.recorded.end, self._lane)
+            recorder.tape.schedule.give(*self._owed)
 
 
 class Served:
@@ -143,14 +174,16 @@ class Served:
         self._began = recorder.guards.clock.now()
         self._asynchronous = asynchronous
         self._turns = turns_of(step)[::-1]
-        self._taken: list[int] = []
+        self._deliveries = Deliveries(recorder.turns, scope.step)
+        self._undelivered = len(self._turns)
         self._ended = False
         if step.end is None:
             self.refuse("unfinished", "never finished in the recording")
         with recorder.lock:
             recorder.guards.admit(scope, call, enforce=False)
-            recorder.record(*recorder.lines.flush())
+            recorder.record(*recorder.flush())
             recorder.number_step(step.number)
+            recorder.turns.mark(scope.step)
             if recorder.inheritance:
                 recorder.journal.append(recorder.inheritance.opening(step, call))
 
@@ -190,18 +223,18 @@ class Served:
             self._tape.schedule.give(self._turns.pop())
 
     async def _await_turn(self) -> None:
-        if not self._turns:
+        if not (self._turns and self.step.end):
             return
-        turn = self._turns[-1]
         overtaken = await self._tape.schedule.wait(
-            turn, self.step, self._scope.lane, self._asynchronous
+            self.step.end, self._turns, self._scope, self._asynchronous
         )
         self.recorder.raise_if_stopped()
         if overtaken:
             self.recorder.warn(
                 f"Served {self.step} out of order: in the recording it waited for {overtaken}."
             )
-        self._taken.append(self.recorder.next_turn())
+        self._deliveries.add()
+        self._undelivered -= 1
 
     async def conclude(self) -> BaseException | None:
         """Wait for the step's end, and return the exception that it ended with."""
@@ -236,13 +269,16 @@ class Served:
                 recorder.latest = max(
                     [recorder.latest, *(s.number for s in steps if tape.in_prefix(s))]
                 )
+            for _ in range(self._undelivered):
+                self._deliveries.add()
             if recorder.inheritance:
-                closing = recorder.inheritance.closing(step, self._taken, recorder.next_turn)
+                closing = recorder.inheritance.closing(step, self._deliveries, recorder.turns)
                 recorder.lines.take_over(closing)
-                recorder.journal.append(closing)
+                recorder.journal.append([*recorder.ambient.flush(), *closing])
             recorder.guards.clock.advance_to(self._began + (step.duration_ms or 0) / 1000)
             if self._scope.guards:
                 recorder.guards.charge_served(self._scope, steps, tape.trips_inside(steps))
                 recorder.record(*recorder.guards.report(self._scope, step.number))
-        self._tape.schedule.ended(self.step, self._scope.lane)
+        if step.end:
+            tape.schedule.ended(step.end, self._scope.lane)
         self._tape.schedule.give(*self._turns)

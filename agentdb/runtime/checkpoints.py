@@ -32,4 +32,4 @@ def take_checkpoint(
         event.data = {"stack": stack_text(stack), "hit": hit}
         if stack:
             event.file, event.line, _ = stack[0]
-        recorder.record(*recorder.lines.flush(), event, *recorder.guards.report(scope))
+        recorder.record(*recorder.flush(), event, *recorder.guards.report(scope))

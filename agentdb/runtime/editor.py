@@ -40,7 +40,7 @@ class Editor:
     def of_step(self, step: int, call: Call) -> Edit | None:
         """The edit that decides this step's arguments or outcome."""
         for edit in self._edits:
-            if edit.step != step or edit.op not in OF_A_STEP or edit.applied is not None:
+            if edit.step != step or edit.op not in OF_A_STEP:
                 continue
             kind, name = edit.expects
             if kind == call.kind and (kind == "model" or name == call.name):

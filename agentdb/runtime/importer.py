@@ -29,7 +29,7 @@ class _Loader(SourceFileLoader):
 
 class _Finder:
     def __init__(self) -> None:
-        self.callbacks: dict[str, Callable[[Any], None]] = {}
+        self.callbacks: dict[str, list[Callable[[Any], None]]] = {}
         self.instrumenting: tuple[Project, Compiler] | None = None
 
     def find_spec(
@@ -60,8 +60,9 @@ class _Finder:
         def exec_module(module: ModuleType) -> None:
             with hidden:
                 execute(module)
-            if module.__name__ == name and (callback := self.callbacks.pop(name, None)):
-                callback(module)
+            if module.__name__ == name:
+                for callback in self.callbacks.pop(name, ()):
+                    callback(module)
 
         loader.exec_module = exec_module
 
@@ -79,7 +80,7 @@ def when_imported(name: str, callback: Callable[[Any], None]) -> None:
     if name in sys.modules:
         callback(sys.modules[name])
     else:
-        _finder.callbacks[name] = callback
+        _finder.callbacks.setdefault(name, []).append(callback)
         _install()
 
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 from agentdb.core import events as kinds
 from agentdb.core.events import Event
 from agentdb.runtime.call import Call
-from agentdb.runtime.schedule import pack_turns, turns_of
 from agentdb.runtime.scope import stack_text
 from agentdb.runtime.tape import Tape
+from agentdb.runtime.turns import Deliveries, Turns, pack_turns, turns_in
 from agentdb.store.conversations import Conversations
 from agentdb.store.recording import Step
 from agentdb.store.sources import Sources
@@ -58,18 +58,20 @@ class Inheritance:
         start.file, start.line = call.place[:2] if call.place else (None, None)
         return [*self.observed_before(step.number), start, *rest]
 
-    def closing(self, step: Step, turns: list[int], next_turn: Callable[[], int]) -> list[Event]:
+    def closing(self, step: Step, own: Deliveries, turns: Turns) -> list[Event]:
         """The end of a served step, after all that happened inside it. Turns are the fork's own."""
         inner = step.descendants()
         events = [e for each in inner for e in self._opening[each.number]]
         events += [e for each in (step, *inner) for e in self._closing[each.number]]
-        renumbered = {old: next_turn() for old in sorted(t for s in inner for t in turns_of(s))}
-        taken = {each.number: [renumbered[old] for old in turns_of(each)] for each in inner}
-        taken[step.number] = turns + [next_turn() for _ in turns_of(step)[len(turns) :]]
         copies = [self._copy(event) for event in sorted(events, key=lambda event: event.seq)]
-        for copy in copies:
-            if copy.kind == kinds.STEP_ENDED:
-                copy.data = {**copy.data, "turns": pack_turns(taken[copy.step or 0])}
+        end = next(c for c in copies if (c.kind, c.step) == (kinds.STEP_ENDED, step.number))
+        inside = [copy for copy in copies if "turns" in copy.data and copy is not end]
+        renumbered = {old: turns.take() for old in sorted(t for e in inside for t in turns_in(e))}
+        for each in inside:
+            each.data = {**each.data, "turns": pack_turns(renumbered[t] for t in turns_in(each))}
+        if inside and own.taken:
+            own.taken[-1] = turns.take()  # its end follows all that happened inside it
+        end.data = {key: value for key, value in end.data.items() if key != "passes"} | own.fields()
         return copies
 
     def _copy(self, event: Event) -> Event:

@@ -6,9 +6,11 @@ import shlex
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
+from agentdb.core.compare import MISSING, Difference
 from agentdb.core.edits import Edit, Moment
 
 STOPPED = 125  # the exit code of a program that agentdb stopped or refused to start
+STATE = "state"  # what --allow takes, to serve a tool without its changes to the program's state
 
 _VARIABLE = "AGENTDB_PLAN_"
 _PIECE = 100_000  # Linux limits one variable to 128 KiB
@@ -62,6 +64,9 @@ class Plan:
     # Steps of the prefix whose bodies run again, and those of them whose effects are wanted.
     entered: list[int] = field(default_factory=list)
     rerun: list[int] = field(default_factory=list)
+    # Those of them that run only to redo their changes to the program's state.
+    redone: list[int] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     allow: list[str] = field(default_factory=list)
     ignore: list[str] = field(default_factory=list)
     verdict_file: str | None = None
@@ -111,6 +116,19 @@ class Stop:
     path: str | None = None
     recorded: Any = None
     new: Any = None
+
+    @classmethod
+    def at(
+        cls,
+        found: Difference,
+        message: str,
+        hint: str,
+        step: int,
+        file: str | None,
+        line: int | None,
+    ) -> Self:
+        sides = (None if side is MISSING else side for side in (found.a, found.b))
+        return cls("mismatch", message, hint, step, file, line, found.path, *sides)
 
     def __str__(self) -> str:
         return f"{self.message}\n{self.hint}" if self.hint else self.message

@@ -14,6 +14,7 @@ from agentdb.core import events as kinds
 from agentdb.core.events import Event
 from agentdb.core.redaction import PLACEHOLDER, Redactor
 from agentdb.core.text import storable
+from agentdb.runtime.ambient import Ambient
 from agentdb.runtime.breakpoints import Trap
 from agentdb.runtime.costs import Costs
 from agentdb.runtime.editor import Editor
@@ -29,6 +30,7 @@ from agentdb.runtime.requests import ToolRequests
 from agentdb.runtime.scope import Frame, Scope
 from agentdb.runtime.statements import Statements
 from agentdb.runtime.tape import Tape
+from agentdb.runtime.turns import Turns
 from agentdb.store.conversations import Conversations
 from agentdb.store.recording import Recording
 from agentdb.store.sources import Sources
@@ -60,7 +62,9 @@ class Recorder:
         # How often each label has been passed, and the traps of `agentdb.breakpoint()` by place.
         self.labels: Counter[str] = Counter()
         self.traps: dict[tuple[str, int], Trap] = {}
-        self.next_turn: Callable[[], int] = count(1).__next__
+        self.turns = Turns()
+        self.next_timer: Callable[[], int] = count(1).__next__
+        self.found_tools: set[tuple[str, str]] = set()
         self.latest = 0  # the highest step that has started
         self.finished = False
         # Whether this is no run, and exists only so that a guard can see the steps.
@@ -84,11 +88,14 @@ class Recorder:
                 self.inheritance = Inheritance(self.tape, sources, self.record_source)
         # A fork that never gets through its prefix leaves nothing behind.
         self.journal = Journal(None if mode == "replay" else store, run_id, held=mode == "fork")
+        self.ambient = Ambient(self)
         open_recorders.add(self)
 
     def begin(self, source: str, name: str | None, **data: Any) -> None:
         data |= {"pid": os.getpid(), "host": host_name(), "root": str(self.project.root)}
         self.record(Event(kinds.RUN_STARTED, time.time(), type=source, name=name, data=data))
+        for warning in self._plan.warnings if self._plan else ():
+            self.warn(warning)
 
     def record_source(self, file: str, text: str) -> None:
         if (file, hash(text)) in self._sources or self.journal.store is None:
@@ -110,6 +117,10 @@ class Recorder:
             for key in _FREE_TEXT.intersection(event.data):
                 event.data[key] = redactor.tree(event.data[key])
         self.journal.append(events)
+
+    def flush(self) -> list[Event]:
+        """What is kept back to be committed with a step. Call with the lock held."""
+        return self.lines.flush() + self.ambient.flush()
 
     def event(self, kind: str, scope: Scope, **fields: Any) -> Event:
         """An event for something that happens between or inside steps, at the program's line."""
@@ -159,7 +170,7 @@ class Recorder:
         self.latest = tape.until - 1
         self.journal.append(self.inheritance.observed_before(tape.until))
         tape.live = True
-        tape.schedule.waiters.moved()
+        tape.schedule.started(tape.until)
 
     def stop(self, stop: Stop) -> NoReturn:
         """Unwind the program. This latches, since `gather` and futures swallow any exception."""
@@ -180,7 +191,7 @@ class Recorder:
             if self.finished:
                 return False
             self.finished = True
-            self.record(*self.lines.flush())
+            self.record(*self.flush())
             if self.tape and self.stopped is None:
                 self.stopped = self.tape.left_over() or self.moments.missed()
                 if self.stopped is None:

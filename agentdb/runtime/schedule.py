@@ -1,90 +1,129 @@
 """Releasing served deliveries in the order in which they were recorded.
 
-A delivery is anything that reaches the program: headers, a chunk, a result. Each takes a *turn*,
-a number that counts through the run. Ordering whole steps instead would deadlock as soon as a
-tool is called in the middle of a stream.
+Ordering whole steps instead would deadlock as soon as a tool is called in the middle of a stream.
+A delivery also waits until the steps that had begun before it have been asked for, or it might
+cancel them before they begin.
 """
 
+import sys
 import threading
 import time
+from bisect import bisect
 from collections.abc import Iterable
-from typing import Final
+from functools import partial
+from typing import Final, NamedTuple
 
-from agentdb.runtime.scope import Lane
+from agentdb.core.events import Event
+from agentdb.runtime.passes import Gate, current_passes
+from agentdb.runtime.scope import Lane, Scope
+from agentdb.runtime.turns import distance_of, turns_in, turns_of
 from agentdb.runtime.waiting import Waiters, pause
 from agentdb.store.recording import Step
 
 PATIENCE: Final = 2.0  # seconds of stillness, beyond what the recording took, that make a stall
 HEAD_START: Final = 0.03  # the most that one lane gets to act on a result before the next's turn
 
-
-def pack_turns(turns: Iterable[int]) -> list[int]:
-    """As pairs of a first turn and a count."""
-    packed: list[int] = []
-    for turn in turns:
-        if packed and packed[-2] + packed[-1] == turn:
-            packed[-1] += 1
-        else:
-            packed += (turn, 1)
-    return packed
+# A turn, and 0 for its delivery. The start of a step comes just before, with a negative number.
+Place = tuple[int, int]
 
 
-def turns_of(step: Step) -> list[int]:
-    packed = step.end.data.get("turns", []) if step.end else []
-    pairs = zip(packed[::2], packed[1::2], strict=True)
-    return [turn for first, length in pairs for turn in range(first, first + length)]
-
-
-def _ended_at(step: Step) -> float:
-    return (step.end and step.end.at) or step.start.at or 0.0
+class _Entry(NamedTuple):
+    place: Place
+    at: float
+    step: Step | None  # None for a timer
 
 
 class Schedule:
-    def __init__(self, steps: Iterable[Step], began: float) -> None:
+    def __init__(self, steps: list[Step], timers: Iterable[Event], began: float) -> None:
         self.waiters = Waiters()
-        owners = ((turn, step) for step in steps for turn in turns_of(step))
-        self._pending = sorted(owners, key=lambda pair: -pair[0])  # the next one last
-        self._done: set[int] = set()
-        self._asking: set[int] = set()
+        ends: list[tuple[Event, Step | None]] = [(s.end, s) for s in steps if turns_of(s) and s.end]
+        ends = sorted([*ends, *((timer, None) for timer in timers)], key=lambda pair: pair[0].seq)
+        entries, last_turns = list[_Entry](), list[int]()
+        for end, step in ends:
+            turns = turns_in(end)
+            entries += (_Entry((t, 0), end.at or 0.0, step) for t in turns)
+            last_turns.append(turns[-1])
+        seqs = [end.seq for end, _ in ends]
+        last_turns.append(sys.maxsize)
+        self._starts: dict[int, Place] = {}
+        for step in steps:
+            place = (last_turns[bisect(seqs, step.start.seq)], step.number - sys.maxsize)
+            self._starts[step.number] = place
+            entries.append(_Entry(place, step.start.at or 0.0, step))
+        self._pending = sorted(entries, key=lambda entry: entry.place, reverse=True)  # next: last
+        self._done: set[Place] = set()
+        self._asking: set[Place] = set()
         self._lock = threading.RLock()
-        # The step that ended last: its recorded time, its lane, and when it was served.
+        # The step or timer that ended last: its recorded time, its lane, and when it was served.
         self._last: tuple[float, Lane | None, float] = (began, None, 0.0)
 
     def patience(self) -> float:
-        gap = _ended_at(pending[0][1]) - self._last[0] if (pending := self._pending[-1:]) else 0
+        gap = pending[0].at - self._last[0] if (pending := self._pending[-1:]) else 0
         return PATIENCE + 1.5 * max(gap, 0)
 
-    def is_due(self, turn: int) -> bool:
-        return not (pending := self._pending[-1:]) or turn <= pending[0][0]
+    def has_stalled(self, since: float) -> bool:
+        return self.waiters.still_for(since) > self.patience()
 
-    async def wait(self, turn: int, step: Step, lane: Lane, asynchronous: bool) -> Step | None:
-        """Wait for a turn. If it had to be taken early, returns the step that it overtook."""
-        overtaken = None
-        self._asking.add(turn)
+    def is_due(self, turn: int) -> bool:
+        return self._is_due((turn, 0))
+
+    def _is_due(self, place: Place) -> bool:
+        return not (pending := self._pending[-1:]) or place <= pending[0].place
+
+    async def wait(
+        self, end: Event, turns: list[int], scope: Scope, asynchronous: bool, not_before: float = 0
+    ) -> Step | None:
+        """Wait for the last of `turns`. If it is taken early, returns the step that it overtook."""
+        place, distance = (turns[-1], 0), distance_of(end, len(turns))
+
+        def earliest() -> float:
+            recorded_at, last_lane, served_at = self._last
+            gap = min(max((end.at or 0.0) - recorded_at, 0.001), HEAD_START)
+            return max(not_before, 0 if last_lane in (None, scope.lane) else served_at + gap)
+
+        if asynchronous and distance is not None and (passes := current_passes()):
+            marked = partial(scope.recorder.turns.marked, scope.step, passes)
+            (apart, behind), is_due = distance, partial(self._is_due, place)
+            gate = Gate(is_due, lambda: marked() + apart, earliest, scope.step, behind)
+            return await self._wait(place, asynchronous, gate)
+        overtaken = await self._wait(place, asynchronous)
+        if (left := earliest() - time.monotonic()) > 0:
+            await pause(left, asynchronous)
+        return overtaken
+
+    async def wait_to_start(self, step: Step, asynchronous: bool) -> None:
+        if place := self._starts.get(step.number):
+            await self._wait(place, asynchronous)
+
+    async def _wait(
+        self, place: Place, asynchronous: bool, gate: Gate | None = None
+    ) -> Step | None:
+        overtaken, is_due = None, partial(self._is_due, place)
+        self._asking.add(place)
         try:
-            while not await self.waiters.until(
-                lambda: self.is_due(turn), self.patience, asynchronous
-            ):
+            while not await self.waiters.until(is_due, self.patience, asynchronous, gate):
+                gate = None
                 with self._lock:
-                    if turn == min(self._asking.copy()):
-                        while not self.is_due(turn):
-                            _, skipped = self._pending.pop()
-                            overtaken = overtaken or skipped
+                    while place == min(self._asking.copy()) and not is_due():
+                        skipped = self._pending.pop()
+                        if skipped.place not in self._done:
+                            overtaken = overtaken or skipped.step
         finally:
-            self._asking.discard(turn)
-        recorded_at, last_lane, served_at = self._last
-        if last_lane not in (None, lane):
-            gap = min(max(_ended_at(step) - recorded_at, 0.001), HEAD_START)
-            if (left := served_at + gap - time.monotonic()) > 0:
-                await pause(left, asynchronous)
+            self._asking.discard(place)
         return overtaken
 
     def give(self, *turns: int) -> None:
+        self._strike((turn, 0) for turn in turns)
+
+    def started(self, *numbers: int) -> None:
+        self._strike(self._starts.pop(number) for number in numbers if number in self._starts)
+
+    def _strike(self, places: Iterable[Place]) -> None:
         with self._lock:
-            self._done.update(turns)
-            while self._pending and self._pending[-1][0] in self._done:
-                self._done.discard(self._pending.pop()[0])
+            self._done.update(places)
+            while self._pending and self._pending[-1].place in self._done:
+                self._done.discard(self._pending.pop().place)
         self.waiters.moved()
 
-    def ended(self, step: Step, lane: Lane) -> None:
-        self._last = (_ended_at(step), lane, time.monotonic())
+    def ended(self, end: Event, lane: Lane) -> None:
+        self._last = (end.at or 0.0, lane, time.monotonic())

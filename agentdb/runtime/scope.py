@@ -38,6 +38,10 @@ class Lane:
     started: "count[int]" = field(default_factory=lambda: count(1))
     # How many times it has come to the boundary.
     crossings: int = 0
+    # How often each function has read each clock, say, since then.
+    reads: dict[tuple[str, str], int] = field(default_factory=dict)
+    # Whether project code started it, and not a library.
+    is_projects: bool = False
 
     def branch(self, origin: tuple[Frame, ...], frames: tuple[FrameType, ...]) -> "Lane":
         return Lane(f"{self.name}.{next(self.started)}".lstrip("."), origin, frames)

@@ -2,16 +2,18 @@
 
 import threading
 from collections import defaultdict, deque
-from collections.abc import Iterator
 from itertools import chain
+from typing import Any
 
-from agentdb.core.compare import MISSING, Difference, PathFilter, differences
-from agentdb.core.events import GUARD, Event
+from agentdb.core.compare import Difference, PathFilter, differences
+from agentdb.core.events import GUARD, TIMER, Event
 from agentdb.core.redaction import Redactor
 from agentdb.runtime.call import Call
-from agentdb.runtime.plan import Plan, Stop
-from agentdb.runtime.schedule import Schedule, turns_of
+from agentdb.runtime.generated import GeneratedIds
+from agentdb.runtime.plan import STATE, Plan, Stop
+from agentdb.runtime.schedule import Schedule
 from agentdb.runtime.scope import Scope
+from agentdb.runtime.turns import turns_in, turns_of
 from agentdb.store.recording import Recording, Step
 
 
@@ -52,7 +54,17 @@ class Tape:
         # The steps that must be asked for before a fork goes live or a replay ends.
         self.unasked = {step.number: step for step in reachable}
         self.to_serve = [step for step in reachable if self.serves(step)]
-        self.schedule = Schedule(self.to_serve, recording.started.at or 0.0)
+        self.redone = set(plan.redone)
+        # The sleeps and time-outs that ran out, until the program sets each again.
+        timers = [event for event in recording.events(TIMER) if event.parent_step in parents]
+        self.timers = {(event.parent_step, event.number): event for event in timers}
+        self._all_timers = timers
+        self._with_timers = {event.parent_step for event in timers}
+        # What is let through may be what a sleep is waiting for, such as a server starting.
+        self.skips_waits = not (plan.rerun or set(plan.allow) - {STATE})
+        self._reachable = reachable
+        self.schedule = Schedule(reachable, timers, recording.started.at or 0.0)
+        self._ids = GeneratedIds(recording)
         self._observed = [step for step in steps if step.observed]
         self.observed = self._observed_calls()
         # For playback: the model steps whose replies are still to be handed out, in order.
@@ -65,13 +77,38 @@ class Tape:
         """Serve no step from this one on."""
         with self._lock:
             self.until = until
-            dropped = [step for step in self.to_serve if not self.in_prefix(step)]
             self.to_serve = list(filter(self.in_prefix, self.to_serve))
             self.unasked = {n: step for n, step in self.unasked.items() if n < until}
             self.observed = self._observed_calls()
             later = (step for step in self.recording.steps.values() if not self.in_prefix(step))
             self.replies += (s for s in later if s.kind == "model" and s.end and s.end.wire)
-        self.schedule.give(*(turn for step in dropped for turn in turns_of(step)))
+        ends = [step.end for step in self._reachable if not self._keeps_its_turns(step)]
+        ends += [timer for timer in self._all_timers if not self.precedes_cut(timer.step or 0)]
+        self.schedule.give(*(turn for end in ends for turn in turns_in(end)))
+        # What ended after the fork point waits for the fork to get there.
+        awaited = until + (self._goes_live and self._waits_for_target)
+        self.schedule.started(*(step.number for step in self._reachable if step.number >= awaited))
+
+    def _keeps_its_turns(self, step: Step) -> bool:
+        """A body that is still running at the fork point ends whenever it does."""
+        target = self.target
+        runs_on = not self.serves(step) and target and step.end and step.end.seq > target.start.seq
+        return self.in_prefix(step) and not runs_on
+
+    def precedes_cut(self, latest: int) -> bool:
+        """Whether what happened while this was the latest step is part of the prefix."""
+        return self.until is None or latest < self.until
+
+    async def pace(self, step: Step, scope: Scope, asynchronous: bool) -> None:
+        """Hold back a body that runs again, so that it runs among the others as it first did."""
+        try:
+            await self.schedule.wait_to_start(step, asynchronous)
+        finally:
+            self.schedule.started(step.number)
+            scope.recorder.turns.mark(scope.step)
+        turns, is_plain = turns_of(step), not (step.children or step.number in self._with_timers)
+        if is_plain and step.end and step.status != "cancelled" and self._keeps_its_turns(step):
+            await self.schedule.wait(step.end, turns[::-1], scope, asynchronous)
 
     def _observed_calls(self) -> dict[int, set[int]]:
         """For each model step of the prefix, which calls of its reply were only observed."""
@@ -112,11 +149,12 @@ class Tape:
     async def claim(self, call: Call, scope: Scope, asynchronous: bool) -> Step | Stop | None:
         """The step of the prefix that this call is, why it cannot go on, or None to go live."""
         with self._lock:
-            found = self._find(call, scope)
+            found, ids = self._find(call, scope)
             if found and self.in_prefix(found):
                 self._queues[scope.step, call.kind].remove(found)
                 del self.unasked[found.number]
-                self.schedule.waiters.moved()
+                self._ids.known |= ids
+                self.schedule.started(*[found.number] * self.serves(found))
                 return found
             target, mine = self.target, self._next_in_lane(scope)
             if self.until is None or mine:
@@ -139,7 +177,8 @@ class Tape:
     def _next_in_lane(self, scope: Scope) -> Step | None:
         return next((s for s in self.unasked.values() if self._shares_lane(s, scope)), None)
 
-    def _find(self, call: Call, scope: Scope) -> Step | None:
+    def _find(self, call: Call, scope: Scope) -> tuple[Step | None, dict[str, str]]:
+        """The step, and today's made-up ids by those that it was recorded with."""
         queue, lane = self._queues[scope.step, call.kind], scope.lane.name
         own = (step for step in queue if _lane(step) == lane)
         others = (step for step in queue if _lane(step) != lane)
@@ -147,19 +186,29 @@ class Tape:
             if call.kind == "tool" and step.name != call.name:
                 continue
             exact = call.is_exactly(self.recording, step.asked or step.start)
-            if exact or next(self._differences(call, step), None) is None:
-                return step
-        return None
+            ids: dict[str, str] = {}
+            if exact or self._difference(call, step, ids) is None:
+                return step, ids
+        return None, {}
 
-    def _differences(self, call: Call, step: Step) -> Iterator[Difference]:
-        for found in differences(
-            self.recording.input(step.asked or step.start, held=False), call.input()
-        ):
+    def _difference(self, call: Call, step: Step, ids: dict[str, str]) -> Difference | None:
+        recorded = self.recording.input(step.asked or step.start, held=False)
+        return self.difference(step, recorded, call.input(), ids)
+
+    def difference(
+        self, step: Step, recorded: Any, now: Any, ids: dict[str, str]
+    ) -> Difference | None:
+        """The first that counts."""
+        for found in differences(recorded, now):
             texts = isinstance(found.a, str) and isinstance(found.b, str)
-            if found.path not in self._ignored and not (
-                texts and self._redactor.hides(found.a, found.b)
+            is_secret = texts and self._redactor.hides(found.a, found.b)
+            if not (
+                found.path in self._ignored
+                or is_secret
+                or self._ids.explain(step, found.a, found.b, ids)
             ):
-                yield found
+                return found
+        return None
 
     def _mismatch(self, call: Call, scope: Scope) -> Stop:
         file, line = call.place[:2] if call.place else (None, None)
@@ -182,23 +231,21 @@ class Tape:
             return Stop("unfinished", message, hint, run.steps + 1, file, line)
         command = f"agentdb fork {self.recording.run_id} --at {step.number}"
         hint = f"To run today's code from there: {command}"
-        found = next(self._differences(call, step), None) if alike(step) else None
+        found = self._difference(call, step, {}) if alike(step) else None
         if found is None:
             message = f"Diverged at {step}: {asked} instead."
             return Stop(
                 "mismatch", message, hint, step.number, file, line, "name", step.name, call.name
             )
         recorded, new = found.excerpts()
-        return Stop(
-            "mismatch",
+        return Stop.at(
+            found,
             f"Diverged at {step}{where}: {found.path} differs.\n"
             f"  recorded: {recorded}\n  now:      {new}",
             f"{hint}\nIf that field does not matter: --ignore '{found.path}'",
             step.number,
             file,
             line,
-            found.path,
-            *(None if side is MISSING else side for side in (found.a, found.b)),
         )
 
     def left_over(self) -> Stop | None:

@@ -11,6 +11,8 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from agentdb.runtime.passes import Gate, current_passes, running_loop
+
 T = TypeVar("T")
 
 
@@ -23,8 +25,7 @@ def drive(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 def _loop(asynchronous: bool) -> Any:
-    asyncio = sys.modules.get("asyncio")
-    return asyncio._get_running_loop() if asynchronous and asyncio else None
+    return running_loop() if asynchronous else None
 
 
 async def pause(seconds: float, asynchronous: bool) -> None:
@@ -48,17 +49,29 @@ class Waiters:
                 if ready():
                     wake()
 
+    def still_for(self, since: float) -> float:
+        return time.monotonic() - max(since, self._moved_at)
+
     async def until(
-        self, ready: Callable[[], bool], patience: Callable[[], float], asynchronous: bool
+        self,
+        ready: Callable[[], bool],
+        patience: Callable[[], float],
+        asynchronous: bool,
+        gate: Gate | None = None,
     ) -> bool:
         """Wait until `ready`. False if nothing moved for `patience` seconds, or nothing could."""
         began, loop = time.monotonic(), _loop(asynchronous)
-        while not ready():
-            left = max(began, self._moved_at) + patience() - time.monotonic()
+        passes = current_passes() if gate else None
+        while not (
+            ready() and (not gate or not passes or gate.is_open or passes.count >= gate.opens_in())
+        ):
+            left = patience() - self.still_for(began)
             if left <= 0 or (loop is None and threading.active_count() == 1):
                 return False
             if loop is None:
                 self._block(ready, left)
+            elif gate and passes:
+                await self._suspend_at(gate, passes.gates, left, loop)
             else:
                 await self._suspend(ready, left, loop)
         return True
@@ -87,6 +100,24 @@ class Waiters:
             if self._enlist(wake, ready):
                 await woken
         finally:
+            timer.cancel()
+            self._strike(wake)
+
+    async def _suspend_at(self, gate: Gate, gates: list[Gate], seconds: float, loop: Any) -> None:
+        gate.future = woken = loop.create_future()
+
+        def wake() -> None:
+            if running_loop() is not loop:  # its own thread looks at the end of this pass
+                with suppress(RuntimeError):
+                    loop.call_soon_threadsafe(int)
+
+        timer = loop.call_later(seconds, lambda: woken.done() or woken.set_result(None))
+        gates.append(gate)
+        try:
+            self._enlist(wake, gate.is_due)
+            await woken
+        finally:
+            gates.remove(gate)
             timer.cancel()
             self._strike(wake)
 

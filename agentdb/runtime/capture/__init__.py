@@ -10,6 +10,7 @@ _MODULES = (
     "httpx",
     "lanes",
     "system",
+    "timeouts",
     "urllib",
     "urllib3",
 )

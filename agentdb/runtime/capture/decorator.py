@@ -63,7 +63,7 @@ class _Tool:
                 )
 
             taken = scope.recorder.requests.take(scope.step, fits)
-        call = ToolCall(scope, signature, values, taken)
+        call = ToolCall(scope, signature, values, taken, function=self._function)
         await call.begin(asynchronous)
         if call.changed is None:
             return call, args, kwargs

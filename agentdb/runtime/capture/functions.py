@@ -57,7 +57,7 @@ class FunctionSite:
             taken = None
         if taken is None and not self._always:
             return False
-        call = ToolCall(scope, signature, named, taken)
+        call = ToolCall(scope, signature, named, taken, function=frame)
         await call.begin(asynchronous, frame.f_back)
         if self._generator:
             call.is_generator()

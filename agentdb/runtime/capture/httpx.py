@@ -151,6 +151,7 @@ class _Tapped:
     def __init__(self, stream: Any, tap: Tap) -> None:
         self._stream = stream
         self._tap = tap
+        self._released = False
 
     def __iter__(self) -> Iterator[bytes]:
         tap, chunks = self._tap, iter(self._stream)
@@ -167,7 +168,8 @@ class _Tapped:
         try:
             while True:
                 with hidden, _Reading(tap):
-                    chunk = await anext(chunks, None)
+                    if (chunk := await anext(chunks, None)) is None:
+                        await self._release()
                 if chunk is None:
                     tap.close(whole=True)
                     return
@@ -184,9 +186,16 @@ class _Tapped:
             self._stream.close()
 
     async def aclose(self) -> None:
+        with hidden, _Reading(self._tap):
+            await self._release()
         self._tap.close()
-        with hidden, within(self._tap.scope):
-            await self._stream.aclose()
+
+    async def _release(self) -> None:
+        """This may suspend, as a served stream does not, so it comes before the step's end."""
+        if not self._released:
+            self._released = True
+            with hidden:
+                await self._stream.aclose()
 
 
 class _Reading(within):

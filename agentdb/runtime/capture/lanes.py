@@ -1,5 +1,6 @@
 """Passing the scope on to threads, pool jobs and tasks, with the frames that started them."""
 
+import sys
 import threading
 from collections.abc import Callable
 from contextvars import Context
@@ -7,7 +8,9 @@ from functools import wraps
 from itertools import islice
 from typing import Any
 
+from agentdb.runtime import passes
 from agentdb.runtime import scope as scopes
+from agentdb.runtime.capture.timeouts import waiting_project
 from agentdb.runtime.frames import live_frames
 from agentdb.runtime.importer import when_imported
 from agentdb.runtime.project import hidden
@@ -15,6 +18,7 @@ from agentdb.runtime.scope import MAX_FRAMES, Scope
 
 
 def install() -> None:
+    passes.install()
     _patch_thread()
     when_imported("concurrent.futures.thread", _patch_pool)
     when_imported("asyncio.base_events", _patch_loop)
@@ -84,6 +88,7 @@ def _patch_loop(module: Any) -> None:
         with hidden:
             if (scope := _branch()) is None:
                 return original(self, coro, **options)
+            scope.lane.is_projects = waiting_project(sys._getframe(1)) is not None
             with scopes.within(scope):  # the task copies the context
                 return original(self, coro, **options)
 

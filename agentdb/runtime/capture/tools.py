@@ -13,6 +13,8 @@ from agentdb.runtime import scope as scopes
 from agentdb.runtime.boundary import Crossing, Served, cross
 from agentdb.runtime.call import Call, describe
 from agentdb.runtime.capture.detection import Binding, Signature
+from agentdb.runtime.capture.redoing import check_redone, note_function
+from agentdb.runtime.capture.state import Watch, watch_state
 from agentdb.runtime.editor import exception_for
 from agentdb.runtime.project import hidden
 from agentdb.runtime.requests import Pending
@@ -35,8 +37,12 @@ class ToolCall(Call):
         kind: str = "tool",
         function: Any = None,
     ) -> None:
-        """`values` are the function's parameters. `taken` is the model's request, if any."""
+        """`values` are the function's parameters. `taken` is the model's request, if any.
+
+        `function` is the callable behind the tool, or its frame.
+        """
         self._function = function
+        self._watch: Watch | None = None
         self._scope = scope
         self._recorder = scope.recorder
         self._signature = signature
@@ -61,6 +67,12 @@ class ToolCall(Call):
         self._doubt_earlier_guess()
         self._step = step = await cross(self._scope, self, asynchronous, caller)
         self.replaced = isinstance(step, Served) or bool(step.edit and step.edit.op != "set-args")
+        function, self._function = self._function, None
+        if function is not None and not self.replaced and not self._recorder.only_guards:
+            note_function(self._recorder, self.name, function)
+            values = dict(self.changed or self._values)
+            values |= values.pop(self._signature.keywords or "", {})  # that dictionary is its own
+            self._watch = watch_state(self._recorder.project, function, values)
 
     def start_events(self, crossing: Crossing, start: Event) -> list[Event]:
         edit = crossing.edit
@@ -166,7 +178,14 @@ class ToolCall(Call):
                 f"The result of {self.name} holds a {opaque[0]}, which cannot be stored. "
                 f"A replay will need --rerun {self.name}."
             )
+        watch, self._watch = self._watch, None
+        if watch and (changed := watch.changed()):
+            end.data["state"] = changed
+            if watch.unseen:
+                end.data["unseen"] = watch.unseen
         step.end(end)
+        if step.is_redone:
+            check_redone(step, end)
         self._offer_again(error, handed_on="reenter" in end.data)
 
     def _offer_again(self, error: BaseException | None, handed_on: bool = False) -> None:

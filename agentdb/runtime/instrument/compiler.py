@@ -8,6 +8,7 @@ from types import CodeType
 
 from agentdb.runtime.instrument.probes import ProbeAdder
 from agentdb.runtime.instrument.prologue import add_prologues
+from agentdb.runtime.instrument.readings import add_readings
 from agentdb.runtime.instrument.sites import Sites
 from agentdb.runtime.project import names_function
 from agentdb.runtime.recorder import Recorder
@@ -37,11 +38,12 @@ class Compiler:
     def instrumented(
         self, source: bytes, path: str, name: str, recorder: Recorder | None = None
     ) -> CodeType:
-        """Without a recorder, only tools can be found in it."""
+        """Without a recorder, it gets no probes."""
         sites = Sites()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             tree = ast.parse(source, path)
+            add_readings(tree, sites)
             if recorder and (self._values or recorder.statements.wanted):
                 adder = ProbeAdder(sites, name, recorder.lines if self._values else None)
                 adder.module(tree)

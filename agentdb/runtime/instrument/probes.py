@@ -11,17 +11,12 @@ program's. A class body is left as it is, apart from its methods.
 import ast
 from collections.abc import Iterator
 
+from agentdb.runtime.capture.state import MUTATORS
 from agentdb.runtime.frames import mangled
 from agentdb.runtime.instrument.prologue import Function, is_compiled, parameters_of
 from agentdb.runtime.instrument.sites import Site, Sites, on_line, split_docstring
 from agentdb.runtime.probes import Lines, Raises
 from agentdb.runtime.statements import Statement
-
-_MUTATORS = frozenset(
-    "add append appendleft clear difference_update discard extend extendleft insert "  # noqa: SIM905
-    "intersection_update move_to_end pop popitem popleft remove reverse rotate setdefault sort "
-    "subtract update".split()
-)
 
 Path = tuple[str, ...]
 
@@ -76,7 +71,7 @@ def _changes(statement: ast.stmt) -> Iterator[tuple[Path | None, bool]]:
         if isinstance(value, ast.Call) and not isinstance(statement, ast.Return)
         else None
     )
-    if isinstance(method, ast.Attribute) and method.attr in _MUTATORS:
+    if isinstance(method, ast.Attribute) and method.attr in MUTATORS:
         yield _holder(method.value), False
 
 

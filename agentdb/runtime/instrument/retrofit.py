@@ -38,14 +38,13 @@ def _replacements(compiler: Compiler, path: str, name: str) -> dict[CodeType, Co
 
 
 class Retrofit:
-    """Walking the heap is slow, so it is done only for a tool name that is new to the process."""
+    """Walking the heap is slow, so it is done once, and again for each new tool name."""
 
     def __init__(self, project: Project, tools: tuple[str, ...]) -> None:
         self.project = project
         self._compiler = Compiler(tools)
         self._sought: set[str] = set()
-        if tools:
-            self._replace_code()
+        self._replace_code()
 
     def look_for(self, name: str) -> None:
         if name not in self._sought and len(self._sought) < 1000:

@@ -1,0 +1,67 @@
+"""Passing references that may be to the clock, `random` or `uuid` through a `ReadingSite`.
+
+    time.time()                     SITE.of(time.time)()
+    field(default_factory=uuid4)    field(default_factory=SITE.of(uuid4))
+
+Only a reference that is called, assigned, or given as a keyword argument or default is passed.
+"""
+
+import ast
+
+from agentdb.runtime.capture.readings import MODULES, NAMES, ReadingSite
+from agentdb.runtime.instrument.prologue import Function, is_compiled
+from agentdb.runtime.instrument.sites import Sites
+
+_HOLDS_A_REFERENCE: dict[type[ast.AST], str] = {
+    ast.Call: "func",
+    ast.keyword: "value",
+    ast.Assign: "value",
+    ast.AnnAssign: "value",
+}
+# Under `from __future__ import annotations` these are kept as text.
+_ANNOTATIONS = ("annotation", "returns")
+
+
+def add_readings(tree: ast.Module, sites: Sites) -> None:
+    _Adder(sites).visit(tree)
+
+
+class _Adder:
+    def __init__(self, sites: Sites) -> None:
+        self._sites = sites
+        self._imported: set[str] = set()
+
+    def visit(self, tree: ast.Module) -> None:
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ImportFrom) and node.module in MODULES:
+                for alias in node.names:
+                    if alias.name == "*":
+                        self._imported |= NAMES
+                    elif alias.name in NAMES:
+                        self._imported.add(alias.asname or alias.name)
+        pending: list[tuple[ast.AST, str]] = [(tree, "")]
+        while pending:
+            node, function = pending.pop()
+            if isinstance(node, Function) and is_compiled(node):
+                continue
+            if isinstance(node, Function | ast.ClassDef):
+                function = f"{function}.{node.name}".lstrip(".")
+            for name, value in ast.iter_fields(node):
+                if name not in _ANNOTATIONS:
+                    children = value if isinstance(value, list) else [value]
+                    pending += ((each, function) for each in children if isinstance(each, ast.AST))
+            if field := _HOLDS_A_REFERENCE.get(type(node)):
+                setattr(node, field, self._passed(getattr(node, field), function))
+            elif isinstance(node, ast.arguments):
+                node.defaults = [self._passed(each, function) for each in node.defaults]
+                node.kw_defaults = [e and self._passed(e, function) for e in node.kw_defaults]
+
+    def _passed(self, node: ast.expr, function: str) -> ast.expr:
+        # A method call over several lines is reported at its last, which must not change.
+        if (
+            isinstance(node, ast.Attribute)
+            and node.attr in NAMES
+            and node.lineno == node.end_lineno
+        ) or (isinstance(node, ast.Name) and node.id in self._imported):
+            return self._sites.add(ReadingSite(function)).around("of", node)
+        return node
