@@ -1,0 +1,172 @@
+"""A tool that changed the program's state runs again, if that is safe."""
+
+import pytest
+
+CHANGES = """
+    import collections, dataclasses, itertools, os, queue, sqlite3, agentdb, basket
+    CART, TOTAL, ids, client = [], 0, itertools.count(), None
+    ORDERS = {n: {"lines": [{"state": "open"}]} for n in range(20_000)}
+    memory = sqlite3.connect(":memory:")
+    memory.execute("CREATE TABLE t (a)")
+
+    @dataclasses.dataclass(slots=True)
+    class Shop:
+        items: dict = dataclasses.field(default_factory=collections.Counter)
+        owner: str = ""
+        def count(self, item):
+            self.items[item] += 1
+        @agentdb.tool
+        def through_a_method(self, item):
+            self.count(item)
+        @agentdb.tool
+        def an_attribute(self, owner):
+            self.owner = owner
+
+    @agentdb.tool
+    def a_global(item):
+        CART.append(item)
+    @agentdb.tool
+    def rebinding(amount):
+        global TOTAL
+        TOTAL += amount
+    @agentdb.tool
+    def an_argument(items):
+        items += ["more"]
+    @agentdb.tool
+    def another_module(item):
+        basket.put(item)
+    @agentdb.tool
+    def deep_in_a_large_table(order):
+        ORDERS[order]["lines"][0]["state"] = "closed"
+    @agentdb.tool
+    def a_counter():
+        return next(ids)
+    @agentdb.tool
+    def a_database_in_memory():
+        memory.execute("INSERT INTO t VALUES (1)")
+    @agentdb.tool
+    def the_environment():
+        os.environ["MODE"] = "set"
+    @agentdb.tool
+    def around_one():
+        return a_global("inner")
+    def closure():
+        calls = 0
+        @agentdb.tool
+        def a_cell():
+            nonlocal calls
+            calls += 1
+        a_cell()
+        return calls
+    @agentdb.tool
+    def only_its_own(item, **options):
+        global client
+        client = client or queue.SimpleQueue()
+        options.pop("x")
+        found = list(CART)
+        found.append(item)
+        open("ledger.txt", "a").write("paid\\n")
+        return found
+
+    shop, mine = Shop(), []
+    shop.through_a_method("a"), shop.an_attribute("Ada"), a_global("b"), rebinding(5)
+    an_argument(mine), another_module("c"), deep_in_a_large_table(19_999), a_counter()
+    a_database_in_memory(), the_environment(), around_one(), only_its_own("d", x=1)
+    print(shop, CART, TOTAL, mine, basket.ITEMS, ORDERS[19_999], next(ids), closure())
+    print(memory.execute("SELECT * FROM t").fetchall(), os.environ.get("MODE"))
+"""
+
+
+def test_every_way_of_changing_state_is_redone(project):
+    project.write("basket.py", "ITEMS = set()\ndef put(item): ITEMS.add(item)")
+    project.write("agent.py", CHANGES)
+    first = project.agentdb("run", "--name", "a", "agent.py").stdout
+    assert first == project.python("agent.py").stdout
+    assert project.agentdb("replay").stdout == first
+    assert project.agentdb("fork", "a", "--at", 14).stdout == first
+    assert project.rows("SELECT count(*) FROM steps WHERE inherited") == [(13,)]
+    assert project.agentdb("replay").stdout == first
+    assert project.lines("ledger.txt") == ["paid"] * 2
+    assert project.agentdb("replay", "--allow", "state").stdout != first
+
+
+BOTH = """
+    import agentdb
+    PAID = []
+    %s
+
+    @agentdb.tool
+    def refund(usd):
+        PAID.append(usd)
+        %s
+
+    refund(5)
+    print(PAID)
+"""
+
+
+@pytest.mark.parametrize(
+    ("setup", "body", "cause", "flags"),
+    [
+        ("", "open('ledger.txt', 'a').write('paid\\n')", "agent.py:8 changes the file", []),
+        (
+            "log = open('ledger.txt', 'a')",
+            "log.write('paid\\n')",
+            "by the open file log",
+            ["--allow", "ledger.txt"],
+        ),
+    ],
+)
+def test_a_tool_that_also_has_an_effect_is_refused(project, setup, body, cause, flags):
+    project.write("agent.py", BOTH % (setup, body))
+    project.agentdb("run", "agent.py")
+    refusal = project.agentdb("replay", *flags, code=1).stderr
+    for part in ("agent.py:10", "change to PAID", cause, "--rerun refund", "--allow state"):
+        assert part in refusal
+    assert project.agentdb("replay", *flags, "--allow", "state").stdout == "[]\n"
+    assert project.lines("ledger.txt") == ["paid"]
+    assert project.agentdb("replay", *flags, "--rerun", "refund").stdout == "[5]\n"
+
+
+def test_a_redone_tool_is_checked_and_keeps_its_edit(project):
+    project.write("agent.py", BOTH % ("", "return usd") + "    refund(1)\n")
+    project.agentdb("run", "--name", "a", "agent.py")
+    assert project.agentdb("fork", "--at", 1, "--args", '{"usd": 7}').stdout == "[7]\n"
+    assert project.agentdb("replay").stdout == "[7]\n"
+    project.write("agent.py", BOTH % ("", "return usd * 2"))
+    found = project.json("replay", "a", code=1)["divergence"]
+    assert [found[key] for key in ("step", "path", "recorded", "new")] == [1, "result", 5, 10]
+
+
+SERVED = """
+    import agentdb
+    RATES = {"JPY": %s}
+
+    def convert(amount):
+        return amount * RATES["JPY"]
+
+    @agentdb.tool
+    def greet():
+        return "hello"
+
+    @agentdb.tool
+    def price(amount):
+        "%s"
+        return convert(amount)
+
+    print(greet(), price(100), greet())
+"""
+
+
+def test_a_served_tool_whose_source_has_changed_gives_a_warning(project):
+    project.write("agent.py", SERVED % (1, "A price."))
+    project.agentdb("run", "--name", "a", "agent.py")
+    project.write("agent.py", SERVED.replace("%s}", "%s}  # a remark") % ("(1)", "Other words."))
+    assert project.json("replay")["warnings"] == []
+    project.write("agent.py", SERVED % (0.007, "A price."))
+    [warning] = project.json("replay")["warnings"]
+    assert "price (agent.py:11) has changed" in warning
+    assert warning.endswith(f"agentdb fork {project.run_id('a')} --at 2")
+    assert "has changed" in project.agentdb("fork", "a", "--at", 3).stderr
+    assert len(project.json("replay")["warnings"]) == 1  # the fork only inherited that result
+    assert "has changed" not in project.agentdb("fork", "a", "--at", 2).stderr
