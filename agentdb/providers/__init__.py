@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 from agentdb.providers.anthropic import AnthropicMessages
 from agentdb.providers.dialect import Dialect
 from agentdb.providers.gemini import Gemini
+from agentdb.providers.ollama import OllamaChat
 from agentdb.providers.openai_chat import OpenAIChat
 from agentdb.providers.openai_responses import OpenAIResponses
 
@@ -15,6 +16,7 @@ _VENDORS: dict[Dialect, str] = {
     OpenAIResponses(): "openai",
     AnthropicMessages(): "anthropic",
     Gemini(): "google",
+    OllamaChat(): "ollama",
 }
 _BY_NAME = {dialect.name: dialect for dialect in _VENDORS}
 

@@ -30,6 +30,7 @@ class Dialect(ABC):
     """One provider's wire format. Methods never change their arguments."""
 
     name: ClassVar[str]
+    stream_type: ClassVar[str] = "text/event-stream"
 
     @abstractmethod
     def accepts(self, path: str, body: Body) -> bool:
@@ -60,7 +61,7 @@ class Dialect(ABC):
 
     @abstractmethod
     def write_stream(self, body: Body) -> bytes:
-        """Server-sent events that assemble into `body`, with each text in a single piece."""
+        """A stream that assembles into `body`, with each text in a single piece."""
 
     @abstractmethod
     def write_error(self, text: str, status: int) -> Body: ...

@@ -33,6 +33,8 @@ def look_up(provider_id: str, name: str, now: datetime) -> dict[str, Any]:
 def _find(provider_id: str, name: str) -> tuple[Any, Any] | None:
     from genai_prices.data_snapshot import get_snapshot
 
+    if provider_id == "ollama":  # it does not charge what others ask for the same model
+        return None
     # Behind a proxy the provider is only a guess, and names gain prefixes: anthropic/claude-...
     for model in (name, name.rpartition("/")[2]):
         for provider in (provider_id, None):

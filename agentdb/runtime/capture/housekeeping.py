@@ -4,9 +4,11 @@ Housekeeping is neither a step nor an effect.
 """
 
 import sys
+from functools import lru_cache
 from types import FrameType
 
 from agentdb.runtime import scope as scopes
+from agentdb.runtime.capture.telemetry import SENDERS
 from agentdb.runtime.project import Project
 
 # What these do on their own account is housekeeping. The import system stands for any library
@@ -38,11 +40,27 @@ def _is_housekeeping(project: Project) -> bool:
     in_library = True
     while frame is not None:
         module = f"{frame.f_globals.get('__name__')}."
-        # A log handler is exempt even if it is the project's own.
-        if module.startswith(("logging.", "loguru.")):
+        # A log handler or a trace exporter is exempt even if it is the project's own.
+        if module.startswith(("logging.", "loguru.")) or _sends(module, frame.f_code.co_qualname):
             return True
         if in_library and module.startswith(_HOUSEKEEPERS):
             return True
         in_library = in_library and not project.name_of(frame.f_code.co_filename)
         frame = frame.f_back
     return False
+
+
+def is_telemetry() -> bool:
+    """Whether a library's telemetry has led here."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if _sends(f"{frame.f_globals.get('__name__')}.", frame.f_code.co_qualname):
+            return True
+        frame = frame.f_back
+    return False
+
+
+@lru_cache(maxsize=4096)
+def _sends(module: str, function: str) -> bool:
+    # A module's own top level may import anything, the project included.
+    return function != "<module>" and f"{module}{function}.".startswith(SENDERS)

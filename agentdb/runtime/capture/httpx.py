@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator, Iterator
 from functools import wraps
 from typing import Any
 
-from agentdb.runtime import scope as scopes
 from agentdb.runtime.boundary import Served, cross
 from agentdb.runtime.capture.exchange import Request
+from agentdb.runtime.capture.housekeeping import accountable_scope
 from agentdb.runtime.capture.model import exchange_for
 from agentdb.runtime.capture.response import Decoder, Playing, Tap
 from agentdb.runtime.importer import when_imported
@@ -38,11 +38,8 @@ def _patch(module: Any) -> None:
 def _wrapping(original: Any, library: "_Library") -> Any:
     @wraps(original)
     def transport_for_url(client: Any, url: Any) -> Any:
-        transport, scope = original(client, url), scopes.current()
-        # A transport that makes requests through another client is one step, not two.
-        if scope is None or scope.in_transport:
-            return transport
-        return _Transport(transport, scope, library)
+        transport, scope = original(client, url), accountable_scope()
+        return transport if scope is None else _Transport(transport, scope, library)
 
     return transport_for_url
 

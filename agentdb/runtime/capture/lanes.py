@@ -3,6 +3,7 @@
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import Context
 from functools import wraps
 from itertools import islice
@@ -10,11 +11,12 @@ from typing import Any
 
 from agentdb.runtime import passes
 from agentdb.runtime import scope as scopes
+from agentdb.runtime.capture.housekeeping import is_telemetry
 from agentdb.runtime.capture.timeouts import waiting_project
 from agentdb.runtime.frames import live_frames
 from agentdb.runtime.importer import when_imported
 from agentdb.runtime.project import hidden
-from agentdb.runtime.scope import MAX_FRAMES, Scope
+from agentdb.runtime.scope import MAX_FRAMES, Lane, Scope
 
 
 def install() -> None:
@@ -28,6 +30,8 @@ def _branch() -> Scope | None:
     scope = scopes.current()
     if scope is None:
         return None
+    if is_telemetry():  # so is what it starts, which takes no number from the program's lanes
+        return scope._replace(lane=Lane(), in_transport=True)
     origin = tuple(islice(scope.recorder.project.stack(scope.lane), MAX_FRAMES))
     frames = live_frames(scope)[:MAX_FRAMES] if scope.recorder.moments.read_frames else ()
     return scope._replace(lane=scope.lane.branch(origin, tuple(frames)))
@@ -88,6 +92,11 @@ def _patch_loop(module: Any) -> None:
         with hidden:
             if (scope := _branch()) is None:
                 return original(self, coro, **options)
+            # A task that is given a context, as LangChain's are, would stay in its creator's lane.
+            if (context := options.get("context")) is not None and self.is_running():
+                held = context.get(scopes.active) or scope
+                with suppress(RuntimeError):  # it is the creator's own
+                    context.run(scopes.active.set, held._replace(lane=scope.lane))
             scope.lane.is_projects = waiting_project(sys._getframe(1)) is not None
             with scopes.within(scope):  # the task copies the context
                 return original(self, coro, **options)

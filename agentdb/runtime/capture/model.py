@@ -25,18 +25,26 @@ from agentdb.store.conversations import Conversation, Reading, key_of
 from agentdb.store.recording import Recording
 from agentdb.store.wire import Wire
 
-_STREAM_HEADERS = [("content-type", "text/event-stream")]
-
 
 def exchange_for(scope: Scope, request: Request) -> Exchange:
     learn_secrets(scope.recorder.redactor, request)
     body = parse_body(request.body) if request.method == "POST" else None
     try:
         if isinstance(body, dict) and (dialect := dialect_for(urlsplit(request.url).path, body)):
-            return ModelCall(scope, request, dialect, body)
+            if not _was_plain_http(scope, request, dialect):
+                return ModelCall(scope, request, dialect, body)
     except Exception as error:
         scope.recorder.warn(f"Recorded a model call as plain HTTP, as reading it failed: {error!r}")
     return Exchange(scope, request)
+
+
+def _was_plain_http(scope: Scope, request: Request, dialect: Dialect) -> bool:
+    """Older recordings hold Ollama's calls as `http` steps, and so do their replays and forks."""
+    tape = scope.recorder.tape
+    if tape is None or dialect.name != "ollama.chat":
+        return False
+    names = {step.name for step in tape.recording.steps.values() if step.kind == "http"}
+    return bool(names) and Exchange(scope, request).name in names
 
 
 class ModelCall(Exchange):
@@ -177,7 +185,8 @@ class ModelCall(Exchange):
     def edited_response(self, edit: Edit) -> Wire:
         body = self._dialect.write_reply(assistant_message(edit.detail["value"]), self._model)
         if self._asked.stream:
-            return whole_response(200, _STREAM_HEADERS, self._dialect.write_stream(body))
+            headers = [("content-type", self._dialect.stream_type)]
+            return whole_response(200, headers, self._dialect.write_stream(body))
         return whole_response(200, JSON_HEADERS, json.dumps(body).encode())
 
     def error_body(self, text: str, status: int) -> Any:

@@ -1,0 +1,140 @@
+"""Ollama's own chat API, which streams one JSON object a line."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from agentdb.core.messages import Message, Reply, text_of
+from agentdb.providers import shape, writing
+from agentdb.providers.dialect import Body, Dialect, ModelRequest
+from agentdb.providers.loose import (
+    append_text,
+    as_dict,
+    as_list,
+    as_text,
+    dicts,
+    parse_object,
+    without,
+)
+
+
+class OllamaChat(Dialect):
+    name = "ollama.chat"
+    stream_type = "application/x-ndjson"
+
+    def accepts(self, path: str, body: Body) -> bool:
+        # Many applications have an /api/chat of their own, but seldom one that takes a model.
+        fits = isinstance(body.get("messages"), list) and isinstance(body.get("model"), str)
+        return fits and path.endswith("/api/chat")
+
+    def read_request(self, url: str, body: Body) -> ModelRequest:
+        return ModelRequest(
+            model=as_text(body.get("model")),
+            turns=list(as_list(body.get("messages"))),
+            settings=without(body, ("model", "messages")),
+            stream=body.get("stream") is not False,
+            tool_names=writing.tool_names(body.get("tools")),
+        )
+
+    def read_turn(self, turn: Any) -> list[Message]:
+        return [_read_message(turn if isinstance(turn, dict) else {"content": turn})]
+
+    def assemble(self, stream: bytes) -> Body:
+        body: Body = {}
+        message: Body = {}
+        for chunk, _ in _read_lines(stream):
+            body |= chunk
+            for key, value in as_dict(chunk.get("message")).items():
+                if key in ("content", "thinking"):
+                    append_text(message, key, value)
+                elif isinstance(value, list):
+                    message[key] = as_list(message.get(key)) + value
+                elif value is not None:
+                    message[key] = value
+        return {**body, "message": message} if message else body
+
+    def first_token_end(self, stream: bytes) -> int | None:
+        said = ((as_dict(chunk.get("message")), end) for chunk, end in _read_lines(stream))
+        return next((end for piece, end in said if any(without(piece, ("role",)).values())), None)
+
+    def read_reply(self, body: Body) -> Reply:
+        said = body.get("message")
+        message = _read_message({**said, "role": "assistant"}) if isinstance(said, dict) else None
+        reason = (body.get("done_reason") or "stop") if body.get("done") else None
+        return Reply(
+            message=message,
+            finish_reason=shape.finish_of(reason, {}, message),
+            usage=shape.usage_of(body.get("prompt_eval_count"), body.get("eval_count"), None),
+            model=as_text(body.get("model")) or None,
+            error=shape.error_of(body),
+        )
+
+    def write_reply(self, message: Message, model: str) -> Body:
+        parts = writing.parts_to_write(message, "call_")
+        said = {**message, "role": "assistant", "content": text_of(parts)}
+        if calls := list(filter(writing.is_call, parts)):
+            said["tool_calls"] = [
+                {"function": {"name": call["name"], "arguments": call["args"]}} for call in calls
+            ]
+        return {
+            "model": model,
+            "created_at": "1970-01-01T00:00:00Z",
+            "message": said,
+            "done": True,
+            "done_reason": "stop",
+            "prompt_eval_count": 0,
+            "eval_count": 0,
+        }
+
+    def write_stream(self, body: Body) -> bytes:
+        chunks = []
+        if "message" in body:
+            head = {key: body[key] for key in ("model", "created_at") if key in body}
+            chunks.append({**head, "message": body["message"], "done": False})
+        if body.get("done"):
+            blank = {"role": "assistant", "content": ""}
+            chunks.append({**without(body, ("error",)), "message": blank})
+        if body.get("error"):
+            chunks.append({"error": body["error"]})
+        return b"".join(json.dumps(chunk).encode() + b"\n" for chunk in chunks)
+
+    def write_error(self, text: str, status: int) -> Body:
+        return {"error": text}
+
+    def with_model(self, url: str, body: Body, model: str) -> tuple[str, Body]:
+        return url, {**body, "model": model}
+
+    def with_system(self, body: Body, text: str) -> Body:
+        others = [turn for turn in as_list(body.get("messages")) if not writing.is_system(turn)]
+        return {**body, "messages": [*writing.system_turn(text), *others]}
+
+    def with_user_message(self, body: Body, text: str, index: int) -> Body:
+        turn = {"role": "user", "content": text}
+        return {**body, "messages": writing.insert_turn(as_list(body.get("messages")), index, turn)}
+
+    def without_tool(self, body: Body, name: str) -> Body:
+        return writing.drop_tool(body, name)
+
+
+def _read_lines(stream: bytes) -> Iterator[tuple[Body, int]]:
+    """Each whole object, with the offset at which its line ends."""
+    end = 0
+    for line in stream.splitlines(keepends=True):
+        end += len(line)
+        if (chunk := parse_object(line.decode(errors="replace"))) is not None:
+            yield chunk, end
+
+
+def _read_message(turn: Body) -> Message:
+    # Ids of calls are left out: clients drop the server's, or make up their own at random.
+    parts = shape.plain_parts(turn.get("content"))
+    if turn.get("role") == "tool":
+        extra = shape.tidy(turn, ("role", "content", "tool_call_id", "tool_name", "name"))
+        name = turn.get("tool_name") or turn.get("name")
+        return shape.tool_message(shape.content_of(parts), extra, call_id=None, name=name)
+    for call in dicts(turn.get("tool_calls")):
+        function = as_dict(call.get("function"))
+        args = shape.read_args(function.get("arguments"))
+        parts.append(shape.call_part(None, function.get("name"), args, {}))
+    extra = shape.tidy(turn, ("role", "content", "tool_calls"))
+    return shape.message_of(turn.get("role"), parts, extra)

@@ -1,0 +1,47 @@
+"""Where libraries send traces and analytics, or refresh what they keep, on their own account.
+
+Each entry starts the dotted name of a module or function. None is a whole library: its wrappers
+carry the program's own requests, and its client fetches what the program asks for, such as prompts.
+"""
+
+SENDERS = (
+    "agents.tracing.processors.",
+    "ddtrace.internal.agent.",
+    "ddtrace.internal.periodic.",
+    "ddtrace.internal.remoteconfig.",
+    "ddtrace.internal.telemetry.writer.",
+    "ddtrace.internal.writer.",
+    "ddtrace.llmobs._writer.BaseLLMObsWriter.periodic.",
+    "ddtrace.vendor.dogstatsd.base.",
+    "genai_prices.update_prices.",
+    "langfuse._task_manager.",
+    "langfuse._utils.prompt_cache.PromptCacheRefreshConsumer.",
+    "langsmith._internal._background_thread.",
+    "langsmith.async_client.AsyncClient.create_run.",
+    "langsmith.async_client.AsyncClient.update_run.",
+    "langsmith.client.Client.create_run.",
+    "langsmith.client.Client.flush.",
+    "langsmith.client.Client.flush_compressed_traces.",
+    "langsmith.client.Client.info.",
+    "langsmith.client.Client.update_run.",
+    "litellm.anthropic_beta_headers_manager.",
+    "litellm.litellm_core_utils.get_model_cost_map.",
+    "livekit.agents.telemetry.traces._upload_session_report.",
+    "logfire._internal.config.LogfireConfig._initialize_credentials_from_token.",
+    "logfire._internal.exporters.",
+    "opentelemetry.exporter.",
+    "opentelemetry.sdk._logs._internal.export.",
+    "opentelemetry.sdk._shared_internal.",
+    "opentelemetry.sdk.metrics._internal.export.",
+    "opentelemetry.sdk.trace.export.",
+    "posthog._async_consumer.",
+    "posthog._async_request.async_send_v1_batch.",
+    "posthog.capture_send.",
+    "posthog.consumer.",
+    "posthog.poller.",
+    "posthog.request.batch_post.",
+    "pydantic_ai._version_check.",
+    "sentry_sdk.transport.",
+    "sentry_sdk.utils.get_git_revision.",
+    "sentry_sdk.worker.",
+)
