@@ -14,6 +14,7 @@ from typing import Any
 import pytest
 
 from agentdb.core.errors import AgentdbError, BadInput
+from agentdb.core.events import TOOL_FOUND
 from agentdb.core.text import printable
 from agentdb.debug.preflight import Options, Preflight
 from agentdb.runtime import scope as scopes
@@ -22,6 +23,7 @@ from agentdb.runtime.plan import Plan
 from agentdb.runtime.recorder import Recorder
 from agentdb.runtime.summary import warn_about_observed
 from agentdb.store.recording import Recording
+from agentdb.store.sources import Sources
 from agentdb.store.store import Store
 from agentdb.testing import files
 from agentdb.testing.advice import for_a_test
@@ -117,6 +119,14 @@ class MarkedTest:
                 scopes.of_process.remove(elsewhere)
             if self._plan is None:
                 warn_about_observed(recorder)
+                self._keep_tools(recorder)
+
+    def _keep_tools(self, recorder: Recorder) -> None:
+        """With their source, a replay can say that a tool which it serves has changed."""
+        recording = Recording(self._store, recorder.run_id)
+        sources = Sources(recording, recorder.project.root)
+        for file in sorted({event.file for event in recording.events(TOOL_FOUND) if event.file}):
+            recorder.record_source(file, sources.today(file))
 
     @contextmanager
     def _judged(self) -> Iterator[None]:

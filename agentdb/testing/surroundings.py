@@ -4,14 +4,12 @@ import glob
 import os
 import sys
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 import pytest
 
 from agentdb.config import Config, load_config
-from agentdb.runtime.instrument.retrofit import Retrofit
-from agentdb.runtime.project import Project
+from agentdb.testing.loading import instrumented_project
 
 # Response headers that say whose account it was.
 _ACCOUNT = ("openai-organization", "openai-project", "anthropic-organization-id")
@@ -21,15 +19,15 @@ class Surroundings:
     def __init__(self, item: pytest.Function) -> None:
         # Not from the working folder, which a fixture may have changed.
         config = load_config(item.config.rootpath)
-        self.loaded = _loaded(config.root, config.exclude, config.tools)
+        self.loaded = instrumented_project(item.config, config.root, config.exclude, config.tools)
         root = self.loaded.project.root
         scratch = _scratch_folders(item)
-        own = {"project": root, "python": sys.executable}
+        own = {"project": root, "python": Path(sys.executable)}
         if sys.prefix != sys.base_prefix:
-            own["environment"] = sys.prefix
-        paths = {**scratch, **own, "home": os.path.expanduser("~")}
+            own["environment"] = Path(sys.prefix)
+        paths = {**scratch, **own, "home": Path(os.path.expanduser("~"))}
         # By the names under which a recording keeps them.
-        self.paths = {name: str(path) for name, path in paths.items() if Path(path).name}
+        self.paths = {name: str(path) for name, path in paths.items() if path.name}
         free = [glob.escape(f"[secret:path:{name}]") + "*" for name in scratch]
         inside = (path for path in scratch.values() if path.is_relative_to(root))
         free += (glob.escape(path.relative_to(root).as_posix()) + "/*" for path in inside)
@@ -45,8 +43,3 @@ def _scratch_folders(item: pytest.Function) -> dict[str, Path]:
     if isinstance(factory := item.funcargs.get("tmp_path_factory"), pytest.TempPathFactory):
         folders["basetemp"] = factory.getbasetemp()
     return folders
-
-
-@cache
-def _loaded(root: Path, exclude: tuple[str, ...], tools: tuple[str, ...]) -> Retrofit:
-    return Retrofit(Project(root, exclude), tools)

@@ -291,3 +291,13 @@ def test_threads_lose_none_of_each_others_secrets():
     with ThreadPoolExecutor(8) as pool:
         placeholders = list(pool.map(redactor.learn, secrets))
     assert [redactor.text(secret) for secret in secrets] == placeholders
+
+
+def test_a_path_is_replaced_only_where_it_stands_whole():
+    here, there = Redactor(), Redactor()
+    here.learn_path("project", "/app")
+    there.learn_path("project", "/home/ann/shop")
+    kept = here.text("/app/a.py, /app. Not /apple, /app.old or example.com/app")
+    assert there.restore(kept) == (
+        "/home/ann/shop/a.py, /home/ann/shop. Not /apple, /app.old or example.com/app"
+    )

@@ -2,7 +2,7 @@
 
 import ast
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib.util import decode_source
 from types import CodeType
 
@@ -13,6 +13,9 @@ from agentdb.runtime.instrument.sites import Sites
 from agentdb.runtime.project import names_function
 from agentdb.runtime.recorder import Recorder
 from agentdb.runtime.statements import SourceFile
+
+# Given a file's source and its path.
+Parser = Callable[[bytes, str], ast.Module]
 
 
 class Compiler:
@@ -36,13 +39,18 @@ class Compiler:
             return plain
 
     def instrumented(
-        self, source: bytes, path: str, name: str, recorder: Recorder | None = None
+        self,
+        source: bytes,
+        path: str,
+        name: str,
+        recorder: Recorder | None = None,
+        parse: Parser = ast.parse,
     ) -> CodeType:
         """Without a recorder, it gets no probes."""
         sites = Sites()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            tree = ast.parse(source, path)
+            tree = parse(source, path)
             add_readings(tree, sites)
             if recorder and (self._values or recorder.statements.wanted):
                 adder = ProbeAdder(sites, name, recorder.lines if self._values else None)

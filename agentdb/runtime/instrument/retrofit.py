@@ -1,5 +1,6 @@
 """Instrumenting functions that were loaded before recording began, for `agentdb.record()`."""
 
+import ast
 import gc
 import warnings
 from collections.abc import Iterator
@@ -7,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from types import CodeType, FunctionType
 
-from agentdb.runtime.instrument.compiler import Compiler
+from agentdb.runtime.instrument.compiler import Compiler, Parser
 from agentdb.runtime.project import Project
 
 
@@ -23,14 +24,17 @@ def _key(code: CodeType) -> tuple[str, int]:
 
 
 @lru_cache(maxsize=4096)
-def _replacements(compiler: Compiler, path: str, name: str) -> dict[CodeType, CodeType]:
+def _replacements(
+    compiler: Compiler, path: str, name: str, parse: Parser
+) -> dict[CodeType, CodeType]:
     """Code objects compare by content, so one from an older version of the file finds nothing."""
     try:
         source = Path(path).read_bytes()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            plain = compile(source, path, "exec", dont_inherit=True)
-        new = {_key(code): code for code in _nested(compiler.instrumented(source, path, name))}
+            plain = compile(parse(source, path), path, "exec", dont_inherit=True)
+        instrumented = compiler.instrumented(source, path, name, parse=parse)
+        new = {_key(code): code for code in _nested(instrumented)}
     except (OSError, SyntaxError, ValueError, RecursionError):
         return {}
     named = (code for code in _nested(plain) if not code.co_name.startswith("<"))
@@ -51,10 +55,15 @@ class Retrofit:
             self._sought.add(name)
             self._replace_code()
 
+    def _parser_of(self, function: FunctionType) -> Parser:
+        """What gave the tree that the function was compiled from."""
+        return ast.parse
+
     def _replace_code(self) -> None:
         for function in gc.get_objects():
             if type(function) is FunctionType:
                 code = function.__code__
                 if name := self.project.name_of(code.co_filename):
-                    found = _replacements(self._compiler, code.co_filename, name)
+                    parse = self._parser_of(function)
+                    found = _replacements(self._compiler, code.co_filename, name, parse)
                     function.__code__ = found.get(code, code)
