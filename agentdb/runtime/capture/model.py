@@ -30,9 +30,9 @@ def exchange_for(scope: Scope, request: Request) -> Exchange:
     learn_secrets(scope.recorder.redactor, request)
     body = parse_body(request.body) if request.method == "POST" else None
     try:
-        if isinstance(body, dict) and (dialect := dialect_for(urlsplit(request.url).path, body)):
-            if not _was_plain_http(scope, request, dialect):
-                return ModelCall(scope, request, dialect, body)
+        dialect = dialect_for(urlsplit(request.url).path, body)
+        if isinstance(body, dict) and dialect and not _was_plain_http(scope, request, dialect):
+            return ModelCall(scope, request, dialect, body)
     except Exception as error:
         scope.recorder.warn(f"Recorded a model call as plain HTTP, as reading it failed: {error!r}")
     return Exchange(scope, request)
