@@ -87,7 +87,7 @@ class OllamaChat(Dialect):
         }
 
     def write_stream(self, body: Body) -> bytes:
-        chunks = []
+        chunks: list[Body] = []
         if "message" in body:
             head = {key: body[key] for key in ("model", "created_at") if key in body}
             chunks.append({**head, "message": body["message"], "done": False})

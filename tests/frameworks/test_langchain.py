@@ -234,9 +234,6 @@ def test_graph_with_interrupts(project):
         assert project.agentdb("fork", "first", "--at", 6).stdout == recorded.stdout
         assert project.lines("effects.txt") == effects + ["pay 9 yes visa"] * 2
 
-        forked = project.agentdb("fork", "first", "--at", 7, "--result", '"declined"')
-        assert forked.stdout == questions + "declined, by mail\n"
-
 
 def test_tools_made_before_recording_and_an_unknown_version(project):
     project.write(

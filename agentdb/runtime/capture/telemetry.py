@@ -40,6 +40,7 @@ SENDERS = (
     "posthog.consumer.",
     "posthog.poller.",
     "posthog.request.batch_post.",
+    "posthog.utils.system_context.",
     "pydantic_ai._version_check.",
     "sentry_sdk.transport.",
     "sentry_sdk.utils.get_git_revision.",

@@ -16,7 +16,7 @@ _answers_needed: dict[tuple[str, str, str], int] = {}
 
 
 def patch(package: Any) -> None:
-    runner = import_module(f"{package.__name__}._runner")
+    runner: Any = import_module(f"{package.__name__}._runner")
     run, arun = runner.run_with_retry, runner.arun_with_retry
     require(run, "task")
     require(arun, "task")
@@ -56,7 +56,7 @@ class Interrupts:
         errors = sys.modules.get("langgraph.errors")
         if self._live or errors is None:
             return
-        asked = error.args[0] if error and isinstance(error, errors.GraphInterrupt) else ()
+        asked: Any = error.args[0] if error and isinstance(error, errors.GraphInterrupt) else ()
         if not (asked or _answers_needed) or (key := self._key()) is None:
             return
         interrupt = import_module("langgraph.types").interrupt
