@@ -50,6 +50,22 @@ def become(plan: Plan) -> NoReturn:
     os.execve(sys.executable, command, plan.environment())
 
 
+def start_detached(
+    plan: Plan, log: Path, stdin: IO[bytes] | int = subprocess.DEVNULL
+) -> "subprocess.Popen[bytes]":
+    """Start a program that outlives this command, with its output going to a file."""
+    with open(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb") as output:
+        return subprocess.Popen(
+            [sys.executable, "-u", "-c", _BOOT],
+            cwd=plan.program.cwd,
+            env=plan.environment(),
+            stdin=stdin,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+
+
 class Background:
     """Programs that run away from the terminal, with no input, and can all be ended at once."""
 

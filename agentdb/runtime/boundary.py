@@ -253,7 +253,14 @@ class Served:
         )
         recorder = self.recorder
         waiters = self._tape.schedule.waiters
-        await waiters.until(lambda: bool(recorder.stopped), lambda: patience, self._asynchronous)
+        try:
+            await waiters.until(
+                lambda: bool(recorder.stopped), lambda: patience, self._asynchronous
+            )
+        except BaseException as error:
+            if type(error).__name__ == "CancelledError":  # winding up took a while, too
+                await self._await_turn()
+            raise
         self.refuse("mismatch", "was cancelled in the recording, and this time it was not")
 
     def end(self) -> None:

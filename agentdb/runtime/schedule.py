@@ -8,9 +8,10 @@ cancel them before they begin.
 import sys
 import threading
 import time
-from bisect import bisect
+from bisect import bisect, bisect_left
 from collections.abc import Iterable
 from functools import partial
+from itertools import accumulate
 from typing import Final, NamedTuple
 
 from agentdb.core.events import Event
@@ -34,7 +35,7 @@ class _Entry(NamedTuple):
 
 
 class Schedule:
-    def __init__(self, steps: list[Step], timers: Iterable[Event], began: float) -> None:
+    def __init__(self, steps: list[Step], timers: list[Event], began: float) -> None:
         self.waiters = Waiters()
         ends: list[tuple[Event, Step | None]] = [(s.end, s) for s in steps if turns_of(s) and s.end]
         ends = sorted([*ends, *((timer, None) for timer in timers)], key=lambda pair: pair[0].seq)
@@ -46,8 +47,13 @@ class Schedule:
         seqs = [end.seq for end, _ in ends]
         last_turns.append(sys.maxsize)
         self._starts: dict[int, Place] = {}
+        # A timer is written at its last turn, but says which step was the latest at its first.
+        ran_out = sorted((turns_in(timer)[0], timer.step or 0) for timer in timers)
+        first_turns = [*(turn for turn, _ in ran_out), sys.maxsize]
+        latest = list(accumulate((number for _, number in ran_out), max))
         for step in steps:
-            place = (last_turns[bisect(seqs, step.start.seq)], step.number - sys.maxsize)
+            ended, timed = bisect(seqs, step.start.seq), bisect_left(latest, step.number)
+            place = (min(last_turns[ended], first_turns[timed]), step.number - sys.maxsize)
             self._starts[step.number] = place
             entries.append(_Entry(place, step.start.at or 0.0, step))
         self._pending = sorted(entries, key=lambda entry: entry.place, reverse=True)  # next: last

@@ -80,7 +80,7 @@ class Deliveries:
     def add(self) -> None:
         self.taken.append(self._turns.take())
         distance, passes = self._turns.mark(self._inside), current_passes()
-        self._distances.append(passes and [distance or 0, passes.behind(self._inside)])
+        self._distances.append([distance or 0, passes.behind(self._inside)] if passes else None)
 
     def fields(self) -> dict[str, Any]:
         """For the `data` of the event that ends it."""
