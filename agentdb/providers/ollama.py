@@ -89,7 +89,7 @@ class OllamaChat(Dialect):
     def write_stream(self, body: Body) -> bytes:
         chunks: list[Body] = []
         if "message" in body:
-            head = {key: body[key] for key in ("model", "created_at") if key in body}
+            head: Body = {key: body[key] for key in ("model", "created_at") if key in body}
             chunks.append({**head, "message": body["message"], "done": False})
         if body.get("done"):
             blank = {"role": "assistant", "content": ""}

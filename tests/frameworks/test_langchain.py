@@ -235,6 +235,51 @@ def test_graph_with_interrupts(project):
         assert project.lines("effects.txt") == effects + ["pay 9 yes visa"] * 2
 
 
+NESTED = """
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.config import get_store
+from langgraph.graph import START, StateGraph
+from langgraph.store.memory import InMemoryStore
+from langgraph.types import Command, interrupt
+
+def chain(*nodes):
+    return StateGraph(dict).add_sequence(nodes).add_edge(START, nodes[0][0])
+
+@tool
+def remember():
+    "Remembers."
+    get_store().put(("notes",), "key", {"kept": True})
+
+@tool
+def work():
+    "Works."
+    with open("effects.txt", "a") as file:
+        print("worked", file=file)
+
+inner = chain(("work", lambda _: work.invoke({})), ("ask", lambda _: {"said": interrupt("?")}))
+
+@tool
+def delegate():
+    "Delegates."
+    return inner.compile().invoke({})
+
+outer = chain(("a", lambda _: remember.invoke({})), ("b", lambda _: delegate.invoke({})))
+app = outer.compile(InMemorySaver(), store=InMemoryStore())
+config = {"configurable": {"thread_id": "1"}}
+app.invoke({}, config)
+print(app.invoke(Command(resume="yes"), config), app.store.get(("notes",), "key").value)
+"""
+
+
+def test_what_a_tool_leaves_in_the_graphs_memory_survives(project):
+    project.write("nested.py", NESTED)
+    recorded = project.agentdb("run", "--name", "first", "nested.py")
+    assert recorded.stdout == "{'said': 'yes'} {'kept': True}\n"
+    assert project.agentdb("fork", "first", "--at", 4).stdout == recorded.stdout
+    assert project.lines("effects.txt") == ["worked"]
+
+
 def test_tools_made_before_recording_and_an_unknown_version(project):
     project.write(
         "early.py",

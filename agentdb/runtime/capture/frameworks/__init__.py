@@ -14,6 +14,7 @@ _PATCHES: dict[str, str] = {
     "agents": "openai_agents:patch",
     "langchain_core.tools.base": "langchain:patch",
     "langgraph.pregel": "langgraph:patch",
+    "langgraph.store.memory": "langgraph:patch_store",
     "livekit.agents": "livekit:patch",
     "mcp": "mcp:patch",
     "pydantic_ai": "pydantic_ai:patch",

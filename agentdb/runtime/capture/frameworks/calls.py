@@ -150,13 +150,23 @@ class _Step(ToolCall):
     outside: Scope
 
     def finishing(self, result: Any) -> Any:
-        if self.source.reenter and isinstance(step := self._step, Crossing):
+        if self.source.reenter:
+            self._end_to_reenter(self._recorder.redactor.dump(self.source.shown(result)), None)
+        return self.returning(result)
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if self.source.reenter and isinstance(error, Exception):
+            self._end_to_reenter(None, error)
+            self._offer_again(error)
+        super().__exit__(_, error, __)
+
+    def _end_to_reenter(self, text: str | None, error: BaseException | None) -> None:
+        if not self._ended and isinstance(step := self._step, Crossing):
             self._suspend()
             self._ended = True
-            end = step.ending(self._recorder.redactor.dump(self.source.shown(result)))
+            end = step.ending(text, error)
             end.data["reenter"] = True
             step.end(end)
-        return self.returning(result)
 
     def is_current(self) -> bool:
         scope = scopes.current()

@@ -2,13 +2,14 @@
 
 import json
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import wraps
 from importlib import import_module
 from typing import Any
 
 from agentdb.runtime.api import span
-from agentdb.runtime.capture.frameworks.calls import FrameworkCall, require
+from agentdb.runtime.capture.frameworks.calls import FrameworkCall, require, running_call
 from agentdb.runtime.project import hidden
 
 # For each served call that has been interrupted, how many answers it takes to get further.
@@ -20,18 +21,48 @@ def patch(package: Any) -> None:
     run, arun = runner.run_with_retry, runner.arun_with_retry
     require(run, "task")
     require(arun, "task")
+    bubbling = import_module("langgraph.errors").GraphBubbleUp
+
+    @contextmanager
+    def node(task: Any) -> Iterator[None]:
+        try:
+            with hidden, span(task.name):
+                yield
+        except bubbling:  # a paused subgraph's checkpoint is needed to resume it
+            _cannot_be_served()
+            raise
 
     @wraps(run)
     def run_node(task: Any, *args: Any, **options: Any) -> Any:
-        with hidden, span(task.name):
+        with hidden, node(task):
             return run(task, *args, **options)
 
     @wraps(arun)
     async def arun_node(task: Any, *args: Any, **options: Any) -> Any:
-        with hidden, span(task.name):
+        with hidden, node(task):
             return await arun(task, *args, **options)
 
     runner.run_with_retry, runner.arun_with_retry = run_node, arun_node
+
+
+def patch_store(module: Any) -> None:
+    original = module.InMemoryStore._apply_put_ops
+    require(original, "put_ops")
+
+    @wraps(original)
+    def apply_put_ops(store: Any, put_ops: Any) -> None:
+        if put_ops:
+            _cannot_be_served()
+        with hidden:
+            original(store, put_ops)
+
+    module.InMemoryStore._apply_put_ops = apply_put_ops
+
+
+def _cannot_be_served() -> None:
+    """The running tool has left something in LangGraph's memory, so a replay runs it again."""
+    if call := running_call():
+        call.reenter = True
 
 
 class Interrupts:
