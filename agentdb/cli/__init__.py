@@ -30,6 +30,7 @@ COMMANDS = {
     "eval": "evaluate",
     "fork": "fork",
     "break": "breakpoints",
+    "chat": "chat",
     "import": "importing",
     "export": "export",
     "scan": "secrets",

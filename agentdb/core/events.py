@@ -29,6 +29,7 @@ LOG: Final = "log"  # the text of a logpoint
 KEPT: Final = "kept"  # an imported record that was not understood
 IMPORTED: Final = "imported"  # marks a run of ours that came from elsewhere
 REDACTED: Final = "redacted"  # marks a run that `redact` has rewritten
+CHAT: Final = "chat"  # what the agent of a chat said, or what befell it
 TAG: Final = "tag"
 NOTE: Final = "note"
 WARNING: Final = "warning"

@@ -16,7 +16,7 @@ from agentdb.debug.fitting import fit_edits
 from agentdb.debug.preflight import Options, Preflight
 from agentdb.debug.process import execute
 from agentdb.debug.replay import describe_outcome
-from agentdb.runtime.plan import STOPPED, Stop
+from agentdb.runtime.plan import STOPPED, Plan, Stop
 from agentdb.store.recording import Recording, Step
 from agentdb.store.runs import Run
 
@@ -163,8 +163,11 @@ class Forker:
         real = (s.name for s in later if s.kind != "model" and s.number not in replaced)
         return playback_cautions(list(dict.fromkeys(real)))
 
+    def new_plan(self) -> Plan:
+        return replace(deepcopy(self._plan), run_id=new_run_id())
+
     def fork(self, stdout: IO[bytes] | int | None = None) -> Fork:
-        plan, store = replace(deepcopy(self._plan), run_id=new_run_id()), self._parent.store
+        plan, store = self.new_plan(), self._parent.store
         verdict = execute(plan, stdout)
         store.mark_crashed()
         stored = store.rows("SELECT 1 FROM events WHERE run_id = ? LIMIT 1", (plan.run_id,))

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
@@ -77,6 +78,11 @@ class _Process:
         self._scope = Scope(recorder, Lane())
         if program.budget:
             self._scope = recorder.guards.enter(self._scope, ROOT, program.budget)
+        self._execute: Callable[..., None] = execute
+        if program.chat:
+            from agentdb.runtime.chat.hosting import host
+
+            self._execute = host(plan, recorder)
         capture.install()
         instrument_imports(project, self._load)
         # Registered first, so it runs last: after the program's threads and its own handlers.
@@ -89,7 +95,7 @@ class _Process:
         scopes.of_process.append(self._scope)
         scopes.active.set(self._scope)
         try:
-            execute(self._plan.program, self._load)
+            self._execute(self._plan.program, self._load)
         except BaseException as error:
             self._end_if_stopped()
             self._exit_code, self._error = _outcome(error)

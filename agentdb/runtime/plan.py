@@ -33,6 +33,8 @@ class Program:
     lines: bool = True
     # The root budget, by dimension.
     budget: dict[str, float] = field(default_factory=dict)
+    # Whether it is driven a turn at a time. An entry is then the handler of each turn.
+    chat: bool = False
 
     @property
     def command(self) -> str:
@@ -72,6 +74,9 @@ class Plan:
     verdict_file: str | None = None
     # The user's own PYTHONHASHSEED, which the launcher has overwritten.
     own_hash_seed: str | None = None
+    # For a chat in the background: where its files are, and its idle time-out in seconds.
+    chat_folder: str | None = None
+    chat_idle: float = 0
 
     def environment(self) -> dict[str, str]:
         """The process's environment. A plan may hold secrets, so it never goes through a file."""

@@ -3,6 +3,7 @@
 import os
 import runpy
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -28,7 +29,10 @@ def _is_bundle(path: str) -> bool:
     return os.path.isdir(path) or path.endswith((".zip", ".pyz"))
 
 
-def execute(program: Program, compiler: Compiler) -> None:
+def execute(
+    program: Program, compiler: Compiler, serve: Callable[[Any], None] | None = None
+) -> None:
+    """`serve` is given an entry's function, which is otherwise just called."""
     home = home_of(program)
     if not sys.flags.safe_path:
         sys.path.insert(0, str(home))
@@ -39,7 +43,7 @@ def execute(program: Program, compiler: Compiler) -> None:
     if program.kind == "module":
         runpy._run_module_as_main(program.target)  # type: ignore[attr-defined]
     elif program.kind == "entry":
-        _call_entry(program.target)
+        _call_entry(program.target, serve)
     elif _is_bundle(program.target):
         runpy._run_module_as_main("__main__", alter_argv=False)  # type: ignore[attr-defined]
     else:
@@ -63,11 +67,11 @@ def _make_way_for(home: Path) -> None:
         del sys.modules[name]
 
 
-def _call_entry(entry: str) -> None:
+def _call_entry(entry: str, serve: Callable[[Any], None] | None) -> None:
     module, _, name = entry.partition(":")
     found: Any = import_module(module.removesuffix(".py").replace("/", "."))
     for part in name.split("."):
         found = getattr(found, part)
-    result = found()
+    result: Any = serve(found) if serve else found()
     if hasattr(result, "__await__"):
         import_module("asyncio").run(result)

@@ -1,0 +1,1 @@
+"""Keeping an agent running in the background, and driving it a turn at a time."""

@@ -1,0 +1,283 @@
+"""One named chat, as the commands of any shell see it."""
+
+import os
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any, Final, Self
+
+from agentdb.core.errors import AgentdbError, BadInput
+from agentdb.core.events import new_run_id
+from agentdb.core.text import duration
+from agentdb.debug.chat.folder import Folder, State, chat_names
+from agentdb.debug.chat.log import interleaved, read_log
+from agentdb.debug.chat.transcript import Item, Transcript, failure_of, waiting_at
+from agentdb.debug.chat.turn import Turn
+from agentdb.debug.process import check_program, start_detached
+from agentdb.runtime.chat import inbox
+from agentdb.runtime.plan import Plan, Program, Verdict
+from agentdb.store.connection import locate
+from agentdb.store.store import Store
+
+DEFAULT_NAME: Final = "chat"
+POLL_SECONDS: Final = 0.02
+FOLLOW_SECONDS: Final = 0.1
+# By when a process that was told to stop has ended itself, unless it is stuck in compiled code.
+_STOP_SECONDS: Final = inbox.TURN_SECONDS + inbox.ENDING_SECONDS + inbox.SIGNAL_SECONDS + 2
+
+
+class Chat:
+    def __init__(
+        self, name: str = DEFAULT_NAME, db: str | None = None, *, touch: bool = True
+    ) -> None:
+        self.name, self._db = name, locate(db)
+        self.folder = Folder(self._db, name)
+        if touch:
+            self.folder.touch()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if "_store" in vars(self):
+            self._store.close()
+
+    @cached_property
+    def _store(self) -> Store:
+        return Store(self._db)
+
+    def command(self, verb: str) -> str:
+        return f"`agentdb chat {verb}{f' --name {self.name}' * (self.name != DEFAULT_NAME)}`"
+
+    def _state(self) -> State:
+        if state := self.folder.read():
+            return state
+        others = ", ".join(chat_names(self._db))
+        raise BadInput(
+            f"There is no chat named {self.name!r} beside {self._db}.",
+            f"Start one with {self.command('start SCRIPT')}."
+            + (f" Or choose with --name: {others}." if others else ""),
+        )
+
+    def transcript(self, after: int = 0) -> Transcript:
+        run_id = self._state().run_id
+        if not self.folder.is_alive():
+            self._store.mark_crashed()
+        return Transcript(self._store, run_id, after)
+
+    def _wait(self, done: Callable[[], object], deadline: float) -> bool:
+        while not done():
+            if time.monotonic() > deadline:
+                return False
+            self.folder.touch()
+            time.sleep(POLL_SECONDS)
+        return True
+
+    def _wait_for_turn(self, state: State, deadline: float) -> bool:
+        """Until the program asks for a turn that it has not been sent, or ends."""
+
+        def is_ready() -> bool:
+            step = waiting_at(self._store, state.run_id)
+            return (step or 0) > state.sent or not self.folder.is_alive()
+
+        return self._wait(is_ready, deadline)
+
+    def start(self, what: Program | Plan, idle: float, timeout: float, logs: bool = False) -> Turn:
+        """Returns the greeting. An `idle` time-out of 0 is none."""
+        began, folder = time.monotonic(), self.folder
+        plan = what if isinstance(what, Plan) else Plan("run", str(self._db), what, new_run_id())
+        plan.name, plan.quiet, plan.verdict_file = self.name, True, str(folder.verdict)
+        plan.chat_folder, plan.chat_idle = str(folder.path), idle
+        with Store(self._db, create=True) as store:
+            store.check_writable()
+        folder.make()
+        with folder.lock() as lock:
+            self._wait(lambda: lock.take() or folder.is_alive(), began + timeout)
+            if folder.is_alive() or not lock.take():
+                raise BadInput(
+                    f"A chat named {self.name!r} is already running.",
+                    f"Replace it with {self.command('restart')}, or start another with --name.",
+                )
+            state = State(plan.run_id, asdict(plan.program), idle)
+            folder.write(state)
+            with folder.renew() as pipe:
+                self._process = start_detached(plan, folder.log, pipe)
+            state.pid = self._process.pid
+            folder.write(state)
+            turn = Turn(None)
+            if not self._wait_for_turn(state, began + timeout):
+                turn.timed_out = f"The agent is still starting after {duration(timeout * 1000)}."
+            elif not folder.is_alive():
+                raise self._failure_to_start()
+            return self._report(turn, state, began, logs)
+
+    def _failure_to_start(self) -> AgentdbError:
+        self._process.wait()
+        with suppress(OSError, ValueError):
+            if stop := Verdict.parse(self.folder.verdict.read_text()).stop:
+                return AgentdbError(stop.message, stop.hint)
+        end, lines = self.transcript().ended, self.log(20)
+        shown = "".join(f"\n  {line}" for line in lines)
+        if end and end.status == "ok":
+            return AgentdbError(
+                f"The program ended without waiting for a turn.{shown}",
+                "A chat needs a script that calls input(), a MODULE:FUNC, or a LiveKit worker.",
+            )
+        return AgentdbError(
+            f"The agent failed to start.{shown or f' {failure_of(end)}' if end else shown}",
+            f"Once that is mended: {self.command('restart')}",
+        )
+
+    def restart(self, timeout: float, logs: bool = False) -> Turn:
+        """The same program as it is today, in a new conversation."""
+        state = self._state()
+        check_program(program := Program(**state.program))
+        self.stop()
+        return self.start(program, state.idle_timeout, timeout, logs)
+
+    def say(self, text: str, timeout: float, logs: bool = False) -> Turn:
+        """Turns are taken one after another, and the wait for that counts towards `timeout`."""
+        began, turn, limit = time.monotonic(), Turn(text), duration(timeout * 1000)
+        unsent = f"The agent was still busy after {limit}, so this was not sent."
+        self._require_running()
+        with self.folder.lock() as lock:
+            if not self._wait(lock.take, began + timeout):
+                return Turn(text, duration_ms=round(timeout * 1000), timed_out=unsent)
+            state = self._state()
+            if not self._wait_for_turn(state, began + timeout):
+                turn.timed_out = unsent
+                return self._report(turn, state, began, logs)
+            self._require_running()
+            turn.step = state.sent = waiting_at(self._store, state.run_id) or 0
+            sent = time.monotonic()
+            self.folder.send(text)
+            self.folder.write(state)
+            if not self._wait_for_turn(state, began + timeout):
+                turn.timed_out = f"No reply within {limit}. The agent is still at work."
+            return self._report(turn, state, sent, logs)
+
+    def _require_running(self) -> None:
+        self._state()
+        if not self.folder.is_alive():
+            raise BadInput(
+                f"The chat {self.name!r} {self.status()['ended'].rstrip('.')}.",
+                f"{self.command('restart')} begins again, and "
+                f"{self.command(f'start --fork {self._state().run_id}')} carries on.",
+            )
+
+    def _report(self, turn: Turn, state: State, began: float, logs: bool) -> Turn:
+        """Fill in all that has not been reported yet."""
+        turn.duration_ms = round((time.monotonic() - began) * 1000)
+        transcript = self.transcript(state.seq)
+        lines, state.offset = read_log(self.folder, state.offset)
+        items = interleaved(transcript.items, lines if logs else [])
+        turn.ended = transcript.ended is not None
+        is_earlier = True
+        for item in items:
+            # A program that died before it took the turn has still failed it.
+            is_last_word = turn.ended and turn.text is not None and item.type == "error"
+            item.earlier = is_earlier and not (is_last_word and item is transcript.items[-2])
+            if item.role == "user" and item.fields["step"] == turn.step:
+                is_earlier = False
+            elif item.type != "state":
+                turn.events.append(item)
+        if transcript.state == "listening":
+            turn.prompt, turn.prompt_is_new = transcript.prompt, transcript.prompt != state.prompt
+            state.prompt = transcript.prompt
+        state.seq = transcript.seq
+        self.folder.write(state)
+        return turn
+
+    def stop(self) -> bool:
+        """Returns whether it was running."""
+        state, folder = self._state(), self.folder
+        was_running, deadline = folder.is_alive(), time.monotonic() + _STOP_SECONDS
+        while folder.is_alive() and time.monotonic() < deadline:
+            folder.send(None)
+            self._wait(lambda: not folder.is_alive(), time.monotonic() + 1)
+        # The pipe still has its reader, so the id is still that process's own.
+        if folder.is_alive() and state.pid and self._state().run_id == state.run_id:
+            with suppress(OSError):
+                os.killpg(state.pid, signal.SIGKILL)
+        if not self._wait(lambda: not folder.is_alive(), time.monotonic() + 5):
+            raise AgentdbError(f"The chat's process, {state.pid}, will not end.")
+        return was_running
+
+    def status(self) -> dict[str, Any]:
+        if (state := self.folder.read()) is None:
+            return {"name": self.name, "running": False}
+        running, transcript = self.folder.is_alive(), self.transcript()
+        end, program = transcript.ended, Program(**state.program)
+        if end and not transcript.reason:
+            why = "has ended" if end.status == "ok" else f"has ended: {failure_of(end)}"
+        else:
+            why = transcript.reason or "failed to start"
+        began = self._store.rows(
+            "SELECT at FROM events WHERE run_id = ? AND seq = 1", (state.run_id,)
+        )
+        until = end.at if end and end.at else time.time()
+        return {
+            "name": self.name,
+            "running": running,
+            "state": transcript.state if running else "ended",
+            "ended": None if running else why,
+            "run_id": state.run_id if began or running else None,
+            "project": program.cwd,
+            "entrypoint": program.target,
+            "pid": state.pid if running else None,
+            **transcript.agent(),
+            "turns": transcript.turns,
+            "duration_ms": round((until - began[0][0]) * 1000) if began else None,
+            "idle_timeout": state.idle_timeout,
+            "log": str(self.folder.log),
+        }
+
+    def history(self) -> list[Item]:
+        return [item for item in self.transcript().items if item.type != "state"]
+
+    def log(self, last: int = 0) -> list[str]:
+        return list(self.log_lines(last, follow=False))
+
+    def log_lines(self, last: int, follow: bool) -> Iterator[str]:
+        """The `last` lines, or all if that is 0, and then those to come."""
+        offset = 0
+        for _ in self._rounds(follow):
+            lines, offset = read_log(self.folder, offset, replies=True)
+            yield from (line.fields["text"] for line in lines[-last:])
+            last = 0
+
+    def events(self, last: int, logs: bool, follow: bool) -> Iterator[Item]:
+        """Like `log_lines`. A tool call comes when it has ended."""
+        run_id, seq, offset = self._state().run_id, 0, 0
+        newer = "SELECT max(seq) FROM events WHERE run_id = ?"
+        seen = None
+        for is_final in self._rounds(follow):
+            items, lines = list[Item](), list[Item]()
+            if (newest := self._store.rows(newer, (run_id,))) != seen or is_final:
+                self._store.mark_crashed()
+                transcript, seen = Transcript(self._store, run_id, seq), newest
+                seq = transcript.seq
+                items = [item for item in transcript.items if not (follow and item.is_running)]
+            if logs:
+                lines, offset = read_log(self.folder, offset)
+            yield from interleaved(items, lines)[-last:]
+            last = 0
+
+    def _rounds(self, follow: bool) -> Iterator[bool]:
+        """Once, or until the chat has ended or been replaced. Says whether it is the last."""
+        run_id = self._state().run_id
+        while follow and self.folder.is_alive() and self._state().run_id == run_id:
+            yield False
+            time.sleep(FOLLOW_SECONDS)
+        yield True
+
+
+def statuses(db: str | None = None) -> list[dict[str, Any]]:
+    found = []
+    for name in chat_names(locate(db)):
+        with Chat(name, db, touch=False) as chat:
+            found.append(chat.status())
+    return found

@@ -1,0 +1,133 @@
+"""Executing a script or a handler as a chat."""
+
+import builtins
+import inspect
+import sys
+from collections.abc import AsyncIterable, Callable, Iterator
+from functools import partial, wraps
+from importlib import import_module
+from typing import Any
+
+from agentdb.runtime.chat.conversation import Conversation
+from agentdb.runtime.importer import Compiler, when_imported
+from agentdb.runtime.plan import Plan, Program
+from agentdb.runtime.program import execute
+from agentdb.runtime.project import hidden
+from agentdb.runtime.recorder import Recorder
+
+
+def host(plan: Plan, recorder: Recorder) -> Callable[[Program, Compiler], None]:
+    """What executes the program. Call it before the fence is up, as it opens the chat's files."""
+    return partial(_execute, Conversation(plan, recorder))
+
+
+def _livekit() -> Any:
+    return import_module("agentdb.runtime.chat.livekit")
+
+
+def _execute(conversation: Conversation, program: Program, compiler: Compiler) -> None:
+    _patch_input(conversation)
+    when_imported("livekit.agents", lambda module: _livekit().take_over(module, conversation))
+    conversation.prints_replies = program.kind != "entry"
+    try:
+        with hidden:
+            execute(program, compiler, partial(_serve, conversation, program.target))
+            if not conversation.has_begun and "livekit.agents" in sys.modules:
+                _livekit().serve_declared(vars(sys.modules["__main__"]), conversation)
+    except EOFError:
+        if not conversation.is_over:
+            raise
+    finally:
+        conversation.flush()
+
+
+def _patch_input(conversation: Conversation) -> None:
+    @wraps(builtins.input)
+    def ask(prompt: object = "", /) -> str:
+        with hidden:
+            if conversation.is_over:  # the program took the end for one more error to get past
+                raise SystemExit
+            if (text := conversation.next_turn(str(prompt))) is None:
+                raise EOFError("EOF when reading a line")
+            return text
+
+    builtins.input = ask
+
+
+def _serve(conversation: Conversation, name: str, found: Any) -> None:
+    with hidden:
+        if "livekit.agents" in sys.modules and _livekit().serve_if_agent(found, conversation):
+            return
+        if inspect.isclass(found) or not takes(found, "text"):
+            raise SystemExit(f"{name} is no handler: it must take one argument, the user's text.")
+        _Handler(found, conversation).serve()
+
+
+def takes(function: Any, *args: object) -> bool:
+    try:
+        inspect.signature(function).bind(*args)
+    except TypeError:
+        return False
+    except ValueError:  # written in C
+        pass
+    return True
+
+
+class _Handler:
+    def __init__(self, function: Callable[[str], Any], conversation: Conversation) -> None:
+        self._function, self._conversation = function, conversation
+        # One loop for the whole chat, since clients and tasks outlive a turn.
+        self._runner: Any = None
+
+    def serve(self) -> None:
+        try:
+            with hidden:
+                while not self._conversation.is_over and (text := self._next()) is not None:
+                    self._answer(text)
+        finally:
+            if self._runner:
+                self._runner.close()
+
+    def _next(self) -> str | None:
+        conversation = self._conversation
+        if self._runner:
+            return self._runner.run(conversation.next_turn_async())  # type: ignore[no-any-return]
+        return conversation.next_turn()
+
+    def _answer(self, text: str) -> None:
+        pieces: list[object] = []
+        failure = None
+        with hidden:
+            try:
+                result = self._function(text)
+                if inspect.isawaitable(result) or isinstance(result, AsyncIterable):
+                    self._runner = self._runner or import_module("asyncio").Runner()
+                    failure = self._runner.run(_gather(result, pieces))
+                else:
+                    _add(result, pieces)
+            except Exception as error:
+                failure = error
+        self._conversation.reply("".join(str(piece) for piece in pieces if piece is not None))
+        if failure and not self._conversation.is_over:
+            self._conversation.fail(failure)
+
+
+def _add(result: Any, pieces: list[object]) -> None:
+    with hidden:
+        for piece in result if isinstance(result, Iterator) else [result]:
+            pieces.append(piece)  # one by one, to keep those that came before an error
+
+
+async def _gather(result: Any, pieces: list[object]) -> Exception | None:
+    """Returns the error, so that its traceback has none of asyncio's frames."""
+    try:
+        if inspect.isawaitable(result):
+            result = await result
+        if isinstance(result, AsyncIterable):
+            async for piece in result:
+                pieces.append(piece)
+        else:
+            _add(result, pieces)
+    except Exception as error:
+        return error
+    return None
