@@ -2,79 +2,32 @@
 
 import json
 import sys
-from collections.abc import Callable
-from functools import wraps
-from typing import Any
 
 import click
 
 from agentdb.cli import chat_output as shown
+from agentdb.cli.chat_options import (
+    duration_option,
+    last_option,
+    logs_option,
+    metrics_option,
+    name_option,
+    timeout_option,
+    with_chat,
+)
 from agentdb.cli.options import chosen_db, db_option, json_option, open_run
 from agentdb.cli.output import print_json, print_lines, print_table, remark
 from agentdb.cli.rerun_options import rerun_options
 from agentdb.core.errors import BadInput
-from agentdb.core.limits import limit_of
-from agentdb.debug.chat.chat import DEFAULT_NAME, Chat, statuses
+from agentdb.debug.chat import feed
+from agentdb.debug.chat.chat import Chat, statuses
 from agentdb.debug.chat.launch import plan_to_carry_on, program_for
 from agentdb.debug.chat.turn import Turn
 from agentdb.debug.preflight import Options
 
 
-def _remember_name(ctx: click.Context, _: click.Parameter, value: str | None) -> None:
-    if value is not None:
-        ctx.meta["chat"] = value
-
-
-def _name_option(**more: Any) -> Any:
-    return click.option(
-        "--name",
-        metavar="NAME",
-        expose_value=False,
-        callback=_remember_name,
-        help=f"Which chat. Default: AGENTDB_CHAT, or `{DEFAULT_NAME}`.",
-        **more,
-    )
-
-
-def _with_chat(command: Callable[..., None]) -> Callable[..., None]:
-    """Pass the chat that the command means on as `chat`."""
-
-    @_name_option()
-    @db_option
-    @wraps(command)
-    def opened(**given: Any) -> None:
-        name = click.get_current_context().meta.get("chat", DEFAULT_NAME)
-        with Chat(name, chosen_db()) as chat:
-            command(chat=chat, **given)
-
-    return opened  # type: ignore[no-any-return]
-
-
-def _duration_option(flag: str, default: str, help: str) -> Any:
-    return click.option(
-        flag,
-        default=default,
-        metavar="DURATION",
-        callback=lambda _, __, text: limit_of("time", text),
-        help=f"{help} Default: {default}.",
-    )
-
-
-_timeout = _duration_option("--timeout", "2m", "How long to wait for the agent.")
-_logs = click.option("--logs", is_flag=True, help="Include the agent's log lines.")
-_metrics = click.option("--metrics", is_flag=True, help="Show how long the model took.")
-_last = click.option(
-    "-n",
-    "--last",
-    type=click.IntRange(0),
-    default=50,
-    metavar="N",
-    help="Begin with this many, or with all if 0. Default: 50.",
-)
-
-
 @click.group("chat")
-@_name_option(envvar="AGENTDB_CHAT")
+@name_option(envvar="AGENTDB_CHAT")
 @db_option
 def chat_group() -> None:
     """Keep an agent running, and talk to it a turn at a time.
@@ -96,12 +49,12 @@ def chat_group() -> None:
 @click.option(
     "--tool", "tools", multiple=True, metavar="MODULE:FUNC", help="Treat this function as a tool."
 )
-@_duration_option("--idle-timeout", "30m", "Stop after this long with no command, or never if 0.")
-@_timeout
-@_logs
+@duration_option("--idle-timeout", "30m", "Stop after this long with no command, or never if 0.")
+@timeout_option
+@logs_option
 @json_option
 @rerun_options(refused=1)
-@_with_chat
+@with_chat
 def _start(
     chat: Chat,
     target: str | None,
@@ -153,11 +106,11 @@ def _greet(chat: Chat, turn: Turn, as_json: bool) -> None:
 
 @chat_group.command("say")
 @click.argument("words", nargs=-1, metavar="[TEXT]")
-@_timeout
-@_logs
-@_metrics
+@timeout_option
+@logs_option
+@metrics_option
 @json_option
-@_with_chat
+@with_chat
 def _say(
     chat: Chat, words: tuple[str, ...], timeout: float, logs: bool, metrics: bool, as_json: bool
 ) -> None:
@@ -184,9 +137,9 @@ def _say(
 
 
 @chat_group.command("history")
-@_metrics
+@metrics_option
 @json_option
-@_with_chat
+@with_chat
 def _history(chat: Chat, metrics: bool, as_json: bool) -> None:
     """Print the conversation so far, with the step of each turn.
 
@@ -201,11 +154,11 @@ def _history(chat: Chat, metrics: bool, as_json: bool) -> None:
 
 
 @chat_group.command("events")
-@_last
-@_logs
+@last_option
+@logs_option
 @click.option("--no-follow", is_flag=True, help="Do not wait for more.")
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each.")
-@_with_chat
+@with_chat
 def _events(chat: Chat, last: int, logs: bool, no_follow: bool, as_json: bool) -> None:
     """Print what happens, a line each, until the chat ends.
 
@@ -213,14 +166,14 @@ def _events(chat: Chat, last: int, logs: bool, no_follow: bool, as_json: bool) -
     Example:
       agentdb chat events --json | jq .type
     """
-    for item in chat.events(last, logs, not no_follow):
+    for item in feed.events(chat, last, logs, not no_follow):
         print_lines(json.dumps(item.to_json()) if as_json else shown.feed_line(item))
         sys.stdout.flush()
 
 
 @chat_group.command("status")
 @json_option
-@_with_chat
+@with_chat
 def _status(chat: Chat, as_json: bool) -> None:
     """Show what a chat is doing. It exits 1 if that is not running.
 
@@ -258,10 +211,10 @@ def _list(as_json: bool) -> None:
 
 
 @chat_group.command("logs")
-@_last
+@last_option
 @click.option("-f", "--follow", is_flag=True, help="Go on printing until the chat ends.")
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each.")
-@_with_chat
+@with_chat
 def _log(chat: Chat, last: int, follow: bool, as_json: bool) -> None:
     """Print what the agent's process wrote to stdout and stderr.
 
@@ -269,16 +222,16 @@ def _log(chat: Chat, last: int, follow: bool, as_json: bool) -> None:
     Example:
       agentdb chat logs --last 20
     """
-    for line in chat.log_lines(last, follow):
+    for line in feed.log_lines(chat, last, follow):
         print_lines(json.dumps({"type": "log", "text": line}) if as_json else line.expandtabs())
         sys.stdout.flush()
 
 
 @chat_group.command("restart")
-@_timeout
-@_logs
+@timeout_option
+@logs_option
 @json_option
-@_with_chat
+@with_chat
 def _restart(chat: Chat, timeout: float, logs: bool, as_json: bool) -> None:
     """Begin a new conversation, with today's code.
 
@@ -291,10 +244,10 @@ def _restart(chat: Chat, timeout: float, logs: bool, as_json: bool) -> None:
 
 @chat_group.command("stop")
 @click.option("--history", "--chat-history", is_flag=True, help="Print the conversation too.")
-@_logs
-@_metrics
+@logs_option
+@metrics_option
 @json_option
-@_with_chat
+@with_chat
 def _stop(chat: Chat, history: bool, logs: bool, metrics: bool, as_json: bool) -> None:
     """End a chat and its run. It exits 1 if that had already ended.
 

@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property
@@ -24,7 +24,6 @@ from agentdb.store.store import Store
 
 DEFAULT_NAME: Final = "chat"
 POLL_SECONDS: Final = 0.02
-FOLLOW_SECONDS: Final = 0.1
 # By when a process that was told to stop has ended itself, unless it is stuck in compiled code.
 _STOP_SECONDS: Final = inbox.TURN_SECONDS + inbox.ENDING_SECONDS + inbox.SIGNAL_SECONDS + 2
 
@@ -42,17 +41,17 @@ class Chat:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if "_store" in vars(self):
-            self._store.close()
+        if "store" in vars(self):
+            self.store.close()
 
     @cached_property
-    def _store(self) -> Store:
+    def store(self) -> Store:
         return Store(self._db)
 
     def command(self, verb: str) -> str:
         return f"`agentdb chat {verb}{f' --name {self.name}' * (self.name != DEFAULT_NAME)}`"
 
-    def _state(self) -> State:
+    def state(self) -> State:
         if state := self.folder.read():
             return state
         others = ", ".join(chat_names(self._db))
@@ -63,10 +62,10 @@ class Chat:
         )
 
     def transcript(self, after: int = 0) -> Transcript:
-        run_id = self._state().run_id
+        run_id = self.state().run_id
         if not self.folder.is_alive():
-            self._store.mark_crashed()
-        return Transcript(self._store, run_id, after)
+            self.store.mark_crashed()
+        return Transcript(self.store, run_id, after)
 
     def _wait(self, done: Callable[[], object], deadline: float) -> bool:
         while not done():
@@ -80,7 +79,7 @@ class Chat:
         """Until the program asks for a turn that it has not been sent, or ends."""
 
         def is_ready() -> bool:
-            step = waiting_at(self._store, state.run_id)
+            step = waiting_at(self.store, state.run_id)
             return (step or 0) > state.sent or not self.folder.is_alive()
 
         return self._wait(is_ready, deadline)
@@ -133,7 +132,7 @@ class Chat:
 
     def restart(self, timeout: float, logs: bool = False) -> Turn:
         """The same program as it is today, in a new conversation."""
-        state = self._state()
+        state = self.state()
         check_program(program := Program(**state.program))
         self.stop()
         return self.start(program, state.idle_timeout, timeout, logs)
@@ -146,12 +145,12 @@ class Chat:
         with self.folder.lock() as lock:
             if not self._wait(lock.take, began + timeout):
                 return Turn(text, duration_ms=round(timeout * 1000), timed_out=unsent)
-            state = self._state()
+            state = self.state()
             if not self._wait_for_turn(state, began + timeout):
                 turn.timed_out = unsent
                 return self._report(turn, state, began, logs)
             self._require_running()
-            turn.step = state.sent = waiting_at(self._store, state.run_id) or 0
+            turn.step = state.sent = waiting_at(self.store, state.run_id) or 0
             sent = time.monotonic()
             self.folder.send(text)
             self.folder.write(state)
@@ -160,12 +159,12 @@ class Chat:
             return self._report(turn, state, sent, logs)
 
     def _require_running(self) -> None:
-        self._state()
+        self.state()
         if not self.folder.is_alive():
             raise BadInput(
                 f"The chat {self.name!r} {self.status()['ended'].rstrip('.')}.",
                 f"{self.command('restart')} begins again, and "
-                f"{self.command(f'start --fork {self._state().run_id}')} carries on.",
+                f"{self.command(f'start --fork {self.state().run_id}')} carries on.",
             )
 
     def _report(self, turn: Turn, state: State, began: float, logs: bool) -> Turn:
@@ -175,15 +174,7 @@ class Chat:
         lines, state.offset = read_log(self.folder, state.offset)
         items = interleaved(transcript.items, lines if logs else [])
         turn.ended = transcript.ended is not None
-        is_earlier = True
-        for item in items:
-            # A program that died before it took the turn has still failed it.
-            is_last_word = turn.ended and turn.text is not None and item.type == "error"
-            item.earlier = is_earlier and not (is_last_word and item is transcript.items[-2])
-            if item.role == "user" and item.fields["step"] == turn.step:
-                is_earlier = False
-            elif item.type != "state":
-                turn.events.append(item)
+        turn.take(items)
         if transcript.state == "listening":
             turn.prompt, turn.prompt_is_new = transcript.prompt, transcript.prompt != state.prompt
             state.prompt = transcript.prompt
@@ -193,13 +184,13 @@ class Chat:
 
     def stop(self) -> bool:
         """Returns whether it was running."""
-        state, folder = self._state(), self.folder
+        state, folder = self.state(), self.folder
         was_running, deadline = folder.is_alive(), time.monotonic() + _STOP_SECONDS
         while folder.is_alive() and time.monotonic() < deadline:
             folder.send(None)
             self._wait(lambda: not folder.is_alive(), time.monotonic() + 1)
         # The pipe still has its reader, so the id is still that process's own.
-        if folder.is_alive() and state.pid and self._state().run_id == state.run_id:
+        if folder.is_alive() and state.pid and self.state().run_id == state.run_id:
             with suppress(OSError):
                 os.killpg(state.pid, signal.SIGKILL)
         if not self._wait(lambda: not folder.is_alive(), time.monotonic() + 5):
@@ -215,7 +206,7 @@ class Chat:
             why = "has ended" if end.status == "ok" else f"has ended: {failure_of(end)}"
         else:
             why = transcript.reason or "failed to start"
-        began = self._store.rows(
+        began = self.store.rows(
             "SELECT at FROM events WHERE run_id = ? AND seq = 1", (state.run_id,)
         )
         until = end.at if end and end.at else time.time()
@@ -239,40 +230,7 @@ class Chat:
         return [item for item in self.transcript().items if item.type != "state"]
 
     def log(self, last: int = 0) -> list[str]:
-        return list(self.log_lines(last, follow=False))
-
-    def log_lines(self, last: int, follow: bool) -> Iterator[str]:
-        """The `last` lines, or all if that is 0, and then those to come."""
-        offset = 0
-        for _ in self._rounds(follow):
-            lines, offset = read_log(self.folder, offset, replies=True)
-            yield from (line.fields["text"] for line in lines[-last:])
-            last = 0
-
-    def events(self, last: int, logs: bool, follow: bool) -> Iterator[Item]:
-        """Like `log_lines`. A tool call comes when it has ended."""
-        run_id, seq, offset = self._state().run_id, 0, 0
-        newer = "SELECT max(seq) FROM events WHERE run_id = ?"
-        seen = None
-        for is_final in self._rounds(follow):
-            items, lines = list[Item](), list[Item]()
-            if (newest := self._store.rows(newer, (run_id,))) != seen or is_final:
-                self._store.mark_crashed()
-                transcript, seen = Transcript(self._store, run_id, seq), newest
-                seq = transcript.seq
-                items = [item for item in transcript.items if not (follow and item.is_running)]
-            if logs:
-                lines, offset = read_log(self.folder, offset)
-            yield from interleaved(items, lines)[-last:]
-            last = 0
-
-    def _rounds(self, follow: bool) -> Iterator[bool]:
-        """Once, or until the chat has ended or been replaced. Says whether it is the last."""
-        run_id = self._state().run_id
-        while follow and self.folder.is_alive() and self._state().run_id == run_id:
-            yield False
-            time.sleep(FOLLOW_SECONDS)
-        yield True
+        return [line.fields["text"] for line in read_log(self.folder, replies=True)[0][-last:]]
 
 
 def statuses(db: str | None = None) -> list[dict[str, Any]]:

@@ -24,13 +24,13 @@ def read_log(folder: Folder, offset: int = 0, *, replies: bool = False) -> tuple
     *lines, rest = _bytes_of(folder.log, offset).split(b"\n")
     lines += [rest] if rest and is_final else []
     rows = map(bytes.split, _bytes_of(folder.marks).split(b"\n")[:-1] if lines else ())
-    marks = sorted((int(end), int(start), float(at), said == b"1") for start, end, at, said in rows)
+    marks = sorted((int(end), float(at), int(start), said == b"1") for start, end, at, said in rows)
     items = []
     for line in lines:
         offset += len(line) + 1
         # What a child process wrote has no mark of its own, and takes the time of the next.
         nth = bisect_left(marks, (offset,))
-        _, start, at, said = marks[nth] if nth < len(marks) else (0, 0, time.time(), False)
+        _, at, start, said = marks[nth] if nth < len(marks) else (0, time.time(), 0, False)
         if replies or not (said and start < offset):
             items.append(Item("log", at, {"text": line.decode(errors="replace").rstrip("\r")}))
     return items, offset

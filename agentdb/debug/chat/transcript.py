@@ -27,6 +27,8 @@ class Item:
     type: str
     at: float
     fields: dict[str, Any]
+    # Of the event that completed it. A line of the log has none.
+    seq: int = 0
     earlier: bool = False
 
     @property
@@ -93,8 +95,8 @@ class Transcript:
         return facts | self._agent
 
     def _add(self, type: str, event: Event, fields: dict[str, Any], seq: int = 0) -> Item:
-        item, self._printing = Item(type, event.at or 0, fields), None
-        if (seq or event.seq) > self._after:
+        item, self._printing = Item(type, event.at or 0, fields, seq or event.seq), None
+        if item.seq > self._after:
             self.items.append(item)
         return item
 

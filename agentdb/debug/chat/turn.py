@@ -20,8 +20,21 @@ class Turn:
     prompt_is_new: bool = False
     ended: bool = False
 
+    def take(self, items: list[Item]) -> None:
+        """Keep what is to be reported, and mark what was over before the turn began."""
+        said = next((i for i in items if i.role == "user" and i.fields["step"] == self.step), None)
+        for item in items:
+            if said is not None:
+                item.earlier = item.seq < said.seq if item.seq else item.at < said.at
+            else:  # a program that died before it could take the turn has still failed it
+                item.earlier = not (self.step and self.ended and item.type == "error")
+            if item is not said and item.type != "state":
+                self.events.append(item)
+
     def _own(self, type: str) -> list[str]:
-        own = (item for item in self.events if self.text is None or not item.earlier)
+        # A greeting is `earlier` too. The turns that a fork inherits are no part of its start.
+        is_greeting = self.text is None and all(item.role != "user" for item in self.events)
+        own = (item for item in self.events if is_greeting or not item.earlier)
         return [item.fields["text"] for item in own if item.type == type]
 
     @property

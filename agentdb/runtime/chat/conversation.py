@@ -126,7 +126,9 @@ class _Watched:
         self._stream, self._conversation, self._speaks = stream, conversation, speaks
 
     def write(self, text: str) -> int:
-        is_log = str(sys._getframe(1).f_globals.get("__name__")).startswith(("logging", "loguru"))
+        caller = sys._getframe().f_back  # none when Python itself prints, as it exits
+        module = f"{caller and caller.f_globals.get('__name__')}."
+        is_log = module.startswith(("logging.", "loguru."))
         with hidden:
             return self._conversation.write(self._stream, text, self._speaks and not is_log)
 

@@ -8,6 +8,7 @@ from functools import partial, wraps
 from importlib import import_module
 from typing import Any
 
+from agentdb.core.errors import GuardTripped
 from agentdb.runtime.chat.conversation import Conversation
 from agentdb.runtime.importer import Compiler, when_imported
 from agentdb.runtime.plan import Plan, Program
@@ -96,7 +97,7 @@ class _Handler:
 
     def _answer(self, text: str) -> None:
         pieces: list[object] = []
-        failure = None
+        failure: BaseException | None = None
         with hidden:
             try:
                 result = self._function(text)
@@ -105,7 +106,7 @@ class _Handler:
                     failure = self._runner.run(_gather(result, pieces))
                 else:
                     _add(result, pieces)
-            except Exception as error:
+            except (Exception, GuardTripped) as error:
                 failure = error
         self._conversation.reply("".join(str(piece) for piece in pieces if piece is not None))
         if failure and not self._conversation.is_over:
@@ -118,8 +119,9 @@ def _add(result: Any, pieces: list[object]) -> None:
             pieces.append(piece)  # one by one, to keep those that came before an error
 
 
-async def _gather(result: Any, pieces: list[object]) -> Exception | None:
+async def _gather(result: Any, pieces: list[object]) -> BaseException | None:
     """Returns the error, so that its traceback has none of asyncio's frames."""
+    asyncio = import_module("asyncio")
     try:
         if inspect.isawaitable(result):
             result = await result
@@ -128,6 +130,8 @@ async def _gather(result: Any, pieces: list[object]) -> Exception | None:
                 pieces.append(piece)
         else:
             _add(result, pieces)
-    except Exception as error:
+    except (Exception, GuardTripped, asyncio.CancelledError) as error:
+        if asyncio.current_task().cancelling():  # by Ctrl-C, and not something that it awaited
+            raise
         return error
     return None
