@@ -9,7 +9,18 @@ TYPE_CHECKING = False  # importing typing would slow every command down
 if TYPE_CHECKING:
     from agentdb.core.errors import AgentdbError, BadInput, GuardTripped, Refused, StoreError
     from agentdb.database import Database, open
-    from agentdb.runtime.api import breakpoint, checkpoint, guard, note, record, span, tag, tool
+    from agentdb.runtime.api import (
+        ask,
+        ask_async,
+        breakpoint,
+        checkpoint,
+        guard,
+        note,
+        record,
+        span,
+        tag,
+        tool,
+    )
 
 __all__ = [
     "AgentdbError",
@@ -18,6 +29,8 @@ __all__ = [
     "GuardTripped",
     "Refused",
     "StoreError",
+    "ask",
+    "ask_async",
     "breakpoint",
     "checkpoint",
     "guard",
@@ -32,7 +45,18 @@ __all__ = [
 _HOMES = {
     "core.errors": ("AgentdbError", "BadInput", "GuardTripped", "Refused", "StoreError"),
     "database": ("Database", "open"),
-    "runtime.api": ("breakpoint", "checkpoint", "guard", "note", "record", "span", "tag", "tool"),
+    "runtime.api": (
+        "ask",
+        "ask_async",
+        "breakpoint",
+        "checkpoint",
+        "guard",
+        "note",
+        "record",
+        "span",
+        "tag",
+        "tool",
+    ),
 }
 
 

@@ -15,6 +15,14 @@ _RATES = ("input", "output", "cached", "cache_write")
 
 
 @dataclass(frozen=True)
+class Policy:
+    """Globs on the text of a question, which answer it without a person."""
+
+    approve: tuple[str, ...] = ()
+    reject: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Config:
     root: Path
     # MODULE:FUNC of functions that are always tools.
@@ -31,6 +39,7 @@ class Config:
     queries: tuple[str, ...] = ()
     # Model name or glob to USD per million tokens: input, output, cached, cache_write.
     prices: dict[str, dict[str, float]] = field(default_factory=dict)
+    policy: Policy = Policy()
 
 
 def project_root(start: Path) -> Path:
@@ -46,13 +55,14 @@ def load_config(start: Path | None = None) -> Config:
     files = (folder / "pyproject.toml" for folder in (root, *root.parents))
     path = next((file for file in files if os.path.isfile(file)), None)
     table = _read_table(path) if path else {}
-    if unknown := sorted(table.keys() - {*_LISTS, "prices"}):
+    if unknown := sorted(table.keys() - {*_LISTS, "prices", "policy"}):
         raise BadInput(
             f"{path}: [tool.agentdb] has no setting called {unknown[0]!r}.",
-            f"The settings are {', '.join(_LISTS)} and prices.",
+            f"The settings are {', '.join(_LISTS)}, policy and prices.",
         )
     lists = {name: _strings(path, name, table.get(name, [])) for name in _LISTS}
-    return Config(root, prices=_prices(path, table.get("prices", {})), **lists)
+    prices, policy = _prices(path, table.get("prices", {})), _policy(path, table.get("policy", {}))
+    return Config(root, prices=prices, policy=policy, **lists)
 
 
 def _read_table(path: Path) -> dict[str, Any]:
@@ -78,6 +88,12 @@ def _strings(path: Path | None, name: str, value: Any) -> tuple[str, ...]:
     if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
         raise BadInput(f"{path}: tool.agentdb.{name} must be a list of strings.")
     return tuple(items)
+
+
+def _policy(path: Path | None, table: Any) -> Policy:
+    if not isinstance(table, dict) or table.keys() - {"approve", "reject"}:
+        raise BadInput(f"{path}: tool.agentdb.policy is a table with approve and reject.")
+    return Policy(**{key: _strings(path, f"policy.{key}", table[key]) for key in table})
 
 
 def _prices(path: Path | None, table: Any) -> dict[str, dict[str, float]]:

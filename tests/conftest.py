@@ -1,11 +1,14 @@
 import os
+import shutil
 import signal
+import tempfile
 
 import pytest
 from hypothesis import settings
 
 from support.booking import booking_script, install_agents
 from support.importing import Importer
+from support.live import live  # noqa: F401 - a fixture
 from support.model_server import ModelServer
 from support.project import Project
 
@@ -25,9 +28,12 @@ def isolated_environment(tmp_path_factory):
         patch.delenv("PYTHONUNBUFFERED", raising=False)
         patch.setenv("NO_PROXY", "127.0.0.1,localhost")
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp().parent / "agentdb-cache"))
+        # Short, as a socket's path must be.
+        patch.setenv("AGENTDB_SOCKETS", sockets := tempfile.mkdtemp(prefix="agentdb-", dir="/tmp"))
         # A shell's background job ignores SIGINT, and its children would too.
         signal.signal(signal.SIGINT, signal.default_int_handler)
         yield
+        shutil.rmtree(sockets, ignore_errors=True)
 
 
 @pytest.fixture

@@ -6,8 +6,10 @@ from typing import Any
 
 from agentdb.core import events as kinds
 from agentdb.core.events import Event
+from agentdb.store.questions import open_questions
 from agentdb.store.recording import Recording, Step
 from agentdb.store.runs import Run
+from agentdb.store.store import Store
 
 Record = dict[str, Any]
 
@@ -25,6 +27,7 @@ class Overview:
     warnings: list[Record]
     effects_outside_steps: list[Record]
     why_not_replayable: str | None
+    questions: list[Record]
 
     def to_json(self) -> Record:
         return vars(self.run) | {key: item for key, item in vars(self).items() if key != "run"}
@@ -54,7 +57,14 @@ def overview(recording: Recording) -> Overview:
         _remarks(recording.events(kinds.WARNING)),
         [_effect(event) for event in effects],
         _why_not_replayable(run),
+        questions_of(store, run),
     )
+
+
+def questions_of(store: Store, run: Run) -> list[Record]:
+    """What a suspended run is waiting for."""
+    asked = open_questions(store, run.run_id) if run.status == "suspended" else []
+    return [{"step": q.step, "text": q.text, "answer_with": q.commands()} for q in asked]
 
 
 def _place(event: Event) -> Record:

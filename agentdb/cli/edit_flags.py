@@ -81,17 +81,17 @@ def _as_json(flags: dict[str, Any], at_model: bool) -> Iterator[Any]:
     yield from ({"op": "append-message", "text": text, **thread} for text in flags["message"])
     yield from ({"op": "remove-tool", "tool": name} for name in flags["remove_tool"])
     for name, text in parse_pairs(flags["set"], "--set paid=0").items():
-        yield {"op": "set-local", "name": name.strip(), "value": _json_or_text(text)}
+        yield {"op": "set-local", "name": name.strip(), "value": json_or_text(text)}
     for label, amount in parse_pairs(flags["guard"], "--guard research=0.50").items():
         yield {"op": "set-guard-limit", "guard": label, "amount": amount}
     yield from ({"op": "disarm-guard", "guard": label} for label in flags["disarm"])
 
 
-def _json_or_text(text: str) -> Any:
+def json_or_text(text: str) -> Any:
     # Taken as text, `False` would be true, and a mistyped list would be a string.
     text = {"True": "true", "False": "false", "None": "null"}.get(text, text)
     try:
-        return parse_json(text, "The value of --set")
+        return parse_json(text, "The value")
     except BadInput:
         if text.lstrip()[:1] in ("{", "[", '"'):
             raise

@@ -101,7 +101,7 @@ def fork(
     for _ in range(times or 1):
         with redirect_stdout(output):
             forks.append(made := forker.fork(sys.stderr.fileno() if as_json else None))
-        _report(made)
+        report_fork(made)
         # Whatever stopped this one would stop the rest, at the same price.
         if halted := made.exit_code < 0 or (
             made.stop and (made.run is None or made.stop.reason == "edit")
@@ -116,7 +116,7 @@ def fork(
         sys.exit(made.exit_code if made.exit_code >= 0 else 128 - made.exit_code)
 
 
-def _report(made: Fork) -> None:
+def report_fork(made: Fork) -> None:
     if made.stop:
         remark(str(made.stop))
     run, parent = made.run, made.parent.run

@@ -62,7 +62,11 @@ def call_of(recording: Recording, step: Step) -> Text:
 def outcome_of(recording: Recording, step: Step) -> Text:
     if step.status != "ok":
         why = f": {shorten(str(step.error), PREVIEW)}" if step.error else ""
-        word = "unfinished" if step.end is None and recording.run.status != "running" else None
+        word = (
+            "unfinished"
+            if step.end is None and recording.run.status not in ("running", "suspended")
+            else None
+        )
         return Text((word or step.status) + why, _STATUS_STYLES.get(step.status, "yellow"))
     result = recording.result(step)
     if step.kind != "model":

@@ -44,22 +44,32 @@ _OPTIONS = [
 ]
 
 
+def with_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Pass the options on as `options`."""
+
+    @wraps(command)
+    def gathered(*args: Any, **given: Any) -> Any:
+        options = Options(**{name: given.pop(name) for name in Options.__dataclass_fields__})
+        return command(*args, options=options, **given)
+
+    result: Callable[..., Any] = gathered
+    for option in reversed(_OPTIONS):
+        result = option(result)
+    return result
+
+
 def rerun_options(*, refused: int) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Pass the options on as `options`, and exit with `refused` on a refusal."""
+    """Like `with_options`, and exit with `refused` on a refusal."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @wraps(command)
-        def gathered(**given: Any) -> None:
-            options = Options(**{name: given.pop(name) for name in Options.__dataclass_fields__})
+        def guarded(**given: Any) -> None:
             try:
-                command(options=options, **given)
+                command(**given)
             except Refused as refusal:
                 remark(f"refused. {refusal}")
                 raise SystemExit(refused) from None
 
-        result: Callable[..., None] = gathered
-        for option in reversed(_OPTIONS):
-            result = option(result)
-        return result
+        return with_options(guarded)
 
     return decorate

@@ -9,6 +9,7 @@ from agentdb.config import load_config
 from agentdb.core.errors import BadInput
 from agentdb.core.events import new_run_id
 from agentdb.debug.process import become, check_program, new_hash_seed
+from agentdb.runtime.live.drivers import LAUNCHER
 from agentdb.runtime.plan import Plan, Program
 from agentdb.store.store import Store
 
@@ -25,8 +26,15 @@ class _RunCommand(click.Command):
             if args[index].startswith("-m"):
                 attached = [args[index][2:]] if args[index][2:] else []
                 return [*args[:index], "-m", "--", *attached, *args[index + 1 :]]
+            if args[index] in ("--approve", "--reject") and _has_no_rule(args[index + 1 :]):
+                args = [*args[: index + 1], "*", *args[index + 1 :]]
             index += 2 if args[index] in takes_value else 1
         return args
+
+
+def _has_no_rule(rest: list[str]) -> bool:
+    """What follows a bare --approve is another option, or the script."""
+    return not rest[1:] or rest[0].startswith("-") or os.path.isfile(rest[0])
 
 
 @click.command(cls=_RunCommand, context_settings={"allow_interspersed_args": False})
@@ -40,6 +48,16 @@ class _RunCommand(click.Command):
     help="Always treat this function as a tool.",
 )
 @budget_options
+@click.option(
+    "--approve",
+    multiple=True,
+    metavar="[GLOB]",
+    help="Say yes to each question of `agentdb.ask()` that matches. Default: all.",
+)
+@click.option("--reject", multiple=True, metavar="[GLOB]", help="Say no to each. This comes first.")
+@click.option(
+    "--debug", is_flag=True, help="Stop at the first statement and at breakpoints, for a debugger."
+)
 @click.option("--no-lines", is_flag=True, help="Do not record the values at lines.")
 @click.option("-q", "--quiet", is_flag=True, help="Do not print the closing line.")
 @click.option("-m", "is_module", is_flag=True, help="Run a module, as `python -m` does.")
@@ -51,6 +69,9 @@ def run(
     tags: tuple[str, ...],
     tools: tuple[str, ...],
     budget: dict[str, float],
+    approve: tuple[str, ...],
+    reject: tuple[str, ...],
+    debug: bool,
     no_lines: bool,
     quiet: bool,
     is_module: bool,
@@ -76,9 +97,13 @@ def run(
         list(tools),
     )
     program.lines, program.budget = not no_lines, budget
+    program.approve, program.reject = list(approve), list(reject)
     pairs = parse_pairs(tags, "--tag prompt=v2")
     check_program(program)
     load_config()
     with Store(chosen_db(), create=True) as store:
         store.check_writable()
-    become(Plan("run", str(store.path), program, new_run_id(), name, pairs, quiet))
+    plan = Plan("run", str(store.path), program, new_run_id(), name, pairs, quiet)
+    if debug:
+        plan.driver, plan.stops_at_entry = LAUNCHER, True
+    become(plan)

@@ -7,7 +7,7 @@ from typing import Final
 
 import click
 
-from agentdb.analysis.overview import Overview, Record, overview
+from agentdb.analysis.overview import Overview, Record, overview, questions_of
 from agentdb.cli import phrases
 from agentdb.cli.options import chosen_db, db_option, json_option, open_run, open_store, parse_pairs
 from agentdb.cli.output import (
@@ -23,6 +23,7 @@ from agentdb.cli.styled import Figure, Style, Text
 from agentdb.core.redaction import Redactor
 from agentdb.core.text import count, dollars, duration
 from agentdb.store.connection import locate
+from agentdb.store.questions import open_questions
 from agentdb.store.runs import Run, list_runs, tag_events
 
 TABLE_LIMIT: Final = 20
@@ -50,7 +51,7 @@ def ls(limit: int | None, everything: bool, as_json: bool) -> None:
     store = open_store() if path.exists() else None
     runs = list_runs(store, TABLE_LIMIT if by_default else limit) if store else []
     if as_json:
-        print_json([vars(run) for run in runs])
+        print_json([vars(run) | {"questions": questions_of(store, run)} for run in runs if store])
     elif store is None or not runs:
         remark(
             f"There are no runs in {path}.\n"
@@ -58,6 +59,10 @@ def ls(limit: int | None, everything: bool, as_json: bool) -> None:
         )
     else:
         _print_runs(runs)
+        for run in (each for each in runs if each.status == "suspended"):
+            for question in open_questions(store, run.run_id):
+                print_block(f"{run.label} asks: {question.text}", style="yellow")
+                print_block(question.commands(), "  ")
         [(total,)] = store.rows("SELECT count(*) FROM events WHERE kind = 'run.started'")
         if by_default and total > len(runs):
             remark(f"These are the newest {len(runs)} of {total:,} runs. --all lists every one.")
@@ -152,6 +157,7 @@ def _facts(found: Overview) -> list[tuple[str, object]]:
     started = run.started_at and f"{_moment(run.started_at).astimezone():%Y-%m-%d %H:%M:%S %Z}"
     return [
         ("error", run.error),
+        *(("asks", f"{each['text']}\n{each['answer_with']}") for each in found.questions),
         ("command", run.command),
         ("fork of", found.fork and _fork_text(found.fork)),
         ("started", started),

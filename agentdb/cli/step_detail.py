@@ -113,14 +113,14 @@ def _print_request(request: Record) -> None:
         _print_value(settings)
     print_heading(f"Context: {count(len(request['messages']), 'message')}")
     for index, message in enumerate(request["messages"]):
-        _print_message(index, message)
+        print_message(index, message)
 
 
 def _role(index: int, role: str) -> Text:
     return Text(f"[{index}] ", "dim") + Text(role, _ROLE_STYLES.get(role, "green"))
 
 
-def _print_message(index: int, message: Message) -> None:
+def print_message(index: int, message: Message) -> None:
     rest = {key: value for key, value in message.items() if key not in ("role", "content")}
     print_lines(Text("  ") + _role(index, str(message["role"])))
     _print_content(message["content"], "    ")

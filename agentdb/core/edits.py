@@ -53,6 +53,9 @@ class Moment:
     inner: bool = True
     label: str | None = None
     nth: int = 1
+    # For a debugger's stop: the steps that its lane had begun, and `runtime/landmarks.py`'s marks.
+    crossings: int | None = None
+    marks: list[list[Any]] = field(default_factory=list)
 
 
 @dataclass
@@ -69,6 +72,8 @@ class Edit:
     expects: list[str] = field(default_factory=list)
     # When a variable is set. None stands for the fork's own position.
     moment: Moment | None = None
+    # Whether it was made at a debugger's stop.
+    live: bool = False
 
     def __str__(self) -> str:
         return f"{self.op} {shorten(json.dumps(self.detail, ensure_ascii=False), 80)}"

@@ -41,6 +41,18 @@ def limit_of(dimension: str, given: object) -> float:
     return amount
 
 
+def guard_limit(label: str, dimensions: list[str], given: object) -> dict[str, object]:
+    """The detail of a `set-guard-limit` edit, for a guard that limits these."""
+    unit = (read_amount(str(given)) or (None,))[0]
+    dimension = unit or ("cost" if "cost" in dimensions else dimensions[0])
+    if unit is None and dimension != "cost" and len(dimensions) > 1:
+        raise BadInput(
+            f"{label!r} limits {' and '.join(dimensions)}, and {given} could be either.",
+            "Give a unit: 5000tokens, 10steps, 30s.",
+        )
+    return {"guard": label, "dimension": dimension, "amount": limit_of(dimension, given)}
+
+
 def describe_amount(dimension: str, amount: float | None) -> str:
     if dimension == "cost" or amount is None:
         return text.dollars(amount)

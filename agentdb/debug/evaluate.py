@@ -21,8 +21,10 @@ class Evaluation:
     warnings: list[str]
 
 
-def evaluate(recording: Recording, at: int | str, expression: str, options: Options) -> Evaluation:
-    """Raises Refused if the replay does not get there."""
+def evaluate(
+    recording: Recording, at: int | str, expression: str, options: Options, frame: int = 0
+) -> Evaluation:
+    """Raises Refused if the replay does not get there. `frame` counts outward from 0."""
     try:
         ast.parse(expression := expression.strip(), mode="eval")
     except (SyntaxError, ValueError) as error:
@@ -30,7 +32,7 @@ def evaluate(recording: Recording, at: int | str, expression: str, options: Opti
     preflight = Preflight(recording, "replay", options, at)
     if (step := recording.steps.get(preflight.plan.at or 0)) and step.observed:
         raise BadInput(f"The moment before {step} is not known, as it was only observed.")
-    preflight.plan.expression = expression
+    preflight.plan.expression, preflight.plan.frame = expression, frame
     verdict = execute(preflight.checked(), subprocess.DEVNULL, subprocess.DEVNULL)
     answer, stop = verdict.answer, verdict.stop
     if stop and stop.reason == "position":

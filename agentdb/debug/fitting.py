@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from agentdb.core.edits import OF_A_STEP, Edit, Moment
 from agentdb.core.errors import BadInput
 from agentdb.core.events import EDIT, EDIT_APPLIED, GUARD
-from agentdb.core.limits import ROOT, limit_of, read_amount
+from agentdb.core.limits import ROOT, guard_limit
 from agentdb.core.messages import assistant_message
 from agentdb.core.text import count, shorten
 from agentdb.debug.positions import Position, before_step
@@ -37,15 +37,19 @@ def check_one_edit_a_step(edits: Sequence[Edit]) -> None:
             raise BadInput(f"Step {step} can take only one of {' and '.join(ops)}.")
 
 
-def earlier_edits(recording: Recording, sources: Sources) -> list[Edit]:
-    """The edits that applied in a fork, which apply again when it is replayed or forked."""
+def earlier_edits(recording: Recording, sources: Sources, before: int | None = None) -> list[Edit]:
+    """The edits that applied in a run, which apply again when it is replayed or forked.
+
+    One that was made at a stop does not, if that came after the event `before`.
+    """
     applied = {event.number: event for event in recording.events(EDIT_APPLIED)}
     edits = []
     for event in recording.events(EDIT):
-        if (when := applied.get(event.number)) is None:
+        live = bool(event.data.get("live"))
+        if (when := applied.get(event.number)) is None or (live and before and event.seq > before):
             continue
         edit = Edit(event.name or "", recording.store.value(event), event.step or 0, inherited=True)
-        edit.applied = {"step": when.step, **when.data}
+        edit.applied, edit.live = {"step": when.step, **when.data}, live
         if edit.op in OF_A_STEP and (step := recording.steps.get(edit.step)):
             edit.expects = [step.kind, (step.asked or step.start).name or ""]
         if edit.op == "set-local":
@@ -143,17 +147,7 @@ def _fitted_to_guard(recording: Recording, at: int, edit: Edit) -> Edit:
             )
     if edit.op == "disarm-guard":
         return edit
-    given = edit.detail["amount"]
-    unit = (read_amount(str(given)) or (None,))[0]
-    dimension = unit or ("cost" if "cost" in limits[label] else limits[label][0])
-    if unit is None and dimension != "cost" and len(limits[label]) > 1:
-        raise BadInput(
-            f"{label!r} limits {' and '.join(limits[label])}, and {given} could be either.",
-            "Give a unit: 5000tokens, 10steps, 30s.",
-        )
-    return replace(
-        edit, detail={"guard": label, "dimension": dimension, "amount": limit_of(dimension, given)}
-    )
+    return replace(edit, detail=guard_limit(label, limits[label], edit.detail["amount"]))
 
 
 def _branch(recording: Recording, at: Step, number: int) -> Step:

@@ -3,12 +3,12 @@
 import ast
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from agentdb.core.edits import Moment
 from agentdb.core.errors import BadInput
-from agentdb.core.events import CHECKPOINT, LINES
+from agentdb.core.events import CHECKPOINT, LINES, Event
 from agentdb.core.lines import split_lines
 from agentdb.core.text import count
 from agentdb.runtime.tape import goes_on
@@ -30,6 +30,8 @@ class Position:
     seq: int | None = None
     # How many of the moment's earlier hits lay inside each step.
     earlier: Counter[int | None] = field(default_factory=Counter)
+    # Where `seq` is not known, an event that came soon after.
+    near: int | None = None
 
     def arrivals(self, running: set[int | None]) -> int:
         """Which hit it is if only these bodies run, since a served tool skips its lines."""
@@ -45,7 +47,7 @@ def find_position(recording: Recording, sources: Sources, given: int | str) -> P
             return Position(text, number, seq=2**62)
         start = recording.step(number).start
         return Position(text, number, inside=_listed(start.parent_step), seq=start.seq)
-    labels = [event for event in recording.events(CHECKPOINT) if event.type == "label"]
+    labels = [event for event in recording.events(CHECKPOINT) if event.type in ("label", "stop")]
     name, nth = text, 1
     if (counted := re.fullmatch(r"(.+)#(\d{1,18})", text, re.ASCII)) and all(
         e.name != text for e in labels
@@ -59,6 +61,8 @@ def find_position(recording: Recording, sources: Sources, given: int | str) -> P
                 f"{recording.run.label} passed {name!r} only {count(len(passes), 'time')}."
             )
         event = passes[nth - 1]
+        if event.type == "stop":
+            return _at_stop(sources, text, event)
         earlier = Counter(each.parent_step for each in passes[: nth - 1])
         return Position(
             text, None, Moment(label=name, nth=nth), _listed(event.parent_step), event.seq, earlier
@@ -70,6 +74,14 @@ def find_position(recording: Recording, sources: Sources, given: int | str) -> P
             f"Its labels are: {known}." if known else _FORMS,
         )
     return _on_line(recording, sources, text, *find_line(sources, name), nth)
+
+
+def _at_stop(sources: Sources, text: str, stop: Event) -> Position:
+    moment, inside = Moment(**stop.data["moment"]), _listed(stop.parent_step)
+    if not (moment.file and moment.line):
+        return Position(text, moment.step, inside=inside, seq=stop.seq)
+    moved = replace(moment, line=sources.forward(moment.file).nearest(moment.line))
+    return Position(text, None, moved, inside, stop.seq)
 
 
 def find_line(sources: Sources, place: str) -> tuple[str, int]:
@@ -98,25 +110,26 @@ def _on_line(
     recording: Recording, sources: Sources, text: str, file: str, line: int, nth: int
 ) -> Position:
     moment, earlier, before = Moment(file=file, line=line, nth=nth), Counter[int | None](), 0
-    for hit, inside in _hits(recording, file, sources.line_then(file, line)):
+    for hit, event in _hits(recording, file, sources.line_then(file, line)):
+        inside = event.parent_step
         if hit >= nth:
-            return Position(text, None, moment, _listed(inside), None, earlier)
+            return Position(text, None, moment, _listed(inside), None, earlier, event.seq)
         earlier[inside] += hit - before
         before = hit
     # The line has no values to tell which call holds the hit, so any of them may.
     return Position(text, None, moment, steps_through(recording, sources, file, line))
 
 
-def _hits(recording: Recording, file: str, line: int) -> list[tuple[int, int | None]]:
-    """The recorded hits of a line, in order, each with the step that it was inside."""
+def _hits(recording: Recording, file: str, line: int) -> list[tuple[int, Event]]:
+    """The recorded hits of a line, in order, each with the event that holds it."""
     events = (event for event in recording.events(LINES) if event.file == file)
     found = {
-        hit: event.parent_step
+        hit: event
         for event in events
         for at, name, hit, *_ in event.data["values"]
         if at == line and name != "raise"
     }
-    return sorted(found.items())
+    return sorted(found.items(), key=lambda pair: pair[0])
 
 
 def steps_through(recording: Recording, sources: Sources, file: str, line: int) -> list[int]:
@@ -128,7 +141,7 @@ def steps_through(recording: Recording, sources: Sources, file: str, line: int) 
     functions = (node for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
     around = [node.lineno for node in functions if node.lineno <= line <= (node.end_lineno or 0)]
     hits = _hits(recording, file, sources.line_then(file, max(around))) if around else []
-    return list(dict.fromkeys(inside for _, inside in hits if inside))
+    return list(dict.fromkeys(event.parent_step for _, event in hits if event.parent_step))
 
 
 def before_step(sources: Sources, step: Step | None, number: int) -> Moment:

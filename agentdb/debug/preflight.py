@@ -59,8 +59,9 @@ class Preflight:
         self.plan = plan = Plan(mode, str(recording.store.path), program, new_run_id())
         plan.parent, plan.allow = recording.run_id, list(options.allow)
         plan.ignore = [*config.ignore, *options.ignore]
-        plan.edits = earlier_edits(recording, self.sources)
         self.position = None if at is None else find_position(recording, self.sources, at)
+        near = (self.position.seq or self.position.near) if self.position else None
+        plan.edits = earlier_edits(recording, self.sources, near)
         if self.position:
             plan.position, plan.at = self.position.text, self.position.number
             plan.moment = self.position.moment
@@ -178,8 +179,11 @@ class Preflight:
             )
 
     def _check_finished(self, steps: list[Step]) -> None:
+        # All that a body did before a stop or a question is known, since the run is just there.
+        is_held = self.position and self._recording.run.status in ("running", "suspended")
+        known = {*self.plan.rerun, *(self.plan.entered if is_held else ())}
         for step in steps:
-            if step.end is None and step.number not in self.plan.rerun:
+            if step.end is None and step.number not in known:
                 command = f"agentdb fork {self._recording.run_id} --at {step.number}"
                 remedy = f", or --rerun {step.name}" if step.kind == "tool" else ""
                 raise Refused(

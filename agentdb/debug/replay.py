@@ -56,7 +56,7 @@ def describe_outcome(exit_code: int | None, error: str | None) -> str:
 def _other_outcome(run: Run, verdict: Verdict) -> Stop | None:
     # An error's text may hold an address or a time, so only its class is compared.
     then, now = ((error or "").partition(":")[0] for error in (run.error, verdict.error))
-    unknown = run.status in ("crashed", "running") or (run.exit_code or 0) < 0
+    unknown = run.status in ("crashed", "running", "suspended") or (run.exit_code or 0) < 0
     if not verdict.died and (
         unknown or (then == now and run.exit_code in (None, verdict.exit_code))
     ):

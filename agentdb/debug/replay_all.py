@@ -154,7 +154,7 @@ def _check_rerun(store: Store, run_ids: list[str], options: Options) -> None:
 def _check(store: Store, run_id: str, options: Options, background: Background) -> Checked:
     recording = Recording(store, run_id)
     run = recording.run
-    if run.status == "running":
+    if run.status in ("running", "suspended"):
         return Checked(run, "skipped", "It is still running.")
     if run.incomplete:
         return Checked(run, "not replayable", "Its recording is incomplete.")

@@ -17,10 +17,12 @@ from agentdb.core.limits import ROOT, limit_of
 from agentdb.core.text import storable
 from agentdb.runtime import capture
 from agentdb.runtime import scope as scopes
+from agentdb.runtime.asking import put_question
 from agentdb.runtime.block import Block
 from agentdb.runtime.breakpoints import Trap
 from agentdb.runtime.call import describe
 from agentdb.runtime.capture.decorator import decorate
+from agentdb.runtime.capture.tools import result_of
 from agentdb.runtime.checkpoints import take_checkpoint
 from agentdb.runtime.children import parent_tag
 from agentdb.runtime.frames import evaluate
@@ -30,6 +32,7 @@ from agentdb.runtime.plan import Plan
 from agentdb.runtime.project import Project, hidden
 from agentdb.runtime.recorder import Recorder
 from agentdb.runtime.scope import Lane, Scope, within
+from agentdb.runtime.waiting import drive
 from agentdb.store.breakpoints import Breakpoint
 from agentdb.store.runs import tag_events
 from agentdb.store.store import Store
@@ -188,6 +191,18 @@ def _guard(label: str, budget: dict[str, float]) -> Iterator[None]:
             yield
 
 
+def ask(question: str) -> Any:
+    """Wait, as `suspended`, for `agentdb approve` (True, or its --value) or `deny` (False)."""
+    with hidden:
+        return result_of(drive(put_question(question, False)))
+
+
+async def ask_async(question: str) -> Any:
+    """Like `ask`, while other tasks go on."""
+    with hidden:
+        return result_of(await put_question(question, True))
+
+
 def checkpoint(label: str) -> None:
     """Mark this point, so that `fork --at` and `eval --at` can name it."""
     if scope := scopes.current():
@@ -204,15 +219,15 @@ def breakpoint(when: object = True) -> None:
         frame = sys._getframe(1)
         file = scope.recorder.project.name_of(frame.f_code.co_filename) or frame.f_code.co_filename
         place = (file, frame.f_lineno)
-        if place not in scope.recorder.traps:
-            scope.recorder.traps[place] = Trap(Breakpoint(*place))
+        if place not in scope.recorder.traps.in_code:
+            scope.recorder.traps.in_code[place] = Trap(Breakpoint(*place))
 
         def holds() -> object:
             if isinstance(when, str):
                 return evaluate(when, [frame])
             return when() if callable(when) else when
 
-        scope.recorder.traps[place].reached(scope, frame, holds)
+        scope.recorder.traps.in_code[place].reached(scope, frame, holds)
 
 
 @cache

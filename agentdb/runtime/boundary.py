@@ -16,10 +16,10 @@ from agentdb.core.events import Event
 from agentdb.core.rebuild import NotRebuildable, rebuild
 from agentdb.core.redaction import PLACEHOLDER
 from agentdb.core.values import encode
-from agentdb.runtime.call import Call, describe
+from agentdb.runtime.call import Call, OpenStep, describe
 from agentdb.runtime.plan import Stop
 from agentdb.runtime.schedule import PATIENCE
-from agentdb.runtime.scope import MAX_FRAMES, Lane, Scope, stack_text
+from agentdb.runtime.scope import MAX_FRAMES, Lane, Scope, current_owner, stack_text
 from agentdb.runtime.tape import Tape
 from agentdb.runtime.turns import Deliveries, turns_of
 from agentdb.store.recording import Step
@@ -35,10 +35,13 @@ async def cross(
     scope.lane.crossings += 1
     scope.lane.reads.clear()
     tape = recorder.tape
+    if scope.guards:
+        recorder.guards.apply_edits(scope.guards)
     if tape is None:
+        if recorder.debugger:
+            recorder.debugger.before_step(scope, call)
         return Crossing(scope, call, None)
 
-    recorder.guards.apply_edits(scope)
     recorded = None
     if not tape.live:
         if trip := await tape.trip_at(scope, asynchronous):
@@ -54,6 +57,10 @@ async def cross(
         return Served(scope, call, tape, recorded, asynchronous)
     if recorded is not None:
         await tape.pace(recorded, scope, asynchronous)
+    elif recorder.debugger:
+        with recorder.lock:
+            recorder.leave_prefix()
+        recorder.debugger.before_step(scope, call)
     crossing = Crossing(scope, call, recorded)
     if crossing.edit and crossing.edit.op == "set-branch-result":
         # It was still in flight at the fork point, so it may not end sooner.
@@ -120,6 +127,11 @@ class Crossing:
         lane = Lane("", scope.lane.origin, scope.lane.frames)
         self.inside = Scope(recorder, lane, number, scope.span, call.kind != "tool", scope.guards)
         self._began = time.perf_counter()
+        if call.kind == "input":
+            recorder.guards.clock.wait(+1)
+        recorder.open_steps[number] = OpenStep(
+            call, scope, current_owner(), scope.lane.crossings, self._began
+        )
 
     @property
     def elapsed_ms(self) -> float:
@@ -151,6 +163,9 @@ class Crossing:
             self.deliver()
             end.data |= self._deliveries.fields()
             recorder.turns.forget(self.number)
+            opened = recorder.open_steps.pop(self.number, None)
+            if opened and opened.call.kind == "input":
+                recorder.guards.clock.wait(-1)
             values = recorder.ambient.flush() if scope.in_transport else recorder.flush()
             recorder.record(*values, *before, end, *recorder.guards.report(scope, self.number))
         if recorder.tape and self.recorded and self.recorded.end:
@@ -282,7 +297,8 @@ class Served:
                 closing = recorder.inheritance.closing(step, self._deliveries, recorder.turns)
                 recorder.lines.take_over(closing)
                 recorder.journal.append([*recorder.ambient.flush(), *closing])
-            recorder.guards.clock.advance_to(self._began + (step.duration_ms or 0) / 1000)
+            ended = self._began + (step.duration_ms or 0) / 1000
+            recorder.guards.clock.advance_to(ended, waiting=step.kind == "input")
             if self._scope.guards:
                 recorder.guards.charge_served(self._scope, steps, tape.trips_inside(steps))
                 recorder.record(*recorder.guards.report(self._scope, step.number))

@@ -4,6 +4,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Final
 
@@ -15,7 +16,7 @@ from agentdb.runtime.frames import evaluate, fill
 from agentdb.runtime.journal import say
 from agentdb.runtime.project import names_function
 from agentdb.runtime.scope import Scope, within
-from agentdb.runtime.statements import SourceFile
+from agentdb.runtime.statements import Action, SourceFile, Statement
 from agentdb.store.breakpoints import Breakpoint, hit_test
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class Trap:
         self._counts = hit_test(wanted.hits)
         self._failed = False
         self._recorded = 0
+        self._attached: list[tuple[Statement, Action]] = []
         self.hits = 0
         # The function that it names, until a file that has it is loaded.
         self.unfound = wanted.function and wanted.place
@@ -45,24 +47,39 @@ class Trap:
         if wanted.function:
             for statement in source.statements:
                 if statement.function and _is_meant(wanted, source.name, statement.function):
-                    statement.actions.append(self.reached)
+                    self._attach_to(statement)
                     self.unfound = None
         elif wanted.file == source.name and (found := source.at(wanted.line_in(source.text) or 0)):
-            found.actions.append(self.reached)
+            self._attach_to(found)
+
+    def _attach_to(self, statement: Statement) -> None:
+        statement.actions.insert(0, action := partial(self.reached, statement=statement))
+        self._attached.append((statement, action))
+
+    def detach(self) -> None:
+        while self._attached:
+            statement, action = self._attached.pop()
+            statement.actions.remove(action)
 
     def reached(
-        self, scope: Scope, frame: FrameType, when: Callable[[], Any] | None = None
+        self,
+        scope: Scope,
+        frame: FrameType,
+        when: Callable[[], Any] | None = None,
+        statement: Statement | None = None,
     ) -> None:
-        if getattr(_evaluating, "now", False):  # the condition calls the code that it is on
+        # A condition, or an expression at a stop, may call the code that this is on.
+        if getattr(_evaluating, "now", False) or scope.in_transport:
             return
         _evaluating.now = True
         try:
             # What a stored breakpoint's expression does is no step of the run.
             with within(scope._replace(in_transport=not self._prints)):
-                if self._holds(scope.recorder, frame, when):
-                    self._hit(scope, frame)
+                is_hit = self._holds(scope.recorder, frame, when) and self._hit(scope, frame)
         finally:
             _evaluating.now = False
+        if is_hit and self._wanted.log is None and (debugger := scope.recorder.debugger):
+            debugger.at_breakpoint(statement, scope, frame)
 
     def _holds(
         self, recorder: "Recorder", frame: FrameType, when: Callable[[], Any] | None
@@ -80,11 +97,11 @@ class Trap:
                 )
             return False
 
-    def _hit(self, scope: Scope, frame: FrameType) -> None:
+    def _hit(self, scope: Scope, frame: FrameType) -> bool:
         recorder, wanted = scope.recorder, self._wanted
         self.hits += 1
         if not self._counts(self.hits):
-            return
+            return False
         self._recorded += not self._prints
         if self._recorded > MAX_RECORDED:
             if self._recorded == MAX_RECORDED + 1:
@@ -96,6 +113,7 @@ class Trap:
             take_checkpoint(scope, frame, "breakpoint", label, self.hits, wanted.id or None)
         else:
             self._log(scope, storable(recorder.redactor.text(fill(wanted.log, [frame]))))
+        return True
 
     def _log(self, scope: Scope, text: str) -> None:
         recorder = scope.recorder

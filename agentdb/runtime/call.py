@@ -1,11 +1,13 @@
 """What the program asks of the world, in the form that the boundary and the tape work with."""
 
 import json
-from typing import TYPE_CHECKING, Any
+import time
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from agentdb.core.edits import Edit
 from agentdb.core.events import STEP_ASKED, Event, digest
-from agentdb.core.text import storable
-from agentdb.runtime.scope import Frame
+from agentdb.core.text import shorten, storable
+from agentdb.runtime.scope import Frame, Owner, Scope
 from agentdb.store.recording import Recording
 
 if TYPE_CHECKING:
@@ -20,8 +22,15 @@ def describe(error: BaseException) -> str:
     return storable(f"{type(error).__name__}: {text}" if text else type(error).__name__)
 
 
+class Decided(BaseException):
+    """Unwinds the body of a tool whose result a person has given."""
+
+
 class Call:
     """A kind, a name and an input. A capture module subclasses it where it needs more."""
+
+    # Whether a debugger can end it with a result of its own.
+    can_be_decided = False
 
     def __init__(self, kind: str, name: str, value: str, data: dict[str, Any]) -> None:
         self.kind = kind
@@ -45,6 +54,12 @@ class Call:
         """In the shape of `Recording.input`."""
         return {"args": json.loads(self.value)}
 
+    def decide(self, edit: Edit, value: Any, owner: Owner) -> None:
+        raise NotImplementedError
+
+    def interrupt(self, error: BaseException) -> None:
+        """Raises it, if the body is decided and has not yet been told."""
+
     def before_numbering(self) -> None:
         """Called when the call is about to be performed, and has no number yet."""
 
@@ -55,3 +70,27 @@ class Call:
     def asked_event(self, start: Event) -> Event:
         """What the program asked, to match on in a replay, when an edit changed what was sent."""
         return Event(STEP_ASKED, step=start.step, type=self.kind, name=self.name, value=self.value)
+
+
+class OpenStep(NamedTuple):
+    """A step that is being performed."""
+
+    call: Call
+    scope: Scope  # the one that it was called from
+    owner: Owner
+    crossings: int
+    began: float
+
+    def describe(self, number: int) -> dict[str, Any]:
+        call = self.call
+        file, line = call.place[:2] if call.place else (None, None)
+        return {
+            "step": number,
+            "parent_step": self.scope.step,
+            "kind": call.kind,
+            "name": self.scope.recorder.redactor.text(call.name),
+            "args": None if call.kind == "model" else shorten(call.value, 200),
+            "file": file,
+            "line": line,
+            "seconds": round(time.perf_counter() - self.began, 3),
+        }

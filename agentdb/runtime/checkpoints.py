@@ -2,23 +2,31 @@
 
 import time
 from types import FrameType
+from typing import Any
 
 from agentdb.core.events import CHECKPOINT, Event
 from agentdb.core.preview import preview
 from agentdb.core.text import storable
 from agentdb.core.values import to_json
 from agentdb.runtime.frames import variables
+from agentdb.runtime.project import PACKAGE
 from agentdb.runtime.scope import Scope, stack_text
 
 
 def take_checkpoint(
-    scope: Scope, frame: FrameType, kind: str, label: str, hit: int, number: int | None = None
+    scope: Scope,
+    frame: FrameType,
+    kind: str,
+    label: str,
+    hit: int,
+    number: int | None = None,
+    **data: Any,
 ) -> None:
     """A breakpoint's has the frame's whole values, and any other has previews."""
     recorder, redactor = scope.recorder, scope.recorder.redactor
     if recorder.journal.store is None:
         return
-    found = variables(frame)
+    found = {} if frame.f_code.co_filename.startswith(PACKAGE) else variables(frame)
     if kind == "breakpoint":
         # One by one, so that a value too large to store does not take the others with it.
         fields = (redactor.dump({name: value})[1:-1] for name, value in found.items())
@@ -29,7 +37,7 @@ def take_checkpoint(
     with recorder.lock:
         event = Event(CHECKPOINT, time.time(), recorder.latest, scope.step, kind, storable(label))
         event.number, event.value = number, text
-        event.data = {"stack": stack_text(stack), "hit": hit}
+        event.data = {"stack": stack_text(stack), "hit": hit, **data}
         if stack:
             event.file, event.line, _ = stack[0]
         recorder.record(*recorder.flush(), event, *recorder.guards.report(scope))

@@ -26,12 +26,21 @@ class Editor:
             # One that applied in the prefix stays applied. A variable may just have been set.
             if edit.applied and edit.applied["step"] >= at + (edit.op == "set-local"):
                 edit.applied = None
-            detail = self._recorder.redactor.dump(edit.detail)
-            event = Event(kinds.EDIT, step=edit.step, name=edit.op, number=number, value=detail)
-            event.inherited = int(edit.inherited)
-            self._recorder.record(event)
-            if edit.applied is not None:
-                self._record_applied(edit, edit.applied)
+            self._record(edit, number)
+
+    def add(self, edit: Edit) -> None:
+        """One that is made at a debugger's stop."""
+        edit.live = True
+        self._edits.append(edit)
+        self._record(edit, len(self._edits))
+
+    def _record(self, edit: Edit, number: int) -> None:
+        detail = self._recorder.redactor.dump(edit.detail)
+        event = Event(kinds.EDIT, step=edit.step, name=edit.op, number=number, value=detail)
+        event.inherited, event.data = int(edit.inherited), {"live": True} if edit.live else {}
+        self._recorder.record(event)
+        if edit.applied is not None:
+            self._record_applied(edit, edit.applied)
 
     def due(self, step: int, *ops: str) -> list[Edit]:
         """The edits of these kinds that hold at a step, oldest first."""
@@ -40,7 +49,7 @@ class Editor:
     def of_step(self, step: int, call: Call) -> Edit | None:
         """The edit that decides this step's arguments or outcome."""
         for edit in self._edits:
-            if edit.step != step or edit.op not in OF_A_STEP:
+            if edit.step != step or edit.op not in OF_A_STEP or not edit.expects:
                 continue
             kind, name = edit.expects
             if kind == call.kind and (kind == "model" or name == call.name):
@@ -68,10 +77,13 @@ class Editor:
         self._recorder.stop(Stop("edit", message, step=edit.step))
 
     def unapplied(self) -> Stop | None:
+        """A program that was only steered is not failed for it."""
         for edit in self._edits:
             if edit.applied is None and not edit.inherited:
                 message = f"The edit {edit} never applied: the program did not come to its moment."
-                return Stop("edit", self._recorder.redactor.text(message), step=edit.step)
+                if not edit.live:
+                    return Stop("edit", self._recorder.redactor.text(message), step=edit.step)
+                self._recorder.warn(message)
         return None
 
 

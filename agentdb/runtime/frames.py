@@ -2,7 +2,7 @@
 
 import ast
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from types import CodeType, FrameType
@@ -84,16 +84,23 @@ def _set_local(frame: FrameType, name: str, value: Any) -> None:
         ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
 
 
-def assign(frames: list[FrameType], target: str, value: Any) -> FrameType | None:
-    """Set NAME, FUNC.NAME or OBJECT.ATTRIBUTE. Returns the frame, or None if none has the name."""
+def assign(
+    frames: list[FrameType], target: str, value: Any, keep: Callable[[Any], object] = type
+) -> FrameType | None:
+    """Set NAME, FUNC.NAME or OBJECT.ATTRIBUTE. Returns the frame, or None if none has the name.
+
+    `keep` is given the value that is replaced.
+    """
     owner, _, name = target.rpartition(".")
     named = [f for f in frames if owner in ("", f.f_code.co_name, f.f_code.co_qualname)]
     for frame in named:
         if name in frame.f_locals:
+            keep(frame.f_locals[name])
             _set_local(frame, name, value)
             return frame
     for frame in named:
         if name in frame.f_globals:
+            keep(frame.f_globals[name])
             frame.f_globals[name] = value
             return frame
     if owner and not named:
@@ -103,6 +110,7 @@ def assign(frames: list[FrameType], target: str, value: Any) -> FrameType | None
             for step in path:
                 holder = getattr(holder, mangled(step, _class_of(frame)), None)
             if holder is not None and hasattr(holder, attribute := mangled(name, _class_of(frame))):
+                keep(getattr(holder, attribute))
                 setattr(holder, attribute, value)
                 return frame
     return None

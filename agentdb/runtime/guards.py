@@ -2,14 +2,15 @@
 
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from agentdb.core.errors import GuardTripped
 from agentdb.core.events import GUARD, Event
 from agentdb.core.limits import ROOT, describe_amount
 from agentdb.runtime.call import Call
+from agentdb.runtime.clock import Clock
 from agentdb.runtime.scope import Frame, Scope
 from agentdb.store.recording import Step
 
@@ -17,19 +18,6 @@ if TYPE_CHECKING:
     from agentdb.runtime.recorder import Recorder
 
 _spending = threading.RLock()  # a guard may enclose several runs, each with a lock of its own
-
-
-class Clock:
-    """Time as the program would have felt it: a served step takes as long as it first did."""
-
-    def __init__(self) -> None:
-        self._ahead = 0.0
-
-    def now(self) -> float:
-        return time.perf_counter() + self._ahead
-
-    def advance_to(self, moment: float) -> None:
-        self._ahead += max(0.0, moment - self.now())
 
 
 class Guard:
@@ -46,11 +34,11 @@ class Guard:
         # Dimensions in which some call's amount was not known.
         self.unknown: set[str] = set()
         self._clock = scope.recorder.guards.clock
-        self._began = self._clock.now()
+        self._began = self._clock.at_work()
 
     def spent(self, dimension: str) -> float:
         if dimension == "time":
-            return round(self._clock.now() - self._began, 3)
+            return round(self._clock.at_work() - self._began, 3)
         return round(self.counted[dimension], 12)
 
     def exhausted(self) -> str | None:
@@ -58,6 +46,30 @@ class Guard:
         return next(
             (d for d, limit in limits if limit is not None and self.spent(d) >= limit), None
         )
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "guard": self.label,
+                "dimension": dimension,
+                "spent": None if dimension in self.unknown else self.spent(dimension),
+                "budget": limit,
+            }
+            for dimension, limit in self.budget.items()
+        ]
+
+    def has_used(self, dimension: str, spent: float) -> str:
+        whose = "The run" if self.label == ROOT else f"The guard {self.label!r}"
+        amounts = (
+            describe_amount(dimension, each) for each in (spent, self.budget[dimension] or 0)
+        )
+        return f"{whose} has used {' of '.join(amounts)}"
+
+    def as_question(self, dimension: str, call: Call) -> dict[str, Any]:
+        spent = self.spent(dimension)
+        text = f"{self.has_used(dimension, spent)}. Start {call.kind} {call.name} all the same?"
+        about = {"guard": self.label, "dimension": dimension, "budget": self.budget[dimension]}
+        return {"kind": "guard", "text": text, "spent": spent, **about}
 
 
 class Guards:
@@ -67,14 +79,17 @@ class Guards:
         self.clock = Clock()
         self._recorder = recorder
         self._numbers = count(1)
+        self.open: list[Guard] = []
 
     def enter(self, scope: Scope, label: str, budget: dict[str, float]) -> Scope:
         place = next(self._recorder.project.stack(scope.lane), None)
         guard = Guard(label, budget, next(self._numbers), place, scope)
+        self.open.append(guard)
         self._recorder.record(self._event(guard))
         return scope._replace(guards=(*scope.guards, guard))
 
     def leave(self, guard: Guard) -> None:
+        self.open = [each for each in self.open if each is not guard]
         if "time" in guard.budget:  # nothing else has changed since the last step
             self._recorder.record(self._event(guard))
 
@@ -101,10 +116,10 @@ class Guards:
             for guard in scope.guards:
                 guard.counted["steps"] += 1
 
-    def apply_edits(self, scope: Scope) -> None:
+    def apply_edits(self, guards: Sequence[Guard]) -> None:
         editor, step = self._recorder.editor, self._recorder.latest + 1
         for edit in editor.due(step, "set-guard-limit", "disarm-guard"):
-            for guard in (each for each in scope.guards if each.label == edit.detail["guard"]):
+            for guard in (each for each in guards if each.label == edit.detail["guard"]):
                 if edit.op == "disarm-guard":
                     guard.budget = dict.fromkeys(guard.budget)
                 else:
@@ -129,9 +144,7 @@ class Guards:
         if call.place:
             event.data["place"] = call.place[:2]
         self._recorder.record(event)
-        whose = "The run" if guard.label == ROOT else f"The guard {guard.label!r}"
-        amounts = " of ".join(describe_amount(dimension, amount) for amount in (spent, budget))
-        message = f"{whose} has used {amounts}, so {call.kind} {call.name} was not started."
+        message = f"{guard.has_used(dimension, spent)}, so {call.kind} {call.name} was not started."
         guard.tripped = GuardTripped(message, guard.label, dimension, spent, budget)
         raise guard.tripped
 

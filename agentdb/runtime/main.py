@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, Final
 
 from agentdb.config import load_config
-from agentdb.core.errors import AgentdbError
+from agentdb.core.errors import AgentdbError, Refused
 from agentdb.core.limits import ROOT
 from agentdb.runtime import capture, summary
 from agentdb.runtime import scope as scopes
@@ -22,12 +22,13 @@ from agentdb.runtime.children import parent_tag
 from agentdb.runtime.importer import instrument_imports
 from agentdb.runtime.instrument.compiler import Compiler
 from agentdb.runtime.journal import say
+from agentdb.runtime.live import listener
 from agentdb.runtime.plan import STOPPED, Plan, Verdict
 from agentdb.runtime.program import execute, home_of
 from agentdb.runtime.project import Project, hidden
 from agentdb.runtime.recorder import Recorder
 from agentdb.runtime.scope import Frame, Lane, Scope
-from agentdb.store.breakpoints import Breakpoint, list_breakpoints
+from agentdb.store.breakpoints import Breakpoint
 from agentdb.store.recording import Recording
 from agentdb.store.runs import tag_events
 from agentdb.store.store import Store
@@ -66,14 +67,12 @@ class _Process:
             recorder.end_prefix_at(plan.at)
         parent = parent_tag(self._store) if plan.mode == "run" else {}
         recorder.record(*tag_events({**parent, **plan.tags}, recorder.redactor))
-        traps = [
-            Trap(Breakpoint(file, line, log=text), prints=True) for file, line, text in plan.logs
-        ]
-        if plan.mode != "replay":
-            traps += map(Trap, list_breakpoints(self._store))
-        self._traps = traps
-        for trap in traps:
-            recorder.statements.on_load(trap.attach)
+        for file, line, text in plan.logs:
+            recorder.traps.add(Trap(Breakpoint(file, line, log=text), prints=True))
+        recorder.traps.refresh()
+        recorder.statements.may_be_watched = recorder.why_no_attach is None
+        if plan.driver:
+            self._await_driver(plan.driver)
 
         self._scope = Scope(recorder, Lane())
         if program.budget:
@@ -90,6 +89,25 @@ class _Process:
         for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
             if signal.getsignal(number) is signal.SIG_DFL:
                 signal.signal(number, self._on_signal)
+
+    def _await_driver(self, name: str) -> None:
+        from agentdb.runtime.live.verbs import debugger_of
+
+        if why := self._recorder.why_no_attach:
+            self._recorder.finish(2, why)
+            raise Refused(f"The program cannot be debugged. {why}")
+        debugger = debugger_of(self._recorder)
+        with debugger.changed:
+            debugger.join(name)
+            if self._plan.stops_at_entry:
+                debugger.pause("entry")
+                pid = os.getpid()
+                say(
+                    "stopped at the first statement. From another terminal: "
+                    f"`agentdb debug --attach {pid}`, or `agentdb session attach {pid}`."
+                )
+            else:
+                debugger.changed.wait_for(lambda: debugger.has_begun, GRACE_SECONDS)
 
     def run(self) -> None:
         scopes.of_process.append(self._scope)
@@ -134,7 +152,7 @@ class _Process:
             sys.stdout.flush()
         if plan.mode != "replay" and not recorder.in_prefix and not recorder.stopped:
             summary.warn_about_replay(recorder)
-            for place in filter(None, (trap.unfound for trap in self._traps)):
+            for place in recorder.traps.unfound():
                 say(f"The breakpoint at {place} names no function in the project files that ran.")
             for tool in sorted(self._compiler.unused_tools.intersection(plan.program.tools)):
                 recorder.warn(f"--tool {tool} names no function in the project files that ran.")
@@ -142,6 +160,7 @@ class _Process:
         for root in self._scope.guards:
             recorder.guards.leave(root)
         stored = recorder.finish(self._exit_code, self._error, self._place)
+        listener.close()
         if plan.verdict_file:
             verdict = Verdict(self._exit_code, self._error and recorder.redactor.text(self._error))
             verdict.stop, verdict.answer = recorder.stopped, recorder.moments.answer

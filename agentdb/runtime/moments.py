@@ -15,6 +15,7 @@ from agentdb.core.text import shorten
 from agentdb.runtime.call import describe
 from agentdb.runtime.frames import assign, evaluate, live_frames
 from agentdb.runtime.journal import say
+from agentdb.runtime.landmarks import shows
 from agentdb.runtime.plan import Answer, Plan, Stop
 from agentdb.runtime.scope import Scope
 
@@ -38,11 +39,15 @@ class _Watch:
     def arrive(self, scope: Scope, frame: FrameType) -> None:
         moment, step = self.moment, scope.recorder.latest + 1
         here = (scope.step, scope.lane.name)
-        if (
-            self.done
-            or step < moment.step
-            or (moment.step and here != (moment.inside, moment.lane))
-        ):
+        if self.done or (moment.step and here != (moment.inside, moment.lane)):
+            return
+        if moment.crossings is not None:
+            own = [each for each, _ in scope.recorder.project.frames(frame)]
+            is_due = scope.lane.crossings == moment.crossings
+            if is_due and shows(own, moment.marks, scope.recorder.redactor):
+                self.act(scope, frame, replace(moment, step=step))
+            return
+        if step < moment.step:
             return
         self.arrivals += 1
         self._since_step = (step, self._since_step[1] + 1 if self._since_step[0] == step else 1)
@@ -51,6 +56,15 @@ class _Watch:
                 moment, step=step, nth=self._since_step[1], inside=here[0], lane=here[1]
             )
             self.act(scope, frame, found)
+
+    def is_overdue(self, scope: Scope, number: int) -> bool:
+        """Whether it should have happened before this step, which is about to start."""
+        moment = self.moment
+        if self.done or moment.inside != scope.step:
+            return False
+        if moment.crossings is None:
+            return moment.step == number
+        return moment.lane == scope.lane.name and moment.crossings < scope.lane.crossings
 
     def act(self, scope: Scope, frame: FrameType | None, found: Moment) -> None:
         self.done = True
@@ -90,7 +104,13 @@ class Moments:
     def at_step(self, scope: Scope, frame: FrameType | None, number: int) -> None:
         """A step is about to start. What was due before it, and has not happened, happens now."""
         for watch in self._watches:
-            if not watch.done and watch.moment.step == number and watch.moment.inside == scope.step:
+            if watch.is_overdue(scope, number):
+                if watch.moment.marks:
+                    scope.recorder.warn(
+                        f"The program did not come to the stop at {watch.moment.file}:"
+                        f"{watch.moment.line} with the values that it had there. "
+                        f"The moment before step {number} stands in for it."
+                    )
                 watch.act(scope, frame, replace(watch.moment, file=None, line=None, label=None))
         tape, plan = self._recorder.tape, self._plan
         if plan and plan.expression is not None and tape and tape.until == number:
@@ -133,7 +153,8 @@ class Moments:
             return
         self.answer = Answer()
         try:
-            value = evaluate(expression, live_frames(scope, frame))
+            outward = self._plan.frame if self._plan else 0
+            value = evaluate(expression, live_frames(scope, frame)[outward:])
             self.answer = Answer(recorder.redactor.dump(value), recorder.redactor.text(repr(value)))
         except (Exception, SystemExit) as error:
             self.answer = Answer(error=recorder.redactor.text(describe(error)))
@@ -144,7 +165,7 @@ class Moments:
         plan, goal = self._plan, self._goal
         if plan is None or self.answer is not None:
             return None
-        if goal and not goal.done and not goal.moment.step:
+        if goal and not goal.done and (goal.moment.marks or not goal.moment.step):
             times = "not at all" if not goal.arrivals else "fewer times than that"
             return Stop(
                 "position", f"The program never came to {plan.position}: it was there {times}."

@@ -13,12 +13,15 @@ from dataclasses import dataclass
 from functools import wraps
 from itertools import islice
 from typing import Any, Final
+from weakref import WeakSet
 
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.importer import when_imported
 from agentdb.runtime.project import hidden
 
 _MOST_BEHIND: Final = 30
+
+loops: WeakSet[Any] = WeakSet()
 
 
 def running_loop() -> Any:
@@ -125,6 +128,7 @@ def _patch_loop(module: Any) -> None:
     def run_once(loop: Any) -> None:
         if (passes := getattr(loop, "_agentdb_passes", None)) is None:
             passes = loop._agentdb_passes = Passes()
+            loops.add(loop)
         passes.begin(loop)
         with hidden:
             original(loop)

@@ -10,6 +10,8 @@ from agentdb.core.compare import MISSING, Difference
 from agentdb.core.edits import Edit, Moment
 
 STOPPED = 125  # the exit code of a program that agentdb stopped or refused to start
+# Goes up when what counts as a step changes, so that an older recording is read as it was made.
+CAPTURE = 2
 STATE = "state"  # what --allow takes, to serve a tool without its changes to the program's state
 
 _VARIABLE = "AGENTDB_PLAN_"
@@ -35,6 +37,9 @@ class Program:
     budget: dict[str, float] = field(default_factory=dict)
     # Whether it is driven a turn at a time. An entry is then the handler of each turn.
     chat: bool = False
+    # Globs on the questions of `agentdb.ask()` that are answered without a person.
+    approve: list[str] = field(default_factory=list)
+    reject: list[str] = field(default_factory=list)
 
     @property
     def command(self) -> str:
@@ -51,6 +56,10 @@ class Plan:
     name: str | None = None
     tags: dict[str, Any] = field(default_factory=dict)
     quiet: bool = False
+    # A driver that has the program from its start. It waits for that one to say `begin`, unless it
+    # is to stop at its first statement.
+    driver: str | None = None
+    stops_at_entry: bool = False
     # The rest is for replays and forks.
     parent: str | None = None
     # The position as it was written, and as either a step or a moment.
@@ -59,6 +68,7 @@ class Plan:
     moment: Moment | None = None
     # A replay ends at the position, if it has an expression to evaluate there.
     expression: str | None = None
+    frame: int = 0
     # Print statements to add, each as a file, a line and its text.
     logs: list[tuple[str, int, str]] = field(default_factory=list)
     strategy: str = "live"

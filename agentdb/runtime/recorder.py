@@ -1,40 +1,46 @@
 """One run in progress: the parts that the boundary works with, and the run's beginning and end."""
 
 import os
+import sys
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable
 from itertools import count
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 from weakref import WeakSet
 
-from agentdb.config import Config
+from agentdb.config import Config, Policy
 from agentdb.core import events as kinds
 from agentdb.core.events import Event
 from agentdb.core.redaction import PLACEHOLDER, Redactor
 from agentdb.core.text import storable
 from agentdb.runtime.ambient import Ambient
-from agentdb.runtime.breakpoints import Trap
+from agentdb.runtime.call import OpenStep
 from agentdb.runtime.costs import Costs
 from agentdb.runtime.editor import Editor
 from agentdb.runtime.fence import Fence
 from agentdb.runtime.guards import Guards
 from agentdb.runtime.inheritance import Inheritance
 from agentdb.runtime.journal import Journal, say
+from agentdb.runtime.live import listener
 from agentdb.runtime.moments import Moments
-from agentdb.runtime.plan import STOPPED, Plan, Stop, Stopped, host_name
+from agentdb.runtime.plan import CAPTURE, STOPPED, Plan, Stop, Stopped, host_name
 from agentdb.runtime.probes import Lines
 from agentdb.runtime.project import Project
 from agentdb.runtime.requests import ToolRequests
 from agentdb.runtime.scope import Frame, Scope
 from agentdb.runtime.statements import Statements
 from agentdb.runtime.tape import Tape
+from agentdb.runtime.traps import Traps
 from agentdb.runtime.turns import Turns
 from agentdb.store.conversations import Conversations
 from agentdb.store.recording import Recording
 from agentdb.store.sources import Sources
 from agentdb.store.store import Store
+
+if TYPE_CHECKING:
+    from agentdb.runtime.live.debugger import Debugger
 
 # The fields of `data` that may hold the program's own text.
 _FREE_TEXT = frozenset(("error", "exception", "text", "span", "command", "program", "returned"))
@@ -59,9 +65,18 @@ class Recorder:
         self.lines = Lines(self)
         self.statements = Statements()
         self.moments = Moments(self, plan)
-        # How often each label has been passed, and the traps of `agentdb.breakpoint()` by place.
+        # How often each label has been passed.
         self.labels: Counter[str] = Counter()
-        self.traps: dict[tuple[str, int], Trap] = {}
+        self.traps = Traps(self)
+        self.debugger: Debugger | None = None
+        # What a debugger is told: of the run, its steps in flight, and its open questions.
+        self.about: dict[str, Any] = {}
+        self.why_no_attach: str | None = "Nothing is being recorded."
+        self.open_steps: dict[int, OpenStep] = {}
+        self.questions: dict[int, dict[str, Any]] = {}
+        self.offered_tools: set[str] = set()
+        rules = plan and Policy(tuple(plan.program.approve), tuple(plan.program.reject))
+        self.policies = (rules or Policy(), config.policy)
         self.turns = Turns()
         self.next_timer: Callable[[], int] = count(1).__next__
         self.found_tools: set[tuple[str, str]] = set()
@@ -93,9 +108,15 @@ class Recorder:
 
     def begin(self, source: str, name: str | None, **data: Any) -> None:
         data |= {"pid": os.getpid(), "host": host_name(), "root": str(self.project.root)}
+        data["capture"] = self.tape.capture if self.tape else CAPTURE
         self.record(Event(kinds.RUN_STARTED, time.time(), type=source, name=name, data=data))
         for warning in self._plan.warnings if self._plan else ():
             self.warn(warning)
+        if store := self.journal.store:
+            command = self.redactor.text(data.get("command") or os.path.basename(sys.argv[0]))
+            self.about = {"name": name, "command": command, "started": time.time()}
+            self.about |= {"store": str(store.path), "root": data["root"]}
+            self.why_no_attach = listener.offer(self)
 
     def record_source(self, file: str, text: str) -> None:
         if (file, hash(text)) in self._sources or self.journal.store is None:
@@ -197,7 +218,8 @@ class Recorder:
                 if self.stopped is None:
                     self.leave_prefix()
                     self.journal.release()
-                    self.stopped = self.editor.unapplied()
+            if self.stopped is None:
+                self.stopped = self.editor.unapplied()
         try:
             for wind_up in list(self.loose_ends):
                 wind_up()
@@ -215,14 +237,16 @@ class Recorder:
         if error:
             end.data["error"] = self.redactor.text(error)
         open_recorders.discard(self)
-        return self.journal.close(end)
+        stored = self.journal.close(end)
+        listener.withdraw(self)
+        return stored
 
 
 def _after_fork() -> None:
     # A SQLite connection must not be used, or even closed, on both sides of a fork.
     for recorder in open_recorders:
         _inherited_from_parent.append(recorder.journal.store)
-        recorder.finished = True
+        recorder.finished, recorder.debugger = True, None
         recorder.journal.abandon()
 
 

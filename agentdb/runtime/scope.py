@@ -1,11 +1,12 @@
 """Where in a run the code that is now executing belongs."""
 
+import sys
 import threading
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import count
 from types import FrameType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 if TYPE_CHECKING:
@@ -20,6 +21,16 @@ class Frame(NamedTuple):
     file: str
     line: int
     function: str
+
+
+# A thread, and the task that it is running.
+Owner = tuple[int, Any]
+
+
+def current_owner() -> Owner:
+    tasks, events = sys.modules.get("asyncio.tasks"), sys.modules.get("asyncio.events")
+    has_loop = tasks and events and hasattr(tasks, "current_task") and events._get_running_loop()
+    return threading.get_ident(), tasks.current_task() if tasks and has_loop else None
 
 
 def stack_text(stack: list[Frame]) -> list[str]:

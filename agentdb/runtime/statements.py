@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -33,8 +34,11 @@ class Statement:
     def reached(self) -> None:
         if scope := scopes.current():
             with hidden:
-                for action in self.actions:
+                for action in tuple(self.actions):
                     action(scope, sys._getframe(1))
+
+
+Watcher = Callable[[Statement, Scope, FrameType], None]
 
 
 class SourceFile(NamedTuple):
@@ -55,13 +59,48 @@ class Statements:
 
     def __init__(self) -> None:
         self._listeners: list[Callable[[SourceFile], None]] = []
+        self._watcher: Watcher | None = None
+        self._watching: list[tuple[Statement, Action]] = []
+        self.files: list[SourceFile] = []
+        # Whether a debugger may come, and want to stop anywhere.
+        self.may_be_watched = False
 
     @property
     def wanted(self) -> bool:
-        return bool(self._listeners)
+        return self.may_be_watched or bool(self._listeners)
+
+    @property
+    def is_watched(self) -> bool:
+        return self._watcher is not None
 
     def on_load(self, listener: Callable[[SourceFile], None]) -> None:
+        """It hears of the files that have been loaded already, too."""
         self._listeners.append(listener)
+        for source in list(self.files):
+            listener(source)
+
+    def forget(self, listener: Callable[[SourceFile], None]) -> None:
+        self._listeners.remove(listener)
+
+    def text_of(self, file: str) -> str:
+        return next((source.text for source in reversed(self.files) if source.name == file), "")
+
+    def watch_all(self, watcher: Watcher | None) -> None:
+        if watcher == self._watcher:
+            return
+        self._watcher = watcher
+        while self._watching:
+            statement, action = self._watching.pop()
+            statement.actions.remove(action)
+        for source in list(self.files):
+            self._watch(source)
+
+    def _watch(self, source: SourceFile) -> None:
+        if (watcher := self._watcher) is None:
+            return
+        for statement in source.statements:
+            statement.actions.append(action := partial(watcher, statement))
+            self._watching.append((statement, action))
 
     def before(self, file: str, line: int, action: Action, *, inner: bool = True) -> None:
         def attach(source: SourceFile) -> None:
@@ -71,5 +110,7 @@ class Statements:
         self.on_load(attach)
 
     def loaded(self, source: SourceFile) -> None:
-        for listener in self._listeners:
+        self.files.append(source)
+        for listener in list(self._listeners):
             listener(source)
+        self._watch(source)

@@ -21,7 +21,7 @@ def goes_on(recording: Recording) -> bool:
     """Whether the run was cut off before a step, so that a fork can begin after its last one."""
     run = recording.run
     tripped = any(event.type and event.step == run.steps for event in recording.events(GUARD))
-    return tripped or run.status == "crashed" or (run.exit_code or 0) < 0 or not run.steps
+    return tripped or run.status not in ("ok", "error") or (run.exit_code or 0) < 0 or not run.steps
 
 
 def _lane(step: Step) -> str:
@@ -36,6 +36,7 @@ class Tape:
         self._goes_live = plan.mode == "fork"
         at = recording.steps.get(plan.at or 0)
         self._waits_for_target = plan.moment is None and not (at and at.observed)
+        self.capture: int = recording.started.data.get("capture", 1)
         self.live = False
         self.served = 0
         self._redactor = redactor

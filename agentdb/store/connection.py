@@ -11,7 +11,8 @@ from urllib.parse import quote
 
 from agentdb.core.errors import StoreError
 
-FORMAT: Final = 1  # the number of the newest migration
+FORMAT: Final = 2  # the number of the newest migration
+_SAME_TABLES: Final = 1  # from this format on only views differ, so one can be read as it is
 APPLICATION_ID: Final = int.from_bytes(b"agdb")
 BUSY_SECONDS: Final = 30.0
 DEFAULT: Final = Path(".agentdb", "agent.db")
@@ -175,6 +176,8 @@ def _bring_up_to_date(connection: sqlite3.Connection, path: Path, create: bool) 
         _create(connection, path)
     elif version < FORMAT:
         if not is_writable(path):
+            if version >= _SAME_TABLES:
+                return
             raise StoreError(
                 f"{path} has an older format ({version}) and is read-only.",
                 "Open a copy that can be written, and it will be upgraded.",

@@ -193,6 +193,9 @@ class Conversations:
         links.append(Link(draft.key, number, after, draft.role))
         return message_event(draft, number, after, into, step, status)
 
+    def numbers(self) -> list[int]:
+        return sorted(self._recent)
+
     def new_message(self) -> int:
         self._messages += 1
         return self._messages

@@ -105,7 +105,13 @@ WHERE n.kind IN ('note', 'warning', 'log');
 
 -- A total is NULL if any of its terms is unknown. A call that failed without usage adds nothing.
 CREATE VIEW runs AS
-SELECT r.run_id, r.name, coalesce(e.status, 'running') AS status, e.number AS exit_code,
+SELECT r.run_id, r.name,
+    CASE WHEN EXISTS (
+        SELECT 1 FROM events q WHERE q.kind = 'question' AND q.run_id = r.run_id AND NOT EXISTS (
+            SELECT 1 FROM events a INDEXED BY events_by_kind
+            WHERE a.kind = 'answer' AND a.run_id = q.run_id AND a.step = q.step AND a.seq > q.seq))
+    THEN 'suspended' ELSE coalesce(e.status, 'running') END AS status,
+    e.number AS exit_code,
     r.type AS source, json_extract(r.data, '$.command') AS command,
     strftime('%Y-%m-%d %H:%M:%f', r.at, 'unixepoch') AS started_at, e.duration_ms,
     f.name AS parent_run_id, f.step AS forked_at,

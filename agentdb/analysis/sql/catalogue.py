@@ -52,7 +52,7 @@ _ALL = (
         "One row for each run or fork.",
         _RUN,
         ("name", TEXT, "Its name, which other runs may share."),
-        ("status", TEXT, "running, ok, error or crashed."),
+        ("status", TEXT, "running, suspended (waiting for a person), ok, error or crashed."),
         ("exit_code", INTEGER, "The program's exit code."),
         ("source", TEXT, "How the run was made: run, record, fork, or an import's format."),
         ("command", TEXT, "The command line."),

@@ -82,6 +82,7 @@ class _Tool:
                     return result_of(drive(call.outcome()))
                 with call:
                     return call.returning(self._function(*args, **kwargs))
+                return call.value
 
         return wrapper
 
@@ -95,6 +96,7 @@ class _Tool:
                     return result_of(await call.outcome())
                 with call:
                     return call.returning(await self._function(*args, **kwargs))
+                return call.value
 
         return wrapper
 

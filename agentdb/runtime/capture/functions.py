@@ -94,7 +94,7 @@ class FunctionSite:
 
     def returning(self, value: T) -> T:
         if self.calls and (call := self.calls.get(sys._getframe(1))):
-            call.returning(value)
+            return call.returning(value)
         return value
 
     def yielding(self, item: T) -> T:
@@ -111,9 +111,10 @@ class FunctionSite:
         call = self.calls.get(sys._getframe(1)) if self.calls else None
         return call.delegating(source) if call else source
 
-    def failed(self) -> None:
-        if call := self.calls.pop(sys._getframe(1), None):
-            call.__exit__(*sys.exc_info())
+    def failed(self) -> bool:
+        """True if the function is to return all the same, as its result has been decided."""
+        call = self.calls.get(sys._getframe(1))
+        return bool(call and call.__exit__(*sys.exc_info()))
 
     def leave(self) -> None:
         if call := self.calls.pop(sys._getframe(1), None):

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Iterator
 from functools import wraps
 from typing import Any
 
+from agentdb.runtime import scope as scopes
 from agentdb.runtime.boundary import Served, cross
 from agentdb.runtime.capture.exchange import Request
 from agentdb.runtime.capture.housekeeping import accountable_scope
@@ -15,6 +16,7 @@ from agentdb.runtime.capture.model import exchange_for
 from agentdb.runtime.capture.response import Decoder, Playing, Tap
 from agentdb.runtime.importer import when_imported
 from agentdb.runtime.journal import say
+from agentdb.runtime.plan import CAPTURE
 from agentdb.runtime.project import hidden
 from agentdb.runtime.scope import Scope, within
 from agentdb.runtime.waiting import drive
@@ -38,10 +40,20 @@ def _patch(module: Any) -> None:
 def _wrapping(original: Any, library: "_Library") -> Any:
     @wraps(original)
     def transport_for_url(client: Any, url: Any) -> Any:
-        transport, scope = original(client, url), accountable_scope()
+        transport, scope = original(client, url), accountable_scope() or _scope_of_old_recording()
         return transport if scope is None else _Transport(transport, scope, library)
 
     return transport_for_url
+
+
+def _scope_of_old_recording() -> Scope | None:
+    """What a library requested on its own account used to be a step."""
+    scope = scopes.current()
+    tape = scope and not scope.in_transport and scope.recorder.tape
+    is_old = tape and tape.capture < CAPTURE
+    return (
+        scope if tape and is_old and any(s.kind == "http" for s in tape.unasked.values()) else None
+    )
 
 
 def _pairs(headers: Any) -> list[tuple[str, str]]:

@@ -56,6 +56,7 @@ class ModelCall(Exchange):
         with scope.recorder.lock:
             self._reading = scope.recorder.conversations.read(self._asked.turns, dialect.read_turn)
         self._model = self._asked.model
+        scope.recorder.offered_tools.update(self._asked.tool_names)
         self._played_back = False
         self._chunks: list[bytes] = []
         self._read_up_to = 0

@@ -6,6 +6,7 @@ from dataclasses import replace
 from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType
 from typing import Any, TypeVar
 
+from agentdb.core.edits import Edit
 from agentdb.core.events import Event
 from agentdb.core.rebuild import rebuild
 from agentdb.core.values import CLASS, TAG, encode, opaque_parts
@@ -16,9 +17,10 @@ from agentdb.runtime.capture.detection import Binding, Signature
 from agentdb.runtime.capture.redoing import check_redone, note_function
 from agentdb.runtime.capture.state import Watch, watch_state
 from agentdb.runtime.editor import exception_for
+from agentdb.runtime.plan import Stopped
 from agentdb.runtime.project import hidden
 from agentdb.runtime.requests import Pending
-from agentdb.runtime.scope import Scope
+from agentdb.runtime.scope import Owner, Scope
 
 T = TypeVar("T")
 # A value to return, or an exception to raise. Coroutines cannot raise every exception themselves.
@@ -55,7 +57,10 @@ class ToolCall(Call):
         self._given: Any = None
         self._items: list[Any] | None = None
         self._left: list[Any] | None = None
-        self._value: Any = None
+        self.value: Any = None
+        self._decision: Edit | None = None
+        self._is_told = False
+        self._cancelled: Any = None
         self._outer: Scope | None = None
         self._ended = False
         self._inside = False
@@ -102,8 +107,40 @@ class ToolCall(Call):
     def __enter__(self) -> None:
         self.resume()
 
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        self._end(None if error else self._value, error)
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
+        """True if the call is to return `value` in spite of an error."""
+        if self._ended:
+            self._suspend()
+            return False
+        is_decided = bool(self._decision) and not isinstance(error, KeyboardInterrupt | Stopped)
+        if is_decided and self._decision and isinstance(step := self._step, Crossing):
+            step.edit, error = self._decision, None
+            self._recorder.editor.mark(self._decision, step.number)
+            if self._cancelled:
+                self._cancelled.uncancel()
+        self._end(None if error else self.value, error)
+        return is_decided
+
+    @property
+    def can_be_decided(self) -> bool:  # type: ignore[override]
+        return self.kind == "tool" and self._items is None
+
+    def decide(self, edit: Edit, value: Any, owner: Owner) -> None:
+        """A thread is interrupted at its next statement, and a task at once."""
+        self._decision, self.value = edit, value
+
+        def cancel() -> None:
+            if not (self._ended or self._is_told):
+                self._is_told, self._cancelled = True, task
+                task.cancel()
+
+        if task := owner[1]:
+            task.get_loop().call_soon_threadsafe(cancel)
+
+    def interrupt(self, error: BaseException) -> None:
+        if self._decision and not self._is_told:
+            self._is_told = True
+            raise error
 
     def resume(self) -> None:
         """The body is about to run, or to go on after a `yield`."""
@@ -117,8 +154,9 @@ class ToolCall(Call):
             scopes.active.set(self._outer)
 
     def returning(self, value: T) -> T:
-        self._value = value
-        return value
+        if self._decision is None:
+            self.value = value
+        return self.value  # type: ignore[no-any-return]
 
     def is_generator(self) -> None:
         self._items = []
@@ -179,7 +217,7 @@ class ToolCall(Call):
                 f"A replay will need --rerun {self.name}."
             )
         watch, self._watch = self._watch, None
-        if watch and (changed := watch.changed()):
+        if watch and not self._decision and (changed := watch.changed()):
             end.data["state"] = changed
             if watch.unseen:
                 end.data["unseen"] = watch.unseen

@@ -75,6 +75,15 @@ def _changes(statement: ast.stmt) -> Iterator[tuple[Path | None, bool]]:
         yield _holder(method.value), False
 
 
+def changed_paths(loop: ast.stmt) -> Iterator[Path]:
+    """All that a loop binds or changes."""
+    for node in ast.walk(loop):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            yield (node.id,)
+        elif isinstance(node, ast.stmt):
+            yield from (path for path, _ in _changes(node) if path)
+
+
 def _captures(pattern: ast.pattern) -> Iterator[str]:
     for node in ast.walk(pattern):
         if name := getattr(node, "name", None) or getattr(node, "rest", None):

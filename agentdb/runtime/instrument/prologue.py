@@ -8,7 +8,7 @@ def f(a):
             (a,) = SITE.arguments()
         ...                            # the body, where `return x` is `return SITE.returning(x)`
     except:
-        if SITE.calls: SITE.failed()
+        if SITE.calls and SITE.failed(): return SITE.returning(None)
         raise
     finally:
         if SITE.calls: SITE.leave()
@@ -99,8 +99,9 @@ def _add_prologue(function: Function, sites: Sites, always: bool) -> None:
         for statement in function.body:
             yields.visit(statement)
     for node in returns:
-        if node.value:
-            node.value = site.around("returning", node.value)
+        if node.value or not generator:
+            value = node.value or ast.copy_location(ast.Constant(None), node)
+            node.value = site.around("returning", value)
     docstring, body = split_docstring(function.body)
     line = function.lineno
     asynchronous = isinstance(function, ast.AsyncFunctionDef)
@@ -108,8 +109,17 @@ def _add_prologue(function: Function, sites: Sites, always: bool) -> None:
     def when_open(method: str) -> ast.stmt:
         return on_line(ast.If(site.get("calls"), [ast.Expr(site.call(method))], []), line)
 
+    def decided() -> ast.stmt:
+        return ast.Return(site.call("returning", ast.Constant(None)))
+
     prologue = on_line(_prologue(site, signature.parameters, asynchronous, generator), line)
-    handler = ast.ExceptHandler(None, None, [when_open("failed"), ast.Raise()])
+    failed = when_open("failed")
+    if not generator:
+        is_decided = ast.BoolOp(ast.And(), [site.get("calls"), site.call("failed")])
+        failed = on_line(ast.If(is_decided, [decided()], []), line)
+        last = function.end_lineno or line
+        body.append(on_line(ast.If(site.get("calls"), [decided()], []), last))
+    handler = ast.ExceptHandler(None, None, [failed, ast.Raise()])
     guarded = ast.Try([prologue, *body], [handler], [], [when_open("leave")])
     function.body = [*docstring, on_line(guarded, line)]
 

@@ -15,6 +15,7 @@ from agentdb.runtime import scope as scopes
 from agentdb.runtime.boundary import Crossing
 from agentdb.runtime.capture.detection import Binding, Signature, known_names
 from agentdb.runtime.capture.tools import ToolCall, result_of
+from agentdb.runtime.plan import CAPTURE
 from agentdb.runtime.project import hidden
 from agentdb.runtime.requests import Pending
 from agentdb.runtime.scope import Scope, within
@@ -101,6 +102,7 @@ class FrameworkCall:
                 return result_of(drive(call.outcome()))
             with call, _running(call):
                 return call.finishing(perform(self._arguments(call)))
+            return call.value
 
     async def run_async(self, perform: Callable[[Arguments], Awaitable[Any]]) -> Any:
         with hidden:
@@ -111,6 +113,7 @@ class FrameworkCall:
                 return result_of(await call.outcome())
             with call, _running(call):
                 return call.finishing(await perform(self._arguments(call)))
+            return call.value
 
     def _arguments(self, call: ToolCall) -> Arguments:
         return self.args if call.changed is None else call.changed["*"]
@@ -132,10 +135,11 @@ class FrameworkCall:
     def _was_only_observed(self, scope: Scope) -> bool:
         """A recording made without the adapter may have no step to serve."""
         tape = scope.recorder.tape
-        if tape is None or tape.live or not tape.observed:
+        if tape is None or tape.live or not (tape.observed or tape.capture < CAPTURE):
             return False
         steps = [step for step in tape.recording.steps.values() if step.name == self.name]
-        return all(step.observed for step in steps) and any(map(tape.in_prefix, steps))
+        was_unseen = tape.capture < CAPTURE and bool(tape.unasked or tape.until is None)
+        return all(s.observed for s in steps) and (was_unseen or any(map(tape.in_prefix, steps)))
 
     def _is_exactly(self, request: Pending) -> Binding | None:
         same = request.args == self.args and self.call_id in (None, request.id)
@@ -154,11 +158,11 @@ class _Step(ToolCall):
             self._end_to_reenter(self._recorder.redactor.dump(self.source.shown(result)), None)
         return self.returning(result)
 
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
         if self.source.reenter and isinstance(error, Exception):
             self._end_to_reenter(None, error)
             self._offer_again(error)
-        super().__exit__(_, error, __)
+        return super().__exit__(_, error, __)
 
     def _end_to_reenter(self, text: str | None, error: BaseException | None) -> None:
         if not self._ended and isinstance(step := self._step, Crossing):

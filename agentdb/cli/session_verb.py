@@ -1,0 +1,116 @@
+"""What every verb of `agentdb session` shares: its options, its session, and its exit codes."""
+
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from typing import Any, Final
+
+import click
+
+from agentdb.cli.options import chosen_db, db_option, json_option
+from agentdb.cli.output import print_json, remark
+from agentdb.core.errors import AgentdbError
+from agentdb.debug.session import Ended
+from agentdb.debug.session.keeping import Keeper
+from agentdb.store.connection import locate
+
+REFUSED: Final = 1
+ENDED: Final = 2
+TIMED_OUT: Final = 3
+
+
+class _Group(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:  # 2 would say that the program has ended
+            error.exit_code = REFUSED  # type: ignore[misc]
+            raise
+
+
+@click.group("session", cls=_Group)
+@db_option
+def session_group() -> None:
+    """Debug a running program or a recorded run, one command at a time.
+
+    Exits 0 with an answer, 1 with a refusal and what to do instead, 2 once the program has ended,
+    and 3 if `wait` ran out. A program that gets no command for ten minutes runs on.
+
+    \b
+    Example:
+      agentdb session attach 48213
+      agentdb session set paid 0
+      agentdb session continue
+    """
+
+
+def _driver_name() -> str:
+    """Each terminal is a driver of its own. Commands with none, as from a script, are one."""
+    with suppress(OSError, AttributeError):
+        return f"cli@{os.ttyname(0).removeprefix('/dev/')}"
+    return "cli"
+
+
+def verb(
+    name: str,
+    render: Callable[[Any], None],
+    example: str = "",
+    *,
+    starts: bool = False,
+    **settings: Any,
+) -> Callable[[Callable[..., Any]], click.Command]:
+    """The function gets the session, or the keeper if it `starts` one, and returns JSON data."""
+
+    def decorate(function: Callable[..., Any]) -> click.Command:
+        @wraps(function)
+        def command(as_json: bool, driver: str | None, **given: Any) -> None:
+            try:
+                keeper = Keeper(driver or _driver_name(), locate(chosen_db()))
+                if starts:
+                    result = function(keeper, **given)
+                else:
+                    session = keeper.resume(given.pop("pid"))
+                    run_id, result = session.run_id, function(session, **given)
+                    if name in ("detach", "terminate"):
+                        keeper.forget(session)
+                    else:
+                        keeper.keep(session, chosen=session.run_id != run_id or None)
+            except AgentdbError as error:
+                ended = isinstance(error, Ended)
+                if as_json:
+                    print_json({"error": error.message, "hint": error.hint, "ended": ended})
+                else:
+                    remark(str(error))
+                sys.exit(ENDED if ended else REFUSED)
+            (print_json if as_json else render)(result)
+            state = result.get("state") if isinstance(result, dict) else None
+            is_late = name == "wait" and state == "running"
+            sys.exit(ENDED if state == "ended" else TIMED_OUT if is_late else 0)
+
+        options = [
+            click.option("--pid", type=int, help="Which program, if you are attached to several."),
+            click.option(
+                "--as",
+                "driver",
+                metavar="NAME",
+                envvar="AGENTDB_DRIVER",
+                help="Who you are, to others who drive the same program.",
+            ),
+            json_option,
+            db_option,
+        ]
+        made: Callable[..., None] = command
+        for option in reversed(options[starts:]):
+            made = option(made)
+        about = inspect.cleandoc(function.__doc__ or "")
+        if "Example" not in about:
+            about += f"\n\n\b\nExample:\n  agentdb session {name} {example}".rstrip()
+        return session_group.command(name, help=about, context_settings=settings)(made)
+
+    return decorate

@@ -1,0 +1,44 @@
+"""What a driver can sensibly do next."""
+
+from typing import Any
+
+Record = dict[str, Any]
+
+
+def next_commands(where: Record) -> list[str]:
+    state, question = where["state"], where["question"]
+    if question and state != "past":
+        return ["answer", *["edit", "guards"] * (question["kind"] == "guard"), "detach"]
+    if state == "running":
+        return ["wait", "detach"] if where["reason"] else ["pause", "wait", "detach"]
+    if state == "ended":
+        return ["back", "rewind", "detach"] if where["usage"] else ["detach"]
+    has = {"thread": "conversations", "branches": "branches", "guards": "guards"}
+    readers = ["frame", "eval", *(verb for verb, key in has.items() if where[key])]
+    if state == "stopped":
+        return ["step", "next", "continue", "back", *readers, "edit", "detach"]
+    moves = ["back", "rewind"] + ["step", "next", "continue"] * (where["reason"] != "end")
+    return [*moves, *readers, "edit", "detach"]
+
+
+def edits_taken(offers: Record) -> list[Record]:
+    """Each edit that a stop takes: its op, its fields, and what one of them can be."""
+
+    def edit(op: str, fields: str, field: str | None = None, choices: Any = None) -> list[Record]:
+        taken = {"op": op, "fields": fields.split(), "choices": {field: choices} if field else {}}
+        return [taken] if choices or not field else []
+
+    step = offers.get("step")
+    threads = offers["threads"]
+    return [
+        *edit("set-local", "name value"),
+        *edit("append-message", "text thread", "thread" if threads else None, threads),
+        *edit("set-system", "text"),
+        *edit("set-model", "model"),
+        *edit("remove-tool", "tool", "tool", offers["tools"]),
+        *edit("set-guard-limit", "guard amount", "guard", offers["guards"]),
+        *edit("disarm-guard", "guard", "guard", offers["guards"]),
+        *edit("set-branch-result", "branch value", "branch", offers["branches"]),
+        *(edit("set-result", "value") + edit("set-error", "text") if step else []),
+        *(edit("set-args", "args") if step else []),
+    ]

@@ -1,0 +1,128 @@
+"""What the store says of a run as it stood before one of its events."""
+
+from bisect import bisect_left
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+from agentdb.core.errors import Refused
+from agentdb.core.events import GUARD, Event
+from agentdb.core.text import shorten
+from agentdb.store.recording import Recording, Step
+
+Record = dict[str, Any]
+NOW = 2**62
+
+
+def _ended(step: Step) -> int:
+    return step.end.seq if step.end else NOW
+
+
+class Facts:
+    """Indexed on first use, so that moving through a long run stays quick."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+
+    @cached_property
+    def _started(self) -> list[Step]:
+        return sorted(self._recording.steps.values(), key=lambda step: step.start.seq)
+
+    @cached_property
+    def _last_ends(self) -> list[int]:
+        return list(accumulate(map(_ended, self._started), max))
+
+    @cached_property
+    def _threads(self) -> dict[int, list[Step]]:
+        threads: dict[int, list[Step]] = {}
+        for step in self._started:
+            if number := step.start.data.get("conversation"):
+                threads.setdefault(number, []).append(step)
+        return threads
+
+    @cached_property
+    def _totals(self) -> list[tuple[int, list[float | None]]]:
+        """After each model call. One amount that is not known makes the total unknown."""
+        totals: list[tuple[int, list[float | None]]] = [(0, [0, 0, 0.0])]
+        for step in sorted((s for s in self._started if s.kind == "model" and s.end), key=_ended):
+            end = step.end or Event("")
+            if end.input_tokens is not None or step.status != "error":
+                more = (end.input_tokens, end.output_tokens, step.cost_usd)
+                pairs = zip(totals[-1][1], more, strict=True)
+                totals.append((end.seq, [None if None in p else sum(p) for p in pairs]))  # type: ignore[arg-type]
+        return totals
+
+    @cached_property
+    def _guard_events(self) -> list[Event]:
+        return self._recording.events(GUARD)
+
+    def _count_started(self, seq: int) -> int:
+        return bisect_left(self._started, seq, key=lambda step: step.start.seq)
+
+    def usage(self, seq: int) -> Record:
+        _, amounts = self._totals[bisect_left(self._totals, seq, key=lambda each: each[0]) - 1]
+        names = ("input_tokens", "output_tokens", "cost_usd")
+        return {"steps": self._count_started(seq), **dict(zip(names, amounts, strict=True))}
+
+    def branches(self, seq: int) -> list[Record]:
+        """The steps in flight."""
+        begun = self._started[bisect_left(self._last_ends, seq) : self._count_started(seq)]
+        return [self.describe(step) for step in begun if _ended(step) >= seq]
+
+    def describe(self, step: Step) -> Record:
+        start = step.start
+        args = (
+            None if step.kind == "model" else shorten(self._recording.store.text(start) or "", 200)
+        )
+        about = {"step": step.number, "parent_step": start.parent_step, "kind": step.kind}
+        return {**about, "name": step.name, "args": args, "file": start.file, "line": start.line}
+
+    def guards(self, seq: int) -> list[Record]:
+        """Those around the latest step, with their spend after it."""
+        events = self._guard_events
+        earlier = events[max(0, (end := bisect_left(events, seq, key=lambda e: e.seq)) - 50) : end]
+        latest = {e.name: e for e in earlier if e.step == earlier[-1].step}
+        return [
+            {"guard": label, "dimension": dimension, "spent": spent, "budget": budget}
+            for label, event in latest.items()
+            for dimension, (spent, budget) in event.data["spend"].items()
+        ]
+
+    def _latest_requests(self, seq: int) -> dict[int, Step]:
+        # At the point before a model step, its request is what there is to see.
+        counts = {
+            number: bisect_left(steps, seq + 1, key=lambda step: step.start.seq)
+            for number, steps in self._threads.items()
+        }
+        return {number: self._threads[number][n - 1] for number, n in counts.items() if n}
+
+    def conversations(self, seq: int) -> list[Record]:
+        latest = self._latest_requests(seq)
+        active = max(latest.values(), key=lambda step: step.start.seq, default=None)
+        return [
+            {
+                "thread": number,
+                "model": step.name,
+                "span": step.start.data.get("span"),
+                "messages": sum(length for _, length in step.start.data.get("context", ()))
+                + self._has_replied(step, seq),
+                "step": step.number,
+                "active": step is active,
+            }
+            for number, step in latest.items()
+        ]
+
+    def _has_replied(self, step: Step, seq: int) -> bool:
+        return _ended(step) < seq and bool(step.end and (step.end.value or step.end.content))
+
+    def messages(self, seq: int, thread: int | None) -> list[Record]:
+        """Those of a conversation, or of the active one."""
+        latest, recording = self._latest_requests(seq), self._recording
+        if thread is not None and thread not in latest:
+            raise Refused(f"There is no conversation {thread} here.", "`threads` lists them.")
+        if not latest:
+            return []
+        step = latest[thread] if thread else max(latest.values(), key=lambda each: each.start.seq)
+        messages = [dict(recording.message(event)) for event in recording.context(step.start)]
+        reply = {"role": "assistant", "content": recording.result(step)}
+        return messages + [reply] * self._has_replied(step, seq)

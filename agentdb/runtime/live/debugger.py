@@ -1,0 +1,301 @@
+"""Stopping a run at a statement, and letting it go on. It exists once a driver has come.
+
+While one thread is stopped, each other one waits at its next statement or step.
+"""
+
+import _thread
+import sys
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from types import FrameType
+from typing import TYPE_CHECKING, Any, Final
+
+from agentdb.core.edits import Edit, Moment
+from agentdb.core.errors import Refused
+from agentdb.core.events import MOVE, Event
+from agentdb.core.limits import ROOT
+from agentdb.runtime import scope as scopes
+from agentdb.runtime.call import Call, Decided
+from agentdb.runtime.checkpoints import take_checkpoint
+from agentdb.runtime.importer import when_imported
+from agentdb.runtime.landmarks import landmarks
+from agentdb.runtime.live.drivers import Driver, Drivers
+from agentdb.runtime.live.stacks import frames_of, levels_of
+from agentdb.runtime.live.steering import Halt, add_edit, commit_edits, drop_edits
+from agentdb.runtime.scope import Lane, Scope, current_owner
+from agentdb.runtime.statements import Statement
+
+if TYPE_CHECKING:
+    from agentdb.runtime.recorder import Recorder
+
+MOVES: Final = ("step", "in", "next", "out", "continue")
+_CHORES_SECONDS: Final = 0.25
+
+# Given the scope and frame of a statement, says whether to stop there.
+Goal = Callable[[Scope, FrameType], bool]
+
+
+class Debugger:
+    def __init__(self, recorder: "Recorder") -> None:
+        self.recorder = recorder
+        # Guards all of the state below, and tells of each change to it.
+        self.changed = threading.Condition()
+        self.drivers = Drivers()
+        self.halt: Halt | None = None
+        self.reason: str | None = None  # why it is to stop next
+        self._goal: Goal | None = None
+        self.has_begun = False
+        self._halts = 0
+        self._deciding: set[int] = set()
+        self._just_stopped: tuple[int, int] | None = None
+        self._doing_chores = False
+        self._is_leaving = False
+        _stop_the_loops_clocks(recorder)
+
+    # What drivers ask for. Call these with `changed` held.
+
+    def join(self, name: str, idle: float | None = None) -> Driver:
+        driver = self.drivers.join(name, idle)
+        self.recorder.traps.refresh()
+        if not self._doing_chores:
+            self._doing_chores = True
+            _thread.start_new_thread(self._do_chores, ())
+        return driver
+
+    def leave(self, driver: Driver) -> None:
+        self.drivers.named.pop(driver.name, None)
+        self.recorder.traps.set_own(driver.name, [])
+        if not self.drivers.named:
+            self._let_go(driver.name, "detach")
+
+    def pause(self, reason: str = "pause") -> None:
+        if self.current is None and self.reason != "entry":
+            self._aim(reason, lambda scope, frame: True)
+
+    @property
+    def current(self) -> Halt | None:
+        """The stop, until someone has answered it."""
+        return None if self._is_leaving else self.halt
+
+    def stopped(self) -> Halt:
+        if (halt := self.current) is None:
+            raise Refused("The program is running.", "Stop it with `pause`, and then `wait`.")
+        return halt
+
+    def move(self, driver: Driver, verb: str) -> None:
+        halt = self.stopped()
+        if halt.question:
+            raise Refused(
+                f"The program is asking a question: {halt.question['text']}",
+                """Reply with `answer '{"type": "approve"}'` or `answer '{"type": "reject"}'`.""",
+            )
+        self.recorder.traps.refresh()
+        self._aim(*((None, None) if verb == "continue" else ("step", self._goal_of(halt, verb))))
+        self._resume(driver.name, verb)
+
+    def answer(self, driver: Driver, approves: bool) -> None:
+        """Approving a guard that has tripped gives it as much again, unless an edit says what."""
+        halt = self.stopped()
+        if not (question := halt.question):
+            raise Refused("The program is not asking anything.", "To let it go on: `continue`")
+        if not approves:
+            drop_edits(halt)
+        elif all(edit.detail.get("guard") != question["guard"] for edit, _ in halt.pending):
+            amount = question["spent"] + question["budget"] or 1
+            unit = {"cost": "usd", "time": "s"}.get(question["dimension"], question["dimension"])
+            detail = {"guard": question["guard"], "amount": f"{amount:f}{unit}"}
+            add_edit(halt, Edit("set-guard-limit", detail))
+        self._aim(None, None)
+        self._resume(driver.name, "approve" if approves else "reject")
+
+    def release(self) -> None:
+        """The run is over."""
+        with self.changed:
+            self.drivers.named.clear()
+            self._let_go("the end of the run", "detach")
+
+    def _let_go(self, by: str, why: str) -> None:
+        self._aim(None, None)
+        if self.halt and not self._is_leaving:
+            if why != "detach":  # nobody has said that they are wanted
+                drop_edits(self.halt)
+            self._resume(by, why)
+        self.changed.notify_all()
+
+    def abandon(self, driver: Driver) -> None:
+        """Its connection broke."""
+        if self.halt and list(self.drivers.named.values()) == [driver]:
+            drop_edits(self.halt)
+        self.leave(driver)
+
+    def _resume(self, by: str, verb: str) -> None:
+        self.drivers.moves.append((by, verb))
+        self._is_leaving = True
+        self.changed.notify_all()
+
+    def _do_chores(self) -> None:
+        scopes.active.set(Scope(self.recorder, Lane(), in_transport=True))
+        while True:
+            time.sleep(_CHORES_SECONDS)
+            with self.changed:
+                self.drivers.drop_idle()
+                if not self.drivers.named:
+                    self._doing_chores = False
+                    return self._let_go("agentdb", "idle")
+                self.recorder.traps.refresh()
+
+    def _aim(self, reason: str | None, goal: Goal | None) -> None:
+        self.reason, self._goal = reason, goal
+        self._arm()
+
+    def _arm(self) -> None:
+        wanted = self._goal or self.halt or self._deciding
+        self.recorder.statements.watch_all(self.at_statement if wanted else None)
+
+    def _goal_of(self, halt: Halt, verb: str) -> Goal:
+        project, here = self.recorder.project, halt.levels[0] if halt.levels else None
+        if verb == "step" or here is None:
+            return lambda scope, frame: True
+        if verb == "in":
+            return lambda scope, _: current_owner() == halt.owner or here.place in scope.lane.origin
+        callers = [level.frame for level in halt.levels[1:]]
+
+        def has_returned(scope: Scope, frame: FrameType) -> bool:
+            if frame is here.frame:
+                return verb == "next"
+            is_outward = frame in callers or not any(callers)
+            return is_outward and here.frame not in frames_of(project, halt.owner)
+
+        return has_returned
+
+    # Where the program comes by
+
+    def at_statement(self, statement: Statement, scope: Scope, frame: FrameType) -> None:
+        if self._just_stopped == (id(frame), frame.f_lasti):  # for a breakpoint
+            self._just_stopped = None
+        elif not statement.function and self._may_stop(scope):
+            self._stop_if(lambda: self._goal and self._goal(scope, frame), scope, statement)
+        if scope.step in self._deciding:
+            with self.changed:
+                self._deciding.discard(scope.step)
+                self._arm()
+            if step := self.recorder.open_steps.get(scope.step):
+                step.call.interrupt(Decided())
+
+    def at_breakpoint(self, statement: Statement | None, scope: Scope, frame: FrameType) -> None:
+        if self.drivers.named and self._may_stop(scope):
+            is_watched = statement is not None and self.recorder.statements.is_watched
+            self._stop_if(lambda: self.drivers.named, scope, statement, "breakpoint")
+            self._just_stopped = (id(frame), frame.f_lasti) if is_watched else None
+
+    def before_step(self, scope: Scope, call: Call) -> None:
+        if not (self.drivers.named and self._may_stop(scope)):
+            return
+        # A library may take many steps without a statement of the project's in between.
+        by_steps = not self.recorder.statements.files
+        self._stop_if(lambda: self._goal and (by_steps or self.reason == "pause"), scope, None)
+        for guard in scope.guards:
+            if guard.label != ROOT and (dimension := guard.exhausted()):
+                question = guard.as_question(dimension, call)
+                still = partial(lambda g: self.drivers.named and g.exhausted(), guard)
+                self._stop_if(still, scope, None, "guard", question)
+                if guard.exhausted():
+                    return
+
+    def _may_stop(self, scope: Scope) -> bool:
+        # A signal handler may run project code on the very thread that is stopped.
+        is_stopped = self.halt is not None and self.halt.owner[0] == _thread.get_ident()
+        recorder = self.recorder
+        return scope.recorder is recorder and not (
+            scope.in_transport or is_stopped or recorder.in_prefix or recorder.finished
+        )
+
+    def _stop_if(
+        self,
+        wanted: Callable[[], object],
+        scope: Scope,
+        statement: Statement | None,
+        reason: str | None = None,
+        question: dict[str, Any] | None = None,
+    ) -> None:
+        with self.changed:
+            self.changed.wait_for(lambda: self.halt is None)
+            if not wanted():
+                return None
+            try:
+                self.halt = halt = self._arrive(scope, statement, reason or self.reason or "pause")
+            except Exception as fault:
+                return self.recorder.journal.fault(fault)
+            halt.question, self._is_leaving = question, False
+            self._aim(None, None)
+            self.changed.notify_all()
+            self.recorder.guards.clock.wait(+1, stopped=True)
+            try:
+                self.changed.wait_for(lambda: self._is_leaving)
+                self._depart(halt)
+            finally:
+                self.recorder.guards.clock.wait(-1, stopped=True)
+                self.halt, self._is_leaving = None, False
+                self._arm()
+                self.changed.notify_all()
+
+    def _arrive(self, scope: Scope, statement: Statement | None, reason: str) -> Halt:
+        recorder, lane, owner = self.recorder, scope.lane, current_owner()
+        levels = levels_of(scope, owner)
+        step = recorder.latest + 1
+        moment = Moment(step, scope.step, lane.name, crossings=lane.crossings - 1)
+        if levels and (statement or reason == "breakpoint"):
+            own = frames_of(recorder.project, owner)
+            sources = (recorder.statements.text_of(level.place.file) for level in levels)
+            marks = landmarks(list(zip(own, sources, strict=False)), recorder.redactor)
+            file, line, _ = levels[0].place
+            inner = bool(statement and statement.inner)
+            moment = Moment(
+                step,
+                scope.step,
+                lane.name,
+                file,
+                line,
+                inner,
+                crossings=lane.crossings,
+                marks=marks,
+            )
+        self._halts += 1
+        halt = Halt(self._halts, reason, scope, owner, levels, moment)
+        with recorder.lock:
+            recorder.leave_prefix()
+            recorder.journal.release()
+        self.mark(halt, "stop", reason=reason)
+        return halt
+
+    def mark(self, halt: Halt, label: str, **data: Any) -> None:
+        """Keep the stop as a checkpoint, which is a position like any other."""
+        labels = self.recorder.labels
+        labels[label] += 1
+        frame = next((level.frame for level in halt.levels), None) or sys._getframe()
+        take_checkpoint(
+            halt.scope, frame, "stop", label, labels[label], moment=asdict(halt.moment), **data
+        )
+
+    def _depart(self, halt: Halt) -> None:
+        recorder, (by, verb) = self.recorder, self.drivers.moves[-1]
+        try:
+            self._deciding.update(commit_edits(halt))
+            move = Event(MOVE, time.time(), recorder.latest, halt.scope.step, name=verb)
+            move.data["by"] = by
+            recorder.record(move)
+        except Exception as fault:
+            recorder.journal.fault(fault)
+
+
+def _stop_the_loops_clocks(recorder: "Recorder") -> None:
+    """Or every time-out of an async program would run out while it is stopped."""
+
+    def patch(module: Any) -> None:
+        real, clock = module.BaseEventLoop.time, recorder.guards.clock
+        module.BaseEventLoop.time = lambda loop: real(loop) - clock.stopped_for()
+
+    when_imported("asyncio.base_events", patch)

@@ -1,0 +1,145 @@
+"""The edits that are made at a stop. They are pending until the program moves on."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from agentdb.core.edits import OF_REQUESTS, Edit, Moment
+from agentdb.core.errors import Refused
+from agentdb.core.limits import ROOT, guard_limit
+from agentdb.core.rebuild import rebuild
+from agentdb.runtime.call import describe
+from agentdb.runtime.frames import assign
+from agentdb.runtime.live.stacks import Level
+from agentdb.runtime.scope import Owner, Scope
+
+if TYPE_CHECKING:
+    from agentdb.runtime.recorder import Recorder
+
+
+@dataclass(eq=False)
+class Halt:
+    """Where the program is stopped."""
+
+    number: int
+    reason: str
+    scope: Scope
+    owner: Owner
+    levels: list[Level]
+    moment: Moment
+    # What it asks, if a move will not do.
+    question: dict[str, Any] | None = None
+    # Each with a way to take it back.
+    pending: list[tuple[Edit, Callable[[], object]]] = field(default_factory=list)
+
+
+def offers(recorder: "Recorder") -> dict[str, list[Any]]:
+    """What edits can name."""
+    steps = list(recorder.open_steps.items())
+    return {
+        "guards": sorted({guard.label for guard in recorder.guards.open} - {ROOT}),
+        "tools": sorted(recorder.offered_tools),
+        "threads": recorder.conversations.numbers(),
+        "branches": [number for number, step in steps if step.call.can_be_decided],
+    }
+
+
+def add_edit(halt: Halt, edit: Edit) -> None:
+    """Raises Refused if it does not fit."""
+    recorder, detail = halt.scope.recorder, edit.detail
+    known = offers(recorder)
+
+    def require(field: str, kind: str, noun: str) -> None:
+        if field in detail and detail[field] not in known[kind]:
+            listed = ", ".join(map(str, known[kind])) or "none"
+            raise Refused(f"There is no {noun} {detail[field]!r} here.", f"Its {kind}: {listed}.")
+
+    if edit.op == "set-local":
+        halt.pending.append(_set_local(halt, edit))
+        return
+    if edit.op in OF_REQUESTS:
+        require("thread", "threads", "conversation")
+        if known["threads"]:  # before the first request, nothing is known of its tools
+            require("tool", "tools", "tool")
+    elif edit.op == "set-branch-result":
+        require("branch", "branches", "tool call in flight numbered")
+        _rebuilt(recorder, detail["value"])
+    elif edit.op in ("set-guard-limit", "disarm-guard"):
+        if detail["guard"] == ROOT:
+            raise Refused("The root budget takes no edits.")
+        require("guard", "guards", "guard")
+        if edit.op == "set-guard-limit":
+            guard = next(each for each in recorder.guards.open if each.label == detail["guard"])
+            edit.detail = guard_limit(guard.label, list(guard.budget), detail["amount"])
+    else:
+        raise Refused(
+            f"{edit.op} is for a step that has been recorded.",
+            "Go back to it with `rewind STEP`, make the edit there, and `continue` in a fork.",
+        )
+    halt.pending.append((edit, lambda: None))
+
+
+def _rebuilt(recorder: "Recorder", tree: Any) -> Any:
+    try:
+        return rebuild(tree, recorder.redactor.restore)
+    except Exception as error:
+        raise Refused(f"That value cannot be made: {describe(error)}") from None
+
+
+def _set_local(halt: Halt, edit: Edit) -> tuple[Edit, Callable[[], object]]:
+    """It is set at once, so that `frame` and `eval` show it."""
+    recorder, name = halt.scope.recorder, edit.detail["name"]
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise Refused(f"{name!r} is not NAME, FUNC.NAME or OBJECT.NAME.")
+    frames = [level.frame for level in halt.levels if level.frame]
+    value, replaced = _rebuilt(recorder, edit.detail["value"]), list[Any]()
+    try:
+        changed = assign(frames, name, value, replaced.append)
+    except Exception as error:
+        raise Refused(f"Cannot set {name}: {describe(error)}") from None
+    if changed is None:
+        functions = ", ".join(dict.fromkeys(frame.f_code.co_qualname for frame in frames))
+        raise Refused(f"No frame here ({functions}) has a variable {name}.", "`frame` lists them.")
+    is_own = (
+        "." not in name and name in changed.f_locals and changed.f_locals is not changed.f_globals
+    )
+    depth = next(n for n, level in enumerate(reversed(halt.levels)) if level.frame is changed)
+    edit.moment = _where_a_replay_sets(halt, depth if is_own or _names_frame(name, changed) else 0)
+    return edit, lambda: assign(frames, name, replaced[0])
+
+
+def _names_frame(name: str, frame: Any) -> bool:
+    owner, _, last = name.rpartition(".")
+    return owner in (frame.f_code.co_name, frame.f_code.co_qualname) and last in frame.f_locals
+
+
+def _where_a_replay_sets(halt: Halt, depth: int) -> Moment:
+    """A served tool's body does not run, so what outlives it is set as the tool is served."""
+    moment, number = halt.moment, halt.scope.step
+    while step := halt.scope.recorder.open_steps.get(number or 0):
+        if depth < len(step.call.stack):
+            lane = step.scope.lane
+            moment = Moment(number or 0, step.scope.step, lane.name, crossings=step.crossings - 1)
+        number = step.scope.step
+    return moment
+
+
+def drop_edits(halt: Halt) -> None:
+    while halt.pending:
+        halt.pending.pop()[1]()
+
+
+def commit_edits(halt: Halt) -> list[int]:
+    """Record them, as the program goes on. Returns the steps whose results have been decided."""
+    recorder, decided = halt.scope.recorder, []
+    for edit, _ in halt.pending:
+        edit.step = edit.detail.get("branch") or recorder.latest + 1
+        recorder.editor.add(edit)
+        if edit.moment:
+            recorder.editor.mark(edit, halt.moment.step, moment=asdict(edit.moment))
+        elif edit.op == "set-branch-result" and (step := recorder.open_steps.get(edit.step)):
+            step.call.decide(edit, _rebuilt(recorder, edit.detail["value"]), step.owner)
+            decided.append(edit.step)
+    halt.pending.clear()
+    recorder.guards.apply_edits(recorder.guards.open)
+    return decided

@@ -1,0 +1,221 @@
+"""What each request on the socket does. Nothing that goes wrong here reaches the program."""
+
+import inspect
+import json
+import os
+import select
+import signal
+import threading
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
+
+from agentdb.core.edits import parse_edit
+from agentdb.core.errors import AgentdbError, BadInput, Refused
+from agentdb.core.text import shorten, storable
+from agentdb.runtime.call import describe
+from agentdb.runtime.live import listener
+from agentdb.runtime.live.debugger import MOVES, Debugger
+from agentdb.runtime.live.drivers import Driver
+from agentdb.runtime.live.inspection import evaluate_safely, list_variables
+from agentdb.runtime.live.stacks import Level, levels_of
+from agentdb.runtime.live.steering import Halt, add_edit, drop_edits, offers
+from agentdb.store.breakpoints import Breakpoint, check_breakpoint
+
+if TYPE_CHECKING:
+    from agentdb.runtime.recorder import Recorder
+
+Record = dict[str, Any]
+
+
+class Conversation:
+    """One connection. Each `do_` method is a verb, whose parameters are the request's fields."""
+
+    _debugger: Debugger
+    _driver: Driver
+
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+        # A driver that stays connected, and is gone when the connection is.
+        self._held: tuple[Debugger, Driver] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._held:
+            debugger, driver = self._held
+            with debugger.changed:
+                if debugger.drivers.named.get(driver.name) is driver:
+                    debugger.abandon(driver)
+
+    def answer(self, line: bytes) -> Record:
+        try:
+            request = json.loads(line)
+            if not isinstance(request, dict) or not hasattr(self, f"do_{request.get('verb')}"):
+                raise BadInput("A request is a JSON object with a known verb.")
+            verb, name, run = (request.pop(key, None) for key in ("verb", "driver", "run"))
+            if verb == "hello":
+                return {"result": self.do_hello()}
+            recorder = next((r for r in reversed(listener.runs) if run in (None, r.run_id)), None)
+            if recorder is None:
+                return {"ended": True}
+            if not isinstance(name, str):
+                raise BadInput("A request names its driver.")
+            name, act = storable(shorten(name, 60)), getattr(self, f"do_{verb}")
+            inspect.signature(act).bind(**request)  # before a malformed one makes a driver
+            self._debugger = debugger = debugger_of(recorder)
+            with debugger.changed:
+                if verb == "attach":
+                    self._driver = debugger.join(name, float(request.get("idle") or 0))
+                self._driver = debugger.drivers.find(name)
+                later = act(**request)
+            return {"result": later() if callable(later) else later}
+        except AgentdbError as error:
+            return {"error": error.message, "hint": error.hint}
+        except Exception as error:
+            return {"error": f"The request could not be carried out: {describe(error)}"}
+
+    def do_hello(self) -> Record:
+        return {"pid": os.getpid(), "runs": [_summary(each) for each in list(listener.runs)]}
+
+    def do_attach(self, hold: bool = False, pause: bool = True, idle: float = 0) -> Record:
+        if hold and self._held is None:
+            self._held = (self._debugger, self._driver)
+            self._driver.present += 1
+        if pause:
+            self._debugger.pause()
+        return _summary(self._debugger.recorder)
+
+    def do_begin(self) -> None:
+        self._debugger.has_begun = True
+        self._debugger.changed.notify_all()
+
+    def do_detach(self) -> None:
+        self._debugger.leave(self._driver)
+
+    def do_terminate(self) -> None:
+        # The stop is kept, or the program might do more before the signal is handled.
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+        self._driver.idle = 5
+
+    def do_pause(self) -> None:
+        self._debugger.pause()
+
+    def do_move(self, move: str, stop: int | None = None) -> None:
+        if move not in MOVES:
+            raise BadInput(f"There is no move {move!r}.")
+        self._check_is_current(stop)
+        self._debugger.move(self._driver, move)
+
+    def do_answer(self, approves: bool, stop: int | None = None) -> None:
+        self._check_is_current(stop)
+        self._debugger.answer(self._driver, approves)
+
+    def _check_is_current(self, seen: int | None) -> None:
+        halt = self._debugger.current
+        is_other = seen is not None and (halt is None or halt.number != seen)
+        self._debugger.drivers.check_is_current(self._driver, is_other)
+
+    def do_status(self, wait: float = 0) -> Record:
+        """With `wait`, returns once the program is stopped or asks something, or in that time."""
+        debugger, recorder, driver = self._debugger, self._debugger.recorder, self._driver
+        deadline = time.monotonic() + float(wait)
+        driver.present += 1
+        try:
+            while not (debugger.current or recorder.questions or recorder.finished):
+                left = deadline - time.monotonic()
+                if left <= 0 or select.select([self._connection], [], [], 0)[0]:  # it has hung up
+                    break
+                debugger.changed.wait(min(left, 0.1))
+        finally:
+            driver.present, driver.heard = driver.present - 1, time.monotonic()
+        halt = debugger.current
+        state = "stopped" if halt else "asking" if recorder.questions else "running"
+        steps = [step.describe(number) for number, step in list(recorder.open_steps.items())]
+        return {
+            **_summary(recorder),
+            "state": "ended" if recorder.finished else state,
+            "stop": halt and halt.number,
+            "reason": halt.reason if halt else debugger.reason,
+            "step": recorder.latest,
+            "stack": [level.place._asdict() for level in halt.levels] if halt else [],
+            "branches": steps,
+            "guards": [row for guard in list(recorder.guards.open) for row in guard.rows()],
+            "question": halt.question if halt else next(iter(recorder.questions.values()), None),
+            "pending": self._pending(halt),
+            "offers": offers(recorder),
+            "since": debugger.drivers.news_for(driver),
+        }
+
+    def _pending(self, halt: Halt | None) -> list[Record]:
+        redactor = self._debugger.recorder.redactor
+        return [redactor.tree({"op": e.op, **e.detail}) for e, _ in halt.pending] if halt else []
+
+    def _levels(self, branch: int | None) -> list[Level]:
+        halt = self._debugger.stopped()
+        if branch is None:
+            return halt.levels
+        if (step := self._debugger.recorder.open_steps.get(branch)) is None:
+            raise Refused(f"Step {branch} is not in flight.", "`branches` lists those that are.")
+        return levels_of(step.scope, step.owner)
+
+    def _frames(self, frame: int, branch: int | None) -> list[Any]:
+        levels = self._levels(branch)
+        if not 0 <= frame < len(levels):
+            raise Refused(f"There is no frame {frame}.", "`stack` lists them, from 0.")
+        if levels[frame].frame is None:
+            raise Refused(f"The variables of {levels[frame].place.function} are out of reach.")
+        return [level.frame for level in levels[frame:] if level.frame]
+
+    def do_stack(self, branch: int | None = None) -> list[Record]:
+        return [level.place._asdict() for level in self._levels(branch)]
+
+    def do_variables(
+        self, frame: int = 0, scope: str = "locals", path: Any = (), branch: int | None = None
+    ) -> list[Record]:
+        found = self._frames(frame, branch)[0]
+        namespace = found.f_globals if scope == "globals" else dict(found.f_locals)
+        return list_variables(namespace, path, self._debugger.recorder.redactor)
+
+    def do_eval(
+        self, expression: str, frame: int = 0, branch: int | None = None
+    ) -> Callable[[], Record]:
+        """Done once the lock is let go, as it may take long."""
+        frames, scope = self._frames(frame, branch), self._debugger.stopped().scope
+        return lambda: evaluate_safely(scope, str(expression), frames)
+
+    def do_edit(self, edit: Any, stop: int | None = None) -> None:
+        self._check_is_current(stop)
+        add_edit(self._debugger.stopped(), parse_edit(edit))
+
+    def do_drop(self) -> None:
+        drop_edits(self._debugger.stopped())
+
+    def do_checkpoint(self, label: str) -> None:
+        self._debugger.mark(self._debugger.stopped(), storable(str(label)))
+
+    def do_breakpoints(self, breakpoints: list[Record]) -> None:
+        """The driver's own, which are not stored and go when it does."""
+        wanted = [Breakpoint(**fields) for fields in breakpoints]
+        for each in wanted:
+            check_breakpoint(each)
+        self._debugger.recorder.traps.set_own(self._driver.name, wanted)
+
+
+def debugger_of(recorder: "Recorder") -> Debugger:
+    with recorder.lock:
+        recorder.debugger = recorder.debugger or Debugger(recorder)
+        return recorder.debugger
+
+
+def _summary(recorder: "Recorder") -> Record:
+    debugger = recorder.debugger
+    state = "asking" if recorder.questions else "running"
+    return {
+        "pid": os.getpid(),
+        "run_id": recorder.run_id,
+        **recorder.about,
+        "state": "stopped" if debugger and debugger.current else state,
+        "drivers": list(debugger.drivers.named) if debugger else [],
+    }

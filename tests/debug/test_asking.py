@@ -1,0 +1,120 @@
+"""People in the loop: `agentdb.ask()`, `approve` and `deny`."""
+
+import signal
+
+import pytest
+
+from support.live import eventually
+
+SYNC = """
+    import agentdb
+
+    @agentdb.tool
+    def look_up():
+        open("ledger.txt", "a").write("looked\\n")
+        return 5000
+
+    @agentdb.tool
+    def refund(usd):
+        answer = agentdb.ask(f"Refund ${usd:,}?")
+        if answer:
+            open("ledger.txt", "a").write("paid\\n")
+        return answer
+
+    def main():
+        with agentdb.guard("quick", time="60s"):
+            print(refund(look_up()))
+
+    main()
+"""
+ASYNC = (
+    SYNC.replace("def refund", "async def refund")
+    .replace("def main", "async def main")
+    .replace("agentdb.ask", "await agentdb.ask_async")
+    .replace("(refund(", "(await refund(")
+    .replace("    main()", "    import asyncio; asyncio.run(main())")
+)
+
+
+def suspended(live, source):
+    live.project.write("agent.py", source)
+    process = live.start("--name", "a", "agent.py")
+    eventually(lambda: live.project.rows("SELECT 1 FROM runs WHERE status = 'suspended'"))
+    return process
+
+
+@pytest.mark.parametrize("source", [SYNC, ASYNC], ids=["sync", "async"])
+def test_an_answer_from_another_terminal(project, live, source):
+    process = suspended(live, source)
+    for command in ("ls", "info"):
+        shown = project.agentdb(command).stdout
+        assert "Refund $5,000?" in shown and f"agentdb approve {project.run_id()}" in shown
+    project.agentdb("approve", "a", "--value", '{"most": 50}')
+    assert live.output(process) == project.agentdb("replay").stdout == "{'most': 50}\n"
+    assert "not waiting" in project.agentdb("deny", "a", code=1).stderr
+    assert project.rows("SELECT status FROM runs") == [("ok",)]
+
+    process = suspended(live, source)
+    assert live("attach", process.pid)["question"]["text"] == "Refund $5,000?"
+    live("answer", '{"type": "reject"}')
+    live("detach")
+    assert live.output(process) == "False\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "end"),
+    [
+        (SYNC, signal.SIGKILL),
+        (SYNC, signal.SIGINT),
+        (ASYNC, signal.SIGINT),
+        (ASYNC, signal.SIGTERM),
+    ],
+    ids=["killed", "interrupted", "async interrupted", "async terminated"],
+)
+def test_an_answer_after_the_process_is_gone(project, live, source, end):
+    process = suspended(live, source)
+    process.send_signal(end)
+    process.wait()
+    assert project.json("sql", "SELECT status FROM runs") == [{"status": "suspended"}]
+    project.write("agent.py", source.replace("look_up()))", "look_up() + 1))"))
+    project.agentdb("approve", "a", code=125)  # and so the question is still open
+    project.write("agent.py", source)
+    assert project.agentdb("approve", "a").stdout == "True\n"
+    assert project.lines("ledger.txt") == ["looked", "paid"]
+    statuses = project.json("sql", "SELECT status FROM runs ORDER BY started_at")
+    assert [each["status"] for each in statuses] in (["crashed", "ok"], ["error", "ok"])
+    assert project.agentdb("replay").stdout == "True\n"
+
+
+def test_rules_answer(project):
+    project.write("agent.py", SYNC)
+
+    def answer(*flags):
+        return project.agentdb("run", *flags, "agent.py").stdout.strip()
+
+    assert answer("--approve") == "True"
+    assert answer("--approve", "refund *", "--reject", "*5,000*") == "False"
+    assert "Nobody can answer" in project.python("agent.py", code=1).stderr
+    project.write("pyproject.toml", "[tool.agentdb.policy]\nreject = ['Refund*']")
+    assert (answer(), answer("--approve", "Refund*")) == ("False", "True")
+    assert project.python("agent.py").stdout == "False\n"
+
+
+def test_waiting_for_a_person_is_not_counted_and_a_question_can_be_withdrawn(project):
+    project.write(
+        "agent.py",
+        """
+        import asyncio, agentdb
+        async def main():
+            with agentdb.guard("quick", time="1s"):
+                try:
+                    await asyncio.wait_for(agentdb.ask_async("Anyone?"), 1.2)
+                except TimeoutError:
+                    print(agentdb.tool(str.upper)("nobody"))
+        asyncio.run(main())
+        """,
+    )
+    assert (
+        project.agentdb("run", "agent.py").stdout == project.agentdb("replay").stdout == "NOBODY\n"
+    )
+    assert project.rows("SELECT status FROM runs") == [("ok",)]
