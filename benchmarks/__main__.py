@@ -10,6 +10,7 @@ import click
 from benchmarks import (
     conversation,
     hints,
+    idle_socket,
     importing,
     large_store,
     long_diff,
@@ -24,6 +25,7 @@ MEASURES = {
     "tool-step": tool_step,
     "conversation": conversation,
     "probes": probes,
+    "idle-socket": idle_socket,
     "hints": hints,
     "import": importing,
     "large-store": large_store,

@@ -44,6 +44,7 @@ class Scratch:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.store = folder / ".agentdb" / "agent.db"
+        self.env = {"AGENTDB_DB": str(self.store), "NO_PROXY": "127.0.0.1"}
         (folder / "pyproject.toml").touch()
 
     def python(self, program: str, task: Any, *through: str) -> str:
@@ -53,7 +54,7 @@ class Scratch:
             [sys.executable, *through, program],
             input=json.dumps(task),
             cwd=self.folder,
-            env=os.environ | {"AGENTDB_DB": str(self.store), "NO_PROXY": "127.0.0.1"},
+            env=os.environ | self.env,
             text=True,
         )
 
