@@ -21,6 +21,7 @@ class Project:
         self._roots = [self.root, *(Path(os.path.realpath(folder)) for folder in also)]
         self._exclude = tuple(exclude)
         self._names: dict[str, str | None] = {}
+        self._passed_over: set[str] = set()  # every step walks through these files' frames
 
     def name_of(self, filename: str) -> str | None:
         """A project file's path as it is stored, relative to the root. None for any other file."""
@@ -54,12 +55,15 @@ class Project:
 
     def frames(self, frame: FrameType | None) -> Iterator[tuple[FrameType, str]]:
         """The project's frames in this thread or task, from `frame` outward, with their files."""
+        passed_over = self._passed_over
         while frame is not None:
-            filename = frame.f_code.co_filename
-            if name := self.name_of(filename):
-                yield frame, name
-            elif filename.endswith(_EVENT_LOOP):
-                return  # beyond it lies whatever runs the loop, not whatever made this task
+            if (filename := frame.f_code.co_filename) not in passed_over:
+                if name := self.name_of(filename):
+                    yield frame, name
+                elif filename.endswith(_EVENT_LOOP):
+                    return  # beyond it lies whatever runs the loop, not whatever made this task
+                else:
+                    passed_over.add(filename)
             frame = frame.f_back
 
     def stack(self, lane: Lane, frame: FrameType | None = None) -> Iterator[Frame]:

@@ -32,6 +32,7 @@ class _Tool:
         self._python = inspect.signature(function)
         parameters = self._python.parameters.values()
         fixed = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        self._is_plain = all(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
         self._signature = Signature(
             name,
             tuple(self._python.parameters),
@@ -49,10 +50,9 @@ class _Tool:
         if scope is None or scope.in_transport:
             return None, args, kwargs
         try:
-            bound = self._python.bind(*args, **kwargs)
+            values, taken = self._bind(args, kwargs), None
         except TypeError:  # the call itself will say so
             return None, args, kwargs
-        values, taken = bound.arguments, None
         if expecting:
 
             def fits(request: Pending) -> Binding | None:
@@ -67,10 +67,17 @@ class _Tool:
         await call.begin(asynchronous)
         if call.changed is None:
             return call, args, kwargs
+        bound = self._python.bind(*args, **kwargs)
         bound.arguments = {
             name: call.changed[name] for name in signature.parameters if name in call.changed
         }
         return call, bound.args, bound.kwargs
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        names = self._signature.parameters
+        if self._is_plain and not kwargs and len(args) == len(names):  # inspect is slow
+            return dict(zip(names, args, strict=True))
+        return self._python.bind(*args, **kwargs).arguments
 
     def plain(self) -> Callable[..., Any]:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
