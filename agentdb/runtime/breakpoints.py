@@ -46,7 +46,7 @@ class Trap:
         wanted = self._wanted
         if wanted.function:
             for statement in source.statements:
-                if statement.function and _is_meant(wanted, source.name, statement.function):
+                if statement.function and is_meant(wanted, source.name, statement.function):
                     self._attach_to(statement)
                     self.unfound = None
         elif wanted.file == source.name and (found := source.at(wanted.line_in(source.text) or 0)):
@@ -127,7 +127,7 @@ class Trap:
                 print(text, file=sys.__stdout__)
 
 
-def _is_meant(wanted: Breakpoint, file: str, function: str) -> bool:
+def is_meant(wanted: Breakpoint, file: str, function: str) -> bool:
     """`refund` means the method `Shop.refund` too."""
     names = (function, function.replace(".<locals>", ""), function.rpartition(".")[2])
     return any(names_function(wanted.place, file, name) for name in names)
