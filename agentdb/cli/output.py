@@ -5,7 +5,9 @@ import os
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import chain, repeat
 from typing import Any
 
@@ -14,6 +16,19 @@ import click
 from agentdb.cli.styled import Style, Text, one_line
 from agentdb.cli.table import NARROWEST, lay_out
 from agentdb.core.text import printable
+
+_page: ContextVar[tuple[int, list[Text]] | None] = ContextVar("page", default=None)
+
+
+@contextmanager
+def captured(width: int) -> Iterator[list[Text]]:
+    """Gather the lines and tables that this thread prints, laid out for a panel of that width."""
+    lines: list[Text] = []
+    token = _page.set((width, lines))
+    try:
+        yield lines
+    finally:
+        _page.reset(token)
 
 
 def print_json(data: Any) -> None:
@@ -29,15 +44,19 @@ def remark(text: str) -> None:
 
 def terminal_width() -> int | None:
     """None in a pipe, where nothing is wrapped or cut to fit."""
+    if page := _page.get():
+        return page[0]
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
 
 
 def _colour() -> bool:
     plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-    return sys.stdout.isatty() and not plain
+    return sys.stdout.isatty() and not plain and not _page.get()
 
 
 def print_lines(*lines: Text | str) -> None:
+    if page := _page.get():
+        return page[1].extend(Text() + line for line in lines)
     colour = _colour()
     sys.stdout.writelines(f"{(Text() + line).render(colour)}\n" for line in lines)
 
@@ -51,6 +70,8 @@ def print_table(
 ) -> None:
     """Numbers and ids are never cut. A terminal too narrow for the rest gets a line per value."""
     lines = lay_out(headings, list(rows), terminal_width(), _colour(), optional, roomy)
+    if _page.get():
+        return print_lines(*lines)
     sys.stdout.writelines(f"{line}\n" for line in lines)
 
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import click
 
+from agentdb.analysis.inspectors import Inspectors
 from agentdb.analysis.overview import outermost, step_with_values
 from agentdb.cli import phrases
 from agentdb.cli.options import db_option, json_option, open_run
-from agentdb.cli.output import print_json, print_lines, print_table
+from agentdb.cli.output import print_json, print_lines, print_table, remark
 from agentdb.cli.step_detail import print_step, step_to_json
 from agentdb.cli.styled import Text
 from agentdb.store.recording import Recording, Step
@@ -34,9 +35,9 @@ def show(run: str | None, step: int | None, as_json: bool) -> None:
         step, run = int(run), None
     recording = open_run(run)
     if step is not None and as_json:
-        print_json(step_to_json(recording, recording.step(step)))
+        print_json(step_to_json(recording, recording.step(step), Inspectors(remark)))
     elif step is not None:
-        print_step(recording, recording.step(step))
+        print_step(recording, recording.step(step), Inspectors(remark))
     elif as_json:
         steps = [step_with_values(recording, each) for each in recording.steps.values()]
         print_json({"run": vars(recording.run), "steps": steps})

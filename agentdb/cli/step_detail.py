@@ -6,9 +6,17 @@ from typing import Any, Final
 
 from agentdb.analysis.comparable import is_call
 from agentdb.analysis.contexts import ContextChange, change_between, context_change, tools_by_name
+from agentdb.analysis.inspectors import Inspectors
 from agentdb.analysis.overview import Record, step_record, step_with_values
 from agentdb.cli import phrases
-from agentdb.cli.output import print_block, print_facts, print_heading, print_lines, terminal_width
+from agentdb.cli.output import (
+    print_block,
+    print_facts,
+    print_heading,
+    print_lines,
+    print_table,
+    terminal_width,
+)
 from agentdb.cli.styled import Style, Text
 from agentdb.core.compare import MISSING, differences
 from agentdb.core.messages import Message, text_of, tool_requests
@@ -23,7 +31,7 @@ _CHANGE_MARKS: Final = {
 }
 
 
-def step_to_json(recording: Recording, step: Step) -> Record:
+def step_to_json(recording: Recording, step: Step, inspectors: Inspectors) -> Record:
     change = context_change(recording, step)
     return {
         "run_id": recording.run_id,
@@ -31,10 +39,11 @@ def step_to_json(recording: Recording, step: Step) -> Record:
         "input": recording.input(step.start),
         "asked": recording.input(step.asked) if step.asked else None,
         "context_change": change.to_json() if change else None,
+        "views": inspectors.views(recording, step),
     }
 
 
-def print_step(recording: Recording, step: Step) -> None:
+def print_step(recording: Recording, step: Step, inspectors: Inspectors) -> None:
     print_block(f"Step {step.number} of {recording.run.label}", style="bold")
     print_lines("")
     print_facts(_facts(step))
@@ -62,6 +71,20 @@ def print_step(recording: Recording, step: Step) -> None:
     if step.error:
         print_heading("Error", "red")
         print_block(str(step.error), "  ")
+    print_views(inspectors.views(recording, step))
+
+
+def print_views(views: list[Record]) -> None:
+    for view in views:
+        print_heading(view["title"])
+        if view["text"]:
+            print_block(view["text"], "  ")
+        if columns := list(dict.fromkeys(name for row in view["rows"] for name in row)):
+            print_table(columns, ([_cell(row.get(c, "")) for c in columns] for row in view["rows"]))
+
+
+def _cell(value: Any) -> Any:
+    return phrases.spaced_json(value) if isinstance(value, dict | list) else value
 
 
 def _facts(step: Step) -> list[tuple[str, object]]:
