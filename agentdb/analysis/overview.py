@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from agentdb.analysis.contexts import context_change
 from agentdb.core import events as kinds
 from agentdb.core.events import Event
 from agentdb.store.questions import open_questions
@@ -166,3 +167,14 @@ def step_with_values(recording: Recording, step: Step) -> Record:
     """A model step's messages are left out: all of them at every step would be quadratic."""
     args = {} if step.kind == "model" else recording.input(step.start)
     return {**step_record(step), **args, "result": recording.result(step)}
+
+
+def step_in_full(recording: Recording, step: Step) -> Record:
+    change = context_change(recording, step)
+    return {
+        "run_id": recording.run_id,
+        **step_with_values(recording, step),
+        "input": recording.input(step.start),
+        "asked": recording.input(step.asked) if step.asked else None,
+        "context_change": change.to_json() if change else None,
+    }

@@ -7,7 +7,7 @@ from typing import Any, Final
 from agentdb.analysis.comparable import is_call
 from agentdb.analysis.contexts import ContextChange, change_between, context_change, tools_by_name
 from agentdb.analysis.inspectors import Inspectors
-from agentdb.analysis.overview import Record, step_record, step_with_values
+from agentdb.analysis.overview import Record, step_in_full, step_record
 from agentdb.cli import phrases
 from agentdb.cli.output import (
     print_block,
@@ -32,15 +32,7 @@ _CHANGE_MARKS: Final = {
 
 
 def step_to_json(recording: Recording, step: Step, inspectors: Inspectors) -> Record:
-    change = context_change(recording, step)
-    return {
-        "run_id": recording.run_id,
-        **step_with_values(recording, step),
-        "input": recording.input(step.start),
-        "asked": recording.input(step.asked) if step.asked else None,
-        "context_change": change.to_json() if change else None,
-        "views": inspectors.views(recording, step),
-    }
+    return {**step_in_full(recording, step), "views": inspectors.views(recording, step)}
 
 
 def print_step(recording: Recording, step: Step, inspectors: Inspectors) -> None:

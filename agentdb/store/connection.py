@@ -61,7 +61,7 @@ def _no_store(path: Path) -> StoreError:
     )
 
 
-def connect(path: Path, *, create: bool = False) -> sqlite3.Connection:
+def connect(path: Path, *, create: bool = False, read_only: bool = False) -> sqlite3.Connection:
     """A connection in autocommit mode to a store of the current format."""
     with translated(path):
         if path.exists():
@@ -72,7 +72,9 @@ def connect(path: Path, *, create: bool = False) -> sqlite3.Connection:
             raise _no_store(path)
         connection = _open(path, "rw")
         try:
-            _bring_up_to_date(connection, path, create)
+            if read_only:  # not mode=ro, which would leave a WAL behind
+                connection.execute("PRAGMA query_only = true")
+            _bring_up_to_date(connection, path, create, read_only)
             connection.execute("PRAGMA synchronous = NORMAL")
             # Each checkpoint waits for the disk twice. This is one for every 16 MB.
             connection.execute("PRAGMA wal_autocheckpoint = 16000")
@@ -165,7 +167,9 @@ def _format_of(connection: sqlite3.Connection, path: Path) -> int | None:
     return int(version)
 
 
-def _bring_up_to_date(connection: sqlite3.Connection, path: Path, create: bool) -> None:
+def _bring_up_to_date(
+    connection: sqlite3.Connection, path: Path, create: bool, read_only: bool
+) -> None:
     version = _format_of(connection, path)
     if version is None:
         if not create:
@@ -175,7 +179,7 @@ def _bring_up_to_date(connection: sqlite3.Connection, path: Path, create: bool) 
             )
         _create(connection, path)
     elif version < FORMAT:
-        if not is_writable(path):
+        if read_only or not is_writable(path):
             if version >= _SAME_TABLES:
                 return
             raise StoreError(

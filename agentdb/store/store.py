@@ -87,19 +87,25 @@ def _sharing(events: Iterable[Event]) -> Iterator[Event]:
 class Store:
     """One connection to a store, which threads may share."""
 
-    def __init__(self, path: str | os.PathLike[str] | None = None, *, create: bool = False) -> None:
-        self.path = locate(path)
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        create: bool = False,
+        read_only: bool = False,
+    ) -> None:
+        self.path, self._read_only = locate(path), read_only
         forking.renew_inherited()
-        self._connection = connect(self.path, create=create)
+        self._connection = connect(self.path, create=create, read_only=read_only)
         self._lock = threading.RLock()
         # Runs whose process has died, but whose end could not be written.
         self.unmarked: set[str] = set()
         forking.open_stores.add(self)
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str] | None = None) -> Self:
-        """An existing store, ready to be read."""
-        store = cls(path)
+    def open(cls, path: str | os.PathLike[str] | None = None, *, read_only: bool = False) -> Self:
+        """An existing store, ready to be read. If `read_only`, crashed runs stay `unmarked`."""
+        store = cls(path, read_only=read_only)
         try:
             store.mark_crashed()
         except BaseException:
@@ -128,7 +134,7 @@ class Store:
             self._connection.close()
 
     def reopen(self) -> None:
-        self._connection = connect(self.path)
+        self._connection = connect(self.path, read_only=self._read_only)
         forking.open_stores.add(self)
 
     def __enter__(self) -> Self:

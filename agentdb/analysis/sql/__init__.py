@@ -20,11 +20,13 @@ def query(
     *,
     engine: str = "duckdb",
     progress: Progress | None = None,
+    limit: int | None = None,
 ) -> Result:
     """Answer one query from what the store holds at this moment.
 
     `parameters` is a sequence for `?` or a mapping for `$name`. While a view is being copied for
-    DuckDB, `progress` is given its name, the runs done and the runs in all.
+    DuckDB, `progress` is given its name, the runs done and the runs in all. Rows past `limit`
+    are not read.
     """
     if engine not in ENGINES:
         raise BadInput(f"There is no SQL engine {engine!r}.", f"Use {' or '.join(ENGINES)}.")
@@ -34,7 +36,7 @@ def query(
         raise BadInput("The parameters must be a list or a dict.", "For one value, pass [value].")
     faults.check_opening(sql)
     if engine == "sqlite":
-        return sqlite_engine.run(store.path, sql, parameters or ())
+        return sqlite_engine.run(store.path, sql, parameters or (), limit)
     from agentdb.analysis.sql import duckdb_engine  # importing DuckDB takes 0.2 s
 
-    return duckdb_engine.run(store.path, sql, parameters or (), progress)
+    return duckdb_engine.run(store.path, sql, parameters or (), progress, limit)

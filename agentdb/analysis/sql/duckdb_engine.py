@@ -23,12 +23,18 @@ class _SegmentGone(Exception):
     """Another process compacted or dropped the cache during the query."""
 
 
-def run(path: Path, sql: str, parameters: Parameters, progress: Progress | None) -> Result:
+def run(
+    path: Path,
+    sql: str,
+    parameters: Parameters,
+    progress: Progress | None,
+    limit: int | None = None,
+) -> Result:
     for _ in range(3):
         with suppress(_SegmentGone), _engine(path, progress) as engine:
-            return engine.answer(sql, parameters, use_cache=True)
+            return engine.answer(sql, parameters, limit, use_cache=True)
     with _engine(path, progress) as engine:
-        return engine.answer(sql, parameters, use_cache=False)
+        return engine.answer(sql, parameters, limit, use_cache=False)
 
 
 @contextmanager
@@ -67,26 +73,29 @@ class _Engine:
         self._progress = progress
         self._segments: list[Path] = []
 
-    def answer(self, sql: str, parameters: Parameters, *, use_cache: bool) -> Result:
+    def answer(
+        self, sql: str, parameters: Parameters, limit: int | None, *, use_cache: bool
+    ) -> Result:
         try:
             names = duckdb_statement.check(self._connection, sql)
             if isinstance(parameters, Mapping):  # SQLite ignores the spare ones too
                 parameters = {name: value for name, value in parameters.items() if name in names}
             self._load(duckdb_statement.views_read(self._connection, sql), use_cache)
             self._seal()
-            return self._fetch(sql, parameters)
+            return self._fetch(sql, parameters, limit)
         except (duckdb.Error, OverflowError, UnicodeError) as error:
             self._check_segments()
             if isinstance(error, duckdb.PermissionException):
                 raise faults.not_read_only() from None
             raise faults.bad_query("DuckDB", str(error), sql) from None
 
-    def _fetch(self, sql: str, parameters: Parameters) -> Result:
+    def _fetch(self, sql: str, parameters: Parameters, limit: int | None) -> Result:
         """On another thread, as DuckDB looks for Ctrl-C only between tasks, which can be long."""
 
         def fetch() -> Result:
             cursor = self._connection.execute(sql, parameters)
-            return Result((column[0] for column in cursor.description or ()), cursor.fetchall())
+            rows = cursor.fetchall() if limit is None else cursor.fetchmany(limit)
+            return Result((column[0] for column in cursor.description or ()), rows)
 
         with ThreadPoolExecutor(1) as pool:
             future = pool.submit(fetch)

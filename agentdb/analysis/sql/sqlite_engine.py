@@ -27,7 +27,7 @@ def _allowed(action: int, subject: str | None) -> bool:
     return action in _READING or (action, subject) == (sqlite3.SQLITE_UPDATE, "sqlite_master")
 
 
-def run(path: Path, sql: str, parameters: Parameters) -> Result:
+def run(path: Path, sql: str, parameters: Parameters, limit: int | None = None) -> Result:
     refused = False
 
     # A read-only connection alone would still ATTACH, VACUUM INTO and make temporary tables.
@@ -42,7 +42,8 @@ def run(path: Path, sql: str, parameters: Parameters) -> Result:
         connection.set_progress_handler(lambda: 0, 100_000)
         try:
             cursor = connection.execute(sql, parameters)
-            return Result((column[0] for column in cursor.description or ()), cursor.fetchall())
+            rows = cursor.fetchall() if limit is None else cursor.fetchmany(limit)
+            return Result((column[0] for column in cursor.description or ()), rows)
         except (sqlite3.Error, OverflowError, UnicodeError) as error:
             name = getattr(error, "sqlite_errorname", None) or ""
             if name == "SQLITE_INTERRUPT":

@@ -24,8 +24,8 @@ _FORMAT: Final = "agentdb checkpoint"
 class Keeper:
     """One driver's sessions. A live one is in its program; this holds only where to find it."""
 
-    def __init__(self, driver: str, store: Path) -> None:
-        self.driver, self._store = driver, store
+    def __init__(self, driver: str, store: Path, *, read_only: bool = False) -> None:
+        self.driver, self._store, self._read_only = driver, store, read_only
         key = digest(os.fsencode(f"{driver}\0{os.path.realpath(store)}"))
         try:
             self._file = sockets_folder() / f"{key}.session"
@@ -36,6 +36,9 @@ class Keeper:
         with suppress(OSError, ValueError):
             return list(json.loads(self._file.read_text()))
         return []
+
+    def is_empty(self) -> bool:
+        return not self._read()
 
     def keep(self, session: Session, *, chosen: bool | None = None) -> None:
         """A `chosen` one is what commands mean, even while others are held."""
@@ -90,7 +93,8 @@ class Keeper:
         )
 
     def _restore(self, kept: dict[str, Any]) -> Session:
-        store, options = Store.open(kept["store"]), Options(**kept.get("options", {}))
+        store = Store.open(kept["store"], read_only=self._read_only)
+        options = Options(**kept.get("options", {}))
         session = Session(store, kept["run_id"], self.driver, options)
         session.link = kept["pid"] and Link(kept["pid"], self.driver, kept["run_id"])
         session.log = kept.get("log")
