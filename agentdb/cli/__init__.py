@@ -41,6 +41,8 @@ COMMANDS = {
     "prune": "prune",
     "verify": "verify",
     "lsp": "lsp",
+    "mcp": "mcp",
+    "skills": "skills",
 }
 
 

@@ -1,0 +1,115 @@
+"""The tools that execute a program. Their docstrings are what the client's model is told."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from agentdb.core.edits import parse_edit
+from agentdb.core.limits import limit_of
+from agentdb.debug import evaluate as evaluation
+from agentdb.debug import replay as replaying
+from agentdb.debug.fork import Forker, outcome_of
+from agentdb.debug.preflight import Options
+from agentdb.mcp.readers import stored_run
+from agentdb.store.store import Store
+
+Record = dict[str, Any]
+Names = list[str] | None
+
+ABOUT_OPTIONS = """\
+rerun: tools whose bodies really run, with their effects, instead of being served.
+allow: effects to let happen again: file, network, process, database, or a glob on the target.
+ignore: paths of fields that matching leaves out, such as args.request_id.
+entry: MODULE:FUNC to call, for a run that has no command.
+Use rerun and allow only if the user agrees to those effects."""
+
+
+def options_of(rerun: Names, allow: Names, ignore: Names, entry: str | None) -> Options:
+    """There is no `trust`: only a person may decide to execute someone else's recording."""
+    return Options(rerun or (), allow or (), ignore or (), entry)
+
+
+def evaluate(
+    db: Path,
+    run: str,
+    at: int | str,
+    expression: str,
+    rerun: Names = None,
+    allow: Names = None,
+    ignore: Names = None,
+    entry: str | None = None,
+) -> Record:
+    """Evaluate a Python expression at a position of a finished run, by replaying up to there.
+
+    It sees the program's variables. No model is called, but the program and the expression do run.
+
+    at: a step's number (the moment before it), a label, or FILE:LINE#HIT.
+    """
+    with Store.open(db) as store:
+        options = options_of(rerun, allow, ignore, entry)
+        return vars(evaluation.evaluate(stored_run(store, run), at, expression, options))
+
+
+def replay(
+    db: Path,
+    run: str,
+    rerun: Names = None,
+    allow: Names = None,
+    ignore: Names = None,
+    entry: str | None = None,
+) -> Record:
+    """Execute a run again with today's code, serving every step from the recording.
+
+    No model is called and no tool runs. `ok` says whether the run was reproduced, and `divergence`
+    where today's code first does something else.
+    """
+    with Store.open(db) as store:
+        options = options_of(rerun, allow, ignore, entry)
+        return replaying.replay(stored_run(store, run), options).to_json()
+
+
+def fork(
+    db: Path,
+    run: str,
+    at: int | str,
+    edits: list[Record] | None = None,
+    name: str | None = None,
+    strategy: Literal["live", "playback"] = "live",
+    max_cost_usd: float | None = None,
+    rerun: Names = None,
+    allow: Names = None,
+    ignore: Names = None,
+    entry: str | None = None,
+) -> Record:
+    """Test a suspected cause or a fix: execute a run again with today's code, served from the
+    recording up to a position and LIVE from there, as a new run.
+
+    Past that position, model calls cost money and tools really run, with their effects. Compare
+    `outcome` with `before`.
+
+    at: a step's number, a label, or FILE:LINE#HIT.
+    edits: changes made there, each with the flag that `diverge` would write for it:
+      {"op": "set-result", "value": JSON}  --result
+      {"op": "set-args", "args": {...}}  --args
+      {"op": "set-error", "text": T}
+      {"op": "append-message", "text": T}  --message
+      {"op": "set-system", "text": T}  --system
+      {"op": "set-model", "model": M}  --model
+      {"op": "remove-tool", "tool": NAME}
+      {"op": "set-local", "name": VARIABLE, "value": JSON}
+    name: a name for the new run.
+    strategy: playback keeps serving the model's recorded replies. Tools still really run.
+    max_cost_usd: start no step once the run has cost this much.
+    """
+    parsed = [parse_edit(edit) for edit in edits or ()]
+    budget = {} if max_cost_usd is None else {"cost": limit_of("cost", max_cost_usd)}
+    with Store.open(db) as store:
+        parent, options = stored_run(store, run), options_of(rerun, allow, ignore, entry)
+        forker = Forker(parent, at, parsed, options, strategy=strategy, name=name, budget=budget)
+        made = forker.fork()
+        return {
+            "outcome": made.outcome,
+            "before": outcome_of(parent),
+            **made.to_json(),
+            "changed_nothing": made.changed_nothing,
+            "warnings": [*forker.cautions(), *made.warnings],
+        }

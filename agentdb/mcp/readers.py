@@ -1,0 +1,139 @@
+"""The tools that read the store. Their docstrings are what the client's model is told."""
+
+from pathlib import Path
+from typing import Any, Final, Literal
+
+from agentdb.analysis import sql as engines
+from agentdb.analysis.conditions import select_runs
+from agentdb.analysis.diff import diff as compare
+from agentdb.analysis.diverge import diverge as search
+from agentdb.analysis.overview import step_in_full, step_with_values
+from agentdb.config import load_config
+from agentdb.core.errors import BadInput
+from agentdb.store import runs
+from agentdb.store.recording import Recording
+from agentdb.store.store import Store
+
+Record = dict[str, Any]
+
+MOST_ROWS: Final = 1_000
+
+
+def stored_run(store: Store, run: str) -> Recording:
+    """Unlike the command line, this never takes a run for a file's path."""
+    try:
+        return Recording(store, runs.resolve(store, run))
+    except BadInput as error:
+        if not {"/", "\\", "."} & set(run):
+            raise
+        hint = "These tools read no files. `agentdb import FILE` brings a trace into the store."
+        raise BadInput(error.message, f"{error.hint}\n{hint}") from None
+
+
+def _unmarked(store: Store) -> Record:
+    note = (
+        "These runs have crashed, but SQL, conditions and diverge take them to be running, as a "
+        "reader records nothing. Any command, such as `agentdb ls`, records their end."
+    )
+    return {"crashed": {"note": note, "runs": sorted(store.unmarked)}} if store.unmarked else {}
+
+
+def list_runs(db: Path, where: str | None = None, limit: int = 20) -> Record:
+    """List recorded runs, newest first, with status, exit code, steps, cost and tags.
+
+    where: a condition, which is SQL on the `runs` view (exit_code <> 0) or tag:KEY=VALUE.
+    """
+    if limit < 1:
+        raise BadInput("`limit` must be at least 1.")
+    with Store.open(db, read_only=True) as store:
+        chosen = select_runs(store, "1" if where is None else where)[::-1]
+        found = [vars(runs.read_run(store, run_id)) for run_id in chosen[:limit]]
+        return {"total": len(chosen), "runs": found, **_unmarked(store)}
+
+
+def show(db: Path, run: str = "last", step: int | None = None) -> Record:
+    """Show a run's steps (model calls, tool calls, requests) with their arguments and results.
+
+    run: an id or a prefix of one, a name, `last` or `last~2`.
+    step: show this step in full. For a model call, that is the exact context the model saw, and
+    what changed in it since the previous call.
+    """
+    with Store.open(db, read_only=True) as store:
+        recording = stored_run(store, run)
+        if step is not None:
+            return step_in_full(recording, recording.step(step))
+        steps = (step_with_values(recording, each) for each in recording.steps.values())
+        return {"run": vars(recording.run), "steps": [_without_blanks(each) for each in steps]}
+
+
+def _without_blanks(step: Record) -> Record:
+    return {k: v for k, v in step.items() if v is not None or k in ("result", "cost_usd")}
+
+
+def schema(db: Path, view: str | None = None) -> Record:
+    """List the views that `sql` can query, and their columns.
+
+    view: give the type and meaning of each of this view's columns.
+    """
+    if view is None:
+        return {
+            name: {"about": each.description, "columns": ", ".join(each.column_names)}
+            for name, each in engines.VIEWS.items()
+        }
+    if (found := engines.VIEWS.get(view)) is None:
+        raise BadInput(f"There is no view {view!r}.", f"There are: {', '.join(engines.VIEWS)}.")
+    return {"about": found.description, "columns": [each._asdict() for each in found.columns]}
+
+
+def sql(db: Path, query: str, engine: Literal["duckdb", "sqlite"] = "duckdb") -> Record:
+    """Answer one SELECT over all runs. `schema` lists the views, such as runs and tool_calls.
+
+    Arguments and results are JSON text, as in:
+    SELECT run_id, step FROM tool_calls WHERE (result ->> '$.currency') = 'JPY'
+    It cannot write, change settings or reach other files.
+    """
+    with Store.open(db, read_only=True) as store:
+        found = engines.query(store, query, engine=engine, limit=MOST_ROWS + 1).plain()
+        more = f"Only the first {MOST_ROWS:,} rows were read. Use LIMIT and OFFSET, or aggregate."
+        return {
+            "columns": found.columns,
+            "rows": list(found[:MOST_ROWS]),
+            **({"more_rows": more} if len(found) > MOST_ROWS else {}),
+            **_unmarked(store),
+        }
+
+
+def diff(db: Path, a: str, b: str, ignore: list[str] | None = None) -> Record:
+    """Compare two runs step by step. `first` is where they part, and the rest often follows.
+
+    a, b: runs, such as a good and a bad one, or a run and its fork.
+    ignore: paths of fields to leave out, such as result.fetched_at.
+    """
+    with Store.open(db, read_only=True) as store:
+        left_out = [*load_config().ignore, *(ignore or ())]
+        return compare(stored_run(store, a), stored_run(store, b), left_out).to_json()
+
+
+def diverge(
+    db: Path,
+    bad: str,
+    good: str | None = None,
+    group_by: str | None = None,
+    run: str | None = None,
+    forks: bool = False,
+) -> Record:
+    """Find what sets bad runs apart from good ones. Start here when there are many runs.
+
+    Suspects come strongest first. Each names a run and step that show it, what good runs have
+    there (`expected`), and the fork that would test it. It is a guess until a fork confirms it.
+
+    bad, good: conditions, which are SQL on `runs` (exit_code <> 0) or tag:KEY=VALUE. By default
+    every other finished run is good.
+    group_by: compare only runs that share this tag's value.
+    run: explain this one bad run.
+    forks: count forks too.
+    """
+    with Store.open(db, read_only=True) as store:
+        run_id = None if run is None else stored_run(store, run).run_id
+        found = search(store, bad, good, group_by=group_by, run_id=run_id, forks=forks)
+        return found.to_json() | _unmarked(store)

@@ -1,0 +1,67 @@
+"""One call of a tool, in a process of its own, which can be ended whatever it is doing.
+
+The request is a line on stdin, and the reply a file. Stdout and stderr are left to the program.
+"""
+
+import json
+import os
+import signal
+import sys
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any, Final
+
+from agentdb.core.errors import AgentdbError
+from agentdb.mcp.bounding import bounded, tail
+from agentdb.mcp.tools import TOOLS
+
+_LONGEST_ERROR: Final = 4_000
+# Hints are written for the command line.
+_REWORDED: Final = {
+    "`agentdb ls`": "`list_runs`",
+    "`agentdb sql --schema`": "`schema`",
+    " To keep a result, add --csv or --json and redirect it.": "",
+    "If you trust that, add --trust.": "Only the user can allow that, with --trust in a terminal.",
+}
+
+
+def answer(name: str, db: Path, arguments: dict[str, Any], output: Path) -> dict[str, str]:
+    """The `result` as JSON text, or an `error`."""
+    tool = TOOLS[name]
+    part, offset = arguments.pop("part", None) or (), arguments.pop("offset", 0)
+    try:
+        result = tool.function(db, **arguments)
+        if name in ("replay", "fork"):
+            with output.open("rb") as printed:
+                result |= tail(printed)
+        return {"result": bounded(result, tool.rest, part, offset)}
+    except AgentdbError as error:
+        hint = error.hint or ""
+        for old, new in _REWORDED.items():
+            hint = hint.replace(old, new)
+        parts = (error.message, hint)
+        cut = (p[:_LONGEST_ERROR] + "…[cut]" * (len(p) > _LONGEST_ERROR) for p in parts if p)
+        return {"error": "\n".join(cut).encode(errors="backslashreplace").decode()}
+
+
+def _end_with_server(pipe: int) -> None:
+    """However the server ends, its end of the pipe closes."""
+    os.read(pipe, 1)
+    if sys.platform != "win32":
+        os.killpg(os.getpid(), signal.SIGKILL)
+    os._exit(1)
+
+
+def main() -> None:
+    request = json.loads(sys.stdin.buffer.readline())
+    threading.Thread(target=_end_with_server, args=(os.dup(0),), daemon=True).start()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    folder = Path(request["folder"])
+    tempfile.tempdir = str(folder)  # which the server removes, even if this process is killed
+    reply = answer(request["tool"], Path(request["db"]), request["arguments"], folder / "output")
+    (folder / "reply").write_text(json.dumps(reply))
+
+
+if __name__ == "__main__":
+    main()
