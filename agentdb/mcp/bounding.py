@@ -45,7 +45,7 @@ class _Clipper:
 
     def clip(self, value: Any, part: Part, depth: int = 0, offset: int = 0) -> Any:
         """`value` is what is left of the part after `offset`."""
-        self._room -= 1
+        self._room -= min(len(value), self._size.characters) if isinstance(value, str) else 1
         if self._room < 0:  # so that a vast result is not walked once for each size
             raise _TooLong
         if isinstance(value, float) and not math.isfinite(value):
