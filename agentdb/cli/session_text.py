@@ -40,6 +40,8 @@ def print_where(where: Record) -> None:
             ("next", ", ".join(where["next"])),
         ]
     )
+    for edit in where.get("dropped", ()):
+        remark(f"dropped the pending edit {edit_text(edit)}.")
     if where.get("forked_from"):
         remark(f"this is a fork of {where['forked_from']}, which is left as it was.")
     if pid := where.get("left"):
@@ -65,7 +67,7 @@ def headline(where: Record) -> str:
         return f"in the past{place}{named}, point {where['point'] + 1} of {where['points']}"
     if state == "stopped":
         return f"stopped{place}{_REASONS.get(reason, '')}"
-    if state == "asking":
+    if state == "asking" or where["question"]:
         return "suspended"
     return "running, and will stop at its next statement" if reason else "running"
 
@@ -79,6 +81,8 @@ def _question(where: Record) -> str:
 def _about_to(step: Record) -> str:
     args = "" if step["kind"] == "model" else f"({phrases.arguments(step['args'])})"
     outcome = step["error"] or phrases.preview(step["result"])
+    if step["result"] is None and not step["error"] and step["status"] != "ok":
+        outcome = "has not ended"
     return f"{step['step']} {step['kind']} {step['name']}{args} → {shorten(outcome, 96)}"
 
 

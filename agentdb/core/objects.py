@@ -32,7 +32,10 @@ slots_of: Callable[[type], dict[str, MemberDescriptorType]] = lru_cache(maxsize=
 
 
 def own_dict(value: Any) -> dict[Any, Any]:
-    return object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else {}
+    try:
+        return object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else {}
+    except AttributeError:  # a compiled class, such as asyncio's Future, may not expose it
+        return {}
 
 
 def attributes_of(value: Any) -> dict[Any, Any]:

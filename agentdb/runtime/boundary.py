@@ -130,7 +130,7 @@ class Crossing:
         if call.kind == "input":
             recorder.guards.clock.wait(+1)
         recorder.open_steps[number] = OpenStep(
-            call, scope, current_owner(), scope.lane.crossings, self._began
+            call, scope, current_owner(), scope.lane.crossings, self._began, call.value
         )
 
     @property

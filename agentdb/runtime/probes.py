@@ -104,7 +104,9 @@ class Probe:
 
     def _look_at(self, value: Any, lines: "Lines") -> None:
         nth = self.count - self.since
-        if nth > FIRST:
+        if lines.unrecorded and _thread.get_ident() in lines.unrecorded:
+            self.count -= 1
+        elif nth > FIRST:
             self._keep(_Shown(lines.preview(self, value)))
         else:
             scope = scopes.current()
@@ -143,6 +145,8 @@ class Lines:
         self._tails: dict[Probe, tuple[int, int]] = {}
         self._ordinal = 0
         self._lingering = False
+        # The threads in which a debugger is evaluating. A replay will not have their hits.
+        self.unrecorded: set[int] = set()
         self._last_raise: tuple[int, int, int] | None = None
 
     def probe(self, file: str, line: int, name: str) -> Probe:

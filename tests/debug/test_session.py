@@ -319,3 +319,67 @@ def test_a_server_that_records_is_stopped_at_its_steps(project, live):
     live("detach")
     live.output(process)
     assert not Path(os.environ["AGENTDB_SOCKETS"], f"{process.pid}.sock").exists()
+
+
+INTERLEAVED = """
+    import asyncio, agentdb
+
+    def fact(n):
+        below = fact(n - 1) if n > 1 else 1
+        return n * below
+
+    @agentdb.tool
+    async def look(city, turns):
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        return city.upper()
+
+    async def worker(name, turns):
+        found = await look(name, turns)
+        return found + "!"
+
+    async def main():
+        password, count = "", 1
+        with agentdb.guard("research", steps=9):
+            both = asyncio.gather(worker("oslo", 9), worker("rome", 1))
+            agentdb.breakpoint()
+            await both
+        product = fact(3)
+        print(await agentdb.ask_async("Go?"), count)
+        return product
+
+    asyncio.run(main())
+"""
+
+
+def test_the_past_shows_each_call_its_own_values(project, live):
+    project.write("agent.py", INTERLEAVED)
+    process = live.start("--debug", "agent.py")
+    live.stop("attach", process.pid)
+    live.stop("continue")
+    assert "both" in live.variables()
+    assert live("eval", "fact(2)")["value"] == 2  # and leaves no hits behind
+    live("set", "count", 5)
+    assert live("back")["dropped"] == [{"op": "set-local", "name": "count", "value": 5}]
+    live("rewind", "end")
+    live("set", "count", 7)
+    assert "hunter2" not in json.dumps(live("set", "password", "hunter2hunter2"))
+    assert live.stop("continue")["state"] == "asking"
+    assert (live.variables()["product"], live("eval", "count")["value"]) == ("6", 7)
+    assert "asking a question" in live("step", code=1)["error"]
+    assert live("rewind", 1)["question"] is None
+    live("answer", "approve", code=1)
+    live("rewind", "end")
+    live("answer", "approve", code=None)
+    assert live.output(process) == project.agentdb("replay").stdout == "True 7\n"
+    assert "hunter2" not in project.agentdb("info").stdout
+
+    live("open", "--at", "agent.py:15#2")
+    assert live.variables() == {"name": "'oslo'", "turns": "9", "found": "'OSLO'"}
+    live("rewind", "agent.py:23")
+    assert live.variables()["count"] == "7"
+    seen = [(live("step")["line"], live.variables()["n"]) for _ in range(9)]
+    assert seen == list(zip([3, 4, 3, 4, 3, 4, 5, 5, 5], "332211123", strict=True))
+    live("rewind", "agent.py:4#1")
+    assert (live.variables(), live("eval", "n")["value"]) == ({"n": "3"}, 3)
+    assert live("rewind", "end")["guards"] == []

@@ -8,7 +8,8 @@ Record = dict[str, Any]
 def next_commands(where: Record) -> list[str]:
     state, question = where["state"], where["question"]
     if question and state != "past":
-        return ["answer", *["edit", "guards"] * (question["kind"] == "guard"), "detach"]
+        readers = ["frame", "eval"] * (state != "ended")
+        return ["answer", *readers, *["edit", "guards"] * (question["kind"] == "guard"), "detach"]
     if state == "running":
         return ["wait", "detach"] if where["reason"] else ["pause", "wait", "detach"]
     if state == "ended":

@@ -81,6 +81,10 @@ class Facts:
         """Those around the latest step, with their spend after it."""
         events = self._guard_events
         earlier = events[max(0, (end := bisect_left(events, seq, key=lambda e: e.seq)) - 50) : end]
+        # A step that began after the last report, and ended without one, was outside them all.
+        since = self._count_started(earlier[-1].seq if earlier else NOW)
+        if any(_ended(step) < seq for step in self._started[since : since + 1]):
+            return []
         latest = {e.name: e for e in earlier if e.step == earlier[-1].step}
         return [
             {"guard": label, "dimension": dimension, "spent": spent, "budget": budget}

@@ -4,9 +4,7 @@ A point is the moment before a step, before a statement whose values were record
 """
 
 import json
-from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
@@ -14,12 +12,16 @@ from typing import Any
 
 from agentdb.core import events as kinds
 from agentdb.core.events import Event
+from agentdb.core.preview import preview
+from agentdb.core.redaction import Redactor
+from agentdb.debug.session.calls import Call, Calls
 from agentdb.debug.session.outline import MODULE, Outline, outline_of
 from agentdb.runtime.scope import Frame
 from agentdb.store.recording import Recording
 from agentdb.store.sources import recorded_sources
 
 Stack = tuple[Frame, ...]
+_READ = (kinds.STEP_STARTED, kinds.STEP_ENDED, kinds.LINES, kinds.CHECKPOINT, kinds.EDIT)
 
 
 @dataclass(slots=True)
@@ -32,6 +34,7 @@ class Point:
     seq: int  # the events before this one had been written
     known: int  # how many values had been recorded
     is_entry: bool = False  # of a function
+    calls: tuple[Call, ...] = ()  # one for each frame
 
 
 def parse_stack(event: Event) -> Stack:
@@ -49,129 +52,160 @@ class History:
         self.sources = recorded_sources(recording)
         self.points: list[Point] = []
         self._outline = cache(self._outline_of)
-        # For each function, each name's values in order, and when each call of it began.
-        self._values: dict[tuple[str, str], dict[str, list[tuple[int, str]]]] = defaultdict(dict)
-        self._calls: dict[tuple[str, str], list[int]] = defaultdict(list)
+        self._calls = Calls(self._outline)
         self._known = 0
-        self._stack: Stack = ()
         self._latest = 0
-        # The lines that are part of a step's stack, until their own values arrive.
-        self._under_way: set[tuple[str, int]] = set()
         self._failures: Counter[tuple[str, int]] = Counter()
-        self._also: dict[str | None, int] = {}
+        self._passes: Counter[str] = Counter()
+        # Other names of a stop's point.
+        self._also: dict[str | None, Point] = {}
+        # A statement's values come after those of the functions that it calls. Its point is
+        # put before them, and is of kind "call" until the values bear it out.
+        self._begun: dict[Call, Point] = {}
+        self._hits: dict[tuple[str, int], list[tuple[int, Point]]] = defaultdict(list)
         self._read()
+        self.points = [point for point in self.points if point.kind != "call"]
+        self._number_hits()
         self.by_position = {p.position: n for n, p in enumerate(self.points) if p.position}
-        self.by_position |= {name: index for name, index in self._also.items() if name}
+        for name, point in self._also.items():
+            if name and point.position:
+                self.by_position[name] = self.by_position[point.position]
 
     def _outline_of(self, file: str) -> Outline:
         return outline_of(self.sources.get(file, ""))
 
     def _read(self) -> None:
-        events = self.recording.events(kinds.STEP_STARTED, kinds.LINES, kinds.CHECKPOINT)
-        passes: Counter[str] = Counter()
+        events = self.recording.events(*_READ)
         for is_lines, group in groupby(events, lambda event: event.kind == kinds.LINES):
             if is_lines:
                 self._read_lines(list(group))
                 continue
             for event in group:
-                self._stack = stack = parse_stack(event)
                 if event.kind == kinds.STEP_STARTED:
+                    self._calls.start_step(event.step, event.parent_step, parse_stack(event))
                     self._add("step", str(event.step), event.seq)
                     self._latest = max(self._latest, event.step or 0)
-                    self._under_way.update(frame[:2] for frame in stack)
-                    continue
-                self._read_checkpoint(event)
-                is_named = event.type != "breakpoint"
-                passes[event.name or ""] += is_named
-                position = f"{event.name}#{passes[event.name or '']}" if is_named else None
-                if event.type == "stop" and self._is_at_last_point(event):
-                    earlier = self.points.pop()
-                    self._also[earlier.position] = len(self.points)
-                    position = earlier.position if earlier.kind == "stop" else position
-                    self._also[f"{event.name}#{passes[event.name or '']}"] = len(self.points)
-                self._add(event.type or "label", position, event.seq)
-        self._stack = self._stack[-1:]
+                elif event.kind == kinds.STEP_ENDED:
+                    self._calls.end_step(event.step)
+                elif event.kind == kinds.CHECKPOINT:
+                    self._read_checkpoint(event)
+                elif event.name == "set-local" and event.data.get("live") and not event.inherited:
+                    self._read_edit(self.recording.store.value(event))
+        self._calls.stack = self._calls.stack[-1:]
         self._add("end", None, 2**62)
+
+    def _number_hits(self) -> None:
+        """Values are counted as a statement ends, and positions as it begins."""
+        for (file, line), found in self._hits.items():
+            points = sorted((point for _, point in found), key=lambda point: point.known)
+            for hit, point in zip(sorted(hit for hit, _ in found), points, strict=True):
+                point.position = f"{file}:{line}#{hit}"
 
     def _is_at_last_point(self, stop: Event) -> bool:
         """A stop is one point with the breakpoint that caused it, and any label given there."""
         last = self.points[-1] if self.points else None
-        if last is None or last.stack[:1] != self._stack[:1]:
+        if last is None or last.stack[:1] != parse_stack(stop)[:1]:
             return False
         is_label = "reason" not in stop.data
         return last.kind == "stop" if is_label else last.kind == "breakpoint" or last.is_entry
 
-    def _add(self, kind: str, position: str | None, seq: int, is_entry: bool = False) -> None:
-        point = Point(kind, self._stack, position, self._latest, seq, self._known, is_entry)
+    def _add(self, kind: str, position: str | None, seq: int, is_entry: bool = False) -> Point:
+        stack, calls = tuple(zip(*self._calls.stack, strict=True)) or ((), ())
+        point = Point(kind, stack, position, self._latest, seq, self._known, is_entry, calls)
         self.points.append(point)
+        return point
 
     def _read_checkpoint(self, event: Event) -> None:
-        found = self.recording.store.value(event)
-        for name, value in found.items() if self._stack and isinstance(found, dict) else ():
-            whole = event.type == "breakpoint"
-            self._learn(self._stack[0], name, json.dumps(value)[:200] if whole else str(value))
+        self._calls.stand(event.parent_step, parse_stack(event))
+        found, label = self.recording.store.value(event), event.name or ""
+        is_breakpoint = event.type == "breakpoint"
+        for name, value in found.items() if self._calls.stack and isinstance(found, dict) else ():
+            shown = json.dumps(value)[:200] if is_breakpoint else str(value)
+            self._learn(self._calls.stack[0].call, name, shown)
+        self._passes[label] += not is_breakpoint
+        position = None if is_breakpoint else f"{label}#{self._passes[label]}"
+        names, merged = [position], []
+        while event.type == "stop" and self._is_at_last_point(event):
+            merged.append(earlier := self.points.pop())
+            names.append(earlier.position)
+            if earlier.kind == "stop":
+                position = earlier.position
+                break
+        point = self._add(event.type or "label", position, event.seq)
+        self._also |= dict.fromkeys(names if merged else (), point)
 
-    def _learn(self, frame: Frame, name: str, preview: str) -> None:
-        self._values[frame.file, frame.function].setdefault(name, []).append((self._known, preview))
+    def _read_edit(self, detail: dict[str, Any]) -> None:
+        owner, _, last = str(detail.get("name")).rpartition(".")
+        for frame, call in self._calls.stack:
+            is_named = owner in (frame.function, frame.function.rpartition(".")[2])
+            name = last if is_named else detail.get("name")
+            for holder in (call, self._calls.module(frame.file)):
+                if name in holder.values:
+                    return self._learn(holder, name, preview(detail.get("value"), Redactor()))
+
+    def _learn(self, call: Call, name: str, shown: str) -> None:
+        call.values.setdefault(name, []).append((self._known, shown))
         self._known += 1
 
     def _read_lines(self, events: list[Event]) -> None:
         entries = ((event, value) for event in events for value in event.data["values"])
         ordered = sorted(entries, key=lambda entry: entry[1][4])
-        for (file, line, hit), group in groupby(ordered, lambda e: (e[0].file, e[1][0], e[1][2])):
+        for (_, line, hit), group in groupby(ordered, lambda e: (e[0].file, e[1][0], e[1][2])):
             found = list(group)
-            self._read_hit(file or "", line, hit, found[0][0].seq, [value for _, value in found])
+            self._read_hit(found[0][0], line, hit, [value for _, value in found])
 
-    def _read_hit(self, file: str, line: int, hit: int, seq: int, values: list[Any]) -> None:
-        about, names = self._outline(file).at(line), [value[1] for value in values]
-        frame, raised = Frame(file, line, about.function), "raise" in names
-        is_entry = about.is_entry and not raised
-        self._stack = self._entering(frame) if is_entry else self._within(frame)
-        if is_entry:
-            self._calls[file, about.function].append(self._known)
-            self._known += 1
+    def _read_hit(self, event: Event, line: int, hit: int, values: list[Any]) -> None:
+        file, names = event.file or "", [value[1] for value in values]
+        about, raised = self._outline(file).at(line), "raise" in names
+        frame, is_entry = Frame(file, line, about.function), about.is_entry and not raised
+        self._calls.go_inside(event.parent_step)
+        if is_entry and self._calls.find_caller(frame):
+            self._begin_statement(event.seq)
+        call = self._calls.enter(frame) if is_entry else self._calls.reach(frame)
+        self._known += 1
         self._failures[file, line] += raised
-        place = f"{file}:{line}#{hit + self._failures[file, line]}"
+        hit += self._failures[file, line]
 
         # A statement that made a step has that step's point, and a stop has its own.
-        spanned = {(file, number) for number in range(line, max(about.last, line) + 1)}
-        last = self.points[-1] if self.points else None
-        stopped_here = last and last.kind == "stop" and last.stack[:1] == (frame,)
-        has_point = raised or not (spanned & self._under_way or stopped_here)
-        self._under_way -= spanned
-        is_after = about.binds_first or raised
-        if has_point and not is_after:
-            self._add("line", place if about.is_countable else None, seq)
-        for _, name, _, preview, _ in values:
-            if name:
-                self._learn(frame, name, preview)
+        spanned = set(range(line, max(about.last, line) + 1))
+        has_point = raised or not (spanned & call.under_way or self._is_stopped_here())
+        is_after, begun = about.binds_first or raised, self._begun.pop(call, None)
+        point = None
+        if begun and begun.stack[0].line in spanned and not is_after:
+            point, begun.kind, begun.stack = begun, "line", (frame, *begun.stack[1:])
+        elif has_point and not is_after:
+            point = self._add("line", None, event.seq)
+        if point and about.is_countable:
+            self._hits[file, line].append((hit, point))
+        call.under_way -= spanned
+        call.done = spanned
+        for _, name, _, shown, _ in values:
+            if name and name != "return":
+                self._learn(call, name, shown)
         if has_point and is_after:
-            self._add("raise" if raised else "line", None if raised else place, seq, is_entry)
+            place = None if raised else f"{file}:{line}#{hit}"
+            self._add("raise" if raised else "line", place, event.seq, is_entry)
         if "return" in names:
-            self._stack = self._stack[1:]
+            self._calls.stack = self._calls.stack[1:]
 
-    def _within(self, frame: Frame) -> Stack:
-        for depth, outer in enumerate(self._stack):
-            if outer[::2] == frame[::2]:
-                return (frame, *self._stack[depth + 1 :])
-        return (frame,) if frame.function == MODULE else self._entering(frame)
+    def _is_stopped_here(self) -> bool:
+        last = self.points[-1] if self.points else None
+        return bool(last and last.kind == "stop" and last.stack[:1] == self._calls.stack[0][:1])
 
-    def _entering(self, frame: Frame) -> Stack:
-        """Returns are not recorded, so the caller is the nearest function that names this one."""
-        name, stack = frame.function.rpartition(".")[2], self._stack
-        after_step = bool(self.points) and self.points[-1].kind == "step"
-        for depth, outer in enumerate(() if after_step else stack):
-            if lines := self._outline(outer.file).uses.get(outer.function, {}).get(name):
-                line = min((each for each in lines if each >= outer.line), default=min(lines))
-                return (frame, outer._replace(line=line), *stack[depth + 1 :])
-        return (frame, *(outer for outer in stack if outer[::2] != frame[::2]))
+    def _begin_statement(self, seq: int) -> None:
+        frame, call = self._calls.stack[0]
+        begun = self._begun.get(call)
+        if self._is_stopped_here():
+            call.under_way.add(frame.line)
+        elif frame.line not in call.done | call.under_way and not (
+            begun and begun.stack[0] == frame
+        ):
+            self._begun[call] = self._add("call", None, seq)
 
-    def variables(self, point: Point, file: str, function: str) -> Iterator[tuple[str, str]]:
-        """The latest preview of each, in the latest call of the function."""
-        calls = self._calls.get((file, function), [])
-        nth = bisect_right(calls, point.known - 1)
-        began = calls[nth - 1] if nth else 0
-        for name, values in self._values.get((file, function), {}).items():
-            nth = bisect_right(values, point.known - 1, key=lambda value: value[0])
-            if nth and values[nth - 1][0] >= began:
-                yield name, values[nth - 1][1]
+    def variables(self, point: Point, call: Call) -> list[tuple[str, str]]:
+        """The latest preview of each. An exception is shown only as it is raised."""
+        found = call.known_at(point.known)
+        return [(name, shown) for name, shown in found if name != "raise" or point.kind == "raise"]
+
+    def module(self, file: str) -> Call:
+        return self._calls.module(file)

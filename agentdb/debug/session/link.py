@@ -19,6 +19,10 @@ class Ended(AgentdbError):
     """The program has ended."""
 
 
+def ended() -> Ended:
+    return Ended("The program has ended.", "`back` and `rewind` look at what it did.")
+
+
 class Link:
     """Threads may share it. Each request has a connection of its own, so none waits for another."""
 
@@ -62,7 +66,7 @@ class Link:
             if isinstance(error, ConnectionRefusedError) and not _exists(self.pid):
                 path.unlink(missing_ok=True)
             if isinstance(error, FileNotFoundError | ConnectionRefusedError):
-                raise Ended("The program has ended.") from None
+                raise ended() from None
             raise Refused(f"Cannot reach process {self.pid}: {error}.") from None
         return connection
 
@@ -82,7 +86,7 @@ class Link:
         except OSError:
             line = b""
         if not line.endswith(b"\n") or (reply := json.loads(line)).get("ended"):
-            raise Ended("The program has ended.")
+            raise ended()
         if "error" in reply:
             raise Refused(reply["error"], reply.get("hint"))
         return reply["result"]

@@ -14,7 +14,6 @@ from agentdb.debug.fitting import fit_edits
 from agentdb.debug.preflight import Options, Preflight
 from agentdb.debug.session.facts import Facts
 from agentdb.debug.session.history import History, Point
-from agentdb.debug.session.outline import MODULE
 from agentdb.runtime.scope import Frame
 from agentdb.store.recording import Recording
 
@@ -93,11 +92,14 @@ class Past:
         }
 
     def stack(self, branch: int | None) -> list[Frame]:
+        return list(self._point_of(branch).stack)
+
+    def _point_of(self, branch: int | None) -> Point:
         if branch is None:
-            return list(self.point.stack)
+            return self.point
         if branch not in (each["step"] for each in self.facts.branches(self.point.seq)):
             raise Refused(f"Step {branch} is not in flight.", "`branches` lists those that are.")
-        return list(self.history.points[self.history.by_position[str(branch)]].stack)
+        return self.history.points[self.history.by_position[str(branch)]]
 
     def variables(self, frame: int, scope: str, branch: int | None) -> list[Record]:
         """Previews of what the function had assigned. `eval` gives whole values."""
@@ -106,8 +108,8 @@ class Past:
             raise Refused(f"There is no frame {frame}.", "`stack` lists them, from 0.")
         if not stack:
             return []
-        file, _, function = stack[frame]
-        found = self.history.variables(self.point, file, MODULE if scope == "globals" else function)
+        own, module = self._point_of(branch).calls[frame], self.history.module(stack[frame].file)
+        found = self.history.variables(self.point, module if scope == "globals" else own)
         return [{"name": n, "value": value, "type": None, "has_parts": False} for n, value in found]
 
     def position(self) -> str:

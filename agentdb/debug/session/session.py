@@ -19,7 +19,7 @@ from agentdb.debug.process import start_detached
 from agentdb.debug.session.advice import edits_taken, next_commands
 from agentdb.debug.session.facts import NOW, Facts
 from agentdb.debug.session.history import Point
-from agentdb.debug.session.link import REPLY_SECONDS, Ended, Link, why_unreachable
+from agentdb.debug.session.link import REPLY_SECONDS, Ended, Link, ended, why_unreachable
 from agentdb.debug.session.past import Past
 from agentdb.debug.session.replies import read_reply
 from agentdb.runtime.live.address import sockets_folder
@@ -116,7 +116,8 @@ class Session:
             if where["state"] == "ended" or where["reason"] == "end":
                 where |= {"status": run.status, "exit_code": run.exit_code, "error": run.error}
             for asked in open_questions(self.store, self.run_id)[: where["question"] is None]:
-                where["question"] = {"kind": "ask", "text": asked.text, "step": asked.step}
+                if not self.past or where["step"] + 1 >= asked.step:
+                    where["question"] = {"kind": "ask", "text": asked.text, "step": asked.step}
         top: Record = next(iter(where["stack"] or where["branches"][::-1]), {})
         where |= {key: top.get(key) for key in ("file", "line", "function")}
         where["text"] = next(iter(self._lines(where["file"])[(where["line"] or 1) - 1 :]), None)
@@ -165,7 +166,7 @@ class Session:
 
     def _live(self) -> Link:
         if self.link is None:
-            raise Ended("The program has ended.", "`back` and `rewind` look at what it did.")
+            raise ended()
         return self.link
 
     def stack(self, branch: int | None = None) -> list[Record]:
@@ -227,27 +228,21 @@ class Session:
 
     def move(self, verb: str, settle: float = SETTLE_SECONDS) -> Record:
         """One of MOVES. From the past, `continue` makes a fork, which the session then follows."""
-        if verb == "back":
-            self._look_back(lambda past: past.move("back"))
-        elif self.past is None:
+        if self.past is None and verb != "back":
             self._live().ask("move", move=verb, stop=self._seen)
             return self.where(0 if verb == "continue" else settle)
-        elif verb == "continue":
+        if self.past and verb == "continue":
             return self._fork(self.past)
-        else:
-            self._look_back(lambda past: past.move(verb))
-        return self.where()
+        return self._look_back(lambda past: past.move(verb))
 
     def rewind(self, position: str) -> Record:
-        self._look_back(lambda past: past.rewind(position))
-        return self.where()
+        return self._look_back(lambda past: past.rewind(position))
 
     def seek(self, wanted: Callable[[Point], bool], direction: int) -> Record:
         """Through the recording, to the nearest such point or else as far as it goes."""
-        self._look_back(lambda past: past.seek(wanted, direction))
-        return self.where()
+        return self._look_back(lambda past: past.seek(wanted, direction))
 
-    def _look_back(self, move: Callable[[Past], object]) -> None:
+    def _look_back(self, move: Callable[[Past], object]) -> Record:
         status, past = self._status(0), self.past
         if past is None:
             if status and status["state"] == "running":
@@ -256,10 +251,12 @@ class Session:
                 raise Refused("Nothing of this run has been recorded.")
             past = Past(recording, self.options, NOW)
             past.index = _present(past) if status else past.index
+        dropped = [*past.pending, *(status["pending"] if status else ())]
         move(past)
         if status and status["pending"]:
             self._live().ask("drop")
         self.past = None if status and past.index >= _present(past) else past
+        return self.where() | ({"dropped": dropped} if dropped else {})
 
     def _fork(self, past: Past) -> Record:
         plan = Forker(past.recording, past.position(), past.edits(), self.options).new_plan()

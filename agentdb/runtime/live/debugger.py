@@ -82,16 +82,15 @@ class Debugger:
 
     def stopped(self) -> Halt:
         if (halt := self.current) is None:
+            for question in list(self.recorder.questions.values()):
+                raise _asking(question)
             raise Refused("The program is running.", "Stop it with `pause`, and then `wait`.")
         return halt
 
     def move(self, driver: Driver, verb: str) -> None:
         halt = self.stopped()
         if halt.question:
-            raise Refused(
-                f"The program is asking a question: {halt.question['text']}",
-                """Reply with `answer '{"type": "approve"}'` or `answer '{"type": "reject"}'`.""",
-            )
+            raise _asking(halt.question)
         self.recorder.traps.refresh()
         self._aim(*((None, None) if verb == "continue" else ("step", self._goal_of(halt, verb))))
         self._resume(driver.name, verb)
@@ -289,6 +288,11 @@ class Debugger:
             recorder.record(move)
         except Exception as fault:
             recorder.journal.fault(fault)
+
+
+def _asking(question: dict[str, Any]) -> Refused:
+    hint = "Reply with `answer approve` or `answer reject`."
+    return Refused(f"The program is asking a question: {question['text']}", hint)
 
 
 def _stop_the_loops_clocks(recorder: "Recorder") -> None:

@@ -65,14 +65,18 @@ def list_variables(
 
 def evaluate_safely(scope: Scope, expression: str, frames: list[FrameType]) -> dict[str, Any]:
     """In a thread of its own, so that one that never ends does not take the program with it."""
-    redactor = scope.recorder.redactor
+    redactor, unrecorded = scope.recorder.redactor, scope.recorder.lines.unrecorded
 
     def compute() -> dict[str, Any]:
         scopes.active.set(scope._replace(in_transport=True))
-        value = evaluate(expression, frames)
-        text = redactor.dump(value)
+        unrecorded.add(_thread.get_ident())
+        try:
+            value = evaluate(expression, frames)
+            text = redactor.dump(value)
+            shown = shorten_whole(redactor.text(repr(value)))
+        finally:
+            unrecorded.discard(_thread.get_ident())
         cut = to_json({"$py": "opaque", "why": f"more than {MOST_TEXT:,} characters"})
-        shown = shorten_whole(redactor.text(repr(value)))
         return {"json": text if len(text) <= MOST_TEXT else cut, "shown": shown}
 
     return _within_time(compute, redactor)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from agentdb.core.edits import OF_REQUESTS, Edit, Moment
 from agentdb.core.errors import Refused
 from agentdb.core.limits import ROOT, guard_limit
+from agentdb.core.preview import preview
 from agentdb.core.rebuild import rebuild
 from agentdb.runtime.call import describe
 from agentdb.runtime.frames import assign
@@ -93,6 +94,7 @@ def _set_local(halt: Halt, edit: Edit) -> tuple[Edit, Callable[[], object]]:
         raise Refused(f"{name!r} is not NAME, FUNC.NAME or OBJECT.NAME.")
     frames = [level.frame for level in halt.levels if level.frame]
     value, replaced = _rebuilt(recorder, edit.detail["value"]), list[Any]()
+    preview(value, recorder.redactor, name.rpartition(".")[2])  # the name may show it is a secret
     try:
         changed = assign(frames, name, value, replaced.append)
     except Exception as error:

@@ -20,6 +20,7 @@ from agentdb.runtime.live.drivers import Driver
 from agentdb.runtime.live.inspection import evaluate_safely, list_variables
 from agentdb.runtime.live.stacks import Level, levels_of
 from agentdb.runtime.live.steering import Halt, add_edit, drop_edits, offers
+from agentdb.runtime.scope import Scope
 from agentdb.store.breakpoints import Breakpoint, check_breakpoint
 
 if TYPE_CHECKING:
@@ -153,12 +154,21 @@ class Conversation:
         return [redactor.tree({"op": e.op, **e.detail}) for e, _ in halt.pending] if halt else []
 
     def _levels(self, branch: int | None) -> list[Level]:
-        halt = self._debugger.stopped()
+        _, levels = self._standing()
         if branch is None:
-            return halt.levels
+            return levels
         if (step := self._debugger.recorder.open_steps.get(branch)) is None:
             raise Refused(f"Step {branch} is not in flight.", "`branches` lists those that are.")
         return levels_of(step.scope, step.owner)
+
+    def _standing(self) -> tuple[Scope, list[Level]]:
+        """The stop, or else the `ask()` that is waiting: who is to answer may want to look."""
+        recorder = self._debugger.recorder
+        for number in [] if self._debugger.current else list(recorder.questions):
+            if step := recorder.open_steps.get(number):
+                return step.scope, levels_of(step.scope, step.owner)
+        halt = self._debugger.stopped()
+        return halt.scope, halt.levels
 
     def _frames(self, frame: int, branch: int | None) -> list[Any]:
         levels = self._levels(branch)
@@ -182,7 +192,7 @@ class Conversation:
         self, expression: str, frame: int = 0, branch: int | None = None
     ) -> Callable[[], Record]:
         """Done once the lock is let go, as it may take long."""
-        frames, scope = self._frames(frame, branch), self._debugger.stopped().scope
+        frames, scope = self._frames(frame, branch), self._standing()[0]
         return lambda: evaluate_safely(scope, str(expression), frames)
 
     def do_edit(self, edit: Any, stop: int | None = None) -> None:
