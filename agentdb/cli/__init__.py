@@ -31,6 +31,7 @@ COMMANDS = {
     "fork": "fork",
     "break": "breakpoints",
     "chat": "chat",
+    "debug": "debug",
     "session": "session",
     "approve": "approve",
     "deny": "approve",

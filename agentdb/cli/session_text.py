@@ -26,13 +26,13 @@ def print_where(where: Record) -> None:
     others = where["drivers"][1:] and ", ".join(where["drivers"])
     print_facts(
         [
-            ("asks", where["question"] and _question(where)),
+            ("asks", where["question"] and question_text(where)),
             ("next step", where["about_to"] and _about_to(where["about_to"])),
             ("stack", " › ".join(frame["function"] for frame in reversed(stack[:12]))),
             ("branches" if stack else "waiting on", "\n".join(map(branch_text, branches[:10]))),
-            ("threads", " · ".join(map(_thread_text, where["conversations"][-6:]))),
+            ("threads", " · ".join(map(thread_text, where["conversations"][-6:]))),
             ("guards", " · ".join(map(guard_text, where["guards"]))),
-            ("usage", where["usage"] and _usage_text(where["usage"])),
+            ("usage", where["usage"] and usage_text(where["usage"])),
             ("pending", "\n".join(map(edit_text, where["pending"]))),
             ("drivers", others or None),
             ("since", ", ".join(f"{each['by']}: {each['move']}" for each in where["since"])),
@@ -58,7 +58,7 @@ def headline(where: Record) -> str:
     state, reason = where["state"], where["reason"]
     if state == "ended" or reason == "end":
         if not where.get("status"):
-            return "ended before anything was recorded"
+            return f"ended before anything was recorded. {where['error'] or ''}".rstrip()
         code = "" if where["exit_code"] is None else f", exit {where['exit_code']}"
         why = f": {where['error']}" if where["error"] else ""
         return f"{'ended' if state == 'ended' else 'at the end'}: {where['status']}{code}{why}"
@@ -72,7 +72,7 @@ def headline(where: Record) -> str:
     return "running, and will stop at its next statement" if reason else "running"
 
 
-def _question(where: Record) -> str:
+def question_text(where: Record) -> str:
     question, run = where["question"], where["run_id"]
     how = f"\nagentdb approve {run} | agentdb deny {run}" if question["kind"] == "ask" else ""
     return f"{question['text']}{how}"
@@ -93,7 +93,7 @@ def branch_text(step: Record) -> str:
     return f"step {step['step']} {step['kind']} {step['name']}{args}{place}{lasted}"
 
 
-def _thread_text(thread: Record) -> str:
+def thread_text(thread: Record) -> str:
     about = f"{count(thread['messages'], 'message')}{', active' * thread['active']}"
     return f"{thread['thread']} {thread['span'] or thread['model']} ({about})"
 
@@ -105,7 +105,7 @@ def guard_text(row: Record) -> str:
     return f"{row['guard']}: {spent} of {describe_amount(row['dimension'], row['budget'])}"
 
 
-def _usage_text(usage: Record) -> str:
+def usage_text(usage: Record) -> str:
     tokens = (usage["input_tokens"], usage["output_tokens"])
     counted = "tokens unknown" if None in tokens else count(sum(tokens), "token")
     cost = "cost unknown" if usage["cost_usd"] is None else dollars(usage["cost_usd"])

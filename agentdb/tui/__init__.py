@@ -1,0 +1,19 @@
+"""The terminal UI of `agentdb debug`."""
+
+from collections.abc import Callable
+
+from agentdb.debug.session import Session
+
+
+def run_app(begin: Callable[[], Session], *, is_temporary: bool = False) -> int:
+    """Returns the exit code. However the app ends, an attached program is let go."""
+    from agentdb.tui.app import Debugger
+
+    app = Debugger(begin, is_temporary=is_temporary)
+    try:
+        app.run()
+    finally:
+        app.operator.finish(cleanly=app.return_code == 0)
+    if app.operator.failure:
+        raise app.operator.failure
+    return app.return_code or 0

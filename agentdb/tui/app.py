@@ -1,0 +1,253 @@
+"""The app: it lays pictures out, and turns keys into jobs for the operator."""
+
+from collections.abc import Callable
+from typing import ClassVar, Final
+
+from rich.text import Text as RichText
+from textual import events
+from textual.app import App, ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Container
+from textual.content import Content
+from textual.message import Message
+from textual.widgets import Static
+
+from agentdb.cli.styled import Text, one_line
+from agentdb.debug.session import Session
+from agentdb.tui.desk import Desk
+from agentdb.tui.dialogs import Picker, Prompt, Reader
+from agentdb.tui.keys import HELP, JOBS
+from agentdb.tui.operator import Operator
+from agentdb.tui.panel import Panel
+from agentdb.tui.picture import Picture
+from agentdb.tui.rows import Action, Consent, Listing, Menu, Page
+
+# On a small screen, each of these groups shows one of its panels at a time.
+_SLOTS: Final = (
+    ("source",),
+    ("locals", "globals", "stack"),
+    ("steps",),
+    ("step", "conversation", "branches", "guards", "activity"),
+)
+_NAMES: Final = [name for slot in _SLOTS for name in slot]
+_DIGITS: Final = "1234567890"
+_LARGE: Final = (140, 36)
+_HINTS: Final = {
+    "past": "←→ step · c continue · / search · f fork",
+    "stopped": "←→ step · n over · c continue",
+    "running": "space pause",
+    "asking": "a answer",
+    "ended": "← back · r checkpoints",
+}
+
+
+class Delivery(Message):
+    def __init__(self, item: object) -> None:
+        super().__init__()
+        self.item = item
+
+
+class Debugger(App[None]):
+    CSS_PATH = "app.tcss"
+    ENABLE_COMMAND_PALETTE = False
+    AUTO_FOCUS = "Input, #page, #source"
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "quit", priority=True)]
+
+    def __init__(self, begin: Callable[[], Session], *, is_temporary: bool = False) -> None:
+        super().__init__()
+        self.operator = Operator(
+            begin, lambda item: self.post_message(Delivery(item)), is_temporary
+        )
+        self.picture: Picture | None = None
+        self.panels = {
+            name: Panel(name, has_cursor=name not in ("step", "activity")) for name in _NAMES
+        }
+        self._grid = Container(*self.panels.values(), id="panels")
+        self._bars = {
+            name: Static(id=name, markup=False) for name in ("title", "banner", "status", "keys")
+        }
+        self._written: dict[str, object] = {}
+        self._current, self._in_front, self._is_zoomed = "source", {s: s[0] for s in _SLOTS}, False
+        self._searched = ""
+
+    def compose(self) -> ComposeResult:
+        title, banner, status, keys = self._bars.values()
+        yield from (title, banner, self._grid, status, keys)
+
+    def on_mount(self) -> None:
+        self.panels["steps"].show(Listing.of([], "Reading the run…"))
+        self._write("title", Text("Reading the run…"))
+        self._arrange()
+        self.operator.start()
+        self.set_interval(0.5, self._write_keys)  # to say so when a job is taking long
+
+    # Showing
+
+    def on_delivery(self, delivery: Delivery) -> None:
+        match item := delivery.item:
+            case Picture():
+                self._show(item)
+            case Page():
+                self.push_screen(Reader(item))
+            case Menu():
+                self.push_screen(Picker(item), self._act)
+            case Consent(page, action):
+                self.push_screen(
+                    Reader(page, asks=True), lambda yes: self._act(action if yes else None)
+                )
+            case Exception():
+                self.exit(return_code=2)
+
+    def _show(self, picture: Picture) -> None:
+        before, self.picture = self.picture, picture
+        if before and picture.where["since"] and before.moment != picture.moment:
+            while len(self.screen_stack) > 1:  # it was about a stop that another driver has left
+                self.pop_screen()
+        for name, listing in picture.listings.items():
+            self.panels[name].show(listing)
+        if before is None and not picture.where["file"]:
+            self._focus("steps")
+        self._write("title", picture.title)
+        self._write("status", picture.status)
+        if picture.banner != (before.banner if before else ""):
+            self._bars["banner"].update(Content(picture.banner))
+            self._bars["banner"].display = bool(picture.banner)
+        self._write_titles()
+        self._write_keys()
+
+    def _write(self, bar: str, text: Text) -> None:
+        if self._written.get(bar) != text.pieces:
+            self._written[bar], widget = text.pieces, self._bars[bar]
+            # Laying the screen out again is most of a key's cost, and few texts need it.
+            grows = bar == "status" and (text.width > self.size.width or widget.size.height != 1)
+            widget.update(RichText.assemble(*text.pieces), layout=grows)
+
+    def _write_titles(self) -> None:
+        for digit, (name, panel) in zip(_DIGITS, self.panels.items(), strict=True):
+            slot = next(each for each in _SLOTS if name in each)
+            behind = [each for each in slot if not self.panels[each].display] * (
+                not self._is_zoomed
+            )
+            tabs = " ".join(f"{_DIGITS[_NAMES.index(each)]} {each[:4]}" for each in behind)
+            title = one_line(f"{digit} {name} {panel.listing.note}".strip())
+            if self._written.get(f"#{name}") != (title, tabs):
+                self._written[f"#{name}"] = (title, tabs)
+                panel.border_title = Content.assemble(title, (f" │ {tabs}" * bool(tabs), "dim"))
+
+    def _write_keys(self) -> None:
+        state = self.picture.where["state"] if self.picture else ""
+        own = " · ".join(f"{a.key} {a.label}" for a in self.panels[self._current].actions())
+        rest = (
+            "working…"
+            if self.operator.is_busy and self._written.get("busy")
+            else _HINTS.get(state, "")
+        )
+        self._written["busy"] = (
+            self.operator.is_busy and self._written.get("picture") is self.picture
+        )
+        self._written["picture"] = self.picture
+        lead = Text(f"{own} │ " * bool(own), "cyan") + rest
+        tail = Text(" · ? keys · q quit")
+        self._write("keys", lead.cut(max(self.size.width - tail.width, 1)) + tail)
+
+    def _arrange(self) -> None:
+        is_large = self.size.width >= _LARGE[0] and self.size.height >= _LARGE[1]
+        self._grid.set_classes("zoomed" if self._is_zoomed else "large" if is_large else "small")
+        shown = (
+            [self._current] if self._is_zoomed else _NAMES if is_large else self._in_front.values()
+        )
+        for name, panel in self.panels.items():
+            panel.display = name in shown
+        self._write_titles()
+
+    def _focus(self, name: str) -> None:
+        self._current = self._in_front[next(slot for slot in _SLOTS if name in slot)] = name
+        self._arrange()
+        self.screen_stack[0].set_focus(self.panels[name])
+        self._write_keys()
+
+    def on_resize(self) -> None:
+        self.call_after_refresh(self._arrange)
+
+    def on_panel_changed(self) -> None:
+        if (focused := self.screen_stack[0].focused) and focused.id in self.panels:
+            self._current = focused.id
+        wrapping = (self.panels[name] for name in _SLOTS[-1])
+        width = next((each.size.width for each in wrapping if each.display and each.size.width), 0)
+        widths = (width, self.size.width - 4)
+        if width and self._written.get("widths") != widths:
+            self._written["widths"] = widths
+            self.operator.submit(lambda desk: desk.fit(*widths))
+        self._write_keys()
+
+    # Keys
+
+    def _act(self, action: Action | None) -> None:
+        if action is None:
+            return
+
+        def run(typed: str | None) -> None:
+            if typed is not None:
+                self.operator.submit(lambda _: action.run(typed))
+
+        if action.asks is None:
+            run("")
+        else:
+            self.push_screen(Prompt(action), run)
+
+    def _ask(
+        self, words: str, hint: str, job: Callable[[Desk, str], object], initial: str = ""
+    ) -> None:
+        def run(typed: str | None) -> None:
+            if typed:
+                self.operator.submit(lambda desk: job(desk, typed))
+
+        self.push_screen(Prompt(Action("", words, str, asks=hint, initial=initial)), run)
+
+    def _search(self, desk: Desk, text: str) -> None:
+        self._searched = text
+        desk.search(text)
+
+    def on_key(self, event: events.Key) -> None:
+        if len(self.screen_stack) > 1 or not self._handle(event.key):
+            return
+        event.stop()
+        event.prevent_default()
+
+    def _handle(self, key: str) -> bool:
+        on_row = next((a for a in self.panels[self._current].actions() if a.key == key), None)
+        is_running = self.picture is not None and self.picture.where["state"] == "running"
+        if on_row:
+            self._act(on_row)
+        elif key == "space" and is_running:
+            self.operator.submit(Desk.pause)
+        elif key in JOBS:
+            self.operator.submit(JOBS[key])
+        elif key in ("tab", "shift+tab"):
+            self._focus(
+                _NAMES[(_NAMES.index(self._current) + (1 if key == "tab" else -1)) % len(_NAMES)]
+            )
+        elif len(key) == 1 and key in _DIGITS:
+            self._focus(_NAMES[_DIGITS.index(key)])
+        elif key == "z" or (key == "escape" and self._is_zoomed):
+            self._is_zoomed = not self._is_zoomed
+            self._arrange()
+        elif key == "N" and self._searched:
+            self.operator.submit(lambda desk: desk.search(self._searched))
+        elif key in ("slash", "N"):
+            self._ask("Search the steps", "Text, in any case", self._search, self._searched)
+        elif key == "g":
+            self._ask("Go to", "A step, a label, FILE:LINE#HIT, start or end", Desk.go_to)
+        elif key == "p":
+            self._ask("Print", "A Python expression. In the past, it takes a replay", Desk.evaluate)
+        elif key == "ctrl+k":
+            self.push_screen(
+                Picker(Menu("Edits", self.picture.edits if self.picture else [])), self._act
+            )
+        elif key == "question_mark":
+            self.push_screen(Reader(HELP))
+        elif key == "q":
+            self.exit()
+        else:
+            return False
+        return True

@@ -1,0 +1,277 @@
+"""What the person is looking at, and what each key does. It lives on the operator's thread."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Final
+
+from agentdb.analysis.inspectors import Inspectors
+from agentdb.cli.edit_flags import json_or_text
+from agentdb.cli.output import captured, print_block, print_heading
+from agentdb.cli.session_text import edit_text, print_messages, thread_text
+from agentdb.cli.step_detail import print_step
+from agentdb.cli.styled import Style, Text
+from agentdb.core import events as kinds
+from agentdb.core.errors import BadInput, Refused
+from agentdb.core.events import Event
+from agentdb.core.text import count
+from agentdb.debug.session import Session
+from agentdb.debug.session.navigator import Navigator, current_step
+from agentdb.store.recording import Recording
+from agentdb.store.sources import recorded_sources
+from agentdb.tui.rows import Action, Consent, Menu, Page
+
+Record = dict[str, Any]
+
+_SETTLE_SECONDS: Final = 0.3  # so that a quick statement does not flash up as "running"
+
+
+class Loaded:
+    """What is read once for each recording."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self.steps = list(recording.steps.values())
+
+    @cached_property
+    def sources(self) -> dict[str, str]:
+        return recorded_sources(self.recording)
+
+    @cached_property
+    def remarks(self) -> list[Event]:
+        return self.recording.events(kinds.NOTE, kinds.LOG, kinds.WARNING)
+
+
+class Desk:
+    def __init__(self, session: Session, *, is_temporary: bool) -> None:
+        self.session = session
+        self.navigator = Navigator(session, self.say, is_temporary=is_temporary)
+        self.inspectors = Inspectors(lambda text: self.say(text, "red"))
+        self.said: deque[Text] = deque(maxlen=200)
+        self.status = Text()
+        self.where = session.where(_SETTLE_SECONDS)
+        self.loaded: Loaded | None = None
+        self.frame = 0
+        self.branch: int | None = None
+        self.thread: int | None = None  # None follows the active one
+        # Of the panels whose text is wrapped, and of a page.
+        self.width, self.page_width = 38, 74
+
+    @property
+    def moment(self) -> object:
+        where = self.where
+        return [where.get(key) for key in ("run_id", "state", "point", "stop")]
+
+    def fit(self, width: int, page_width: int) -> None:
+        self.width, self.page_width = width, page_width
+
+    def say(self, text: str, style: Style = "") -> None:
+        self.status = Text(" ".join(text.split("\n")), style)
+        with captured(self.width) as lines:
+            print_block(text, style=style)
+        self.said += lines
+
+    def look(self) -> None:
+        before, self.where = self.moment, self.navigator.where()
+        self._note(self.where)
+        if self.moment != before:
+            self.frame, self.branch = 0, None
+
+    def load(self) -> Loaded | None:
+        recording = self.session.recording()
+        if self.loaded is None or self.loaded.recording is not recording:
+            self.loaded = recording and Loaded(recording)
+        return self.loaded
+
+    def _note(self, where: Record) -> None:
+        """Other drivers' moves are told only once."""
+        for each in where["since"]:
+            self.say(f"{each['by']}: {each['move']}", "yellow")
+
+    def page(self, title: str, write: Callable[[], None]) -> Page:
+        with captured(self.page_width) as lines:
+            write()
+        return Page(title, lines)
+
+    # Moving
+
+    def go(self, move: Callable[[], Record]) -> None:
+        self.status, pending = Text(), list(self.where["pending"])
+        was_past = self.session.past is not None
+        self.where = where = move()
+        self.frame, self.branch = 0, None
+        self._note(where)
+        if pending and not where["pending"] and (was_past or where["state"] == "past"):
+            self.say(f"The move dropped {count(len(pending), 'pending edit')}.", "yellow")
+
+    def move(self, verb: str) -> None:
+        if self.where["state"] == "running" and verb != "back":
+            self.go(lambda: self.session.pause(_SETTLE_SECONDS))
+        else:
+            self.go(lambda: self.session.move(verb, _SETTLE_SECONDS))
+
+    def run_on(self, direction: int) -> None:
+        if direction > 0 and self.session.past and self.session.past.pending:
+            raise Refused("Edits of the past need a fork.", "f forks with them, and x drops them.")
+        self.go(lambda: self.navigator.run_on(direction))
+
+    def pause(self) -> None:
+        """A program that stopped just before the key came is left where it is."""
+        self.look()
+        if self.where["state"] == "running":
+            self.go(lambda: self.session.pause(_SETTLE_SECONDS))
+
+    def by_step(self, direction: int) -> None:
+        self.go(lambda: self.navigator.by_step(direction))
+
+    def go_to(self, position: str) -> None:
+        self.go(lambda: self.navigator.go_to(position.strip()))
+
+    def search(self, text: str) -> None:
+        hit, steps = self.navigator.search(text, current_step(self.where) or 0)
+        if hit is None:
+            return self.say(f"No step holds {text!r}.", "yellow")
+        self.go(self.session.where)
+        nth = f"{steps.index(hit.step or 0) + 1} of {len(steps):,}"
+        self.say(f"Match {nth}, in {hit.field}: {hit.before}{hit.match}{hit.after}")
+
+    def checkpoints(self) -> Menu:
+        def choice(position: str, about: str = "") -> Action:
+            return Action("", "", lambda _: self.go_to(position), f"{position}  {about}")
+
+        named = [
+            choice(
+                each["position"],
+                f"{each['file']}:{each['line']}, after step {each['after_step'] or 0}",
+            )
+            for each in self.session.checkpoints()
+            if each["position"]
+        ]
+        return Menu("Go to a checkpoint", [choice("start"), *named, choice("end")])
+
+    # Looking
+
+    def inspect(self, number: int | None = None) -> Page:
+        if (number := number or current_step(self.where)) is None:
+            raise Refused("No step has started yet.")
+        recording = self.navigator.recording()
+        step = recording.step(number)
+        return self.page(step.name, lambda: print_step(recording, step, self.inspectors))
+
+    def evaluate(self, expression: str, *, is_global: bool = False) -> Page:
+        asked = f"globals()[{expression!r}]" if is_global else expression
+        shown = self.session.evaluate(asked, self.frame, self.branch)["shown"]
+        return self.page(expression, lambda: print_block(shown))
+
+    def read_thread(self, thread: int) -> Page:
+        messages = [{"index": n, **each} for n, each in enumerate(self.session.messages(thread))]
+        return self.page(f"Conversation {thread}", lambda: print_messages(messages))
+
+    def look_at(self, frame: int, branch: int | None) -> None:
+        self.session.stack(branch)  # which refuses one that has ended
+        self.frame, self.branch = frame, branch
+
+    def shown_thread(self) -> Record | None:
+        threads = self.where["conversations"]
+        picked = (each for each in threads if each["thread"] == self.thread)
+        return next(picked, None) or next((each for each in threads if each["active"]), None)
+
+    def _pick_thread(self, thread: Record) -> None:
+        self.thread = None if thread["active"] else thread["thread"]
+
+    def cycle_thread(self, by: int) -> None:
+        if shown := self.shown_thread():
+            threads = self.where["conversations"]
+            self._pick_thread(threads[(threads.index(shown) + by) % len(threads)])
+
+    def threads(self) -> Menu:
+        def choice(thread: Record) -> Action:
+            return Action("", "", lambda _: self._pick_thread(thread), thread_text(thread))
+
+        return Menu("Show a conversation", [choice(each) for each in self.where["conversations"]])
+
+    # Changing
+
+    def toggle(self, file: str | None, number: int) -> None:
+        """A line of the file, or with no file a step."""
+        stops, recording = self.navigator.stops, self.navigator.recording()
+        is_set = (
+            stops.toggle_line(recording, file, number)
+            if file
+            else stops.toggle_step(recording, number)
+        )
+        place = f"{file}:{number}" if file else f"step {number}"
+        self.say(f"{'Set a' if is_set else 'Removed the'} breakpoint at {place}.")
+
+    def editing(self, key: str, label: str, words: str, op: str, **given: Any) -> Action:
+        return Action(key, label, lambda _: self.edit({"op": op, **given}), words)
+
+    def asking(self, key: str, label: str, words: str, op: str, field: str, **given: Any) -> Action:
+        """An edit with one field for the person to fill in."""
+        is_json = field in ("value", "args")
+        hints = {"amount": "Such as $0.50, 30s or 2m", "args": "A JSON object, merged over them"}
+
+        def run(typed: str) -> None:
+            self.edit({"op": op, **given, field: json_or_text(typed) if is_json else typed})
+
+        return Action(
+            key, label, run, words, hints.get(field, "JSON, or plain text" if is_json else "Text")
+        )
+
+    def assigning(self) -> Action:
+        def run(typed: str) -> None:
+            name, has_value, value = typed.partition("=")
+            if not has_value:
+                raise BadInput(f"{typed!r} is not NAME=VALUE.")
+            self.edit(
+                {"op": "set-local", "name": name.strip(), "value": json_or_text(value.strip())}
+            )
+
+        return Action("", "", run, "set any variable by name", "NAME=VALUE, or OBJECT.NAME=VALUE")
+
+    def edit(self, edit: Record) -> None:
+        self.where = self.session.edit(edit)
+        how = "f forks with it" if self.session.past else "it applies when the program goes on"
+        self.say(f"Pending: {edit_text(edit)}; {how}.", "yellow")
+
+    def drop_edits(self) -> None:
+        dropped = len(self.where["pending"])
+        self.session.drop_edits()
+        self.say(f"Dropped {count(dropped, 'pending edit')}.")
+
+    def answers(self) -> Menu:
+        if not (question := self.where["question"]):
+            raise Refused("The program is not asking anything.")
+        if not self.where["pid"]:
+            raise Refused(f"Answer from a shell: agentdb approve {self.where['run_id']}, or deny.")
+
+        def reply(words: str, make: Callable[[str], Any]) -> Action:
+            return Action(
+                "", "", lambda typed: self.go(lambda: self.session.answer(make(typed))), words
+            )
+
+        choices = [reply("approve", lambda _: "approve"), reply("deny", lambda _: "deny")]
+        valued = reply(
+            "approve with a value", lambda t: {"type": "approve", "value": json_or_text(t)}
+        )
+        choices += [replace(valued, asks="JSON, or plain text")] * (question["kind"] == "ask")
+        return Menu(question["text"], choices)
+
+    def offer_fork(self) -> Consent:
+        position = self.navigator.check_fork()
+
+        def write() -> None:
+            print_block(
+                f"The program is replayed up to {'step ' * position.isdecimal()}{position}. From "
+                "there it really runs: models are called and billed, and tools have their effects. "
+                "This run is left as it is."
+            )
+            print_heading(count(len(self.where["pending"]), "pending edit"))
+            for edit in self.where["pending"]:
+                print_block(edit_text(edit), "  ")
+
+        def fork(_: str) -> None:
+            self.where = self.navigator.fork()
+
+        return Consent(self.page("Fork from here?", write), Action("", "", fork))

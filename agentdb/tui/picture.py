@@ -1,0 +1,67 @@
+"""One picture of the session: every panel's rows, and the lines around them."""
+
+from bisect import bisect_left
+from typing import Any, NamedTuple
+
+from agentdb.cli.session_text import branch_text, edit_text, headline, question_text, usage_text
+from agentdb.cli.styled import Text
+from agentdb.core.text import printable
+from agentdb.debug.session.facts import NOW
+from agentdb.tui import program_rows, step_rows
+from agentdb.tui.desk import Desk, Loaded
+from agentdb.tui.rows import Action, Listing, Row
+
+Record = dict[str, Any]
+
+
+class Picture(NamedTuple):
+    where: Record
+    moment: object
+    title: Text
+    banner: str
+    status: Text
+    listings: dict[str, Listing]
+    edits: list[Action]  # for the palette
+
+
+def draw(desk: Desk, before: Picture | None) -> Picture:
+    """A panel with nothing new to say, as while the program runs, keeps what it had."""
+    where, loaded = desk.where, desk.load()
+    listings = dict(before.listings) if before else {}
+    edits: list[Action] = []
+    if loaded:
+        fresh = program_rows.listings(desk, loaded) | step_rows.listings(desk, loaded)
+        listings |= fresh
+        if where["state"] in ("past", "stopped"):
+            editable = (each for name, each in fresh.items() if name not in ("source", "steps"))
+            offered = (
+                a for each in editable for n in range(each.length) for a in each.row(n).actions
+            )
+            edits = [*{a.words: a for a in offered if a.words}.values(), desk.assigning()]
+    listings["activity"] = _activity(desk, loaded)
+    about = [where["name"] or where["run_id"], where["pid"] and f"pid {where['pid']}"]
+    about += [where["drivers"][1:] and f"{len(where['drivers'])} drivers"]
+    title = Text(headline(where), "bold") + Text("".join(f" · {a}" for a in about if a))
+    banner = printable(f"Waiting for: {question_text(where)}") if where["question"] else ""
+    return Picture(where, desk.moment, title, banner, _status(desk), listings, edits)
+
+
+def _status(desk: Desk) -> Text:
+    where = desk.where
+    if where["state"] == "running" and where["branches"]:
+        return Text(f"waiting on {branch_text(where['branches'][-1])}")
+    return desk.status or Text(usage_text(where["usage"]) if where["usage"] else "", "dim")
+
+
+def _activity(desk: Desk, loaded: Loaded | None) -> Listing:
+    """The run's own remarks so far, what the debugger has said, and a fork's output."""
+    remarks, past = loaded.remarks if loaded else [], desk.session.past
+    end = bisect_left(remarks, past.point.seq if past else NOW, key=lambda event: event.seq)
+    lines = [
+        Text(f"{event.kind} ", "dim") + str(event.data.get("text"))
+        for event in remarks[max(0, end - 50) : end]
+    ]
+    lines += desk.said
+    lines += [Text("│ ", "dim") + line for line in desk.navigator.output()]
+    lines += [Text(f"pending {edit_text(edit)}", "yellow") for edit in desk.where["pending"]]
+    return Listing.of([Row(line) for line in lines], "Nothing yet.", follow=len(lines) - 1)

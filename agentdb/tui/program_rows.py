@@ -1,0 +1,129 @@
+"""The panels about the program: its source, variables, stack, branches and guards."""
+
+from dataclasses import replace
+from typing import Any
+
+from agentdb.cli import phrases
+from agentdb.cli.session_text import branch_text, guard_text
+from agentdb.cli.styled import Text
+from agentdb.core.errors import AgentdbError
+from agentdb.core.limits import ROOT
+from agentdb.core.lines import split_lines
+from agentdb.debug.session.inline import values_by_line
+from agentdb.debug.session.outline import MODULE
+from agentdb.tui.desk import Desk, Loaded
+from agentdb.tui.rows import Action, Listing, Row
+
+Record = dict[str, Any]
+
+
+def listings(desk: Desk, loaded: Loaded) -> dict[str, Listing]:
+    where = desk.where
+    found = {"branches": _branches(desk), "guards": _guards(desk)}
+    if where["state"] in ("running", "asking"):
+        return found | ({"source": _source(desk, loaded, where, [])} if where["file"] else {})
+    stack = desk.session.stack(desk.branch) if desk.branch else where["stack"]
+    frame: Record = stack[desk.frame] if desk.frame < len(stack) else {}
+    for scope in ("globals", "locals"):
+        try:
+            variables = desk.session.variables(desk.frame, scope, (), desk.branch) if frame else []
+            found[scope] = _variables(desk, frame, scope, variables)
+        except AgentdbError as error:
+            variables, found[scope] = [], Listing.of([], error.message)
+    source = _source(desk, loaded, frame, variables)
+    return found | {"stack": _stack(desk, stack), "source": source}
+
+
+def _source(desk: Desk, loaded: Loaded, frame: Record, variables: list[Record]) -> Listing:
+    file, here = frame.get("file") or "", frame.get("line") or 0
+    if file not in loaded.sources:
+        has_ended = desk.where["state"] == "ended"
+        return Listing.of(
+            [], "The program has ended." if has_ended else "No source for this point."
+        )
+    source = loaded.sources[file]
+    lines, marked = (
+        split_lines(source.rstrip("\n")) or [""],
+        desk.navigator.stops.lines(file, source),
+    )
+    values = values_by_line(source, here, {each["name"]: each["value"] for each in variables})
+    arrow = (
+        "▶" if desk.where["state"] == "running" else " " if desk.where["reason"] == "end" else "→"
+    )
+
+    def row(index: int) -> Row:
+        line, is_here = index + 1, index + 1 == here
+        text = Text("●" if line in marked else " ", "red") + Text(
+            arrow if is_here else " ", "yellow"
+        )
+        text += Text(f"{line:>{len(str(len(lines)))}} ", "dim")
+        text += Text(lines[index].expandtabs(4), "bold" if is_here else "")
+        text += Text("".join(f"  {value}" for value in values.get(line, ())), "green")
+        return Row(text, [Action("b", "breakpoint", lambda _: desk.toggle(file, line))])
+
+    return Listing(len(lines), row, file, here - 1, (desk.moment, file))
+
+
+def _variables(desk: Desk, frame: Record, scope: str, variables: list[Record]) -> Listing:
+    is_global = scope == "globals"
+    owner = MODULE if is_global else frame.get("function", "")
+    pending = {e["name"]: e["value"] for e in desk.where["pending"] if e["op"] == "set-local"}
+
+    def row(variable: Record) -> Row:
+        name = variable["name"]
+        # A bare name means the innermost frame that has it, which may not be the one shown.
+        is_innermost = desk.frame == 0 and owner == frame["function"]
+        target = name if is_innermost else f"{owner.rpartition('.')[2]}.{name}"
+        value = Text(variable["value"])
+        if target in pending:
+            value = Text(f"{phrases.preview(pending[target])} (pending)", "yellow")
+        words = f"set the {'global' if owner == MODULE else 'variable'} {name}"
+        change = desk.asking("enter", "set", words, "set-local", "value", name=target)
+        view = Action("v", "view", lambda _: desk.evaluate(name, is_global=is_global))
+        return Row(Text(name, "cyan") + " = " + value, [change, view][bool(desk.branch) :])
+
+    return Listing.of([row(each) for each in variables], "No variables.")
+
+
+def _stack(desk: Desk, stack: list[Record]) -> Listing:
+    def row(number: int, frame: Record) -> Row:
+        text = Text("→ " if number == desk.frame else "  ", "yellow") + frame["function"]
+        look = Action("enter", "look", lambda _: desk.look_at(number, desk.branch))
+        return Row(text + Text(f" {frame['file']}:{frame['line']}", "dim"), [look])
+
+    note = f"of step {desk.branch}" if desk.branch else ""
+    return Listing.of([row(*each) for each in enumerate(stack)], "No frames.", note=note)
+
+
+def _branches(desk: Desk) -> Listing:
+    def row(branch: Record) -> Row:
+        step = branch["step"]
+        is_open = step == desk.branch
+        look = Action("enter", "look", lambda _: desk.look_at(0, None if is_open else step))
+        words = f"give the branch {step} ({branch['name']}) a result"
+        end = desk.asking("e", "give a result", words, "set-branch-result", "value", branch=step)
+        return Row(
+            Text("→ " * is_open, "yellow") + branch_text(branch),
+            [
+                replace(look, label="leave") if is_open else look,
+                *[end] * (branch["kind"] != "model"),
+            ],
+        )
+
+    return Listing.of([row(each) for each in desk.where["branches"]], "No step is in flight.")
+
+
+def _guards(desk: Desk) -> Listing:
+    edited = {edit.get("guard") for edit in desk.where["pending"]}
+
+    def row(guard: Record) -> Row:
+        name = guard["guard"]
+        words = f"give the guard {name} a new budget"
+        actions = [
+            desk.asking("enter", "budget", words, "set-guard-limit", "amount", guard=name),
+            desk.editing("e", "disarm", f"disarm the guard {name}", "disarm-guard", guard=name),
+        ]
+        text = Text(guard_text(guard)) + Text(" (pending)" * (name in edited), "yellow")
+        return Row(text, actions * (name != ROOT))
+
+    return Listing.of([row(each) for each in desk.where["guards"]], "No guard is in force.")

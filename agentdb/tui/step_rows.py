@@ -1,0 +1,141 @@
+"""The panels about steps: the timeline, the current step, and a conversation."""
+
+from bisect import bisect_left
+from functools import lru_cache
+from typing import Any, Final
+
+from agentdb.analysis.contexts import tools_by_name
+from agentdb.cli import phrases
+from agentdb.cli.output import captured, print_block, print_lines
+from agentdb.cli.session_text import edit_text
+from agentdb.cli.step_detail import print_views
+from agentdb.cli.styled import Style, Text
+from agentdb.core.edits import OF_A_STEP, OF_REQUESTS
+from agentdb.core.messages import text_of, tool_requests
+from agentdb.core.text import shorten
+from agentdb.debug.session.navigator import current_step, latest_messages
+from agentdb.tui.desk import Desk, Loaded
+from agentdb.tui.rows import Action, Listing, Row
+
+# A panel shows this much, and a key opens the rest.
+_MESSAGES: Final = 30
+_MESSAGE_LENGTH: Final = 300
+_VALUE_LENGTH: Final = 2000
+_ROLE_STYLES: Final[dict[str, Style]] = {"system": "yellow", "assistant": "magenta", "tool": "cyan"}
+
+
+def listings(desk: Desk, loaded: Loaded) -> dict[str, Listing]:
+    return {
+        "steps": _timeline(desk, loaded),
+        "step": _step(desk, loaded),
+        "conversation": _conversation(desk, loaded),
+    }
+
+
+def _timeline(desk: Desk, loaded: Loaded) -> Listing:
+    recording, steps, marked = loaded.recording, loaded.steps, set(desk.navigator.stops.steps)
+    if not steps:
+        return Listing.of([], "No steps.")
+    here, arrow = current_step(desk.where), "→" if desk.where["about_to"] else "·"
+
+    def row(index: int) -> Row:
+        step = steps[index]
+        number, is_here = step.number, step.number == here
+        text = Text("●" if number in marked else " ", "red") + Text(
+            arrow if is_here else " ", "yellow"
+        )
+        text += Text(f"{number:>{len(str(steps[-1].number))}} ", "bold" if is_here else "dim")
+        text += Text("  " * len(recording.ancestors(step)) + "✗ " * (step.status == "error"), "red")
+        text += phrases.call_of(recording, step) + " " + phrases.outcome_of(recording, step)
+        actions = [
+            Action("enter", "go", lambda _: desk.go_to(str(number))),
+            Action("v", "view", lambda _: desk.inspect(number)),
+            Action("b", "breakpoint", lambda _: desk.toggle(None, number)),
+        ]
+        return Row(text, actions)
+
+    index = bisect_left(steps, here or 0, key=lambda step: step.number)
+    return Listing(len(steps), row, follow=index, moment=desk.moment)
+
+
+def _clipped(value: Any) -> str:
+    text = value if isinstance(value, str) else phrases.spaced_json(value)
+    return text[:_VALUE_LENGTH] + "…" * (len(text) > _VALUE_LENGTH)
+
+
+def _said(content: Any) -> str:
+    calls = (f"→ {call.name}({phrases.arguments(call.args)})" for call in tool_requests(content))
+    return "\n".join(filter(None, [text_of(content), *calls])) or phrases.spaced_json(content)
+
+
+def _step(desk: Desk, loaded: Loaded) -> Listing:
+    recording, is_next = loaded.recording, bool(desk.where["about_to"])
+    if (step := recording.steps.get(current_step(desk.where) or 0)) is None:
+        return Listing.of([], "No step has started yet.")
+    with captured(desk.width) as lines:
+        about = (step.status, *phrases.marks_of(step))
+        figures = (phrases.time_figure(step.duration_ms), phrases.cost_figure(step))
+        title = Text(f"{step.number} {step.name}", "bold") + Text(f" {', '.join(about)}", "dim")
+        print_lines(sum((Text(" ") + figure for figure in figures), title))
+        for edit in desk.where["pending"]:
+            if edit["op"] in OF_A_STEP:
+                print_block(f"pending {edit_text(edit)}", style="yellow")
+        if step.kind != "model":
+            print_block(_clipped(recording.store.value(step.start)), Text("args   ", "dim"))
+        if step.status == "ok":
+            result = recording.result(step)
+            is_reply = step.kind == "model"
+            lead = Text("reply  " if is_reply else "result ", "dim")
+            print_block(_clipped(_said(result) if is_reply else result), lead)
+        if step.error:
+            print_block(_clipped(step.error), Text("error  ", "dim"), "red")
+        print_views(desk.inspectors.views(recording, step))
+    actions = [Action("v", "view", lambda _: desk.inspect(step.number))]
+    if is_next:
+        name = f"step {step.number} ({step.name})"
+        actions += [
+            desk.asking("enter", "result", f"set the result of {name}", "set-result", "value"),
+            desk.asking("e", "fail", f"make {name} fail", "set-error", "text"),
+        ]
+        if step.kind != "model":
+            words = f"change the arguments of {name}"
+            actions.append(desk.asking("m", "arguments", words, "set-args", "args"))
+    rows = [Row(line, actions) for line in lines]
+    return Listing.of(rows, note="next" if is_next else "latest", follow=0, moment=step.number)
+
+
+@lru_cache(maxsize=256)
+def _wrapped(role: str, text: str, width: int) -> list[Text]:
+    with captured(width) as lines:
+        print_block(text, Text(f"{role[:9]:<9} ", _ROLE_STYLES.get(role, "green")))
+    return lines
+
+
+def _conversation(desk: Desk, loaded: Loaded) -> Listing:
+    if (thread := desk.shown_thread()) is None:
+        return Listing.of([], "No model has been asked yet.")
+    recording, number, pending = loaded.recording, thread["thread"], desk.where["pending"]
+    words = f"say something to the model in conversation {number}"
+    actions = [
+        desk.asking("enter", "say", words, "append-message", "text", thread=number),
+        Action("v", "view", lambda _: desk.read_thread(number)),
+        desk.asking("e", "system", "replace the system prompt", "set-system", "text"),
+        desk.asking("m", "model", "use another model", "set-model", "model"),
+    ]
+    rows = [Row(Text("model     ", "dim") + thread["model"], actions)]
+    request = recording.store.value(recording.step(thread["step"]).start) or {}
+    for tool in tools_by_name(request.get("settings", {}).get("tools")):
+        remove = desk.editing("e", "remove", f"take away the tool {tool}", "remove-tool", tool=tool)
+        rows.append(Row(Text("has tool  ", "dim") + tool, [remove]))
+    messages = latest_messages(recording, thread, _MESSAGES)
+    if earlier := thread["messages"] - len(messages):
+        rows.append(Row(Text(f"{earlier:,} earlier: v shows them", "dim"), actions))
+    for message in messages:
+        text = shorten(_said(message["content"]), _MESSAGE_LENGTH)
+        rows += [Row(line, actions) for line in _wrapped(str(message["role"]), text, desk.width)]
+    for edit in pending:
+        if edit["op"] in OF_REQUESTS and edit.get("thread", number) == number:
+            text = edit["text"] if edit["op"] == "append-message" else edit_text(edit)
+            rows += [Row(line, actions) for line in _wrapped("(pending)", text, desk.width)]
+    note = f"{number} of {len(desk.where['conversations'])}" + "*" * thread["active"]
+    return Listing.of(rows, note=note, follow=len(rows) - 1, moment=(number, thread["messages"]))
