@@ -130,7 +130,7 @@ def diverge(
     bad, good: conditions, which are SQL on `runs` (exit_code <> 0) or tag:KEY=VALUE. By default
     every other finished run is good.
     group_by: compare only runs that share this tag's value.
-    run: explain this one bad run.
+    run: explain this one bad run. Try it when there are too few for anything to stand out.
     forks: count forks too.
     """
     with Store.open(db, read_only=True) as store:

@@ -5,6 +5,7 @@ The request is a line on stdin, and the reply a file. Stdout and stderr are left
 
 import json
 import os
+import shutil
 import signal
 import sys
 import tempfile
@@ -45,9 +46,10 @@ def answer(name: str, db: Path, arguments: dict[str, Any], output: Path) -> dict
         return {"error": "\n".join(cut).encode(errors="backslashreplace").decode()}
 
 
-def _end_with_server(pipe: int) -> None:
+def _end_with_server(pipe: int, folder: Path) -> None:
     """However the server ends, its end of the pipe closes."""
     os.read(pipe, 1)
+    shutil.rmtree(folder, ignore_errors=True)
     if sys.platform != "win32":
         os.killpg(os.getpid(), signal.SIGKILL)
     os._exit(1)
@@ -55,9 +57,9 @@ def _end_with_server(pipe: int) -> None:
 
 def main() -> None:
     request = json.loads(sys.stdin.buffer.readline())
-    threading.Thread(target=_end_with_server, args=(os.dup(0),), daemon=True).start()
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     folder = Path(request["folder"])
+    threading.Thread(target=_end_with_server, args=(os.dup(0), folder), daemon=True).start()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     tempfile.tempdir = str(folder)  # which the server removes, even if this process is killed
     reply = answer(request["tool"], Path(request["db"]), request["arguments"], folder / "output")
     (folder / "reply").write_text(json.dumps(reply))
