@@ -40,6 +40,7 @@ class Ambient:
         self._adopted: set[tuple[Any, ...]] = set()
         # For each clock, how far the served time is from the time that the program has felt.
         self._offsets: dict[str, float] = {}
+        self._may_have_missed = bool(recorder.tape and recorder.tape.began_late)
         for event in recorder.tape.recording.events(AMBIENT) if recorder.tape else ():
             for lane, *place, values in event.data["reads"]:
                 queue = self._taped[event.parent_step, *place].setdefault(lane, deque())
@@ -70,6 +71,21 @@ class Ambient:
             self._adopted.add((place, lane))
             read = lanes[lane].popleft() if lanes[lane] else None
         return read if read and tape.precedes_cut(read.after) else None
+
+    def warn_if_unseen(self, scope: Scope, function: str, source: str) -> None:
+        """A read was not served. Say so once, if `agentdb.record()` began too late to see it."""
+        recorder, tape = self._recorder, self._recorder.tape
+        if tape is None or tape.live or not self._may_have_missed:
+            return
+        is_taped = (scope.step, scope.lane.crossings, function, source) in self._taped
+        if not is_taped and (place := next(recorder.project.stack(scope.lane), None)):
+            self._may_have_missed = False
+            recorder.warn(
+                f"{source.split()[0]}() at {place.file}:{place.line} is not in the recording, so "
+                "its value is new. agentdb.record() misses what is read or named on import, and "
+                "what its own function reads the first time. Read it in a function that the block "
+                "calls, or use `agentdb run`."
+            )
 
     def note(self, scope: Scope, function: str, source: str, value: Any, like: Read | None) -> None:
         """`like` is the taped read that this one repeats."""

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -38,6 +39,9 @@ from agentdb.store.runs import tag_events
 from agentdb.store.store import Store
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+# A server's first requests may come at once, and a hook that is put in twice records twice.
+_setting_up = threading.RLock()
 
 
 @overload
@@ -136,8 +140,9 @@ def _new_run(
     plan: Plan | None = None,
 ) -> Iterator[Scope]:
     config = config or load_config()
-    capture.install()
-    loaded = loaded or _already_loaded(config.root, config.exclude, config.tools)
+    with _setting_up:
+        capture.install()
+        loaded = loaded or _already_loaded(config.root, config.exclude, config.tools)
     recorder = Recorder(store, new_run_id(), config, loaded.project, plan)
     recorder.requests.on_request = loaded.look_for
     recorder.begin("record", name)

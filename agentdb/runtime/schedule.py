@@ -51,9 +51,12 @@ class Schedule:
         ran_out = sorted((turns_in(timer)[0], timer.step or 0) for timer in timers)
         first_turns = [*(turn for turn, _ in ran_out), sys.maxsize]
         latest = list(accumulate((number for _, number in ran_out), max))
-        for step in steps:
+        begun_later = sys.maxsize  # the first turn of any step that began no sooner
+        for step in sorted(steps, key=lambda step: -step.start.seq):
             ended, timed = bisect(seqs, step.start.seq), bisect_left(latest, step.number)
-            place = (min(last_turns[ended], first_turns[timed]), step.number - sys.maxsize)
+            begun_later = min([begun_later, *turns_of(step)[:1]])
+            turn = min(last_turns[ended], first_turns[timed], begun_later)
+            place = (turn, step.number - sys.maxsize)
             self._starts[step.number] = place
             entries.append(_Entry(place, step.start.at or 0.0, step))
         self._pending = sorted(entries, key=lambda entry: entry.place, reverse=True)  # next: last

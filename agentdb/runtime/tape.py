@@ -37,6 +37,8 @@ class Tape:
         at = recording.steps.get(plan.at or 0)
         self._waits_for_target = plan.moment is None and not (at and at.observed)
         self.capture: int = recording.started.data.get("capture", 1)
+        # Whether an entry stands in for a block that was recorded in a program already running.
+        self.began_late = plan.program.kind == "entry" and "program" not in recording.started.data
         self.live = False
         self.served = 0
         self._redactor = redactor

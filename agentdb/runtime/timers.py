@@ -18,21 +18,20 @@ from agentdb.runtime.waiting import drive
 
 MOST: Final = 1000  # taped for one function and lane, between two steps
 POLL_SECONDS: Final = 0.05
-_SOURCE: Final = "timer"
 
 
-def set_timer(scope: Scope, seconds: object) -> "Timer | None":
+def set_timer(scope: Scope, seconds: object, source: str = "timer") -> "Timer | None":
     """None for a wait that is left as it is."""
     recorder = scope.recorder
     if not isinstance(seconds, int | float) or not seconds > 0 or recorder.only_guards:
         return None
     place = next(recorder.project.stack(scope.lane), None)
     function = place.function if place else ""
-    if not recorder.ambient.admit(scope, function, _SOURCE, MOST):
+    if not recorder.ambient.admit(scope, function, source, MOST):
         return None
-    taped, number = recorder.ambient.taped(scope, function, _SOURCE), recorder.next_timer()
-    recorder.ambient.note(scope, function, _SOURCE, number, taped)
-    return Timer(scope, seconds, number, taped, scope.lane.reads[function, _SOURCE] == 1)
+    taped, number = recorder.ambient.taped(scope, function, source), recorder.next_timer()
+    recorder.ambient.note(scope, function, source, number, taped)
+    return Timer(scope, seconds, number, taped, scope.lane.reads[function, source] == 1)
 
 
 class Timer:
@@ -57,6 +56,11 @@ class Timer:
         """Not one that turns out to lie beyond the fork point."""
         end, tape = self._ran_out, self._tape
         return end if tape and end and tape.precedes_cut(end.step or 0) else None
+
+    @property
+    def taped_progress(self) -> int | None:
+        """For one that limits a loop, how many rounds it had made when it ran out."""
+        return end.data.get("progress") if (end := self._taped_end) else None
 
     @property
     def is_skipped(self) -> bool:
@@ -88,7 +92,7 @@ class Timer:
             return False
         return not tape.schedule.has_stalled(since=self._began + self._seconds)
 
-    def deliver(self) -> None:
+    def deliver(self, progress: int | None = None) -> None:
         """It runs out. On a loop that has a second turn, in which the task that waited wakes."""
         recorder, end = self._recorder, self._taped_end
         with recorder.lock:
@@ -97,6 +101,7 @@ class Timer:
                 after = end.step if end else recorder.latest
                 self._event = Event(TIMER, time.time(), after, self._scope.step)
                 self._event.number = self._number
+                self._event.data = {} if progress is None else {"progress": progress}
         if self._tape and end:
             recorder.guards.clock.advance_to(self._felt_deadline)
             self._tape.schedule.ended(end, self._scope.lane)
@@ -105,7 +110,7 @@ class Timer:
 
     def close(self) -> None:
         if self._event:
-            self._event.data = self._deliveries.fields()
+            self._event.data |= self._deliveries.fields()
             self._recorder.ambient.note_event(self._event)
         if self._tape and self._owed:
             self._tape.schedule.give(*self._owed)

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 READS = """
-    import dataclasses, datetime, pickle, random, secrets, time, uuid
+    import collections, dataclasses, datetime, functools, pickle, random, secrets, time, uuid
     from random import shuffle as mix
     from uuid import uuid4
     import agentdb, pydantic
@@ -36,7 +36,10 @@ READS = """
         datetime.datetime.now(datetime.UTC), datetime.date.today(), time.strftime("%H %M %S"),
         time.gmtime(), time.gmtime(0), random.random(), own.randint(1, 10**9),
         things.index(random.choice(things)), random.sample(range(99), 5),
-        random.choices("abcdef", k=9), uuid.uuid1(),
+        random.choices("abcdef", k=9), uuid.uuid1(), (None or time.time)(), {"t": time.time}["t"](),
+        functools.partial(datetime.datetime.now, datetime.UTC)(),
+        collections.defaultdict(uuid4)[0], random.choice(collections.deque(range(9999))),
+        random.sample(population=range(9999), k=2),
     ):
         print(send(value))
     assert pickle.loads(pickle.dumps(Watch.clock)) is time.perf_counter

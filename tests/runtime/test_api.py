@@ -163,3 +163,28 @@ def test_prices_are_the_users_own_or_unknown(project):
         assert "cost unknown" in project.agentdb("run", "agent.py").stderr
     assert project.rows("SELECT cost_usd FROM model_calls") == [(0.002,), (None,)]
     assert project.rows("SELECT input_tokens, cost_usd FROM runs") == [(2000, None)]
+
+
+def test_a_threaded_servers_first_runs_may_begin_at_once(project):
+    source = """
+        import agentdb, httpx2, os, threading, time, uuid
+        client, together, record = httpx2.Client(verify=False), threading.Barrier(6), agentdb.record
+        fresh = lambda: uuid.uuid4().hex
+
+        def handle(wait=int):
+            wait()
+            with record():
+                client.get(os.environ["OPENAI_BASE_URL"] + "/" + fresh())
+                time.time()
+
+        if __name__ == "__main__":
+            for _ in range(6):
+                threading.Thread(target=handle, args=[together.wait]).start()
+    """
+    project.write("server.py", source)
+    with ModelServer(str) as server:
+        project.env.update(server.env)
+        project.python("server.py")
+    assert project.rows("SELECT steps FROM runs") == [(1,)] * 6
+    [warning] = project.json("replay", "--entry", "server:handle")["warnings"]
+    assert warning.startswith("time() at server.py:9 is not in the recording")

@@ -2,10 +2,13 @@
 
 import pytest
 
+from agentdb.runtime.schedule import Schedule
+from agentdb.store.recording import Recording
+from agentdb.store.store import Store
 from support.model_server import ModelServer, call
 
 TOOL = """
-import agentdb, asyncio, itertools, time
+import agentdb, asyncio, itertools, threading, time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 tickets = itertools.count()
 
@@ -75,6 +78,30 @@ PROGRAMS = {
                     print(done.result())
         """,
         "quick middling slow",
+    ),
+    "a thread pool's time-out, and a timer": (
+        """
+        async def main():
+            with ThreadPoolExecutor() as pool:
+                jobs = [pool.submit(block, *job) for job in [("slow", 900), ("quick", 1)]]
+                try:
+                    for done in as_completed(jobs, timeout=0.5):
+                        print(done.result())
+                except TimeoutError as error:
+                    print(error)
+            threading.Timer(0.2, print, ["dog"]).start()
+            print(block("last", 600))
+        """,
+        "quick 1 (of 2) futures unfinished dog last",
+    ),
+    "futures that have all ended": (
+        """
+        async def main():
+            with ThreadPoolExecutor(1) as pool:
+                jobs = [pool.submit(block, name, 0) for name in "abcdefgh"]
+            print(*(done.result() for done in as_completed(jobs)))
+        """,
+        "a b c d e f g h",
     ),
     "to_thread": (
         """
@@ -202,3 +229,33 @@ def test_an_abandoned_stream(project):
         project.agentdb("run", "agent.py", "stop early")
     assert project.rows("SELECT status FROM steps") == [("cancelled",), ("ok",)]
     assert project.agentdb("replay").stdout == "one\n"
+
+
+def test_a_stream_that_fails_halfway_inside_a_tool_that_runs_again(project):
+    source = """
+        import agentdb, httpx2, os
+        url, heard = os.environ["OPENAI_BASE_URL"] + "/chat/completions", []
+
+        @agentdb.tool
+        def listen():
+            request = {"model": "m", "messages": [], "stream": True}
+            with httpx2.stream("POST", url, json=request, timeout=1, verify=False) as response:
+                for line in response.iter_lines():
+                    heard.append(line)
+
+        try:
+            listen()
+        except httpx2.ReadTimeout as error:
+            print(repr(error), heard)
+    """
+    project.write("agent.py", source)
+    with ModelServer(lambda seen: "Never said.", chunk_delay=5) as server:
+        project.env.update(server.env)
+        first = project.agentdb("run", "agent.py").stdout
+    assert first.startswith("ReadTimeout") and "assistant" in first and "Never" not in first
+    assert project.rows("SELECT status FROM steps") == [("error",), ("error",)]
+    assert project.agentdb("replay").stdout == first
+    # The tool's start must not wait for its own stream's first turns, which would be a stall.
+    with Store(project.db) as store:
+        steps = list(Recording(store, project.run_id()).steps.values())
+    assert Schedule(steps, [], 0)._pending[-1].step is steps[0]

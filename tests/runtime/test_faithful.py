@@ -44,6 +44,8 @@ PROBE = '''
     print(Shape().area(), inspect.isgeneratorfunction(numbers))
     each = numbers()
     print(next(each), each.send(2), each.close())
+    clock = time.time
+    print(clock.__doc__, clock.__module__, inspect.isbuiltin(clock))
     atexit.register(print, "at exit")
     threading.Thread(target=lambda: (time.sleep(0.05), print("late thread"))).start()
     helper.end(sys.argv[-1])

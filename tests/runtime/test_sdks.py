@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.model_server import ModelServer
+from support.model_server import Failure, ModelServer
 
 APIS = {
     "chat": ("openai", "gpt-4o-mini"),
@@ -110,3 +110,20 @@ def test_a_conversation_that_the_provider_holds(project):
         assert said()[3:] == ["1 two", "1 stop", "1 STOP", "1 three", "1 THREE"]
         project.agentdb("replay")
         assert "carry on" in project.agentdb("fork", "a", "--at", 1, "--result", "x", code=2).stderr
+
+
+def test_an_sdks_retries_after_a_429_are_served(project):
+    source = """
+        import asyncio, openai
+        request = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "Hi"}]}
+        first = openai.OpenAI().chat.completions.create(**request)
+        second = asyncio.run(openai.AsyncOpenAI().chat.completions.create(**request))
+        print(*(reply.choices[0].message.content for reply in (first, second)))
+    """
+    project.write("agent.py", source)
+    answers = iter([Failure(429, "slow down"), "one", Failure(429, "slow down"), "two"])
+    with ModelServer(lambda seen: next(answers)) as server:
+        project.env.update(server.env)
+        assert project.agentdb("run", "agent.py").stdout == "one two\n"
+    assert project.rows("SELECT status FROM steps") == [("error",), ("ok",)] * 2
+    assert project.agentdb("replay").stdout == "one two\n"

@@ -68,3 +68,25 @@ def test_what_the_standard_library_runs_for_itself_is_no_step(project):
     project.write("agent.py", "import platform\nplatform.processor()\nplatform.architecture()\n")
     project.agentdb("run", "agent.py")
     assert project.rows("SELECT kind FROM steps") == []
+
+
+def test_a_fork_inside_a_tool_gets_the_answers_before_it_and_none_after(project):
+    source = """
+        import agentdb
+
+        @agentdb.tool
+        def pay(who):
+            open("ledger.txt", "a").write(who + "\\n")
+
+        @agentdb.tool
+        def helper():
+            pay(who := input())
+            return who, input()
+
+        print(input(), *helper(), input())
+    """
+    project.write("agent.py", source)
+    assert project.agentdb("run", "agent.py", stdin="a\nb\nc\nd\n").stdout == "a b c d\n"
+    assert project.agentdb("fork", "--at", 5, stdin="x\ny\n").stdout == "a b x y\n"
+    assert project.agentdb("replay").stdout == "a b x y\n"
+    assert project.lines("ledger.txt") == ["b"]

@@ -7,6 +7,7 @@ _MODULES = (
     "aiohttp",
     "effects",
     "frameworks",
+    "futures",
     "httpx",
     "lanes",
     "system",

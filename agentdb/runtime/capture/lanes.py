@@ -47,6 +47,7 @@ def _patch_thread() -> None:
         is_worker = getattr(target, "__module__", None) == "concurrent.futures.thread"
         if not is_worker and (scope := _branch()):
             scopes.of_thread[self] = scope
+            scope.lane.is_projects = waiting_project(sys._getframe(1)) is not None
         with hidden:
             original(self)
 

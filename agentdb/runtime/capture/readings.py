@@ -7,6 +7,7 @@ arguments and a seeded generator moves on.
 
 import sys
 import time
+from collections import deque
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, Final
@@ -27,7 +28,8 @@ _COUNTERS = ("time", "monotonic", "perf_counter")
 # These read the clock unless they are given a time after this many arguments.
 _CALENDAR = {"localtime": 0, "gmtime": 0, "ctime": 0, "asctime": 0, "strftime": 1}
 _DATES = ("now", "utcnow", "today")
-_PICKS = ("choice", "choices", "sample", "shuffle")
+# With the parameter that takes the items.
+_PICKS = {"choice": "seq", "choices": "population", "sample": "population", "shuffle": "x"}
 _DRAWS = (
     *("random", "randint", "randrange", "uniform", "getrandbits", "randbytes", "triangular"),
     *("gauss", "normalvariate", "lognormvariate", "expovariate", "betavariate", "gammavariate"),
@@ -79,6 +81,11 @@ class _Reading:
     def __init__(self, function: Callable[..., Any], site: ReadingSite) -> None:
         self.__wrapped__ = function
         self._site = site
+        self.__doc__, self.__module__ = function.__doc__, function.__module__
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.__wrapped__)  # for isinstance(), and so for `inspect`
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__wrapped__, name)
@@ -113,6 +120,8 @@ class _Reading:
                 ambient.rest(self._site)
             return live, False
         read = ambient.taped(scope, function, source)
+        if read is None:
+            ambient.warn_if_unseen(scope, function, source)
         ambient.note(scope, function, source, read.value if read else encode(live), read)
         return (rebuild(read.value, str), True) if read else (live, False)
 
@@ -133,9 +142,12 @@ class _Pick(_Reading):
     """The positions are taped, since the items may be anything."""
 
     def read(self, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        items, name = args[0] if args else None, self.__name__
-        sequences = (list,) if name == "shuffle" else (list, tuple, str, range)
-        if type(items) not in sequences or not isinstance(items, list | tuple | str | range):
+        name = self.__name__
+        if not args and _PICKS[name] in kwargs:
+            args = (kwargs.pop(_PICKS[name]),)
+        items: Any = args[0] if args else None
+        sequences = (list,) if name == "shuffle" else (list, tuple, str, bytes, range, deque)
+        if type(items) not in sequences or (type(items) is range and items[sys.maxsize :]):
             return self.__wrapped__(*args, **kwargs)
         places: Any = list(range(len(items))) if name == "shuffle" else range(len(items))
         live = self.__wrapped__(places, *args[1:], **kwargs)
@@ -144,7 +156,7 @@ class _Pick(_Reading):
         if name == "choice":
             return items[picked]
         chosen = [items[place] for place in picked]
-        if name == "shuffle" and isinstance(items, list):
+        if name == "shuffle":
             items[:] = chosen
             return None
         return chosen

@@ -36,10 +36,10 @@ def waiting_project(frame: FrameType | None) -> Scope | None:
         if scope.recorder.project.name_of(frame.f_code.co_filename):
             return scope
         module, function = f"{frame.f_globals.get('__name__')}.", frame.f_code.co_name
-        if function == "_run" and module == "asyncio.events.":
-            # The task is a coroutine of asyncio's own, as in gather(sleep(1)).
+        if (module, function) in (("asyncio.events.", "_run"), ("threading.", "run")):
+            # The lane runs no code but Python's own, as in gather(sleep(1)) or threading.Timer.
             return scope if scope.lane.is_projects else None
-        # A thread's as_completed() waits again for whatever real time is left.
+        # A thread's as_completed() waits again for whatever real time is left: see futures.py.
         is_retried = function == "as_completed" and module.startswith("concurrent.")
         if is_retried or not module.startswith(_GO_BETWEENS):
             return None
@@ -66,7 +66,8 @@ def _patch_wait(
     def wait(self: Any, *args: Any, **options: Any) -> Any:
         timeout = args[index] if len(args) == index + 1 else options.get("timeout")
         with hidden:
-            if not timeout or (scope := waiting_project(sys._getframe(1))) is None:
+            blocks = not index or (args[0] if args else options.get("block", True))
+            if not (timeout and blocks) or (scope := waiting_project(sys._getframe(1))) is None:
                 return original(self, *args, **options)
             result, error = None, None
 
@@ -98,17 +99,23 @@ def _patch_loop(module: Any) -> None:
             if not timer:
                 return original(loop, when, callback, *args, context=context)
             alarm = _Alarm(loop, timer, partial(callback, *args), context or copy_context())
-            alarm.held = original(loop, when, alarm.ring, context=alarm.context)
+
+            @wraps(callback, ("__qualname__",), ())  # the loop names it if it fails
+            def ring() -> None:
+                with hidden:
+                    alarm.ring()
+
+            alarm.held = original(loop, when, ring, context=alarm.context)
             if timer.is_skipped:
                 alarm.ring(at_once=False)
             return alarm.held
 
     @wraps(in_executor)
-    def run_in_executor(loop: Any, *args: Any) -> Any:
+    def run_in_executor(loop: Any, *args: Any, **options: Any) -> Any:
         """When a thread's result reaches the loop is a race as well."""
         with hidden:
             scope = waiting_project(sys._getframe(1))
-            timer, job = scope and set_timer(scope, 1e-9), in_executor(loop, *args)
+            timer, job = scope and set_timer(scope, 1e-9), in_executor(loop, *args, **options)
         if not timer:
             return job
         result = loop.create_future()

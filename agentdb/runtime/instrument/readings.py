@@ -3,7 +3,7 @@
     time.time()                     SITE.of(time.time)()
     field(default_factory=uuid4)    field(default_factory=SITE.of(uuid4))
 
-Only a reference that is called, assigned, or given as a keyword argument or default is passed.
+Only a reference that is called, kept or handed on is passed, and not one that is compared, say.
 """
 
 import ast
@@ -12,11 +12,16 @@ from agentdb.runtime.capture.readings import MODULES, NAMES, ReadingSite
 from agentdb.runtime.instrument.prologue import Function, is_compiled
 from agentdb.runtime.instrument.sites import Sites
 
-_HOLDS_A_REFERENCE: dict[type[ast.AST], str] = {
-    ast.Call: "func",
-    ast.keyword: "value",
-    ast.Assign: "value",
-    ast.AnnAssign: "value",
+_HOLDS_A_REFERENCE: dict[type[ast.AST], tuple[str, ...]] = {
+    ast.Call: ("func", "args"),
+    ast.keyword: ("value",),
+    ast.Assign: ("value",),
+    ast.AnnAssign: ("value",),
+    ast.Return: ("value",),
+    ast.BoolOp: ("values",),
+    ast.IfExp: ("body", "orelse"),
+    ast.Dict: ("values",),
+    ast.arguments: ("defaults", "kw_defaults"),
 }
 # Under `from __future__ import annotations` these are kept as text.
 _ANNOTATIONS = ("annotation", "returns")
@@ -33,9 +38,9 @@ class _Adder:
 
     def visit(self, tree: ast.Module) -> None:
         for node in ast.walk(tree):
-            if isinstance(node, ast.ImportFrom) and node.module in MODULES:
+            if isinstance(node, ast.ImportFrom):
                 for alias in node.names:
-                    if alias.name == "*":
+                    if alias.name == "*" and node.module in MODULES:
                         self._imported |= NAMES
                     elif alias.name in NAMES:
                         self._imported.add(alias.asname or alias.name)
@@ -50,11 +55,11 @@ class _Adder:
                 if name not in _ANNOTATIONS:
                     children = value if isinstance(value, list) else [value]
                     pending += ((each, function) for each in children if isinstance(each, ast.AST))
-            if field := _HOLDS_A_REFERENCE.get(type(node)):
-                setattr(node, field, self._passed(getattr(node, field), function))
-            elif isinstance(node, ast.arguments):
-                node.defaults = [self._passed(each, function) for each in node.defaults]
-                node.kw_defaults = [e and self._passed(e, function) for e in node.kw_defaults]
+            for field in _HOLDS_A_REFERENCE.get(type(node), ()):
+                if isinstance(held := getattr(node, field), list):
+                    held[:] = [self._passed(each, function) for each in held]
+                else:
+                    setattr(node, field, self._passed(held, function))
 
     def _passed(self, node: ast.expr, function: str) -> ast.expr:
         # A method call over several lines is reported at its last, which must not change.

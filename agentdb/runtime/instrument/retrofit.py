@@ -2,7 +2,9 @@
 
 import ast
 import gc
+import threading
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -37,8 +39,9 @@ def _replacements(
         new = {_key(code): code for code in _nested(instrumented)}
     except (OSError, SyntaxError, ValueError, RecursionError):
         return {}
-    named = (code for code in _nested(plain) if not code.co_name.startswith("<"))
-    return {code: new[_key(code)] for code in named if _key(code) in new}
+    alike = Counter(map(_key, _nested(plain)))  # two lambdas on one line cannot be told apart
+    functions = (c for c in _nested(plain) if c.co_name[0] != "<" or c.co_name == "<lambda>")
+    return {c: new[_key(c)] for c in functions if _key(c) in new and alike[_key(c)] == 1}
 
 
 class Retrofit:
@@ -48,12 +51,14 @@ class Retrofit:
         self.project = project
         self._compiler = Compiler(tools)
         self._sought: set[str] = set()
+        self._lock = threading.RLock()  # no run may call a tool while another is still seeking it
         self._replace_code()
 
     def look_for(self, name: str) -> None:
-        if name not in self._sought and len(self._sought) < 1000:
-            self._sought.add(name)
-            self._replace_code()
+        with self._lock:
+            if name not in self._sought and len(self._sought) < 1000:
+                self._sought.add(name)
+                self._replace_code()
 
     def _parser_of(self, function: FunctionType) -> Parser:
         """What gave the tree that the function was compiled from."""
