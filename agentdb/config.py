@@ -40,6 +40,8 @@ class Config:
     # Model name or glob to USD per million tokens: input, output, cached, cache_write.
     prices: dict[str, dict[str, float]] = field(default_factory=dict)
     policy: Policy = Policy()
+    # The settings of each debug adapter, which debug/adapters/registry.py checks.
+    adapters: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 def project_root(start: Path) -> Path:
@@ -55,14 +57,17 @@ def load_config(start: Path | None = None) -> Config:
     files = (folder / "pyproject.toml" for folder in (root, *root.parents))
     path = next((file for file in files if os.path.isfile(file)), None)
     table = _read_table(path) if path else {}
-    if unknown := sorted(table.keys() - {*_LISTS, "prices", "policy"}):
+    if unknown := sorted(table.keys() - {*_LISTS, "prices", "policy", "adapters"}):
         raise BadInput(
             f"{path}: [tool.agentdb] has no setting called {unknown[0]!r}.",
-            f"The settings are {', '.join(_LISTS)}, policy and prices.",
+            f"The settings are {', '.join(_LISTS)}, adapters, policy and prices.",
         )
     lists = {name: _strings(path, name, table.get(name, [])) for name in _LISTS}
     prices, policy = _prices(path, table.get("prices", {})), _policy(path, table.get("policy", {}))
-    return Config(root, prices=prices, policy=policy, **lists)
+    adapters = table.get("adapters", {})
+    if not isinstance(adapters, dict) or not all(isinstance(t, dict) for t in adapters.values()):
+        raise BadInput(f"{path}: an adapter is a table, headed [tool.agentdb.adapters.NAME].")
+    return Config(root, prices=prices, policy=policy, adapters=adapters, **lists)
 
 
 def _read_table(path: Path) -> dict[str, Any]:

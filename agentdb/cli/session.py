@@ -13,12 +13,16 @@ from agentdb.cli.options import chosen_db, open_run
 from agentdb.cli.output import print_block, print_lines, remark
 from agentdb.cli.rerun_options import with_options
 from agentdb.cli.session_verb import session_group, verb
+from agentdb.config import load_config
 from agentdb.core.edits import OPS, parse_json
 from agentdb.core.errors import BadInput, Refused
 from agentdb.core.limits import limit_of
+from agentdb.debug.adapters.registry import list_adapters
+from agentdb.debug.adapters.starting import attach_with, launch_with
 from agentdb.debug.preflight import Options
 from agentdb.debug.session import Session, list_programs
 from agentdb.debug.session.keeping import Keeper, load_checkpoint, save_checkpoint
+from agentdb.debug.session.launching import ENTRY_SECONDS, launch_python
 from agentdb.debug.session.session import SETTLE_SECONDS
 from agentdb.store.connection import locate
 
@@ -27,6 +31,9 @@ __all__ = ["session_group"]
 Record = dict[str, Any]
 _TEXT = {"ignore_unknown_options": True}  # a value may begin with a minus
 _frame_option = click.option("--frame", default=0, metavar="N", help="The frame, as in `stack`.")
+_adapter_option = click.option(
+    "--adapter", metavar="NAME", help="Go through this debugger. `adapters` lists them."
+)
 _branch_option = click.option("--branch", type=int, metavar="STEP", help="Look inside this branch.")
 
 
@@ -47,11 +54,47 @@ def _list(_: Keeper) -> list[Record]:
 @click.argument("pid", type=int)
 @click.option("--run", "run_id", metavar="ID", help="Which run, in a server that records several.")
 @click.option("--idle", default="10m", metavar="10m", help="Let it go after this long unattended.")
-def _attach(keeper: Keeper, pid: int, run_id: str | None, idle: str) -> Record:
+@_adapter_option
+def _attach(keeper: Keeper, pid: int, run_id: str | None, idle: str, adapter: str | None) -> Record:
     """Stop a running program at its next statement."""
-    session = Session.attach(pid, keeper.driver, run_id=run_id, idle=limit_of("time", idle))
-    keeper.keep(session, chosen=False)
+    seconds = limit_of("time", idle)
+    if adapter:
+        session = attach_with(chosen_db(), adapter, pid, keeper.driver, idle=seconds)
+    else:
+        session = Session.attach(pid, keeper.driver, run_id=run_id, idle=seconds)
+    keeper.keep(session, chosen=bool(adapter))
     return session.where(SETTLE_SECONDS)
+
+
+@verb("launch", text.print_where, starts=True, allow_interspersed_args=False)
+@_adapter_option
+@click.option("--name", help="A name to refer to the run by.")
+@click.option("--idle", default="10m", metavar="10m", help="Give it up after this long unattended.")
+@click.argument("program")
+@click.argument("args", nargs=-1, type=click.UNPROCESSED)
+def _launch(
+    keeper: Keeper, adapter: str | None, name: str | None, idle: str, program: str, args: list[str]
+) -> Record:
+    """Start a program in the background, stopped at its entry. Options go before PROGRAM.
+
+    \b
+    Examples:
+      agentdb session launch agent.py 5
+      agentdb session launch --adapter gdb ./orders
+    """
+    settings: Record = {"name": name, "idle": limit_of("time", idle)}
+    if adapter:
+        session = launch_with(chosen_db(), adapter, program, args, keeper.driver, **settings)
+    else:
+        session = launch_python(chosen_db(), program, args, keeper.driver, **settings)
+    keeper.keep(session, chosen=True)
+    return session.where(ENTRY_SECONDS)
+
+
+@verb("adapters", text.print_adapters, starts=True)
+def _adapters(_: Keeper) -> list[Record]:
+    """List the debuggers for other languages, and how to get those that are missing."""
+    return list_adapters(load_config())
 
 
 @verb("open", text.print_where, "last --at 6", starts=True)
@@ -96,8 +139,12 @@ def _frame(session: Session, number: int, is_global: bool, branch: int | None) -
 @click.argument("expression", metavar="EXPR")
 @_frame_option
 @_branch_option
-def _eval(session: Session, expression: str, frame: int, branch: int | None) -> Record:
-    """Evaluate a Python expression here."""
+@with_options
+def _eval(
+    session: Session, expression: str, frame: int, branch: int | None, options: Options
+) -> Record:
+    """Evaluate an expression here, in the program's language. In the past, that takes a replay."""
+    session.permit(options)
     return session.evaluate(expression, frame, branch)
 
 
@@ -175,7 +222,6 @@ for _name, _help in {
     "next": "Go to the next statement of this function, over any calls.",
     "in": "Go to the next statement of this thread or task, into any call.",
     "out": "Go on until this function has returned.",
-    "continue": "Let the program run to its next breakpoint. From the past, this makes a fork.",
     "back": "Go back one recorded statement, step or stop.",
 }.items():
 
@@ -184,6 +230,14 @@ for _name, _help in {
 
     _move.__doc__ = _help
     verb(_name, text.print_where)(_move)
+
+
+@verb("continue", text.print_where)
+@with_options
+def _continue(session: Session, options: Options) -> Record:
+    """Let the program run to its next breakpoint. From the past, this makes a fork."""
+    session.permit(options)
+    return session.move("continue")
 
 
 @verb("rewind", text.print_where, "6")

@@ -14,6 +14,7 @@ from agentdb.core.text import count, dollars, duration, shorten
 Record = dict[str, Any]
 
 _REASONS = {"entry": " (entry)", "breakpoint": " (breakpoint)", "guard": " (a guard has tripped)"}
+_REASONS |= {"signal": " (a signal)", "exception": " (an exception)"}
 
 
 def print_where(where: Record) -> None:
@@ -134,6 +135,13 @@ def print_programs(programs: Sequence[Record]) -> None:
     print_rows(rows, "No recorded program is running.", *columns)
 
 
+def print_adapters(adapters: Sequence[Record]) -> None:
+    for each in adapters:
+        about = f" ({each['languages']})" if each["languages"] else ""
+        state = "installed" if each["installed"] else f"{each['problem']}. {each['install']}"
+        print_block(state, Text(each["name"], "cyan") + f"{about}: ")
+
+
 def print_stack(stack: Sequence[Record]) -> None:
     for number, frame in enumerate(stack):
         place = Text(f"  {frame['file']}:{frame['line']}", "dim")
@@ -143,6 +151,8 @@ def print_stack(stack: Sequence[Record]) -> None:
 def print_frame(found: Record) -> None:
     if found.get("function"):
         print_lines(Text(f"{found['function']} at {found['file']}:{found['line']}", "bold"))
+    if not found["variables"]:
+        remark("No variables are known here.")
     for variable in found["variables"]:
         print_block(variable["value"], Text(f"  {variable['name']}", "cyan") + " = ")
 

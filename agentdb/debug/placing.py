@@ -12,25 +12,29 @@ from agentdb.core.lines import split_lines
 from agentdb.core.redaction import Redactor
 from agentdb.core.text import count
 from agentdb.runtime.project import Project
-from agentdb.store.breakpoints import Breakpoint, check_breakpoint
+from agentdb.store.breakpoints import Breakpoint, check_breakpoint, is_python_source
 
 
 def place_breakpoint(config: Config, where: str, settings: Breakpoint) -> Breakpoint:
     """`where` is FILE:LINE, FUNCTION, FILE:FUNCTION or MODULE:FUNCTION."""
-    check_breakpoint(settings)
+    last = re.split(r"(?<!:):(?!:)", where)[-1]  # `shop::total` is one name
+    path = where.removesuffix(last).removesuffix(":")
+    check_breakpoint(replace(settings, file=path))
     redactor = Redactor(os.environ, config.secrets)
     for text in filter(None, (settings.condition, settings.log)):
         if redactor.text(text) != text:
             raise BadInput(
                 "That breakpoint holds a secret, and would be stored.", "Read it from os.environ."
             )
-    path, _, last = where.rpartition(":")
     if not re.fullmatch(r"\d{1,9}", last, re.ASCII) or not path:
-        if not all(part.isidentifier() for part in last.split(".")) or last.endswith(".py"):
+        is_name = all(part.isidentifier() for part in re.split(r"\.|::", last))
+        is_file = last.endswith(".py") or not is_python_source(last)
+        if is_file or not (is_name or (last and not is_python_source(path))):
             raise BadInput(
                 f"{where!r} is neither FILE:LINE nor a function.", "For example: agent.py:42"
             )
-        file = _project_file(config, path)[0] if path.endswith(".py") else path
+        is_module = is_python_source(path) and not path.endswith(".py")
+        file = path if is_module else _project_file(config, path)[0]
         return replace(settings, file=file or None, function=last)
     file, source = _project_file(config, path)
     lines = split_lines(source.rstrip())
@@ -43,7 +47,8 @@ def place_breakpoint(config: Config, where: str, settings: Breakpoint) -> Breakp
 def _project_file(config: Config, path: str) -> tuple[str, str]:
     file = next((each for each in (Path(path), config.root / path) if each.is_file()), Path(path))
     try:
-        source = decode_source(file.read_bytes())
+        data = file.read_bytes()
+        source = decode_source(data) if is_python_source(path) else data.decode(errors="replace")
     except (OSError, SyntaxError, ValueError) as error:
         raise BadInput(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
     name = Project(config.root, config.exclude, also=[file.absolute().parent]).name_of(

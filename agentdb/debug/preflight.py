@@ -194,6 +194,11 @@ class Preflight:
 
 def _program_of(recording: Recording, options: Options) -> Program:
     data, run = recording.started.data, recording.run
+    if adapter := data.get("adapter"):
+        raise Refused(
+            f"{run.label} was recorded through {adapter}, so it cannot be replayed or forked.",
+            "Its stops keep their variables. If it is still alive, `rewind end` goes back to it.",
+        )
     if options.entry:
         if not re.fullmatch(r"[\w./-]+:[\w.]+", options.entry):
             raise BadInput(

@@ -26,7 +26,7 @@ class Traps:
     def refresh(self) -> None:
         if store := self._recorder.journal.store:
             with suppress(StoreError):
-                self.set_own(None, list_breakpoints(store))
+                self.set_own(None, [each for each in list_breakpoints(store) if each.is_python])
 
     def set_own(self, owner: str | None, wanted: list[Breakpoint]) -> None:
         """One that is set again keeps its count of hits."""

@@ -17,6 +17,10 @@ from agentdb.store.store import Store
 # Their events need a run_id, and no run can have this one.
 OWNER: Final = "breakpoints"
 
+_OTHER_SOURCE: Final = re.compile(
+    r"\.(?:[ch](?:c|h|pp|xx)?|mm?|rs|go|[cm]?[jt]sx?|swift|zig|java|kt|cs|rb|php|lua|dart|f90)$"
+)
+
 _COMPARISONS: dict[str, Callable[[int, int], bool]] = {
     "": operator.eq,
     "=": operator.eq,
@@ -49,6 +53,11 @@ class Breakpoint:
             return f"{self.file}:{self.function}" if self.file else self.function
         return f"{self.file}:{self.line}"
 
+    @property
+    def is_python(self) -> bool:
+        """Otherwise its expressions are in the language of its file, for an adapter."""
+        return is_python_source(self.file or "")
+
     def is_called(self, name: str) -> bool:
         """By its id, its function, or its place with as much of the path as is given."""
         return name in (str(self.id), self.function) or f"/{self.place}".endswith(f"/{name}")
@@ -60,6 +69,10 @@ class Breakpoint:
         lines = enumerate(split_lines(source), 1)
         same = [number for number, text in lines if text.strip() == self.text]
         return min(same, key=lambda number: abs(number - (self.line or 0)), default=self.line)
+
+
+def is_python_source(path: str) -> bool:
+    return not _OTHER_SOURCE.search(path)
 
 
 def hit_test(hits: str | None) -> Callable[[int], bool]:
@@ -75,6 +88,8 @@ def hit_test(hits: str | None) -> Callable[[int], bool]:
 
 def check_breakpoint(wanted: Breakpoint) -> None:
     hit_test(wanted.hits)
+    if not wanted.is_python:
+        return
     if wanted.log is not None:
         parse_template(wanted.log)
     try:

@@ -27,7 +27,7 @@ def edits_taken(offers: Record) -> list[Record]:
 
     def edit(op: str, fields: str, field: str | None = None, choices: Any = None) -> list[Record]:
         taken = {"op": op, "fields": fields.split(), "choices": {field: choices} if field else {}}
-        return [taken] if choices or not field else []
+        return [taken] if (choices or not field) and op in offers.get("only", [op]) else []
 
     step = offers.get("step")
     threads = offers["threads"]

@@ -15,6 +15,7 @@ from agentdb.core.events import Event
 from agentdb.core.preview import preview
 from agentdb.core.redaction import Redactor
 from agentdb.debug.session.calls import Call, Calls
+from agentdb.debug.session.hits import Hit, in_order
 from agentdb.debug.session.outline import MODULE, Outline, outline_of
 from agentdb.runtime.scope import Frame
 from agentdb.store.recording import Recording
@@ -75,7 +76,9 @@ class History:
         return outline_of(self.sources.get(file, ""))
 
     def _read(self) -> None:
-        events = self.recording.events(*_READ)
+        # An adapter's values were all read at stops, and only those have stacks.
+        only_stops = "adapter" in self.recording.started.data
+        events = self.recording.events(*([kinds.CHECKPOINT] if only_stops else _READ))
         for is_lines, group in groupby(events, lambda event: event.kind == kinds.LINES):
             if is_lines:
                 self._read_lines(list(group))
@@ -148,14 +151,22 @@ class History:
         self._known += 1
 
     def _read_lines(self, events: list[Event]) -> None:
-        entries = ((event, value) for event in events for value in event.data["values"])
-        ordered = sorted(entries, key=lambda entry: entry[1][4])
-        for (_, line, hit), group in groupby(ordered, lambda e: (e[0].file, e[1][0], e[1][2])):
-            found = list(group)
-            self._read_hit(found[0][0], line, hit, [value for _, value in found])
+        for resumed, hits in in_order(events):
+            for hit in resumed:
+                self._forget(hit)
+            for _, group in groupby(hits, lambda hit: (hit.event.file, hit.line, hit.hit)):
+                self._read_hit(list(group))
 
-    def _read_hit(self, event: Event, line: int, hit: int, values: list[Any]) -> None:
-        file, names = event.file or "", [value[1] for value in values]
+    def _forget(self, hit: Hit) -> None:
+        """What the skipped turns of a loop left in a variable is not known."""
+        place = hit.event.file, self._outline(hit.event.file or "").at(hit.line).function
+        for frame, call in self._calls.stack:
+            if frame[::2] == place and hit.name in call.values:
+                return self._learn(call, hit.name, "…")
+
+    def _read_hit(self, values: list[Hit]) -> None:
+        event, line, _, hit, *_ = values[0]
+        file, names = event.file or "", [value.name for value in values]
         about, raised = self._outline(file).at(line), "raise" in names
         frame, is_entry = Frame(file, line, about.function), about.is_entry and not raised
         self._calls.go_inside(event.parent_step)
@@ -179,9 +190,9 @@ class History:
             self._hits[file, line].append((hit, point))
         call.under_way -= spanned
         call.done = spanned
-        for _, name, _, shown, _ in values:
-            if name and name != "return":
-                self._learn(call, name, shown)
+        for value in values:
+            if value.name not in ("", "return"):
+                self._learn(call, value.name, value.shown)
         if has_point and is_after:
             place = None if raised else f"{file}:{line}#{hit}"
             self._add("raise" if raised else "line", place, event.seq, is_entry)

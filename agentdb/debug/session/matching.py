@@ -113,6 +113,8 @@ class Matcher:
         return bool(self._value(f"not not ({condition.strip()}\n)", at))
 
     def _value(self, expression: str, at: Pass) -> Any:
+        if "adapter" in self._past.recording.started.data:
+            raise Refused("A run that was recorded through an adapter cannot be replayed.")
         tree = ast.parse(expression, mode="eval")
         used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
         if (known := self._literals(used, at)) is not None:

@@ -19,12 +19,15 @@ from agentdb.runtime.live.address import MAX_MESSAGE, attach_is_off, socket_of
 from agentdb.runtime.scope import Lane, Scope
 
 if TYPE_CHECKING:
+    from agentdb.runtime.live.verbs import Conversation
     from agentdb.runtime.recorder import Recorder
 
 MAX_CONNECTIONS: Final = 64
 
 # The runs that can be attached to, oldest first.
 runs: list["Recorder"] = []
+# Who answers, in a process that speaks for another.
+conversation_type: "type[Conversation] | None" = None
 _listener: "list[_Listener]" = []
 _opening = _thread.allocate_lock()
 
@@ -103,7 +106,7 @@ def _converse(connection: Any) -> None:
     from agentdb.runtime.live.verbs import Conversation
 
     unread = b""
-    with Conversation(connection) as conversation:
+    with (conversation_type or Conversation)(connection) as conversation:
         while True:
             while b"\n" not in unread and len(unread) <= MAX_MESSAGE:
                 if not (more := connection.recv(65536)):

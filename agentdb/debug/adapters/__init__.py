@@ -1,0 +1,1 @@
+"""Other languages, through their own debuggers. A bridge process speaks for each program."""

@@ -1,0 +1,171 @@
+"""Reading a program that an adapter has stopped, without its secrets."""
+
+import ast
+import json
+import math
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, Final
+
+from agentdb.core.errors import Refused
+from agentdb.core.templates import parse_template
+from agentdb.core.text import storable
+from agentdb.debug.adapters.client import Broken, Client
+from agentdb.runtime.live.inspection import MOST_PARTS, shorten_whole
+from agentdb.runtime.recorder import Recorder
+from agentdb.runtime.scope import Frame
+
+Record = dict[str, Any]
+
+_MOST_FRAMES: Final = 200
+_GLOBAL = re.compile(r"global|static", re.IGNORECASE)
+_NOT_LOCAL = re.compile(r"global|static|register", re.IGNORECASE)
+_GROUP = re.compile(r"\w+ variables|len\(\)")  # debugpy's, which are no variables
+_FIELD = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
+
+
+def as_data(shown: str) -> Any:
+    """A number, truth value or string as itself, and anything else as the adapter shows it."""
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            value = parse(shown)
+            if isinstance(value, str):
+                return storable(value)
+            if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+                return value
+    return shown
+
+
+class View:
+    """One stop of one thread."""
+
+    def __init__(self, client: Client, recorder: Recorder, thread: int) -> None:
+        self._client, self._redactor = client, recorder.redactor
+        self.thread = thread
+        found = []
+        with suppress(Refused):  # a program that has not begun has no stack
+            found = client.ask("stackTrace", threadId=thread, levels=_MOST_FRAMES)["stackFrames"]
+        self.depth = len(found)
+        project = recorder.project
+        paths = [str((frame.get("source") or {}).get("path") or "") for frame in found]
+        names = [path and project.name_of(path) for path in paths]
+        # As for Python, a library's frames are left out, unless there are no others.
+        kept = [n for n, name in enumerate(names) if name] or range(len(found))
+        self._ids = [found[n]["id"] for n in kept]
+        self.stack = [
+            Frame(names[n] or paths[n], int(found[n].get("line") or 0), str(found[n]["name"]))
+            for n in kept
+        ]
+
+    def _id(self, frame: int) -> int:
+        if not 0 <= frame < len(self._ids):
+            raise Refused(f"There is no frame {frame}.", "`stack` lists them, from 0.")
+        return int(self._ids[frame])
+
+    def _clean(self, name: str, shown: object) -> str:
+        if quoted := re.search(r"""(["'])(.*)\1""", text := storable(str(shown))):
+            # Its name may show it to be a secret, which is then known wherever it stands.
+            self._redactor.tree({re.split(r"\.|->", name)[-1]: quoted[2]})
+        return shorten_whole(self._redactor.text(text))
+
+    def _parts(self, reference: int) -> list[Record]:
+        found = self._client.ask("variables", variablesReference=reference)["variables"]
+        kept = (each for each in found[:MOST_PARTS] if not _GROUP.fullmatch(each["name"]))
+        return [each | {"holder": reference} for each in kept]
+
+    def _in_scope(self, frame: int, scope: str) -> list[Record]:
+        scopes = self._client.ask("scopes", frameId=self._id(frame))["scopes"]
+        if scope == "globals":
+            wanted = [each for each in scopes if _GLOBAL.search(each["name"])]
+        else:
+            wanted = [each for each in scopes if not _NOT_LOCAL.search(each["name"])]
+        references = filter(None, (each.get("variablesReference") for each in wanted))
+        return [part for reference in references for part in self._parts(reference)]
+
+    def variables(
+        self, frame: int = 0, scope: str = "locals", path: Sequence[str] = ()
+    ) -> list[Record]:
+        found = self._in_scope(frame, scope)
+        for name in path:
+            holder = next((each for each in found if self._clean("", each["name"]) == name), {})
+            if not holder.get("variablesReference"):
+                raise Refused(f"There is no {'.'.join(path)} here.")
+            found = self._parts(holder["variablesReference"])
+        return [
+            {
+                "name": self._clean("", each["name"]),
+                "value": self._clean(each["name"].strip("'\""), each.get("value") or "{…}"),
+                "type": each.get("type"),
+                "has_parts": bool(each.get("variablesReference")),
+            }
+            for each in found
+        ]
+
+    def _evaluate(self, expression: str, frame: int = 0) -> Record:
+        # In the context `repl`, some adapters would take it for a command of their own.
+        fields = {"expression": expression, "frameId": self._id(frame), "context": "watch"}
+        try:
+            return self._client.ask("evaluate", **fields)
+        except Refused as error:
+            raise type(error)(self._redactor.text(error.message), error.hint) from None
+
+    def evaluate(self, expression: str, frame: int = 0) -> str:
+        found = self._evaluate(expression, frame)
+        if found.get("result") or not found.get("variablesReference"):
+            return self._clean(expression, found.get("result", ""))
+        parts = (  # gdb gives a struct or an array no text of its own
+            f"{each['name']} = {self._clean(each['name'], each.get('value') or '{…}')}"
+            for each in self._parts(found["variablesReference"])
+        )
+        return f"{{{', '.join(parts)}}}"
+
+    def holds(self, condition: str) -> bool:
+        if self._is_python:
+            condition = f"bool({condition})"
+        shown = self.evaluate(condition).lower()
+        return not re.fullmatch(r"0(x0+|\.0*)?|false|nil|null|undefined|''|\"\"|", shown)
+
+    @property
+    def _is_python(self) -> bool:
+        return bool(self.stack) and self.stack[0].file.endswith(".py")
+
+    def fill(self, template: str) -> str:
+        """A logpoint's text. A field that fails shows why, and the rest is still filled in."""
+
+        def field(expression: str) -> str:
+            try:
+                value = as_data(shown := self.evaluate(expression))
+                return value if isinstance(value, str) else shown
+            except Broken:
+                raise
+            except Refused as error:
+                return f"<{error.message}>"
+
+        if self._is_python:
+            parts = parse_template(template)
+            return "".join(p if isinstance(p, str) else field(p.expression) for p in parts)
+        return _FIELD.sub(lambda found: field(found[1]) if found[1] else found[0][0], template)
+
+    def assign(self, name: str, value: Any) -> Callable[[], object]:
+        """Returns a way to take it back. Outside Python, text is an expression."""
+        before = self._evaluate(name)
+        if before.get("variablesReference") or "..." in before["result"]:
+            raise Refused(
+                f"{name} could not be put back if the edit were dropped.",
+                "Set one of its parts, or assign it with `eval`.",
+            )
+        text = value if isinstance(value, str) else json.dumps(value)
+        self._set(name, repr(value) if self._is_python else text)
+        # A char is shown as `97 'a'`.
+        return lambda: self._set(name, re.sub(r"^(-?\d+) '.*", r"\1", before["result"]))
+
+    def _set(self, name: str, text: str) -> None:
+        client = self._client
+        own = next((each for each in self._in_scope(0, "locals") if each["name"] == name), None)
+        if client.capabilities.get("supportsSetExpression"):
+            client.ask("setExpression", expression=name, value=text, frameId=self._id(0))
+        elif own and client.capabilities.get("supportsSetVariable"):
+            client.ask("setVariable", variablesReference=own["holder"], name=name, value=text)
+        else:
+            raise Refused(f"{client.adapter.name} cannot set {name}.", "Assign it with `eval`.")
