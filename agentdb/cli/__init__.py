@@ -42,6 +42,7 @@ COMMANDS = {
     "prune": "prune",
     "verify": "verify",
     "lsp": "lsp",
+    "dap": "dap",
     "mcp": "mcp",
     "skills": "skills",
 }

@@ -1,0 +1,30 @@
+"""`agentdb dap`."""
+
+import os
+import signal
+
+import click
+
+from agentdb.cli.options import chosen_db, db_option
+from agentdb.dap.server import Server
+from agentdb.debug.dap_wire import Wire
+
+
+@click.command()
+@db_option
+def dap() -> None:
+    """Be an editor's debugger, for recorded runs and live programs. It can step backwards.
+
+    Speaks the Debug Adapter Protocol over stdin and stdout, so an editor starts it. Launch with
+    `run` or `program`, or attach with `pid`.
+
+    \b
+    Example:
+      agentdb dap
+    """
+    # Copies that stay open, so that nothing else in this process or a child can use the streams.
+    wire = Wire(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # to end what it has started
+    Server(wire, chosen_db()).serve()

@@ -1,0 +1,1 @@
+"""`agentdb dap`: a session, as editors know debuggers. It only translates."""

@@ -1,0 +1,86 @@
+"""What an editor's launch or attach configuration asks for."""
+
+import codecs
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from agentdb.config import load_config
+from agentdb.core.errors import AgentdbError, BadInput
+from agentdb.core.events import LOG
+from agentdb.dap.arguments import Arguments
+from agentdb.debug.preflight import Options
+from agentdb.debug.session import Session
+from agentdb.debug.session.launching import launch_python
+from agentdb.debug.session.matching import root_of
+from agentdb.store.recording import Recording
+from agentdb.store.runs import resolve
+from agentdb.store.store import Store
+
+
+class Target:
+    def __init__(self, request: str, given: Arguments, db: Any) -> None:
+        driver, self.is_attached = f"editor@{os.getpid()}", request == "attach"
+        try:
+            os.chdir(cwd := given.get("cwd", str, "."))
+        except OSError as error:
+            raise BadInput(f"Cannot enter {cwd}: {error.strerror}.") from None
+        os.environ.update({k: str(v) for k, v in given.get("env", dict, {}).items()})
+        db, run = given.get("db", str, db), given.get("run", str, None)
+        module = given.get("module", str, None)
+        self.stops_at_entry = given.get("stopOnEntry", bool, bool(run) and not self.is_attached)
+        if self.is_attached:
+            pid = given.get("pid", int)
+            self.session = Session.attach(pid, driver, run_id=run, hold=True, pause=False)
+        elif run:
+            options = Options(
+                **{key: list(map(str, given.get(key, list, []))) for key in ("rerun", "allow")}
+            )
+            store = Store.open(db)
+            recording = Recording(store, resolve(store, run))
+            self.session = Session.open(recording, driver, options, hold=True)
+            if at := given.get("at", str, None):
+                self.session.rewind(at)
+        elif program := module or given.get("program", str, None):
+            args = list(map(str, given.get("args", list, [])))
+            self.session = launch_python(
+                db, program, args, driver, is_module=bool(module), hold=True
+            )
+        else:
+            raise BadInput('Give `run`, such as "last", or `program`, such as "agent.py".')
+        found, link = self.session.recording(), self.session.link
+        self.root = root_of(found) if found else load_config().root
+        self._not_ours = link if self.is_attached else None
+        self._log, self._read = self.session.log, 0
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._heard = max((e.position for e in found.events(LOG)), default=0) if found else 0
+
+    def output(self) -> Iterator[str]:
+        """What is new. Of a program that has its own terminal, only the logpoints are known."""
+        session = self.session
+        if session.log != self._log:
+            self._log, self._read = session.log, 0
+        if self._log:
+            with suppress(OSError), Path(self._log).open("rb") as file:
+                file.seek(self._read)
+                while data := file.read(2**16):
+                    self._read += len(data)
+                    yield self._decoder.decode(data)
+        elif self.is_attached:
+            sql = "SELECT position, json_extract(data, '$.text') FROM events WHERE position > ?"
+            among = (self._heard, session.run_id, LOG)
+            for position, text in session.store.rows(f"{sql} AND run_id = ? AND kind = ?", among):
+                self._heard = max(self._heard, position)
+                yield f"{text}\n"
+
+    def end(self, terminate: bool | None) -> None:
+        """Unless told, it ends the programs that it started and lets the other run on."""
+        for link in filter(None, (self.session.link, *self.session.left)):
+            ends = link is not self._not_ours if terminate is None else terminate
+            if self._not_ours and link is not self._not_ours:
+                ends = True  # nobody would see the output of a fork
+            with suppress(AgentdbError):
+                link.ask("terminate" if ends else "detach")
+        self.session.close()
