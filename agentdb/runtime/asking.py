@@ -17,7 +17,7 @@ from agentdb.runtime.capture.detection import Signature
 from agentdb.runtime.capture.tools import Outcome, ToolCall
 from agentdb.runtime.journal import say
 from agentdb.runtime.scope import Scope
-from agentdb.runtime.waiting import pause
+from agentdb.runtime.waiting import is_shutting_down, pause
 from agentdb.store.questions import ASK, answer_event, answer_to
 
 POLL_SECONDS: Final = 0.05
@@ -82,16 +82,8 @@ async def _await_answer(scope: Scope, question: str, asynchronous: bool) -> Any:
             await pause(POLL_SECONDS, asynchronous)
     except BaseException as error:
         # After Ctrl-C the question stays open, for a fork to carry on from.
-        if not (isinstance(error, KeyboardInterrupt) or _is_shutting_down()):
+        if not (isinstance(error, KeyboardInterrupt) or is_shutting_down()):
             recorder.record(answer_event(step, None, None, "the program"))
         raise
     finally:
         del recorder.questions[step]
-
-
-def _is_shutting_down() -> bool:
-    """asyncio.run turns Ctrl-C into the cancellation of its tasks."""
-    import signal
-
-    runner = getattr(getattr(signal.getsignal(signal.SIGINT), "func", None), "__self__", None)
-    return bool(getattr(runner, "_interrupt_count", 0))

@@ -166,10 +166,8 @@ class Moments:
         if plan is None or self.answer is not None:
             return None
         if goal and not goal.done and (goal.moment.marks or not goal.moment.step):
-            times = "not at all" if not goal.arrivals else "fewer times than that"
-            return Stop(
-                "position", f"The program never came to {plan.position}: it was there {times}."
-            )
+            why = ": it was there fewer times than that" if goal.arrivals else ""
+            return Stop("position", f"The program never came to {plan.position}{why}.")
         if plan.expression is not None:
             return Stop("position", f"The program ended before {shorten(str(plan.position), 80)}.")
         return None

@@ -129,3 +129,11 @@ class Waiters:
     def _strike(self, wake: Callable[[], None]) -> None:
         with self._lock:
             self._waiting.pop(wake, None)
+
+
+def is_shutting_down() -> bool:
+    """asyncio.run turns Ctrl-C into the cancellation of its tasks."""
+    import signal
+
+    runner = getattr(getattr(signal.getsignal(signal.SIGINT), "func", None), "__self__", None)
+    return bool(getattr(runner, "_interrupt_count", 0))

@@ -101,7 +101,7 @@ def test_going_back_to_before_the_attach_makes_a_fork(project, live, source):
     live("rewind", 2)
     live("edit", "set-result", "--value", 50)
     project.write("go", "")
-    forked = live("continue")
+    forked = live("continue", code=None)
     assert (forked["forked_from"], forked["left"]) == (first["run_id"], process.pid)
     assert live("wait", code=2)["exit_code"] == 0
     assert Path(forked["log"]).read_text() == "ready\n81\n"
@@ -111,10 +111,31 @@ def test_going_back_to_before_the_attach_makes_a_fork(project, live, source):
     assert live.output(process) == "33\n"
     assert live("load", "stop.json")["position"] == "2"
     live("set", "total", 1000)
-    log = Path(live("continue")["log"])
+    log = Path(live("continue", code=None)["log"])
     live("wait", code=2)
     assert log.read_text().endswith("ready\n1032\n")
     assert project.lines("ledger.txt").count("1") == 1
+
+
+def test_a_fork_that_is_refused_says_why_and_the_session_stays(project, live):
+    project.write("agent.py", SYNC.replace("10**9", "0"))
+    project.agentdb("run", "agent.py")
+    live("open", "--at", "agent.py:6#2")
+    assert "--rerun pay" in live("continue", code=1)["hint"]
+    assert live("where")["position"] == "agent.py:6#2"
+    assert project.lines("ledger.txt") == ["1", "2", "10", "20"]
+    live("continue", "--rerun", "pay", code=None)
+    assert live("wait", code=2)["exit_code"] == 0
+    assert project.lines("ledger.txt")[4:] == ["2", "10", "20"]
+
+
+@both
+def test_ctrl_c_ends_a_stopped_program(live, source):
+    handled = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); import os"
+    process = looping(live, source.replace("import os", handled))
+    live.stop("attach", process.pid)
+    process.send_signal(signal.SIGINT)
+    live.output(process, -signal.SIGINT)
 
 
 def test_a_stop_in_the_middle_of_a_loop_is_found_again(project, live):
@@ -227,6 +248,7 @@ def test_a_guard_that_trips_asks(project, live):
     assert live.stop("attach", process.pid)["reason"] == "entry"
     assert live.stop("continue")["question"]["dimension"] == "steps"
     assert "asking a question" in live("continue", code=1)["error"]
+    assert "approve or reject" in live("answer", "never", code=1)["error"]
     assert live.stop("answer", '{"type": "approve"}')["question"]["budget"] == 4
     live("edit", "set-guard-limit", "--guard", "research", "--amount", "5steps")
     live.stop("answer", "approve")
@@ -383,3 +405,34 @@ def test_the_past_shows_each_call_its_own_values(project, live):
     live("rewind", "agent.py:4#1")
     assert (live.variables(), live("eval", "n")["value"]) == ({"n": "3"}, 3)
     assert live("rewind", "end")["guards"] == []
+
+
+def test_an_answer_is_only_for_the_question_that_was_seen(project, live):
+    project.write(
+        "agent.py",
+        """
+        import agentdb
+        for n in range(20):
+            square = n * n
+            cube = square * n
+        print(agentdb.ask("Pay?"), agentdb.ask("Delete?"))
+        """,
+    )
+    process = live.start("agent.py")
+    eventually(lambda: live("list")[0]["state"] == "asking")
+    live("attach", process.pid)
+    live("attach", process.pid, "--as", "sam")
+    live("answer", "yes")
+    while (where := live("wait"))["state"] == "stopped" or where["question"]["text"] == "Pay?":
+        live("continue", code=None)  # the attach may have asked for a stop
+    assert "has been answered" in live("answer", "yes", "--as", "sam", code=1)["error"]
+    live("detach")
+    live("answer", "no", "--as", "sam", code=None)
+    live("detach", "--as", "sam", code=None)
+    assert live.output(process) == "True False\n"
+
+    # The last turns of a loop are in order, and what the skipped ones set is not made up.
+    live("open", "--at", "agent.py:3#18")
+    assert live.variables() == {"n": "17", "square": "…", "cube": "…"}
+    live("rewind", "agent.py:4#19")
+    assert live.variables() == {"n": "18", "square": "324", "cube": "4913"}

@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 from agentdb.core.errors import Refused
-from agentdb.core.events import GUARD, Event
+from agentdb.core.events import CHECKPOINT, GUARD, Event
 from agentdb.core.text import shorten
 from agentdb.store.recording import Recording, Step
 
@@ -56,6 +56,10 @@ class Facts:
     def _guard_events(self) -> list[Event]:
         return self._recording.events(GUARD)
 
+    @cached_property
+    def _checkpoints(self) -> list[int]:
+        return [event.seq for event in self._recording.events(CHECKPOINT)]
+
     def _count_started(self, seq: int) -> int:
         return bisect_left(self._started, seq, key=lambda step: step.start.seq)
 
@@ -81,9 +85,11 @@ class Facts:
         """Those around the latest step, with their spend after it."""
         events = self._guard_events
         earlier = events[max(0, (end := bisect_left(events, seq, key=lambda e: e.seq)) - 50) : end]
-        # A step that began after the last report, and ended without one, was outside them all.
+        # A later step or checkpoint that brought no report was outside them all.
         since = self._count_started(earlier[-1].seq if earlier else NOW)
         if any(_ended(step) < seq for step in self._started[since : since + 1]):
+            return []
+        if earlier and any(earlier[-1].seq < each < seq for each in self._checkpoints):
             return []
         latest = {e.name: e for e in earlier if e.step == earlier[-1].step}
         return [

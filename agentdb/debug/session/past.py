@@ -115,6 +115,8 @@ class Past:
     def position(self) -> str:
         """This point as `fork` and `eval` take it, in today's source."""
         point = self.point
+        if point.kind == "end":
+            raise Refused("This is the end of the recording.", "Go `back`, or `rewind` to a step.")
         if point.position is None:
             raise Refused(
                 "The program cannot be brought to exactly this point.",

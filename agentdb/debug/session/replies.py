@@ -4,10 +4,10 @@ from typing import Any
 
 from agentdb.core.errors import BadInput
 
-_VERDICTS = {"approve": True, "reject": False, "deny": False}
+_VERDICTS = {"approve": True, "reject": False, "deny": False, "yes": True, "no": False}
 
 
-def read_reply(reply: Any) -> tuple[bool, Any]:
+def read_reply(reply: Any, *, takes_value: bool = True) -> tuple[bool, Any]:
     """Whether it approves, and what `agentdb.ask()` is to return.
 
     It is `{"type": "approve"}` or `{"type": "reject"}`, with an optional `value`, or a bare value.
@@ -17,6 +17,8 @@ def read_reply(reply: Any) -> tuple[bool, Any]:
             raise BadInput(f"An answer's type is approve or reject, not {reply['type']!r}.")
         approves = _VERDICTS[reply["type"]]
         return approves, reply.get("value", True) if approves else False
-    if isinstance(reply, str) and reply in _VERDICTS:
-        return _VERDICTS[reply], _VERDICTS[reply]
+    if isinstance(reply, str) and (word := reply.strip().lower()) in _VERDICTS:
+        return _VERDICTS[word], _VERDICTS[word]
+    if not (takes_value or isinstance(reply, bool)):
+        raise BadInput(f"A guard's answer is approve or reject, not {reply!r}.")
     return reply is not False, reply

@@ -2,27 +2,25 @@
 
 import json
 import math
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any, Final, Self
 
 from agentdb.core.errors import Refused
 from agentdb.core.events import CHECKPOINT
 from agentdb.core.lines import split_lines
 from agentdb.debug.answering import answer_question
-from agentdb.debug.fork import Forker
 from agentdb.debug.preflight import Options
-from agentdb.debug.process import start_detached
 from agentdb.debug.session.advice import edits_taken, next_commands
 from agentdb.debug.session.facts import NOW, Facts
+from agentdb.debug.session.forking import start_fork, why_stopped
 from agentdb.debug.session.history import Point
 from agentdb.debug.session.link import REPLY_SECONDS, Ended, Link, ended, why_unreachable
 from agentdb.debug.session.past import Past
 from agentdb.debug.session.replies import read_reply
-from agentdb.runtime.live.address import sockets_folder
 from agentdb.store.breakpoints import Breakpoint
 from agentdb.store.questions import open_questions
 from agentdb.store.recording import Recording
@@ -96,6 +94,14 @@ class Session:
         session.past, session._holds = Past(recording, session.options), hold
         return session
 
+    def permit(self, options: Options) -> None:
+        """Adds to the options for replaying and forking from this point. They are not kept."""
+        more = {key: value for key, value in asdict(options).items() if value}
+        for key in ("rerun", "allow", "ignore", "log"):
+            more[key] = [*getattr(self.options, key), *more.get(key, ())]
+        if self.past:
+            self.past.options = replace(self.options, **more)
+
     # Looking
 
     def where(self, wait: float = 0) -> Record:
@@ -118,6 +124,8 @@ class Session:
             for asked in open_questions(self.store, self.run_id)[: where["question"] is None]:
                 if not self.past or where["step"] + 1 >= asked.step:
                     where["question"] = {"kind": "ask", "text": asked.text, "step": asked.step}
+        if where["state"] == "ended" and self.log and (refusal := why_stopped(Path(self.log))):
+            where["error"] = str(refusal)
         top: Record = next(iter(where["stack"] or where["branches"][::-1]), {})
         where |= {key: top.get(key) for key in ("file", "line", "function")}
         where["text"] = next(iter(self._lines(where["file"])[(where["line"] or 1) - 1 :]), None)
@@ -259,20 +267,9 @@ class Session:
         return self.where() | ({"dropped": dropped} if dropped else {})
 
     def _fork(self, past: Past) -> Record:
-        plan = Forker(past.recording, past.position(), past.edits(), self.options).new_plan()
-        plan.driver = self.driver
-        log = sockets_folder() / f"{plan.run_id}.log"
-        child, left = start_detached(plan, log), self.link
-        self.run_id, self.past, self.log, self._sources = plan.run_id, None, str(log), {}
-        self.link, self._seen = Link(child.pid, self.driver, plan.run_id), None
-        while child.poll() is None:
-            with suppress(Ended):
-                self.link.attach(hold=self._holds, pause=False)
-                self.link.ask("breakpoints", breakpoints=self._breakpoints)
-                self.link.ask("begin")
-                break
-            time.sleep(0.01)
-        threading.Thread(target=child.wait, daemon=True).start()
+        link, log = start_fork(past, self.driver, self._holds, self._breakpoints)
+        left, self.link, self._seen = self.link, link, None
+        self.run_id, self.past, self.log, self._sources = str(link.run_id), None, str(log), {}
         self.left += [left] if left else []
         return self.where() | {"forked_from": past.recording.run_id, "left": left and left.pid}
 
@@ -322,9 +319,13 @@ class Session:
 
     def answer(self, reply: Any) -> Record:
         """To a guard that has tripped, or to `agentdb.ask()`."""
-        question, (approves, value) = self.where()["question"], read_reply(reply)
-        if question is None:
+        where = self.where()
+        if (question := where["question"]) is None:
             raise Refused("The program is not asking anything.", "`where` shows what it is doing.")
+        if where.get("question_changed"):
+            now = f"Now it asks: {question['text']}"
+            raise Refused("The question that you saw has been answered.", now)
+        approves, value = read_reply(reply, takes_value=question["kind"] != "guard")
         if question["kind"] == "guard":
             self._live().ask("answer", approves=approves, stop=self._seen)
         elif self.link is None:

@@ -27,6 +27,7 @@ from agentdb.runtime.live.stacks import frames_of, levels_of
 from agentdb.runtime.live.steering import Halt, add_edit, commit_edits, drop_edits
 from agentdb.runtime.scope import Lane, Scope, current_owner
 from agentdb.runtime.statements import Statement
+from agentdb.runtime.waiting import is_shutting_down
 
 if TYPE_CHECKING:
     from agentdb.runtime.recorder import Recorder
@@ -137,9 +138,12 @@ class Debugger:
 
     def _do_chores(self) -> None:
         scopes.active.set(Scope(self.recorder, Lane(), in_transport=True))
+        was_interrupted = is_shutting_down()
         while True:
             time.sleep(_CHORES_SECONDS)
             with self.changed:
+                if not was_interrupted and (was_interrupted := is_shutting_down()):
+                    self._let_go("the terminal", "Ctrl-C")  # a stopped loop could not act on it
                 self.drivers.drop_idle()
                 if not self.drivers.named:
                     self._doing_chores = False
@@ -235,6 +239,9 @@ class Debugger:
             try:
                 self.changed.wait_for(lambda: self._is_leaving)
                 self._depart(halt)
+            except BaseException as interruption:
+                drop_edits(halt)
+                raise interruption.with_traceback(None) from interruption.__cause__
             finally:
                 self.recorder.guards.clock.wait(-1, stopped=True)
                 self.halt, self._is_leaving = None, False

@@ -19,6 +19,8 @@ class Driver:
     heard: float = field(default_factory=time.monotonic)
     # Its connections that are open and waiting. While it has one, it is not idle.
     present: int = 0
+    # The question that it was last shown.
+    question: object = None
 
 
 class Drivers:

@@ -134,6 +134,8 @@ class Conversation:
         halt = debugger.current
         state = "stopped" if halt else "asking" if recorder.questions else "running"
         steps = [step.describe(number) for number, step in list(recorder.open_steps.items())]
+        question = halt.question if halt else next(iter(recorder.questions.values()), None)
+        seen, driver.question = driver.question, question
         return {
             **_summary(recorder),
             "state": "ended" if recorder.finished else state,
@@ -143,7 +145,8 @@ class Conversation:
             "stack": [level.place._asdict() for level in halt.levels] if halt else [],
             "branches": steps,
             "guards": [row for guard in list(recorder.guards.open) for row in guard.rows()],
-            "question": halt.question if halt else next(iter(recorder.questions.values()), None),
+            "question": question,
+            "question_changed": seen is not None and seen is not question,
             "pending": self._pending(halt),
             "offers": offers(recorder),
             "since": debugger.drivers.news_for(driver),
