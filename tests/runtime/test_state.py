@@ -170,3 +170,41 @@ def test_a_served_tool_whose_source_has_changed_gives_a_warning(project):
     assert "has changed" in project.agentdb("fork", "a", "--at", 3).stderr
     assert len(project.json("replay")["warnings"]) == 1  # the fork only inherited that result
     assert "has changed" not in project.agentdb("fork", "a", "--at", 2).stderr
+
+
+def test_changes_behind_other_holders_are_redone(project):
+    source = """
+        import agentdb, argparse, collections, functools, itertools, pydantic, threading
+
+        class Cart(list):
+            def take(self, item):
+                self.append(item)
+
+        class Agent:
+            @functools.cached_property
+            def cart(self):
+                return Cart()
+
+        class Notes(pydantic.BaseModel):
+            _all: list = pydantic.PrivateAttr(default_factory=list)
+
+        only = functools.cache(Cart)
+        agent, cart, notes, done, _ = Agent(), Cart(), Notes(), threading.Event(), only()
+        table, args, keys = collections.UserDict(), argparse.Namespace(), itertools.cycle("abc")
+        for change in (
+            lambda: agent.cart.take(1),
+            lambda: cart.take(2),
+            lambda: notes._all.append(3),
+            lambda: only().take(4),
+            lambda: table.update(a=5),
+            lambda: setattr(args, "b", 6) or args.b,
+            lambda: next(keys),
+            lambda: done.set(),
+        ):
+            agentdb.tool(change)()
+        print(agent.cart, cart, notes._all, only(), table, args, next(keys), done.is_set())
+    """
+    project.write("agent.py", source)
+    expected = "[1] [2] [3] [4] {'a': 5} Namespace(b=6) b True\n"
+    assert project.agentdb("run", "agent.py").stdout == expected
+    assert project.agentdb("replay").stdout == expected

@@ -5,16 +5,17 @@ arguments, and through the globals, attributes and project functions that its co
 the program's code is run for that, and a tool whose code changes nothing is walked only once.
 """
 
+import gc
 import io
 import os
 import sys
-from collections import deque
+from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable, Iterable
-from functools import lru_cache, partial
-from itertools import chain, count, islice
+from functools import cached_property, lru_cache, partial
+from itertools import chain, count, cycle, islice
 from opcode import opmap
 from operator import is_
-from types import CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FrameType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any, Final
 
 from agentdb.core.objects import attributes_of, own_dict
@@ -42,9 +43,11 @@ _IN_PLACE = range(13, 26)  # of BINARY_OP: +=, |= and so on
 # Python calls these without the code naming them.
 _IMPLICIT = frozenset(
     f"__{name}__" for name in ("call", "setitem", "delitem", "iadd", "enter", "exit", "setattr")
-)
+) | {"__pydantic_private__"}
+_NAMESPACES = ("SimpleNamespace", "Namespace")
 _ATOMS = frozenset((str, int, float, bool, bytes, type(None)))
 _SEQUENCES = (list, set, deque, bytearray, tuple, frozenset)
+_ITERATORS = (GeneratorType, cycle, type(iter([0])), type(iter((0,))), type(iter(range(0))))
 _ABSENT = object()
 
 # The tools, with the types of their arguments, that have turned out to change nothing.
@@ -180,18 +183,25 @@ class Watch:
             self._follow(label, (dict.get(value, key) for key in self._keys), True)
         elif base := next((base for base in _SEQUENCES if issubclass(cls, base)), None):
             self._follow(label, self._view(label, partial(_items_of, value, base)), urgent)
+        elif issubclass(cls, UserDict | UserList | ChainMap):
+            self._follow(label, map(own_dict(value).get, ("data", "maps")), urgent)
         elif cls is FunctionType:
             self._function(label, value)
         elif cls in (MethodType, staticmethod, classmethod, property, partial):
             parts = ("__func__", "__self__", "fget", "fset", "func", "args", "keywords")
             self._follow(label, [getattr(value, part, None) for part in parts], True)
+        elif cls is cached_property:  # reading it writes, and what it makes is not yet in reach
+            self.may_write = True
+            self._follow(label, [value.func], True)
         elif issubclass(cls, ModuleType | type):
             self._definition(label, value)
-        elif self._is_own(cls) or cls.__name__ == "SimpleNamespace":
+        elif not self._is_own(cls):
+            self._library_object(label, value)
+        # A container of the project's own has methods and attributes as well as items.
+        is_plain = cls in _SEQUENCES or cls is dict or issubclass(cls, type)
+        if not is_plain and (self._is_own(cls) or cls.__name__ in _NAMESPACES):
             self._holders.append((label, partial(attributes_of, value), set()))
             self._follow(cls.__name__, [cls], True)
-        else:
-            self._library_object(label, value)
 
     def _function(self, label: str, function: FunctionType) -> None:
         code = function.__code__
@@ -218,6 +228,15 @@ class Watch:
             self._unseen = package
         elif cls is count:
             self._view(label, lambda: [repr(value)])
+        elif cls in _ITERATORS and "next" in self._names:
+            self._view(label, lambda: [object()])  # how far it has got cannot be read
+        elif cls.__name__ == "Event" and not self._names.isdisjoint(("set", "clear")):
+            self.may_write = True
+            self._view(label, lambda: [*map(own_dict(value).get, ("_flag", "_value"))])
+        elif cls is type(_scan):  # a cached function, such as one that gives the only instance
+            held = islice(gc.get_referents(value), 50)
+            each = (islice(h.values(), 50) if type(h) is dict else [h] for h in held)
+            self._follow(label, chain.from_iterable(each), True)
         elif cls in (io.StringIO, io.BytesIO):
             self._view(label, lambda: [value.tell()])
         elif issubclass(cls, io.IOBase):
