@@ -43,6 +43,8 @@ def print_where(where: Record) -> None:
     )
     for edit in where.get("dropped", ()):
         remark(f"dropped the pending edit {edit_text(edit)}.")
+    for text in where.get("remarks", ()):
+        remark(text)
     if where.get("forked_from"):
         remark(f"this is a fork of {where['forked_from']}, which is left as it was.")
     if pid := where.get("left"):

@@ -72,7 +72,8 @@ class Server:
             except BadBody as error:
                 self._inbox.put(error)
             except (Malformed, OSError) as error:
-                return self._inbox.put(error if isinstance(error, Malformed) else None)
+                self._inbox.put(error if isinstance(error, Malformed) else None)
+                return
 
     def _take(self, message: Record | Malformed | None) -> None:
         if isinstance(message, Malformed):

@@ -20,6 +20,7 @@ from agentdb.runtime.scope import Lane, Scope, current_owner
 
 Record = dict[str, Any]
 
+_STOPS_AT_ENTRY: Final = ("stopOnEntry", "stopAtBeginningOfMainSubprogram")
 _REQUESTS: Final = {"step": "stepIn", "in": "stepIn", "next": "next", "out": "stepOut"}
 
 
@@ -36,6 +37,7 @@ class Bridge(Debugger):
         self.traps, self.scribe = AdapterTraps(recorder), Scribe(recorder)
         self.exit_code: int | None = None
         self.program_pid: int | None = None
+        self.warned = 0  # how many warnings there were before the latest move
         self._stops = 0
         self._cut_short = False
         # The move under way, and the stop that it began at.
@@ -44,7 +46,9 @@ class Bridge(Debugger):
     def begin(self, request: str, arguments: Record) -> None:
         client, self.reason = self.client, "entry" if self._launched else "pause"
         entry = client.adapter.entry if self._launched else None
-        client.begin(request, arguments, lambda: self.traps.send(client, entry))
+        # One that stops by itself gets them then, when it has the program's symbols.
+        stops = not self._launched or any(arguments.get(key) for key in _STOPS_AT_ENTRY)
+        client.begin(request, arguments, lambda: stops or self.traps.send(client, entry))
         if not self._launched:
             self.tell("pause")
 
@@ -177,6 +181,7 @@ class Bridge(Debugger):
         return "next" if is_midway else None
 
     def _leave_stop(self, halt: Halt) -> None:
+        self.warned = len(self.recorder.warnings)
         self.traps.send(self.client)
         self.traps.warn_of_unset()
         with self.changed:

@@ -107,7 +107,7 @@ class Client:
             if not done():
                 raise self.broken or Broken(
                     f"The adapter {self.adapter.name} did not answer `{what}` in {seconds:g} s.",
-                    f"If it is only slow, set timeout in [tool.agentdb.adapters.{self.adapter.name}].",
+                    f"If it is just slow, set tool.agentdb.adapters.{self.adapter.name}.timeout.",
                 )
 
     def _send(self, command: str, arguments: Record) -> str:

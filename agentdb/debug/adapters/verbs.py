@@ -25,8 +25,10 @@ class BridgeConversation(Conversation):
 
     def do_status(self, wait: float = 0) -> Record:
         status = super().do_status(wait)
-        adapter = self._debugger.client.adapter.name
-        return status | {"adapter": adapter, "offers": status["offers"] | {"only": ["set-local"]}}
+        bridge = self._debugger
+        status["offers"]["only"] = ["set-local"]
+        remarks = bridge.recorder.warnings[bridge.warned :]
+        return status | {"adapter": bridge.client.adapter.name, "remarks": remarks}
 
     def do_terminate(self) -> None:
         self._debugger.tell("terminate")

@@ -137,7 +137,7 @@ class Matcher:
         # The previews are those of the function's latest call, which may not be this one.
         is_recursive = function.rpartition(".")[2] in uses.get(function, {})
         overlaps = function != MODULE and (is_recursive or _INTERLEAVES.search(source))
-        previews = dict(history.variables(point, file, function))
+        previews = dict(history.variables(point, point.calls[at.frame]))
         found = {name: _BUILTINS[name] for name in names - previews.keys() if name in _BUILTINS}
         for name in names - found.keys():
             shared = re.search(rf"\b(?:global|nonlocal|del)\b.*\b{name}\b", source)
