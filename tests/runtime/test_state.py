@@ -208,3 +208,34 @@ def test_changes_behind_other_holders_are_redone(project):
     expected = "[1] [2] [3] [4] {'a': 5} Namespace(b=6) b True\n"
     assert project.agentdb("run", "agent.py").stdout == expected
     assert project.agentdb("replay").stdout == expected
+
+
+def test_a_change_in_what_a_tool_names_gives_the_warning_too(project):
+    source = """
+        import agentdb, rates
+        from rates import convert, same
+
+        class Shop:
+            RATE = 1
+            @agentdb.tool
+            def constant(self): return self.RATE
+        class Helper:
+            def go(self): return 1
+        @agentdb.tool
+        def helper(): return Helper().go()
+        @agentdb.tool
+        def imported(): return convert()
+        @agentdb.tool
+        def dotted(): return rates.FEE
+        @agentdb.tool
+        def untouched(): return same()
+
+        Shop().constant(), helper(), imported(), dotted(), untouched()
+    """
+    rates = "FEE = 1\ndef convert(): return 1\ndef same(): return 0\n"
+    project.write("agent.py", source), project.write("rates.py", rates)
+    project.agentdb("run", "agent.py")
+    project.write("agent.py", source.replace("1", "22"))
+    project.write("rates.py", rates.replace("1", "22"))
+    named = [warning.split()[5] for warning in project.json("replay")["warnings"]]
+    assert named == ["constant", "helper", "imported", "dotted"]
