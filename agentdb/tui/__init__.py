@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from agentdb.cli.output import remark
 from agentdb.debug.session import Session
 
 
@@ -16,4 +17,6 @@ def run_app(begin: Callable[[], Session], *, is_temporary: bool = False) -> int:
         app.operator.finish(cleanly=app.return_code == 0)
     if app.operator.failure:
         raise app.operator.failure
+    if (desk := app.operator.desk) and desk.session.link:
+        remark(f"detached from process {desk.session.link.pid}.")
     return app.return_code or 0

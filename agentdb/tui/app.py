@@ -33,12 +33,16 @@ _NAMES: Final = [name for slot in _SLOTS for name in slot]
 _DIGITS: Final = "1234567890"
 _LARGE: Final = (140, 36)
 _HINTS: Final = {
-    "past": "←→ step · c continue · / search · f fork",
+    "past": "←→ step · f fork · c continue · / search",
     "stopped": "←→ step · n over · c continue",
     "running": "space pause",
     "asking": "a answer",
     "ended": "← back · r checkpoints",
 }
+
+
+def _slot_of(name: str) -> tuple[str, ...]:
+    return next(slot for slot in _SLOTS if name in slot)
 
 
 class Delivery(Message):
@@ -105,7 +109,7 @@ class Debugger(App[None]):
                 self.pop_screen()
         for name, listing in picture.listings.items():
             self.panels[name].show(listing)
-        if before is None and not picture.where["file"]:
+        if before is None and not picture.has_source:
             self._focus("steps")
         self._write("title", picture.title)
         self._write("status", picture.status)
@@ -124,44 +128,48 @@ class Debugger(App[None]):
 
     def _write_titles(self) -> None:
         for digit, (name, panel) in zip(_DIGITS, self.panels.items(), strict=True):
-            slot = next(each for each in _SLOTS if name in each)
+            slot = _slot_of(name)
             behind = [each for each in slot if not self.panels[each].display] * (
                 not self._is_zoomed
             )
-            tabs = " ".join(f"{_DIGITS[_NAMES.index(each)]} {each[:4]}" for each in behind)
             title = one_line(f"{digit} {name} {panel.listing.note}".strip())
+            forms = (
+                "".join(f" {_DIGITS[_NAMES.index(each)]} {each}" for each in behind),
+                "".join(f" {each}" for each in behind),
+                "".join(f" {each[:4]}" for each in behind),
+            )
+            tabs = next((f for f in forms if len(title) + len(f) + 6 <= panel.size.width), "")
             if self._written.get(f"#{name}") != (title, tabs):
                 self._written[f"#{name}"] = (title, tabs)
-                panel.border_title = Content.assemble(title, (f" │ {tabs}" * bool(tabs), "dim"))
+                panel.border_title = Content.assemble(title, (f" │{tabs}" * bool(tabs), "dim"))
 
     def _write_keys(self) -> None:
         state = self.picture.where["state"] if self.picture else ""
         own = " · ".join(f"{a.key} {a.label}" for a in self.panels[self._current].actions())
-        rest = (
-            "working…"
-            if self.operator.is_busy and self._written.get("busy")
-            else _HINTS.get(state, "")
-        )
-        self._written["busy"] = (
-            self.operator.is_busy and self._written.get("picture") is self.picture
-        )
-        self._written["picture"] = self.picture
-        lead = Text(f"{own} │ " * bool(own), "cyan") + rest
-        tail = Text(" · ? keys · q quit")
-        self._write("keys", lead.cut(max(self.size.width - tail.width, 1)) + tail)
+        rest = "working…" if self.operator.is_slow else _HINTS.get(state, "")
+        lead, hints = Text(f"{own} │ " * bool(own), "cyan"), [*filter(None, rest.split(" · "))]
+        while (line := lead + " · ".join([*hints, "? keys", "q quit"])).width > self.size.width:
+            if not hints:
+                break
+            hints.pop()
+        self._write("keys", line)
 
     def _arrange(self) -> None:
         is_large = self.size.width >= _LARGE[0] and self.size.height >= _LARGE[1]
-        self._grid.set_classes("zoomed" if self._is_zoomed else "large" if is_large else "small")
-        shown = (
-            [self._current] if self._is_zoomed else _NAMES if is_large else self._in_front.values()
-        )
+        in_front = list(self._in_front.values())
+        if self._is_zoomed:
+            layout, shown = "zoomed", [self._current]
+        elif self.picture and not self.picture.has_source and self._current in in_front[2:]:
+            layout, shown = "bare", in_front[2:]  # an imported trace has steps and nothing else
+        else:
+            layout, shown = ("large", _NAMES) if is_large else ("small", in_front)
+        self._grid.set_classes(layout)
         for name, panel in self.panels.items():
             panel.display = name in shown
         self._write_titles()
 
     def _focus(self, name: str) -> None:
-        self._current = self._in_front[next(slot for slot in _SLOTS if name in slot)] = name
+        self._current = self._in_front[_slot_of(name)] = name
         self._arrange()
         self.screen_stack[0].set_focus(self.panels[name])
         self._write_keys()
@@ -171,13 +179,14 @@ class Debugger(App[None]):
 
     def on_panel_changed(self) -> None:
         if (focused := self.screen_stack[0].focused) and focused.id in self.panels:
-            self._current = focused.id
+            self._current = self._in_front[_slot_of(focused.id)] = focused.id
         wrapping = (self.panels[name] for name in _SLOTS[-1])
         width = next((each.size.width for each in wrapping if each.display and each.size.width), 0)
         widths = (width, self.size.width - 4)
         if width and self._written.get("widths") != widths:
             self._written["widths"] = widths
             self.operator.submit(lambda desk: desk.fit(*widths))
+        self._write_titles()
         self._write_keys()
 
     # Keys

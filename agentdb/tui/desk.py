@@ -2,25 +2,23 @@
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, Final
 
 from agentdb.analysis.inspectors import Inspectors
-from agentdb.cli.edit_flags import json_or_text
-from agentdb.cli.output import captured, print_block, print_heading
-from agentdb.cli.session_text import edit_text, print_messages, thread_text
+from agentdb.cli.output import captured, print_block
+from agentdb.cli.session_text import print_messages, thread_text
 from agentdb.cli.step_detail import print_step
 from agentdb.cli.styled import Style, Text
 from agentdb.core import events as kinds
-from agentdb.core.errors import BadInput, Refused
+from agentdb.core.errors import Refused
 from agentdb.core.events import Event
 from agentdb.core.text import count
 from agentdb.debug.session import Session
 from agentdb.debug.session.navigator import Navigator, current_step
 from agentdb.store.recording import Recording
 from agentdb.store.sources import recorded_sources
-from agentdb.tui.rows import Action, Consent, Menu, Page
+from agentdb.tui.rows import Action, Menu, Page
 
 Record = dict[str, Any]
 
@@ -81,7 +79,7 @@ class Desk:
     def load(self) -> Loaded | None:
         recording = self.session.recording()
         if self.loaded is None or self.loaded.recording is not recording:
-            self.loaded = recording and Loaded(recording)
+            self.loaded = Loaded(recording) if recording else None
         return self.loaded
 
     def _note(self, where: Record) -> None:
@@ -191,8 +189,6 @@ class Desk:
 
         return Menu("Show a conversation", [choice(each) for each in self.where["conversations"]])
 
-    # Changing
-
     def toggle(self, file: str | None, number: int) -> None:
         """A line of the file, or with no file a step."""
         stops, recording = self.navigator.stops, self.navigator.recording()
@@ -203,75 +199,3 @@ class Desk:
         )
         place = f"{file}:{number}" if file else f"step {number}"
         self.say(f"{'Set a' if is_set else 'Removed the'} breakpoint at {place}.")
-
-    def editing(self, key: str, label: str, words: str, op: str, **given: Any) -> Action:
-        return Action(key, label, lambda _: self.edit({"op": op, **given}), words)
-
-    def asking(self, key: str, label: str, words: str, op: str, field: str, **given: Any) -> Action:
-        """An edit with one field for the person to fill in."""
-        is_json = field in ("value", "args")
-        hints = {"amount": "Such as $0.50, 30s or 2m", "args": "A JSON object, merged over them"}
-
-        def run(typed: str) -> None:
-            self.edit({"op": op, **given, field: json_or_text(typed) if is_json else typed})
-
-        return Action(
-            key, label, run, words, hints.get(field, "JSON, or plain text" if is_json else "Text")
-        )
-
-    def assigning(self) -> Action:
-        def run(typed: str) -> None:
-            name, has_value, value = typed.partition("=")
-            if not has_value:
-                raise BadInput(f"{typed!r} is not NAME=VALUE.")
-            self.edit(
-                {"op": "set-local", "name": name.strip(), "value": json_or_text(value.strip())}
-            )
-
-        return Action("", "", run, "set any variable by name", "NAME=VALUE, or OBJECT.NAME=VALUE")
-
-    def edit(self, edit: Record) -> None:
-        self.where = self.session.edit(edit)
-        how = "f forks with it" if self.session.past else "it applies when the program goes on"
-        self.say(f"Pending: {edit_text(edit)}; {how}.", "yellow")
-
-    def drop_edits(self) -> None:
-        dropped = len(self.where["pending"])
-        self.session.drop_edits()
-        self.say(f"Dropped {count(dropped, 'pending edit')}.")
-
-    def answers(self) -> Menu:
-        if not (question := self.where["question"]):
-            raise Refused("The program is not asking anything.")
-        if not self.where["pid"]:
-            raise Refused(f"Answer from a shell: agentdb approve {self.where['run_id']}, or deny.")
-
-        def reply(words: str, make: Callable[[str], Any]) -> Action:
-            return Action(
-                "", "", lambda typed: self.go(lambda: self.session.answer(make(typed))), words
-            )
-
-        choices = [reply("approve", lambda _: "approve"), reply("deny", lambda _: "deny")]
-        valued = reply(
-            "approve with a value", lambda t: {"type": "approve", "value": json_or_text(t)}
-        )
-        choices += [replace(valued, asks="JSON, or plain text")] * (question["kind"] == "ask")
-        return Menu(question["text"], choices)
-
-    def offer_fork(self) -> Consent:
-        position = self.navigator.check_fork()
-
-        def write() -> None:
-            print_block(
-                f"The program is replayed up to {'step ' * position.isdecimal()}{position}. From "
-                "there it really runs: models are called and billed, and tools have their effects. "
-                "This run is left as it is."
-            )
-            print_heading(count(len(self.where["pending"]), "pending edit"))
-            for edit in self.where["pending"]:
-                print_block(edit_text(edit), "  ")
-
-        def fork(_: str) -> None:
-            self.where = self.navigator.fork()
-
-        return Consent(self.page("Fork from here?", write), Action("", "", fork))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Final, NamedTuple
 
 from agentdb.cli.styled import Text
+from agentdb.tui.changes import answers, drop_edits, offer_fork
 from agentdb.tui.desk import Desk
 from agentdb.tui.rows import Page
 
@@ -35,11 +36,11 @@ KEYS: Final = [
     Key("left_square_bracket", "", "", lambda desk: desk.cycle_thread(-1)),
     Key("right_square_bracket", "", "", lambda desk: desk.cycle_thread(1)),
     Key("", "tab 1-9 0", "next panel; a panel by its number"),
-    Key("", "z", "zoom this panel"),
+    Key("", "z < >", "zoom this panel; scroll it sideways"),
     Key("", "ctrl+k", "find an edit by name; each is also on the row that it concerns"),
-    Key("x", "x", "drop the pending edits", Desk.drop_edits),
-    Key("f", "f", "fork from here, with the pending edits", Desk.offer_fork),
-    Key("a", "a", "answer a question, or a guard that has tripped", Desk.answers),
+    Key("x", "x", "drop the pending edits", drop_edits),
+    Key("f", "f", "fork from here, with the pending edits", offer_fork),
+    Key("a", "a", "answer a question, or a guard that has tripped", answers),
     Key("", "q ctrl+c", "quit; an attached program runs on"),
 ]
 JOBS: Final = {name: key.job for key in KEYS if key.job for name in key.keys.split()}

@@ -24,6 +24,7 @@ class Operator:
         self._begin, self._deliver, self._is_temporary = begin, deliver, is_temporary
         self._jobs: queue.Queue[Callable[[Desk], object] | None] = queue.Queue()
         self._is_over = False
+        self._began = time.monotonic()
         self._picture: Picture | None = None
         self.desk: Desk | None = None
         # What ended the thread, for the command to raise once the terminal is its own again.
@@ -40,6 +41,10 @@ class Operator:
     @property
     def is_busy(self) -> bool:
         return self._jobs.unfinished_tasks > 0 and not self.failure
+
+    @property
+    def is_slow(self) -> bool:
+        return self.is_busy and time.monotonic() - self._began > _POLL_SECONDS
 
     def finish(self, *, cleanly: bool) -> None:
         """After a crash the program runs on without its pending edits."""
@@ -66,6 +71,7 @@ class Operator:
                     took = time.monotonic() - began
                     continue
                 if job:
+                    self._began = time.monotonic()
                     self._do(desk, job)
                     if self._jobs.empty():
                         self._draw(desk)

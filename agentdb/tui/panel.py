@@ -23,6 +23,8 @@ class Panel(Widget, can_focus=True):
         Binding("down", "move(1)"),
         Binding("pageup", "page(-1)"),
         Binding("pagedown", "page(1)"),
+        Binding("less_than_sign", "slide(-20)"),
+        Binding("greater_than_sign", "slide(20)"),
         Binding("home", f"move(-{_FAR})"),
         Binding("end", f"move({_FAR})"),
     ]
@@ -33,7 +35,7 @@ class Panel(Widget, can_focus=True):
     def __init__(self, name: str, *, has_cursor: bool = True) -> None:
         super().__init__(id=name)
         self.listing = Listing.of([])
-        self.cursor = self._top = 0
+        self.cursor = self._top = self._left = 0
         # Without a cursor the arrows scroll, and every row has the same actions.
         self._has_cursor = has_cursor
 
@@ -72,6 +74,10 @@ class Panel(Widget, can_focus=True):
     def action_page(self, pages: int) -> None:
         self.action_move(pages * max(self.size.height - 1, 1))
 
+    def action_slide(self, columns: int) -> None:
+        self._left = max(0, self._left + columns)
+        self.refresh()
+
     def on_resize(self) -> None:
         self._place(margin=2)
         self.post_message(self.Changed())
@@ -95,7 +101,9 @@ class Panel(Widget, can_focus=True):
             return Strip.blank(width, base)
         if self._has_cursor and index == self.cursor and (self.has_focus or not self.can_focus):
             base += Style(bgcolor="#3a4a63", underline=self.app.no_color)
-        return _strip(self.listing.row(index).text.cut(width), base).adjust_cell_length(width, base)
+        end = self._left + width
+        strip = _strip(self.listing.row(index).text.cut(end), base)
+        return strip.adjust_cell_length(end, base).crop(self._left, end)
 
 
 def _strip(text: Text, base: Style) -> Strip:

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 from agentdb.cli.session_text import branch_text, edit_text, headline, question_text, usage_text
 from agentdb.cli.styled import Text
-from agentdb.core.text import printable
+from agentdb.core.text import printable, shorten
 from agentdb.debug.session.facts import NOW
 from agentdb.tui import program_rows, step_rows
+from agentdb.tui.changes import assigning
 from agentdb.tui.desk import Desk, Loaded
 from agentdb.tui.rows import Action, Listing, Row
 
@@ -22,6 +23,7 @@ class Picture(NamedTuple):
     status: Text
     listings: dict[str, Listing]
     edits: list[Action]  # for the palette
+    has_source: bool
 
 
 def draw(desk: Desk, before: Picture | None) -> Picture:
@@ -37,13 +39,16 @@ def draw(desk: Desk, before: Picture | None) -> Picture:
             offered = (
                 a for each in editable for n in range(each.length) for a in each.row(n).actions
             )
-            edits = [*{a.words: a for a in offered if a.words}.values(), desk.assigning()]
+            edits = [*{a.words: a for a in offered if a.words}.values(), assigning(desk)]
     listings["activity"] = _activity(desk, loaded)
-    about = [where["name"] or where["run_id"], where["pid"] and f"pid {where['pid']}"]
-    about += [where["drivers"][1:] and f"{len(where['drivers'])} drivers"]
-    title = Text(headline(where), "bold") + Text("".join(f" · {a}" for a in about if a))
+    others = [where["pid"] and f"pid {where['pid']}", where["drivers"][1:] and "shared"]
+    title = Text(f"{shorten(where['name'] or where['run_id'], 20)} · ") + Text(
+        headline(where), "bold"
+    )
+    title += "".join(f" · {each}" for each in others if each)
     banner = printable(f"Waiting for: {question_text(where)}") if where["question"] else ""
-    return Picture(where, desk.moment, title, banner, _status(desk), listings, edits)
+    has_source = loaded is None or bool(loaded.sources)
+    return Picture(where, desk.moment, title, banner, _status(desk), listings, edits, has_source)
 
 
 def _status(desk: Desk) -> Text:

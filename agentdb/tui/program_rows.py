@@ -11,6 +11,7 @@ from agentdb.core.limits import ROOT
 from agentdb.core.lines import split_lines
 from agentdb.debug.session.inline import values_by_line
 from agentdb.debug.session.outline import MODULE
+from agentdb.tui.changes import asking, editing
 from agentdb.tui.desk import Desk, Loaded
 from agentdb.tui.rows import Action, Listing, Row
 
@@ -27,7 +28,7 @@ def listings(desk: Desk, loaded: Loaded) -> dict[str, Listing]:
     for scope in ("globals", "locals"):
         try:
             variables = desk.session.variables(desk.frame, scope, (), desk.branch) if frame else []
-            found[scope] = _variables(desk, frame, scope, variables)
+            found[scope] = _variables(desk, stack, scope, variables)
         except AgentdbError as error:
             variables, found[scope] = [], Listing.of([], error.message)
     source = _source(desk, loaded, frame, variables)
@@ -58,31 +59,39 @@ def _source(desk: Desk, loaded: Loaded, frame: Record, variables: list[Record]) 
         )
         text += Text(f"{line:>{len(str(len(lines)))}} ", "dim")
         text += Text(lines[index].expandtabs(4), "bold" if is_here else "")
-        text += Text("".join(f"  {value}" for value in values.get(line, ())), "green")
+        text += Text("".join(f"  · {value}" for value in values.get(line, ())), "green")
         return Row(text, [Action("b", "breakpoint", lambda _: desk.toggle(file, line))])
 
     return Listing(len(lines), row, file, here - 1, (desk.moment, file))
 
 
-def _variables(desk: Desk, frame: Record, scope: str, variables: list[Record]) -> Listing:
-    is_global = scope == "globals"
-    owner = MODULE if is_global else frame.get("function", "")
+def _variables(desk: Desk, stack: list[Record], scope: str, variables: list[Record]) -> Listing:
+    if not variables:
+        return Listing.of([], "No variables.")
+    function, is_global = stack[desk.frame]["function"], scope == "globals"
     pending = {e["name"]: e["value"] for e in desk.where["pending"] if e["op"] == "set-local"}
+    # An edit finds its variable by name, innermost first, so one that is hidden takes none.
+    is_hidden = bool(desk.branch) or any(f["function"] == function for f in stack[: desk.frame])
+    has_locals = is_global and function != MODULE
+    hiding = desk.session.variables(desk.frame, "locals", (), desk.branch) if has_locals else []
+    hidden = {each["name"] for each in hiding}
 
     def row(variable: Record) -> Row:
         name = variable["name"]
-        # A bare name means the innermost frame that has it, which may not be the one shown.
-        is_innermost = desk.frame == 0 and owner == frame["function"]
-        target = name if is_innermost else f"{owner.rpartition('.')[2]}.{name}"
+        is_plain = desk.frame == 0 and not has_locals
+        target = name if is_plain else f"{function.rpartition('.')[2]}.{name}"
         value = Text(variable["value"])
-        if target in pending:
-            value = Text(f"{phrases.preview(pending[target])} (pending)", "yellow")
-        words = f"set the {'global' if owner == MODULE else 'variable'} {name}"
-        change = desk.asking("enter", "set", words, "set-local", "value", name=target)
-        view = Action("v", "view", lambda _: desk.evaluate(name, is_global=is_global))
-        return Row(Text(name, "cyan") + " = " + value, [change, view][bool(desk.branch) :])
+        actions = [Action("v", "view", lambda _: desk.evaluate(name, is_global=is_global))]
+        if not is_hidden and name not in hidden:
+            words = f"set the {'global' if is_global or function == MODULE else 'variable'} {name}"
+            actions.insert(
+                0, asking(desk, "enter", "set", words, "set-local", "value", name=target)
+            )
+            if target in pending:
+                value = Text(f"{phrases.preview(pending[target])} (pending)", "yellow")
+        return Row(Text(name, "cyan") + " = " + value, actions)
 
-    return Listing.of([row(each) for each in variables], "No variables.")
+    return Listing.of([row(each) for each in variables])
 
 
 def _stack(desk: Desk, stack: list[Record]) -> Listing:
@@ -101,7 +110,7 @@ def _branches(desk: Desk) -> Listing:
         is_open = step == desk.branch
         look = Action("enter", "look", lambda _: desk.look_at(0, None if is_open else step))
         words = f"give the branch {step} ({branch['name']}) a result"
-        end = desk.asking("e", "give a result", words, "set-branch-result", "value", branch=step)
+        end = asking(desk, "e", "give a result", words, "set-branch-result", "value", branch=step)
         return Row(
             Text("→ " * is_open, "yellow") + branch_text(branch),
             [
@@ -120,8 +129,8 @@ def _guards(desk: Desk) -> Listing:
         name = guard["guard"]
         words = f"give the guard {name} a new budget"
         actions = [
-            desk.asking("enter", "budget", words, "set-guard-limit", "amount", guard=name),
-            desk.editing("e", "disarm", f"disarm the guard {name}", "disarm-guard", guard=name),
+            asking(desk, "enter", "budget", words, "set-guard-limit", "amount", guard=name),
+            editing(desk, "e", "disarm", f"disarm the guard {name}", "disarm-guard", guard=name),
         ]
         text = Text(guard_text(guard)) + Text(" (pending)" * (name in edited), "yellow")
         return Row(text, actions * (name != ROOT))

@@ -14,6 +14,7 @@ from agentdb.core.edits import OF_A_STEP, OF_REQUESTS
 from agentdb.core.messages import text_of, tool_requests
 from agentdb.core.text import shorten
 from agentdb.debug.session.navigator import current_step, latest_messages
+from agentdb.tui.changes import asking, editing
 from agentdb.tui.desk import Desk, Loaded
 from agentdb.tui.rows import Action, Listing, Row
 
@@ -82,6 +83,9 @@ def _step(desk: Desk, loaded: Loaded) -> Listing:
                 print_block(f"pending {edit_text(edit)}", style="yellow")
         if step.kind != "model":
             print_block(_clipped(recording.store.value(step.start)), Text("args   ", "dim"))
+        if views := desk.inspectors.views(recording, step):
+            print_views(views)
+            print_lines("")
         if step.status == "ok":
             result = recording.result(step)
             is_reply = step.kind == "model"
@@ -89,17 +93,16 @@ def _step(desk: Desk, loaded: Loaded) -> Listing:
             print_block(_clipped(_said(result) if is_reply else result), lead)
         if step.error:
             print_block(_clipped(step.error), Text("error  ", "dim"), "red")
-        print_views(desk.inspectors.views(recording, step))
     actions = [Action("v", "view", lambda _: desk.inspect(step.number))]
     if is_next:
         name = f"step {step.number} ({step.name})"
         actions += [
-            desk.asking("enter", "result", f"set the result of {name}", "set-result", "value"),
-            desk.asking("e", "fail", f"make {name} fail", "set-error", "text"),
+            asking(desk, "enter", "result", f"set the result of {name}", "set-result", "value"),
+            asking(desk, "e", "fail", f"make {name} fail", "set-error", "text"),
         ]
         if step.kind != "model":
             words = f"change the arguments of {name}"
-            actions.append(desk.asking("m", "arguments", words, "set-args", "args"))
+            actions.append(asking(desk, "m", "arguments", words, "set-args", "args"))
     rows = [Row(line, actions) for line in lines]
     return Listing.of(rows, note="next" if is_next else "latest", follow=0, moment=step.number)
 
@@ -117,15 +120,17 @@ def _conversation(desk: Desk, loaded: Loaded) -> Listing:
     recording, number, pending = loaded.recording, thread["thread"], desk.where["pending"]
     words = f"say something to the model in conversation {number}"
     actions = [
-        desk.asking("enter", "say", words, "append-message", "text", thread=number),
+        asking(desk, "enter", "say", words, "append-message", "text", thread=number),
         Action("v", "view", lambda _: desk.read_thread(number)),
-        desk.asking("e", "system", "replace the system prompt", "set-system", "text"),
-        desk.asking("m", "model", "use another model", "set-model", "model"),
+        asking(desk, "e", "system", "replace the system prompt", "set-system", "text"),
+        asking(desk, "m", "model", "use another model", "set-model", "model"),
     ]
     rows = [Row(Text("model     ", "dim") + thread["model"], actions)]
     request = recording.store.value(recording.step(thread["step"]).start) or {}
     for tool in tools_by_name(request.get("settings", {}).get("tools")):
-        remove = desk.editing("e", "remove", f"take away the tool {tool}", "remove-tool", tool=tool)
+        remove = editing(
+            desk, "e", "remove", f"take away the tool {tool}", "remove-tool", tool=tool
+        )
         rows.append(Row(Text("has tool  ", "dim") + tool, [remove]))
     messages = latest_messages(recording, thread, _MESSAGES)
     if earlier := thread["messages"] - len(messages):
