@@ -112,9 +112,11 @@ class View:
 
     def evaluate(self, expression: str, frame: int = 0) -> str:
         found = self._evaluate(expression, frame)
-        if found.get("result") or not found.get("variablesReference"):
-            return self._clean(expression, found.get("result", ""))
-        parts = (  # gdb gives a struct or an array no text of its own
+        shown = found.get("result", "")
+        # For a struct or an array, gdb gives no text and lldb only an address.
+        if not found.get("variablesReference") or not re.fullmatch(r"(.* @ 0x\w+)?", shown):
+            return self._clean(expression, shown)
+        parts = (
             f"{each['name']} = {self._clean(each['name'], each.get('value') or '{…}')}"
             for each in self._parts(found["variablesReference"])
         )
@@ -140,7 +142,7 @@ class View:
             except Broken:
                 raise
             except Refused as error:
-                return f"<{error.message}>"
+                return f"<{error.message.splitlines()[0]}>"
 
         if self._is_python:
             parts = parse_template(template)

@@ -12,7 +12,7 @@ from typing import Any, Final
 
 from agentdb.config import project_root
 from agentdb.core.errors import AgentdbError, Refused
-from agentdb.core.events import LINES
+from agentdb.core.events import EDIT, LINES
 from agentdb.core.redaction import PLACEHOLDER
 from agentdb.core.templates import parse_template
 from agentdb.debug.session.history import Point
@@ -134,14 +134,19 @@ class Matcher:
         point = history.points[at.at]
         file, line, function = point.stack[at.frame]
         source, uses = history.sources.get(file, ""), self._passes.outline(file).uses
-        # The previews are those of the function's latest call, which may not be this one.
+        # Where calls of a function overlap, which of them a preview belongs to is inferred.
         is_recursive = function.rpartition(".")[2] in uses.get(function, {})
         overlaps = function != MODULE and (is_recursive or _INTERLEAVES.search(source))
         previews = dict(history.variables(point, point.calls[at.frame]))
         found = {name: _BUILTINS[name] for name in names - previews.keys() if name in _BUILTINS}
         for name in names - found.keys():
             shared = re.search(rf"\b(?:global|nonlocal|del)\b.*\b{name}\b", source)
-            if overlaps or shared or {(file, name), (file, line)} & self._crowded:
+            if (
+                overlaps
+                or shared
+                or self._is_edited
+                or {(file, name), (file, line)} & self._crowded
+            ):
                 return None
             try:
                 found[name] = value = ast.literal_eval(text := previews.get(name, ""))
@@ -151,6 +156,10 @@ class Matcher:
             if "…" in text or PLACEHOLDER.search(text):
                 return None
         return found
+
+    @cached_property
+    def _is_edited(self) -> bool:
+        return any(event.name == "set-local" for event in self._past.recording.events(EDIT))
 
     @cached_property
     def _crowded(self) -> set[tuple[str | None, str | int]]:

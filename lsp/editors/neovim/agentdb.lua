@@ -71,7 +71,7 @@ end
 vim.lsp.config('agentdb', {
   -- Not the project's .venv: opening a file must not run a program that came with a download.
   cmd = { vim.g.agentdb_path or 'agentdb', 'lsp' },
-  filetypes = { 'python' },
+  filetypes = { 'python', 'c', 'cpp', 'go', 'rust', 'javascript', 'typescript' },
   root_markers = { '.agentdb', 'pyproject.toml', '.git' },
   handlers = { ['textDocument/inlayHint'] = draw, ['workspace/inlayHint/refresh'] = refresh },
   on_attach = attach,

@@ -1,4 +1,4 @@
-// Starts `agentdb lsp` for Python files. VS Code merges its answers with other servers'.
+// Starts `agentdb lsp`, whose answers VS Code merges with other servers', and `agentdb dap`.
 
 const { execFile } = require("node:child_process");
 const { promisify } = require("node:util");
@@ -8,6 +8,8 @@ const { locate } = require("./locate");
 
 const LINE_COMMANDS = ["toggleBreakpoint", "forkHere"];
 const COMMANDS = [...LINE_COMMANDS, "selectRun", "selectPosition", "compareWith"];
+// All but Python are recorded through their own debuggers.
+const LANGUAGES = ["python", "c", "cpp", "go", "rust", "javascript", "typescript"];
 
 let client;
 let log;
@@ -70,14 +72,31 @@ async function check(command) {
   }
 }
 
-async function start() {
-  const settings = vscode.workspace.getConfiguration("agentdb");
+async function findCommand() {
   const folders = vscode.workspace.workspaceFolders ?? [];
-  const command = locate({
-    setting: settings.get("path").trim(),
+  return locate({
+    setting: vscode.workspace.getConfiguration("agentdb").get("path").trim(),
     folders: folders.map((folder) => folder.uri.fsPath),
     interpreter: (await python)?.getActiveEnvironmentPath(folders[0]?.uri).path,
   });
+}
+
+async function createDebugAdapterDescriptor(session) {
+  const db = vscode.workspace.getConfiguration("agentdb").get("db");
+  const args = db ? ["dap", "--db", db] : ["dap"];
+  const cwd = session.workspaceFolder?.uri.fsPath;
+  return new vscode.DebugAdapterExecutable(await findCommand(), args, { cwd });
+}
+
+// With no launch.json, F5 opens the last run.
+function resolveDebugConfiguration(_folder, given) {
+  if (given.type) return given;
+  return { type: "agentdb", request: "launch", name: "agentdb: last run", run: "last" };
+}
+
+async function start() {
+  const settings = vscode.workspace.getConfiguration("agentdb");
+  const command = await findCommand();
   await check(command);
   log.info(`Starting ${command} lsp`);
   client = new LanguageClient(
@@ -85,7 +104,7 @@ async function start() {
     "agentdb",
     { command, args: ["lsp"] },
     {
-      documentSelector: [{ scheme: "file", language: "python" }],
+      documentSelector: LANGUAGES.map((language) => ({ scheme: "file", language })),
       initializationOptions: {
         db: settings.get("db"),
         hints: settings.get("hints"),
@@ -139,6 +158,8 @@ function activate(context) {
   });
   context.subscriptions.push(
     log,
+    vscode.debug.registerDebugAdapterDescriptorFactory("agentdb", { createDebugAdapterDescriptor }),
+    vscode.debug.registerDebugConfigurationProvider("agentdb", { resolveDebugConfiguration }),
     vscode.commands.registerCommand("agentdb.restart", () => restart()),
     ...COMMANDS.map((name) =>
       vscode.commands.registerCommand(`agentdb.editor.${name}`, () => runAtCursor(name)),

@@ -1,0 +1,155 @@
+import io
+
+import pytest
+
+from agentdb.debug.dap_wire import BadBody, Malformed, Wire
+from support.dap_client import Editor
+from support.live import eventually
+
+ORDERS = """
+    ORDERS = [{"usd": 75}, {"usd": 9}, {"usd": 80}]
+
+    def points_for(order):
+        return order["usd"]
+
+    def total_points(orders):
+        earned = 0
+        for order in orders:
+            earned += points_for(order)
+            if earned > 1000:
+                earned = 1000
+        return earned
+
+    print("total", total_points(ORDERS))
+"""
+
+
+def test_an_editor_steps_backwards_and_forks_only_once_a_variable_is_set(project):
+    file = project.write("orders.py", ORDERS)
+    project.agentdb("run", "orders.py")
+    file.write_text("# one line down\n" + file.read_text())
+    with Editor(project) as editor:
+        assert editor.capabilities["supportsStepBack"]
+        editor.ask("launch", run="last")
+        editor.event("initialized")
+        placed = editor.break_at(
+            "orders.py", {"line": 13}, {"line": 12}, {"line": 3}, {"line": 8, "condition": "1 +"}
+        )
+        assert [(each["verified"], each["line"]) for each in placed[:2]] == [(1, 13), (0, 12)]
+        assert "no record" in placed[1]["message"] and "nearest" in placed[2]["message"]
+        assert "not an expression" in placed[3]["message"]
+        editor.break_at("orders.py", {"line": 13}, {"line": 10, "logMessage": "had {earned:03}"})
+        assert editor.move("configurationDone")[0] == "entry"
+
+        assert editor.move("continue") == ("breakpoint", "total_points", 13)
+        assert "orders.py:9: had 000\norders.py:9: had 075\norders.py:9: had 084" in editor.output
+        assert editor.value("earned") == "164"
+        editor.move("stepBack")
+        while editor.frames()[0]["name"] != "total_points":
+            editor.move("stepBack")
+        assert editor.value("earned") == "84"
+        assert editor.variables(editor.variables()["order"]["variablesReference"])["usd"]
+
+        editor.break_at("orders.py", {"line": 10, "condition": "earned == 75"})
+        assert editor.move("reverseContinue") == ("breakpoint", "total_points", 10)
+        assert editor.ask("evaluate", expression="order['usd'] * 2")["result"] == "18"
+        editor.break_at("orders.py")
+        by_replay = {"name": "points_for", "condition": "order['usd'] == 75"}
+        editor.ask("setFunctionBreakpoints", breakpoints=[by_replay])
+        assert editor.move("reverseContinue") == ("breakpoint", "points_for", 4)
+        assert editor.value("order") == "{'usd': 75}"
+        editor.ask("setFunctionBreakpoints", breakpoints=[])
+
+        editor.break_at("orders.py", {"line": 10, "condition": "1 / (earned - 75) > 5"})
+        assert editor.move("continue")[0] == "breakpoint"
+        assert "could not be evaluated. It raised ZeroDivisionError" in editor.output
+        assert editor.move("continue")[0] == "end"
+        assert len(project.rows("SELECT * FROM runs")) == 1
+
+        editor.break_at("orders.py", {"line": 10, "hitCondition": "3"})
+        editor.move("reverseContinue")
+        changed = {"variablesReference": editor.scope(), "name": "earned", "value": "500"}
+        assert editor.ask("setVariable", **changed)["value"] == editor.value("earned") == "500"
+        editor.break_at("orders.py")
+        editor.ask("continue", threadId=1)
+        assert editor.event("exited") == {"exitCode": 0}
+        assert "in a fork" in editor.output and "total 580" in editor.output
+
+
+def test_an_editor_drives_a_live_program(project):
+    project.write("orders.py", ORDERS)
+    with Editor(project) as editor:
+        editor.ask("launch", program="orders.py")
+        editor.break_at(
+            "orders.py",
+            {"line": 9, "hitCondition": "2"},
+            {"line": 12, "logMessage": "in all {earned}"},
+        )
+        assert editor.move("configurationDone") == ("breakpoint", "total_points", 9)
+        orders = editor.variables(editor.variables()["orders"]["variablesReference"])
+        assert editor.variables(orders["2"]["variablesReference"])["usd"]["value"] == "80"
+        assert editor.move("stepIn") == ("step", "points_for", 4)
+        assert editor.move("stepOut") == ("step", "total_points", 10)
+        assert editor.value("earned") == "84"
+        assert editor.move("reverseContinue") == ("breakpoint", "total_points", 9)
+        assert editor.value("earned") == "75"
+        assert editor.move("continue")[1:] == ("total_points", 10)
+        editor.ask(
+            "setVariable", variablesReference=editor.scope(), name="earned", value="earned*2"
+        )
+        assert "ZeroDivisionError" in editor.ask("evaluate", fails=True, expression="1 / 0")
+        editor.ask("continue", threadId=1)
+        editor.event("terminated")
+        assert "in all 248" in editor.output and "total 248" in editor.output
+
+
+def test_an_editor_attaches_pauses_and_leaves_the_program_running(project, live):
+    project.write(
+        "spin.py", "import time\ngo = True\nwhile go:\n    time.sleep(0.01)\nprint('out')"
+    )
+    process = live.start("spin.py")
+    with Editor(project) as editor:
+        editor.ask("attach", pid=process.pid)
+        editor.ask("configurationDone")
+        assert editor.move("pause")[0] == "pause"
+        editor.ask("setVariable", variablesReference=editor.scope(), name="go", value="False")
+        editor.ask("disconnect")
+    assert live.output(process) == "out\n"
+
+
+def test_bad_requests_are_answered_and_bad_framing_ends_what_was_launched(project, live):
+    project.write("orders.py", ORDERS)
+    with Editor(project) as editor:
+        assert "Send `launch`" in editor.ask("threads", fails=True)
+        assert "does not take" in editor.ask("disassemble", fails=True)
+        assert "Give `run`" in editor.ask("launch", fails=True)
+        assert "must be a string" in editor.ask("launch", fails=True, run=3)
+        assert "Cannot open" in editor.ask("launch", fails=True, program="gone.py")
+        editor.write(b"Content-Length: 3\r\n\r\n{]}")
+        editor.ask("launch", program="orders.py", stopOnEntry=True)
+        assert "not JSON" in editor.output
+        assert editor.move("configurationDone") == ("entry", "<module>", 1)
+        assert "no frame or variable" in editor.ask("variables", fails=True, variablesReference=99)
+        editor.write(b"hello\r\n")
+    assert editor.process.returncode == 2 and "is not a message's header" in editor.errors
+    eventually(lambda: not live("list"))
+
+
+@pytest.mark.parametrize(
+    ("data", "kind", "why"),
+    [
+        (b"Content-Length: 99999999999\r\n\r\n", Malformed, "at most"),
+        (b"Content-Length: -1\r\n\r\n", Malformed, "not a message's header"),
+        (b"Content-Type: json\r\n\r\n{}", Malformed, "no Content-Length"),
+        (b"Content-Length: 9\r\n\r\n{}", Malformed, "after 2 of its 9"),
+        (b"A: b\r\n" * 99, Malformed, "does not end"),
+        (b"x" * 9999, Malformed, "not a message's header"),
+        (b"Content-Length: 2\r\n\r\n[]", BadBody, "not a request"),
+        (b"Content-Length: 99999\r\n\r\n" + b"[" * 99999, BadBody, "not JSON"),
+    ],
+    ids=range(8),
+)
+def test_malformed_messages(data, kind, why):
+    with pytest.raises(Malformed, match=why) as caught:
+        Wire(io.BytesIO(data), io.BytesIO()).read()
+    assert type(caught.value) is kind
