@@ -29,7 +29,7 @@ from agentdb.store.connection import locate
 __all__ = ["session_group"]
 
 Record = dict[str, Any]
-_TEXT = {"ignore_unknown_options": True}  # a value may begin with a minus
+_TEXT: Record = {"ignore_unknown_options": True}  # a value may begin with a minus
 _frame_option = click.option("--frame", default=0, metavar="N", help="The frame, as in `stack`.")
 _adapter_option = click.option(
     "--adapter", metavar="NAME", help="Go through this debugger. `adapters` lists them."

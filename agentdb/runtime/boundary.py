@@ -45,6 +45,7 @@ async def cross(
     recorded = None
     if not tape.live:
         if trip := await tape.trip_at(scope, asynchronous):
+            recorder.moments.at_trip(scope, caller)
             recorder.guards.repeat(scope, call, trip)
         claimed = await tape.claim(call, scope, asynchronous)
         recorder.raise_if_stopped()

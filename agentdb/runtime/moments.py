@@ -101,6 +101,13 @@ class Moments:
             if watch.moment.label == label:
                 watch.arrive(scope, frame)
 
+    def at_trip(self, scope: Scope, frame: FrameType | None) -> None:
+        """A guard is about to refuse a step. A debugger may have stopped just before that."""
+        for watch in self._watches:
+            is_before_step = watch.moment.crossings is not None and not watch.moment.file
+            if is_before_step and watch.is_overdue(scope, 0):
+                watch.act(scope, frame, watch.moment)
+
     def at_step(self, scope: Scope, frame: FrameType | None, number: int) -> None:
         """A step is about to start. What was due before it, and has not happened, happens now."""
         for watch in self._watches:

@@ -238,7 +238,7 @@ GUARDED = """
             for n in range(9):
                 print(look(n))
     except agentdb.GuardTripped:
-        print("tripped")
+        print("tripped", n)
 """
 
 
@@ -252,8 +252,11 @@ def test_a_guard_that_trips_asks(project, live):
     assert live.stop("answer", '{"type": "approve"}')["question"]["budget"] == 4
     live("edit", "set-guard-limit", "--guard", "research", "--amount", "5steps")
     live.stop("answer", "approve")
+    live("edit", "disarm-guard", "research")  # which the rejection overrules
+    live("set", "n", 7)
     live("answer", '{"type": "reject"}', code=None)
-    assert live.output(process) == project.agentdb("replay").stdout == "0\n1\n2\n3\n4\ntripped\n"
+    expected = "0\n1\n2\n3\n4\ntripped 7\n"
+    assert live.output(process) == project.agentdb("replay").stdout == expected
 
 
 def test_two_drivers_share_a_run(project, live):

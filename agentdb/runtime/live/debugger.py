@@ -101,9 +101,10 @@ class Debugger:
         halt = self.stopped()
         if not (question := halt.question):
             raise Refused("The program is not asking anything.", "To let it go on: `continue`")
+        others = [each for each in halt.pending if each[0].detail.get("guard") != question["guard"]]
         if not approves:
-            drop_edits(halt)
-        elif all(edit.detail.get("guard") != question["guard"] for edit, _ in halt.pending):
+            halt.pending = others
+        elif len(others) == len(halt.pending):
             amount = question["spent"] + question["budget"] or 1
             unit = {"cost": "usd", "time": "s"}.get(question["dimension"], question["dimension"])
             detail = {"guard": question["guard"], "amount": f"{amount:f}{unit}"}
