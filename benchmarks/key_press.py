@@ -12,7 +12,7 @@ from agentdb.debug.session import Session
 from agentdb.store.recording import Recording
 from agentdb.store.runs import resolve
 from agentdb.store.store import Store
-from agentdb.tui.app import Debugger
+from agentdb.tui.app import Debugger, Delivery
 from benchmarks.harness import Ratio, scratch
 from benchmarks.synthetic import Call, run, tool_loop, write_runs
 
@@ -20,30 +20,39 @@ PRESSES = 30
 KEYS = {"step back": "left", "step forward": "right"}
 
 
-async def _press(app: Debugger, key: str) -> float:
-    """Milliseconds until every panel in view has been rendered at the new point."""
+class _Watched(Debugger):
+    arrived: asyncio.Event
+
+    def on_delivery(self, delivery: Delivery) -> None:  # Textual calls the app's own as well
+        self.arrived.set()
+
+
+async def _press(app: _Watched, key: str) -> float:
+    """Milliseconds of CPU, until every panel has been rendered at the new point."""
     assert app.picture
-    before, started = app.picture.moment, time.perf_counter()
+    before, started = app.picture.moment, time.process_time()
     app.post_message(events.Key(key, None))
     while app.picture.moment == before:
-        await asyncio.sleep(0.0005)
+        app.arrived.clear()
+        await app.arrived.wait()
     for panel in app.panels.values():
         panel.render_lines(panel.region.reset_offset)
-    return (time.perf_counter() - started) * 1000
+    return (time.process_time() - started) * 1000
 
 
 async def _time(path: Path) -> tuple[float, dict[str, float]]:
     with Store(path) as store:
-        recording, started = Recording(store, resolve(store)), time.perf_counter()
-        app = Debugger(lambda: Session.open(recording, "benchmark"))
+        recording, started = Recording(store, resolve(store)), time.process_time()
+        app = _Watched(lambda: Session.open(recording, "benchmark"))
+        app.arrived = asyncio.Event()
         async with app.run_test(size=(160, 48)):
             # At the end, where the conversation is longest.
             app.operator.submit(lambda desk: desk.go_to("end"))
             while not (app.picture and app.picture.where["reason"] == "end"):
                 if app.operator.failure:
                     raise app.operator.failure
-                await asyncio.sleep(0.02)
-            opened = time.perf_counter() - started
+                await asyncio.sleep(0.1)
+            opened = time.process_time() - started
             times = {
                 label: median([await _press(app, key) for _ in range(PRESSES)])
                 for label, key in KEYS.items()

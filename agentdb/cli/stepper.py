@@ -65,8 +65,8 @@ class Stepper:
         phrases.print_summary(self._navigator.recording().run)
         if self._has_begun:
             self._arrive(where)
-        elif where["question"]:
-            print_facts([("waits for", text.question_text(where))])
+        elif question := self._navigator.waits_for(where):
+            print_facts([("waits for", text.question_text(where | {"question": question}))])
 
     def obey(self, commands: str) -> bool:
         """Up to the first that fails. Returns whether none did."""

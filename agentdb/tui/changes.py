@@ -55,9 +55,9 @@ def drop_edits(desk: Desk) -> None:
 
 
 def answers(desk: Desk) -> Menu:
-    if not (question := desk.where["question"]):
+    if not (question := desk.navigator.waits_for(desk.where)):
         raise Refused("The program is not asking anything.")
-    if not desk.where["pid"]:
+    if not desk.where["question"] or not desk.where["pid"]:
         raise Refused(f"Answer from a shell: agentdb approve {desk.where['run_id']}, or deny.")
 
     def reply(words: str, make: Callable[[str], Any]) -> Action:

@@ -95,13 +95,12 @@ class Desk:
     # Moving
 
     def go(self, move: Callable[[], Record]) -> None:
-        self.status, pending = Text(), list(self.where["pending"])
-        was_past = self.session.past is not None
+        self.status = Text()
         self.where = where = move()
         self.frame, self.branch = 0, None
         self._note(where)
-        if pending and not where["pending"] and (was_past or where["state"] == "past"):
-            self.say(f"The move dropped {count(len(pending), 'pending edit')}.", "yellow")
+        if dropped := where.get("dropped"):
+            self.say(f"The move dropped {count(len(dropped), 'pending edit')}.", "yellow")
 
     def move(self, verb: str) -> None:
         if self.where["state"] == "running" and verb != "back":

@@ -1,5 +1,6 @@
 """The one thread that touches the session, so that no key ever waits for it."""
 
+import gc
 import queue
 import threading
 import time
@@ -13,6 +14,7 @@ from agentdb.tui.desk import Desk
 from agentdb.tui.picture import Picture, draw
 
 _POLL_SECONDS: Final = 0.2
+_LONG: Final = 10_000  # steps
 
 
 class Operator:
@@ -56,9 +58,22 @@ class Operator:
                     self.desk.session.detach()
             self.desk.session.close()
 
-    def _work(self) -> None:
+    def _open(self) -> Desk:
+        """The collector would walk a long run's objects again and again, with the keys held up."""
+        gc.disable()
         try:
             self.desk = desk = Desk(self._begin(), is_temporary=self._is_temporary)
+            self._draw(desk)
+            if desk.loaded and len(desk.loaded.steps) > _LONG:
+                _ = desk.loaded.recording.messages
+                gc.freeze()
+            return desk
+        finally:
+            gc.enable()
+
+    def _work(self) -> None:
+        try:
+            desk = self._open()
             took = 0.0
             while not self._is_over:
                 # Another driver, or the program itself, may move a live one at any time.

@@ -1,6 +1,7 @@
 """One picture of the session: every panel's rows, and the lines around them."""
 
 from bisect import bisect_left
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from agentdb.cli.session_text import branch_text, edit_text, headline, question_text, usage_text
@@ -33,6 +34,9 @@ def draw(desk: Desk, before: Picture | None) -> Picture:
     edits: list[Action] = []
     if loaded:
         fresh = program_rows.listings(desk, loaded) | step_rows.listings(desk, loaded)
+        for name in listings.keys() - fresh.keys() - {"activity"}:
+            rows = listings[name]
+            listings[name] = rows if name == "source" else replace(rows, note="earlier")
         listings |= fresh
         if where["state"] in ("past", "stopped"):
             editable = (each for name, each in fresh.items() if name not in ("source", "steps"))
@@ -46,7 +50,8 @@ def draw(desk: Desk, before: Picture | None) -> Picture:
         headline(where), "bold"
     )
     title += "".join(f" · {each}" for each in others if each)
-    banner = printable(f"Waiting for: {question_text(where)}") if where["question"] else ""
+    asked = where | {"question": desk.navigator.waits_for(where)}
+    banner = printable(f"Waiting for: {question_text(asked)}") if asked["question"] else ""
     has_source = loaded is None or bool(loaded.sources)
     return Picture(where, desk.moment, title, banner, _status(desk), listings, edits, has_source)
 

@@ -77,7 +77,7 @@ def _step(desk: Desk, loaded: Loaded) -> Listing:
         about = (step.status, *phrases.marks_of(step))
         figures = (phrases.time_figure(step.duration_ms), phrases.cost_figure(step))
         title = Text(f"{step.number} {step.name}", "bold") + Text(f" {', '.join(about)}", "dim")
-        print_lines(sum((Text(" ") + figure for figure in figures), title))
+        print_lines(sum((Text(" ") + figure for figure in figures if step.end), title))
         for edit in desk.where["pending"]:
             if edit["op"] in OF_A_STEP:
                 print_block(f"pending {edit_text(edit)}", style="yellow")

@@ -170,6 +170,20 @@ def written(tmp_path, monkeypatch):
         yield opening(store, run.run_id)
 
 
+def test_a_suspended_run_opens_with_its_question(tmp_path):
+    async def script(person):
+        await person.sees("Waiting for: Refund [b]$75[/b]?")
+        await person.sees(f"agentdb approve {run.run_id} | agentdb deny {run.run_id}")
+
+    with Store(tmp_path / "agent.db", create=True) as store:
+        run = WrittenRun(store)
+        run.tool("look_up")
+        run.tool("look_up")
+        run.add("question", step=run.start("ask", {}, "input"), data={"text": "Refund [b]$75[/b]?"})
+        run.flush()
+        drive(script, opening(store, run.run_id))
+
+
 def test_screens(written):
     async def script(person):
         await person.press("full_stop")

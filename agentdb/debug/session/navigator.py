@@ -13,6 +13,7 @@ from agentdb.debug.session.matching import Matcher
 from agentdb.debug.session.past import Past
 from agentdb.debug.session.session import Session
 from agentdb.debug.session.stops import Stops
+from agentdb.store.questions import open_questions
 from agentdb.store.recording import Recording
 
 Record = dict[str, Any]
@@ -58,6 +59,12 @@ class Navigator:
             session.run_id, session.past, session.log = past.recording.run_id, past, None
             return session.where()
         return where
+
+    def waits_for(self, where: Record) -> Record | None:
+        """The run's open question, at whichever point of it the session stands."""
+        asked = open_questions(self.session.store, self.session.run_id)
+        first = ({"kind": "ask", "text": each.text, "step": each.step} for each in asked)
+        return where["question"] or next(first, None)
 
     def by_step(self, direction: int) -> Record:
         """To the next step, or with -1 the previous one."""

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Final, Self
 
@@ -31,6 +32,9 @@ Record = dict[str, Any]
 
 MOVES: Final = ("step", "in", "next", "out", "back", "continue")
 SETTLE_SECONDS: Final = 2.0  # that a move waits for the next stop
+_LAST_CHANGE: Final = """
+    SELECT seq FROM events INDEXED BY events_by_run WHERE run_id = ?
+    AND kind NOT IN ('lines', 'checkpoint', 'move') ORDER BY seq DESC LIMIT 1"""
 _BLANK: Final[Record] = {
     **dict.fromkeys(("pid", "name", "command", "stop", "reason", "position", "question"), None),
     **dict.fromkeys(("about_to", "exit_code", "error", "usage", "log", "step"), None),
@@ -58,6 +62,9 @@ class Session:
         self._breakpoints: list[Record] = []
         self._seen: int | None = None
         self._sources: dict[str, str] = {}
+        # A long run takes seconds to read, so it is read again only once it has changed.
+        self._read = lru_cache(1)(lambda run_id, _: Recording(self.store, run_id))
+        self._facts = lru_cache(1)(Facts)
 
     @classmethod
     def attach(
@@ -136,11 +143,13 @@ class Session:
         """As it is now. None for a fork that has not yet gone live."""
         if self.past:
             return self.past.recording
-        stored = self.store.rows("SELECT 1 FROM events WHERE run_id = ? LIMIT 1", (self.run_id,))
-        return Recording(self.store, self.run_id) if stored else None
+        stored = self.store.rows(_LAST_CHANGE, (self.run_id,))
+        return self._read(self.run_id, stored[0]) if stored else None
 
     def _moment(self, recording: Recording) -> tuple[int, Facts]:
-        return (self.past.point.seq, self.past.facts) if self.past else (NOW, Facts(recording))
+        return (
+            (self.past.point.seq, self.past.facts) if self.past else (NOW, self._facts(recording))
+        )
 
     def _status(self, wait: float) -> Record | None:
         deadline = time.monotonic() + wait
