@@ -34,7 +34,8 @@ class Live:
         """The real command, but in this process, as a test may give a hundred of them."""
         with chdir(self.project.path), redirect_stdout(out := io.StringIO()):
             try:
-                exited = agentdb(["session", *map(str, args), "--json"], standalone_mode=False)
+                verb, *rest = map(str, args)  # what follows a launched program is its own
+                exited = agentdb(["session", verb, "--json", *rest], standalone_mode=False)
             except SystemExit as end:
                 exited = end.code
         assert code in (None, exited), f"{args}: {out.getvalue()}"
