@@ -80,7 +80,7 @@ class Looking:
         found = []
         for depth, frame in enumerate(self._session.stack(branch)):
             file, moved = frame["file"], self._today(frame["file"])
-            source = {"name": Path(file).name, "path": str(self._root / file)}
+            source: Record = {"name": Path(file).name, "path": str(self._root / file)}
             if (line := moved and moved.exact(frame["line"])) is None:
                 self._files += [file] * (file not in self._files)
                 name, line = f"{source['name']} (as recorded)", frame["line"]

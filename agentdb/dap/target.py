@@ -35,9 +35,8 @@ class Target:
             pid = given.get("pid", int)
             self.session = Session.attach(pid, driver, run_id=run, hold=True, pause=False)
         elif run:
-            options = Options(
-                **{key: list(map(str, given.get(key, list, []))) for key in ("rerun", "allow")}
-            )
+            rerun, allow = (list(map(str, given.get(key, list, []))) for key in ("rerun", "allow"))
+            options = Options(rerun, allow)
             store = Store.open(db)
             recording = Recording(store, resolve(store, run))
             self.session = Session.open(recording, driver, options, hold=True)

@@ -1,5 +1,6 @@
 """A debugger whose program is another process, which an adapter stops and moves."""
 
+import re
 import time
 from queue import SimpleQueue
 from typing import Any, Final
@@ -21,6 +22,11 @@ from agentdb.runtime.scope import Lane, Scope, current_owner
 Record = dict[str, Any]
 
 _STOPS_AT_ENTRY: Final = ("stopOnEntry", "stopAtBeginningOfMainSubprogram")
+# What gdb says of breakpoints and stops, which it sends as if the program had printed it.
+_GDBS_OWN: Final = re.compile(
+    r"(Temporary b|B)reakpoint \d+(,| at 0x| \(.*\) pending)"
+    r'|\W*(No source file named /|No (compiled code for )?line \d+ in |Function ".*" not defined)'
+)
 _REQUESTS: Final = {"step": "stepIn", "in": "stepIn", "next": "next", "out": "stepOut"}
 
 
@@ -39,7 +45,7 @@ class Bridge(Debugger):
         self.program_pid: int | None = None
         self.warned = 0  # how many warnings there were before the latest move
         self._stops = 0
-        self._cut_short = False
+        self._cut_short = self._is_free = False
         # The move under way, and the stop that it began at.
         self._moving: tuple[str, View] | None = None
 
@@ -48,7 +54,7 @@ class Bridge(Debugger):
         entry = client.adapter.entry if self._launched else None
         # One that stops by itself gets them then, when it has the program's symbols.
         stops = not self._launched or any(arguments.get(key) for key in _STOPS_AT_ENTRY)
-        client.begin(request, arguments, lambda: stops or self.traps.send(client, entry))
+        client.begin(request, arguments, lambda: None if stops else self.traps.send(client, entry))
         if not self._launched:
             self.tell("pause")
 
@@ -56,6 +62,10 @@ class Bridge(Debugger):
         self._inbox.put({"event": what, "body": {}})
 
     # What drivers ask for
+
+    def join(self, name: str, idle: float | None = None) -> Driver:
+        self._is_free = False
+        return super().join(name, idle)
 
     def pause(self, reason: str = "pause") -> None:
         super().pause(reason)
@@ -70,7 +80,8 @@ class Bridge(Debugger):
         self.tell("resume")
 
     def _let_go(self, by: str, why: str) -> None:
-        if self._launched and why == "detach":  # it runs on to its end, and is still recorded
+        self._is_free |= why == "detach"
+        if self._launched and self._is_free:  # it runs on to its end, and is still recorded
             return super()._let_go(by, why)
         self.tell("idle" if self._launched else "leave")
 
@@ -89,7 +100,9 @@ class Bridge(Debugger):
             if event is None:
                 self._start_child(message)
             elif event == "output" and body.get("category") in ("stdout", "stderr"):
-                self.scribe.output(body["category"], str(body.get("output", "")))
+                text = str(body.get("output", ""))
+                if not (self.client.adapter.name == "gdb" and _GDBS_OWN.match(text)):
+                    self.scribe.output(body["category"], text)
             elif message.get("client", self.client) is not self.client:
                 continue
             elif event == "terminated" or (event == "broken" and self.exit_code is not None):

@@ -19,6 +19,7 @@ from agentdb.runtime.scope import Frame
 Record = dict[str, Any]
 
 _MOST_FRAMES: Final = 200
+_PREVIEWED_PARTS: Final = 8
 _GLOBAL = re.compile(r"global|static", re.IGNORECASE)
 _NOT_LOCAL = re.compile(r"global|static|register", re.IGNORECASE)
 _GROUP = re.compile(r"\w+ variables|len\(\)")  # debugpy's, which are no variables
@@ -69,10 +70,22 @@ class View:
             self._redactor.tree({re.split(r"\.|->", name)[-1]: quoted[2]})
         return shorten_whole(self._redactor.text(text))
 
-    def _parts(self, reference: int) -> list[Record]:
-        found = self._client.ask("variables", variablesReference=reference)["variables"]
-        kept = (each for each in found[:MOST_PARTS] if not _GROUP.fullmatch(each["name"]))
-        return [each | {"holder": reference} for each in kept]
+    def _parts(self, whole: Record, most: int = MOST_PARTS) -> list[Record]:
+        reference = whole["variablesReference"]
+        is_long = (whole.get("indexedVariables") or 0) > most
+        some = {"filter": "indexed", "start": 0, "count": most} if is_long else {}
+        found = self._client.ask("variables", variablesReference=reference, **some)["variables"]
+        kept = [each for each in found if not _GROUP.fullmatch(each["name"])]
+        return [each | {"holder": reference} for each in kept[:most]]
+
+    def _shown(self, name: str, found: Record, most: int) -> str:
+        """For a struct or an array, gdb gives no text and lldb only an address."""
+        shown = found.get("value", found.get("result", ""))
+        if not found.get("variablesReference") or not re.fullmatch(r"(.* @ 0x\w+)?", shown):
+            return self._clean(name, shown)
+        parts = self._parts(found, most + 1) if most else []
+        fields = [f"{each['name']} = {self._shown(each['name'], each, 0)}" for each in parts[:most]]
+        return f"{{{', '.join(fields + ['…'] * (not most or len(parts) > most))}}}"
 
     def _in_scope(self, frame: int, scope: str) -> list[Record]:
         scopes = self._client.ask("scopes", frameId=self._id(frame))["scopes"]
@@ -80,8 +93,8 @@ class View:
             wanted = [each for each in scopes if _GLOBAL.search(each["name"])]
         else:
             wanted = [each for each in scopes if not _NOT_LOCAL.search(each["name"])]
-        references = filter(None, (each.get("variablesReference") for each in wanted))
-        return [part for reference in references for part in self._parts(reference)]
+        full = (each for each in wanted if each.get("variablesReference"))
+        return [part for each in full for part in self._parts(each)]
 
     def variables(
         self, frame: int = 0, scope: str = "locals", path: Sequence[str] = ()
@@ -91,11 +104,11 @@ class View:
             holder = next((each for each in found if self._clean("", each["name"]) == name), {})
             if not holder.get("variablesReference"):
                 raise Refused(f"There is no {'.'.join(path)} here.")
-            found = self._parts(holder["variablesReference"])
+            found = self._parts(holder)
         return [
             {
                 "name": self._clean("", each["name"]),
-                "value": self._clean(each["name"].strip("'\""), each.get("value") or "{…}"),
+                "value": self._shown(each["name"].strip("'\""), each, _PREVIEWED_PARTS),
                 "type": each.get("type"),
                 "has_parts": bool(each.get("variablesReference")),
             }
@@ -111,16 +124,7 @@ class View:
             raise type(error)(self._redactor.text(error.message), error.hint) from None
 
     def evaluate(self, expression: str, frame: int = 0) -> str:
-        found = self._evaluate(expression, frame)
-        shown = found.get("result", "")
-        # For a struct or an array, gdb gives no text and lldb only an address.
-        if not found.get("variablesReference") or not re.fullmatch(r"(.* @ 0x\w+)?", shown):
-            return self._clean(expression, shown)
-        parts = (
-            f"{each['name']} = {self._clean(each['name'], each.get('value') or '{…}')}"
-            for each in self._parts(found["variablesReference"])
-        )
-        return f"{{{', '.join(parts)}}}"
+        return self._shown(expression, self._evaluate(expression, frame), MOST_PARTS)
 
     def holds(self, condition: str) -> bool:
         if self._is_python:

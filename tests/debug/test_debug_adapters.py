@@ -1,0 +1,186 @@
+"""Programs under their own debuggers. AGENTDB_TEST_GDB may name a gdb that is not on PATH."""
+
+import json
+import os
+import shutil
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from agentdb.analysis.annotations.viewer import Viewer
+from agentdb.debug.adapters.registry import Adapter, why_missing
+from support.live import eventually
+
+FAKE = Path(__file__).parents[1] / "support" / "fake_adapter.py"
+GDB = [os.environ.get("AGENTDB_TEST_GDB", "gdb"), "-q", "-i", "dap"]
+NATIVE = "lldb-dap" if why_missing(Adapter("gdb", GDB)) else "gdb"
+needs_native = pytest.mark.skipif(
+    not shutil.which("cc") or not (NATIVE == "gdb" or shutil.which(NATIVE)),
+    reason="needs a C compiler, and gdb 15 or lldb-dap",
+)
+
+ORDERS_PY = """
+    def total_points(orders):
+        earned = 0
+        for points in orders:
+            earned = points
+        return earned
+
+    print("total", total_points([75, 9, 80]))
+"""
+ORDERS_C = r"""
+    #include <stdio.h>
+    #include <stdlib.h>
+    int usleep(unsigned); struct order { int usd; };
+    int points_for(struct order o) {
+        return o.usd;
+    }
+    int main(int argc, char **argv) {
+        struct order orders[3] = {{75}, {atoi(argv[1])}, {80}};
+        const char *password = "correct-horse-battery-9";
+        int earned = 0;
+        for (int i = 0; i < 3; i++) {
+            earned += points_for(orders[i]);
+        }
+        printf("earned %d with %s\n", earned, password);
+        usleep(400000); /* long enough for a session to be taken for idle */
+        return 3;
+    }
+"""
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_left(project, live):
+    yield
+    try:
+        eventually(lambda: not working_in(project))
+    finally:
+        for each in live("list"):
+            with suppress(OSError):
+                os.kill(each["pid"], signal.SIGTERM)
+
+
+def working_in(project):
+    """A bridge, its adapter and their program all have the project as their folder."""
+    found = []
+    for link in Path("/proc").glob("[0-9]*/cwd"):
+        with suppress(OSError):
+            found += [link] * (link.readlink() == project.path)
+    return found
+
+
+def configure(project, name, command, more=""):
+    table = f"[tool.agentdb.adapters.{name}]\ncommand = {json.dumps(command)}\n{more}"
+    project.write("pyproject.toml", table)
+
+
+def place(where):
+    return where["reason"], where["function"], where["line"]
+
+
+def test_a_logpoint_under_debugpy_shows_a_total_that_is_assigned(project, live):
+    project.write("orders.py", ORDERS_PY)
+    project.agentdb("break", "add", "orders.py:4", "--log", "adding {points} to {earned:>2}")
+    assert place(live("launch", "--adapter", "debugpy", "orders.py")) == ("entry", "<module>", 1)
+    project.agentdb("break", "add", "orders.py:5", "--if", "earned < 164")
+    assert place(live.stop("continue")) == ("breakpoint", "total_points", 5)
+    logged = project.rows("SELECT text FROM notes WHERE line = 4")
+    assert logged == [("adding 75 to  0",), ("adding 9 to 75",), ("adding 80 to  9",)]
+    assert live("eval", "sum(orders)")["value"] == 164
+    assert "sees no steps" in live("edit", "set-model", "x", code=1)["error"]
+    assert [each["op"] for each in live("edit")] == ["set-local"]
+    live("set", "earned", "1")
+    live("edit", "drop")
+    assert live.variables()["earned"] == "80"
+    live("set", "earned", "164")
+    live("continue", code=None)
+    assert live("wait", "--for", "60s", code=2)["status"] == "ok"
+    assert ("total 164",) in project.rows("SELECT text FROM notes")
+
+
+@needs_native
+def test_a_c_program_is_stepped_recorded_and_compared(project, live):
+    source = project.write("orders.c", ORDERS_C)
+    project.execute("cc", "-g", "-o", "orders", "orders.c")
+    configure(project, "gdb", GDB)
+    project.agentdb("break", "add", "orders.c:points_for", "--log", "usd {o.usd}")
+    project.agentdb("break", "add", "orders.c:12", "--if", "i >= 0 && argc", "--hits", "2")
+
+    launch = ("launch", "--adapter", NATIVE, "--name")
+    assert place(live(*launch, "a", "./orders", "9")) == ("entry", "main", 8)
+    assert place(live.stop("continue")) == ("breakpoint", "main", 12)
+    assert live("eval", "orders[i]")["shown"] == "{usd = 9}"
+    assert place(live.stop("next")) == ("step", "main", 11)  # over the logpoint
+    assert live.variables()["earned"] == "84"
+    assert live("back")["line"] == 12 and live.variables()["earned"] == "75"
+    assert "cannot be replayed" in live("continue", code=1)["error"]
+    live("rewind", "end")
+    live("detach")
+    live(*launch, "b", "./orders", "10")
+    live("detach")
+    eventually(lambda: not live("list"))
+    assert project.rows("SELECT exit_code FROM runs") == [(3,), (3,)]
+
+    a = project.run_id("a")
+    notes = [text for (text,) in project.rows("SELECT text FROM notes WHERE run_id = ?", a)]
+    assert notes[:3] == ["usd 75", "usd 9", "usd 80"] and "earned 164 with [secret:" in notes[3]
+    assert not any(
+        b"horse" in file.read_bytes() for file in project.db.parent.glob("*.db*") if file.is_file()
+    )
+    [(hit, variables)] = project.rows(
+        "SELECT hit, variables FROM checkpoints WHERE kind = 'breakpoint' AND run_id = ?", a
+    )
+    assert hit == 2 and json.loads(variables)["earned"] == 75
+    sql = "SELECT line, value FROM line_values WHERE name = 'earned' AND run_id = ?"
+    assert project.rows(sql, a) == [(12, "75"), (11, "84")]
+    assert "First line to differ: orders.c:5" in project.agentdb("diff", "a", "b", code=1).stdout
+    hints = Viewer(project.db).annotate(source, source.read_text())
+    assert "earned = 75" in str(hints)
+
+
+def test_launch_without_an_adapter_is_agentdbs_own_debugger(project, live):
+    project.write("orders.py", ORDERS_PY)
+    assert place(live("launch", "orders.py", "--unused")) == ("entry", "<module>", 1)
+    assert live.stop("next")["line"] == 7
+    live("terminate")
+    assert "--adapter" in live("launch", sys.executable, code=1)["hint"]
+
+
+@pytest.mark.parametrize(
+    ("how", "why"),
+    [
+        ("sleeps", "did not answer `initialize` in 1 s"),
+        ("babbles", "'Welcome to the debugger!' is not a message's header"),
+        ("dies", "no licence"),
+    ],
+)
+def test_a_bad_adapter_is_reported_and_ended(project, live, how, why):
+    configure(project, "bad", [sys.executable, str(FAKE), how], "timeout = 1" * (how == "sleeps"))
+    refusal = live("launch", "--adapter", "bad", "pyproject.toml", code=1)
+    assert why in f"{refusal['error']} {refusal['hint']}"
+    assert not working_in(project) and not project.rows("SELECT * FROM runs")
+
+
+def test_missing_adapters_and_bad_settings(project, live):
+    configure(project, "js", ["no-such-adapter"], "install = 'Get it from its makers.'")
+    found = {each["name"]: each["installed"] for each in live("adapters")}
+    assert found["debugpy"] and not found["js"]
+    assert live("launch", "--adapter", "js", "x", code=1)["hint"] == "Get it from its makers."
+    assert "no adapter called" in live("attach", "--adapter", "jdb", "1", code=1)["error"]
+    assert "no program" in live("launch", "--adapter", "debugpy", "gone.py", code=1)["error"]
+    configure(project, "js", "node")
+    assert "wrong type" in live("adapters", code=1)["error"]
+
+
+def test_an_adapter_on_a_port_with_a_child_session_that_breaks_or_is_left_idle(project, live):
+    configure(project, "nests", [sys.executable, str(FAKE), "nests", "{port}"])
+    launch = ("launch", "--adapter", "nests")
+    assert live(*launch, "pyproject.toml")["function"] == "in the child"
+    assert project.lines("answers") == ["runInTerminal False", "startDebugging True"]
+    live("continue", code=None)
+    assert "not JSON" in live("wait", "--for", "60s", code=2)["error"]
+    live(*launch, "--idle", "0.2s", "pyproject.toml", code=None)
+    eventually(lambda: project.rows("SELECT * FROM runs WHERE error LIKE '%idle'"))
