@@ -1,6 +1,7 @@
 """The app: it lays pictures out, and turns keys into jobs for the operator."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import ClassVar, Final
 
 from rich.text import Text as RichText
@@ -52,7 +53,7 @@ class Delivery(Message):
 
 
 class Debugger(App[None]):
-    CSS_PATH = "app.tcss"
+    CSS_PATH = Path(__file__).with_name("app.tcss")
     ENABLE_COMMAND_PALETTE = False
     AUTO_FOCUS = "Input, #page, #source"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "quit", priority=True)]

@@ -50,11 +50,12 @@ class Navigator:
         return recording
 
     def where(self, wait: float = 0) -> Record:
-        """A fork that ends before it has recorded anything leads back to where it was made."""
+        """A slow fork that ends before it has recorded anything leads back to where it began."""
         session = self.session
         where = session.where(wait)
         if self._before_fork and where["state"] == "ended" and where["usage"] is None:
-            self.say("\n".join(["The fork ended before it came to this point.", *self.output()]))
+            why = [where["error"]] if where["error"] else self.output()
+            self.say("\n".join(["The fork ended before it came to this point.", *why]))
             (past, session.link), self._before_fork = self._before_fork, None
             session.run_id, session.past, session.log = past.recording.run_id, past, None
             return session.where()
