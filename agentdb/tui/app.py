@@ -24,7 +24,7 @@ from agentdb.tui.picture import Picture
 from agentdb.tui.rows import Action, Consent, Listing, Menu, Page
 
 # On a small screen, each of these groups shows one of its panels at a time.
-_SLOTS: Final = (
+_SLOTS: Final[tuple[tuple[str, ...], ...]] = (
     ("source",),
     ("locals", "globals", "stack"),
     ("steps",),
