@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import sys
@@ -136,9 +137,14 @@ def test_a_c_program_is_stepped_recorded_and_compared(project, live):
     assert hit == 2 and json.loads(variables)["earned"] == 75
     sql = "SELECT line, value FROM line_values WHERE name = 'earned' AND run_id = ?"
     assert project.rows(sql, a) == [(12, "75"), (11, "84")]
-    assert "First line to differ: orders.c:5" in project.agentdb("diff", "a", "b", code=1).stdout
+    assert "First line to differ: orders.c:5" in project.agentdb("diff", "a", "b").stdout
     hints = Viewer(project.db).annotate(source, source.read_text())
-    assert "earned = 75" in str(hints)
+    assert re.search(r"earned = [^,]*75", hints.hints[12][-1].text), hints.hints
+
+    live(*launch, "c", "./orders")  # with no argument, it crashes
+    assert live.stop("continue")["reason"] in ("signal", "exception")
+    live("continue", code=None)
+    assert live("wait", "--for", "60s", code=2)["status"] == "error"
 
 
 def test_launch_without_an_adapter_is_agentdbs_own_debugger(project, live):
@@ -184,3 +190,37 @@ def test_an_adapter_on_a_port_with_a_child_session_that_breaks_or_is_left_idle(p
     assert "not JSON" in live("wait", "--for", "60s", code=2)["error"]
     live(*launch, "--idle", "0.2s", "pyproject.toml", code=None)
     eventually(lambda: project.rows("SELECT * FROM runs WHERE error LIKE '%idle'"))
+
+
+@needs_native
+def test_a_running_c_program_is_joined_paused_changed_and_let_go(project, live):
+    project.write(
+        "spin.c",
+        """
+        #include <stdio.h>
+        #include <unistd.h>
+        #ifdef __linux__
+        #include <sys/prctl.h>
+        #endif
+        volatile int go = 1;
+        int main(void) {
+        #ifdef __linux__
+            prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+        #endif
+            puts("in"); fflush(stdout);
+            while (go) usleep(1000);
+            return 7;
+        }
+        """,
+    )
+    project.execute("cc", "-g", "-o", "spin", "spin.c")
+    configure(project, "gdb", GDB)
+    live.processes.append(process := project.start("./spin"))
+    process.stdout.readline()
+    assert live.stop("attach", "--adapter", NATIVE, process.pid)["function"] == "main"
+    assert live("continue")["state"] == "running"
+    assert place(live.stop("pause")) == ("pause", "main", 12)
+    assert live.variables("--globals")["go"] == "1"
+    live("set", "go", "0")
+    live("detach")
+    live.output(process, code=7)

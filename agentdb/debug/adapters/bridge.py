@@ -2,6 +2,7 @@
 
 import re
 import time
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, Final
 
@@ -114,7 +115,7 @@ class Bridge(Debugger):
 
     def _hear(self, event: str, body: Record) -> None:
         if event == "exited":
-            self.exit_code = int(body.get("exitCode") or 0)
+            self.exit_code = int(body.get("exitCode") or -self._fatal_signal())
         elif event == "process" and body.get("isLocalProcess", True):
             self.program_pid = body.get("systemProcessId")
         elif event == "breakpoint":
@@ -130,6 +131,13 @@ class Bridge(Debugger):
                 raise
             except Refused:  # it has stopped or ended meanwhile, which is heard next
                 pass
+
+    def _fatal_signal(self) -> int:
+        """gdb reports a program that a signal has killed as having exited with 0."""
+        if self.client.adapter.name == "gdb":
+            with suppress(Refused, ValueError):
+                return int(self.client.ask("evaluate", expression="$_exitsignal")["result"])
+        return 0
 
     def _start_child(self, request: Record) -> None:
         """js-debug debugs the program itself on a second connection. Other children are not."""
