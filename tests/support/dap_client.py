@@ -27,7 +27,8 @@ class Editor:
 
     def _read(self):
         stream = self.process.stdout.buffer
-        assert (header := stream.readline()), self.process.stderr.read()
+        header = stream.readline()
+        assert header, self.process.stderr.read()
         assert stream.readline() == b"\r\n"
         message = json.loads(stream.read(int(header.removeprefix(b"Content-Length: "))))
         if message.get("event") == "output":

@@ -80,7 +80,7 @@ class View:
 
     def _shown(self, name: str, found: Record, most: int) -> str:
         """For a struct or an array, gdb gives no text and lldb only an address."""
-        shown = found.get("value", found.get("result", ""))
+        shown = str(found.get("value", found.get("result", "")))
         if not found.get("variablesReference") or not re.fullmatch(r"(.* @ 0x\w+)?", shown):
             return self._clean(name, shown)
         parts = self._parts(found, most + 1) if most else []
