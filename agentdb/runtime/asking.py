@@ -37,7 +37,7 @@ async def put_question(question: object, asynchronous: bool) -> Outcome:
         assert inside is not None
         asked = (call.changed or {}).get("question", text)
         return call.returning(await _await_answer(inside, str(asked), asynchronous)), None
-    return call.value, None
+    return call.result, None
 
 
 def _by_rule(question: str, *policies: Policy) -> bool | None:

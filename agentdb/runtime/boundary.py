@@ -94,7 +94,7 @@ class Crossing:
         self.recorder = recorder = scope.recorder
         self.recorded = recorded
         self._lane = scope.lane
-        self._deliveries = Deliveries(recorder.turns, scope.step)
+        self._deliveries = Deliveries(scope)
         # The turns that it had in the recording, for which served steps may be waiting.
         self._owed = turns_of(recorded)[::-1] if recorded else []
         self.is_redone = bool(
@@ -115,8 +115,10 @@ class Crossing:
             if recorded is None:
                 call.before_numbering()
             self.number = number = recorder.number_step(recorded.number if recorded else None)
-            if recorder.turns.mark(scope.step) is not None:
-                recorder.turns.mark(number)
+            recorder.turns.mark(scope.step)
+            # Where nothing else can be under way, the order of the events says as much.
+            if scope.lane.name or recorder.tape or len(recorder.open_steps) > bool(scope.step):
+                data["turn"] = recorder.turns.latest
             self.edit: Edit | None = recorder.editor.of_step(number, call)
             start = Event(kinds.STEP_STARTED, time.time(), number, scope.step, call.kind, call.name)
             start.value, start.data, start.inherited = call.value, data, int(self.is_redone)
@@ -131,7 +133,7 @@ class Crossing:
         if call.kind == "input":
             recorder.guards.clock.wait(+1)
         recorder.open_steps[number] = OpenStep(
-            call, scope, current_owner(), scope.lane.crossings, self._began, call.value
+            call, scope, current_owner(), scope.lane.crossings, self._began
         )
 
     @property
@@ -190,7 +192,7 @@ class Served:
         self._began = recorder.guards.clock.now()
         self._asynchronous = asynchronous
         self._turns = turns_of(step)[::-1]
-        self._deliveries = Deliveries(recorder.turns, scope.step)
+        self._deliveries = Deliveries(scope)
         self._undelivered = len(self._turns)
         self._ended = False
         if step.end is None:
@@ -201,7 +203,7 @@ class Served:
             recorder.number_step(step.number)
             recorder.turns.mark(scope.step)
             if recorder.inheritance:
-                recorder.journal.append(recorder.inheritance.opening(step, call))
+                recorder.journal.append(recorder.inheritance.opening(step, call, recorder.turns))
 
     def refuse(self, reason: Any, why: str) -> NoReturn:
         step = self.step

@@ -80,7 +80,6 @@ class OpenStep(NamedTuple):
     owner: Owner
     crossings: int
     began: float
-    given: str  # a tool call's `value` turns into its result before the step is closed
 
     def describe(self, number: int) -> dict[str, Any]:
         call = self.call
@@ -90,7 +89,7 @@ class OpenStep(NamedTuple):
             "parent_step": self.scope.step,
             "kind": call.kind,
             "name": self.scope.recorder.redactor.text(call.name),
-            "args": None if call.kind == "model" else shorten(self.given, 200),
+            "args": None if call.kind == "model" else shorten(call.value, 200),
             "file": file,
             "line": line,
             "seconds": round(time.perf_counter() - self.began, 3),

@@ -52,9 +52,10 @@ class Inheritance:
             self._observed.pop()
             yield from map(self._copy, self._opening[step.number] + self._closing[step.number])
 
-    def opening(self, step: Step, call: Call) -> list[Event]:
+    def opening(self, step: Step, call: Call, turns: Turns) -> list[Event]:
         start, *rest = map(self._copy, self._opening[step.number])
         start.data = {**start.data, "stack": stack_text(call.stack)}
+        start.data["turn"] = turns.latest
         start.file, start.line = call.place[:2] if call.place else (None, None)
         return [*self.observed_before(step.number), start, *rest]
 
@@ -77,6 +78,8 @@ class Inheritance:
     def _copy(self, event: Event) -> Event:
         """The fork stores today's source, so a line is moved to where it is in that, or dropped."""
         copy = replace(event, inherited=1)
+        if event.kind == kinds.STEP_STARTED:  # the fork counts its own turns
+            copy.data = {key: value for key, value in event.data.items() if key != "turn"}
         if event.file and event.file in self._sources.recorded:
             self._note_source(event.file, self._sources.today(event.file))
             moved = self._sources.forward(event.file).exact

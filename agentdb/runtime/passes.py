@@ -21,6 +21,9 @@ from agentdb.runtime.project import hidden
 
 _MOST_BEHIND: Final = 30
 
+# A step's number and those around it, ending with None for the program itself.
+Bodies = Sequence[int | None]
+
 loops: WeakSet[Any] = WeakSet()
 
 
@@ -35,8 +38,8 @@ class Gate:
     # The pass in which it is to open, and when to open all the same if the loop is idle till then.
     opens_in: Callable[[], int]
     idle_until: Callable[[], float]
-    # The body that it is in, and how many of that body's callbacks are to run after it.
-    inside: int | None
+    # The bodies that it is in, and how many of their callbacks are to run after it.
+    inside: Bodies
     behind: int
     future: Any = None
     is_open: bool = False
@@ -60,8 +63,8 @@ class Passes:
                 look = handle(self.open_gates, (loop, self._queued[nth:]), loop, Context())
                 ready.insert(len(ready) - len(self._queued) + nth, look)
 
-    def behind(self, inside: int | None) -> int:
-        """How many callbacks of a body are still to run in this pass."""
+    def behind(self, inside: Bodies) -> int:
+        """How many callbacks of these bodies are still to run in this pass."""
         if not self._queued or not (ready := running_loop()._ready):
             return 0
         waiting = set(map(id, islice(ready, 4 * _MOST_BEHIND)))
@@ -86,11 +89,11 @@ class Passes:
             run(scheduled_by(loop, gate.future.set_result, None))
 
 
-def _count_of(inside: int | None, handles: Sequence[Any]) -> int:
+def _count_of(inside: Bodies, handles: Sequence[Any]) -> int:
     """A task that is inside a step has no callbacks in a replay, nor has a timer of ours."""
     theirs = (h for h in handles if not _is_ours(h._callback))
     found = (handle._context.get(scopes.active) for handle in theirs)
-    return sum(scope is not None and scope.step == inside for scope in found)
+    return sum(scope is not None and scope.step in inside for scope in found)
 
 
 def _is_ours(callback: Any) -> bool:

@@ -167,6 +167,11 @@ class Recorder:
         self.latest = max(self.latest, recorded)
         return recorded
 
+    def bodies_around(self, step: int | None) -> list[int | None]:
+        """That step, each that it is inside, and None for the program itself."""
+        outer = opened.scope.step if (opened := self.open_steps.get(step or 0)) else None
+        return [None] if step is None else [step, *self.bodies_around(outer)]
+
     @property
     def in_prefix(self) -> bool:
         return self.tape is not None and not self.tape.is_spent

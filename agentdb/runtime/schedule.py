@@ -51,12 +51,13 @@ class Schedule:
         ran_out = sorted((turns_in(timer)[0], timer.step or 0) for timer in timers)
         first_turns = [*(turn for turn, _ in ran_out), sys.maxsize]
         latest = list(accumulate((number for _, number in ran_out), max))
-        begun_later = sys.maxsize  # the first turn of any step that began no sooner
+        begun_later = sys.maxsize  # the first turn that is known to have come after this start
         for step in sorted(steps, key=lambda step: -step.start.seq):
             ended, timed = bisect(seqs, step.start.seq), bisect_left(latest, step.number)
             begun_later = min([begun_later, *turns_of(step)[:1]])
-            turn = min(last_turns[ended], first_turns[timed], begun_later)
-            place = (turn, step.number - sys.maxsize)
+            noted = step.start.data.get("turn", sys.maxsize) + 1
+            begun_later = min(last_turns[ended], first_turns[timed], begun_later, noted)
+            place = (begun_later, step.number - sys.maxsize)
             self._starts[step.number] = place
             entries.append(_Entry(place, step.start.at or 0.0, step))
         self._pending = sorted(entries, key=lambda entry: entry.place, reverse=True)  # next: last
@@ -91,9 +92,10 @@ class Schedule:
             return max(not_before, 0 if last_lane in (None, scope.lane) else served_at + gap)
 
         if asynchronous and distance is not None and (passes := current_passes()):
-            marked = partial(scope.recorder.turns.marked, scope.step, passes)
+            bodies = scope.recorder.bodies_around(scope.step)
+            marked = partial(scope.recorder.turns.marked, bodies, passes)
             (apart, behind), is_due = distance, partial(self._is_due, place)
-            gate = Gate(is_due, lambda: marked() + apart, earliest, scope.step, behind)
+            gate = Gate(is_due, lambda: marked() + apart, earliest, bodies, behind)
             return await self._wait(place, asynchronous, gate)
         overtaken = await self._wait(place, asynchronous)
         if (left := earliest() - time.monotonic()) > 0:
@@ -107,13 +109,14 @@ class Schedule:
     async def _wait(
         self, place: Place, asynchronous: bool, gate: Gate | None = None
     ) -> Step | None:
-        overtaken, is_due = None, partial(self._is_due, place)
+        overtaken, is_due, stalls = None, partial(self._is_due, place), 0
         self._asking.add(place)
         try:
             while not await self.waiters.until(is_due, self.patience, asynchronous, gate):
-                gate = None
+                gate, stalls = None, stalls + 1
                 with self._lock:
-                    while place == min(self._asking.copy()) and not is_due():
+                    # The earliest goes first, unless it cannot: its loop may be waiting for us.
+                    while (stalls > 1 or place == min(self._asking.copy())) and not is_due():
                         skipped = self._pending.pop()
                         if skipped.place not in self._done:
                             overtaken = overtaken or skipped.step

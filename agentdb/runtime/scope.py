@@ -53,9 +53,11 @@ class Lane:
     reads: dict[tuple[str, str], int] = field(default_factory=dict)
     # Whether project code started it, and not a library.
     is_projects: bool = False
+    youngest: str = ""  # the name of the lane that it started last
 
     def branch(self, origin: tuple[Frame, ...], frames: tuple[FrameType, ...]) -> "Lane":
-        return Lane(f"{self.name}.{next(self.started)}".lstrip("."), origin, frames)
+        self.youngest = name = f"{self.name}.{next(self.started)}".lstrip(".")
+        return Lane(name, origin, frames)
 
 
 class Scope(NamedTuple):

@@ -48,7 +48,7 @@ class Timer:
         self._felt_deadline = recorder.guards.clock.now() + seconds
         self._ran_out = tape.timers.pop((scope.step, taped.value), None) if tape and taped else None
         self._owed = turns_in(self._ran_out)[::-1]
-        self._deliveries = Deliveries(recorder.turns, scope.step)
+        self._deliveries = Deliveries(scope)
         self._event: Event | None = None
 
     @property
@@ -107,6 +107,9 @@ class Timer:
             self._tape.schedule.ended(end, self._scope.lane)
         if self._tape and self._owed:
             self._tape.schedule.give(self._owed.pop())
+
+    def has_second_turn(self, woke_a_task: bool) -> bool:
+        return bool(self._owed) if self._taped_end else woke_a_task
 
     def close(self) -> None:
         if self._event:

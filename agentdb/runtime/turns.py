@@ -9,7 +9,8 @@ from itertools import count
 from typing import Any, Final
 
 from agentdb.core.events import Event
-from agentdb.runtime.passes import Passes, current_passes
+from agentdb.runtime.passes import Bodies, Passes, current_passes
+from agentdb.runtime.scope import Scope
 from agentdb.store.recording import Step
 
 _MOST_DISTANCES: Final = 16  # of a long stream, only the last are kept
@@ -46,21 +47,22 @@ class Turns:
     """Those of one run."""
 
     def __init__(self) -> None:
-        self.take = count(1).__next__
+        self._numbers = count(1)
+        self.latest = 0
         # For each body, the pass of its latest start or delivery. A served body's do not recur.
         self._marks: dict[int | None, tuple[Passes, int]] = {}
 
-    def marked(self, inside: int | None, passes: Passes) -> int:
-        of, number = self._marks.get(inside, (None, 0))
-        return number if of is passes else 0
+    def take(self) -> int:
+        self.latest = turn = next(self._numbers)
+        return turn
 
-    def mark(self, inside: int | None) -> int | None:
-        """Returns how many passes of this thread's loop it has been since the last time."""
-        if (passes := current_passes()) is None:
-            return None
-        distance = passes.count - self.marked(inside, passes)
-        self._marks[inside] = (passes, passes.count)
-        return distance
+    def marked(self, inside: Bodies, passes: Passes) -> int:
+        marks = (self._marks.get(body, (None, 0)) for body in inside)
+        return max(number if of is passes else 0 for of, number in marks)
+
+    def mark(self, inside: int | None) -> None:
+        if passes := current_passes():
+            self._marks[inside] = (passes, passes.count)
 
     def forget(self, step: int) -> None:
         self._marks.pop(step, None)
@@ -69,18 +71,21 @@ class Turns:
 class Deliveries:
     """Those of one step or timer."""
 
-    __slots__ = ("_distances", "_inside", "_turns", "taken")
+    __slots__ = ("_distances", "_scope", "taken")
 
-    def __init__(self, turns: Turns, inside: int | None) -> None:
-        self._turns = turns
-        self._inside = inside
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
         self._distances: list[list[int] | None] = []
         self.taken: list[int] = []
 
     def add(self) -> None:
-        self.taken.append(self._turns.take())
-        distance, passes = self._turns.mark(self._inside), current_passes()
-        self._distances.append([distance or 0, passes.behind(self._inside)] if passes else None)
+        recorder, distance = self._scope.recorder, None
+        self.taken.append(recorder.turns.take())
+        if passes := current_passes():
+            inside = recorder.bodies_around(self._scope.step)
+            distance = [passes.count - recorder.turns.marked(inside, passes), passes.behind(inside)]
+            recorder.turns.mark(self._scope.step)
+        self._distances.append(distance)
 
     def fields(self) -> dict[str, Any]:
         """For the `data` of the event that ends it."""

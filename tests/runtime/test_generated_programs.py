@@ -46,7 +46,10 @@ def check_replay(project, zygote, recording):
     assert not replayed.warnings
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("PROGRAMS", 10))))
+SEEDS = os.environ.get("SEEDS", "").split() or range(int(os.environ.get("PROGRAMS", 10)))
+
+
+@pytest.mark.parametrize("seed", list(map(int, SEEDS)))
 def test_a_program(project, zygote, seed):
     project.write("agent.py", program(seed))
     project.write("pyproject.toml", SETTINGS)

@@ -239,3 +239,12 @@ def test_a_change_in_what_a_tool_names_gives_the_warning_too(project):
     project.write("rates.py", rates.replace("1", "22"))
     named = [warning.split()[5] for warning in project.json("replay")["warnings"]]
     assert named == ["constant", "helper", "imported", "dotted"]
+
+
+def test_a_fork_that_has_acted_is_kept_though_it_took_no_step(project):
+    source = "import os, agentdb\nagentdb.checkpoint('here')\n"
+    project.write("agent.py", source)
+    project.agentdb("run", "agent.py")
+    project.write("agent.py", source + "open('made', 'w')\nos.kill(os.getpid(), 9)")
+    project.agentdb("fork", "--at", "here", code=137)
+    assert project.rows("SELECT status FROM runs WHERE source = 'fork'") == [("crashed",)]

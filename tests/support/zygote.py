@@ -9,7 +9,7 @@ from pathlib import Path
 from agentdb.runtime.plan import Verdict
 
 _SERVER = """
-import asyncio, concurrent.futures.thread, gc, json, os, sys, tomllib, uuid
+import asyncio, concurrent.futures.thread, gc, json, os, signal, sys, tomllib, uuid
 import agentdb.runtime.api, agentdb.runtime.main, anyio._backends._asyncio, httpx2
 httpx2.AsyncClient(verify=False)
 gc.freeze()
@@ -21,6 +21,7 @@ for line in sys.stdin:
 else:
     sys.exit()
 order = json.loads(line)
+signal.alarm(60)  # a program that hangs must not hold up the next
 os.chdir(order["cwd"])
 os.environ.update(order["env"])
 for descriptor, name in ((1, "out"), (2, "err")):

@@ -89,7 +89,7 @@ class _Tool:
                     return result_of(drive(call.outcome()))
                 with call:
                     return call.returning(self._function(*args, **kwargs))
-                return call.value
+                return call.result
 
         return wrapper
 
@@ -103,7 +103,7 @@ class _Tool:
                     return result_of(await call.outcome())
                 with call:
                     return call.returning(await self._function(*args, **kwargs))
-                return call.value
+                return call.result
 
         return wrapper
 

@@ -46,7 +46,7 @@ def _step(
             return result_of(drive(call.outcome())), True
         with call:
             return call.returning(perform(call.changed or values)), False
-        return call.value, True
+        return call.result, True
 
 
 def _patch_input() -> None:

@@ -122,7 +122,14 @@ def _patch_loop(module: Any) -> None:
         alarm = _Alarm(loop, timer, partial(_copy_outcome, job, result), copy_context())
         alarm.held = result
         job.add_done_callback(lambda _: alarm.ring())
-        result.add_done_callback(lambda _: job.cancel())
+        tape, lane = scope and scope.recorder.tape, scope and scope.lane.youngest
+
+        def withdraw(_: Any) -> None:
+            # In the recording, a worker may have taken it before it was cancelled.
+            if not (result.cancelled() and scope and tape and tape.awaits(scope.step, str(lane))):
+                job.cancel()
+
+        result.add_done_callback(withdraw)
         return result
 
     module.BaseEventLoop.call_at, module.BaseEventLoop.run_in_executor = call_at, run_in_executor
@@ -182,6 +189,9 @@ class _Alarm:
             timer.deliver()
             with hidden:
                 woken = scheduled_by(loop, self._callback)
+            if not timer.has_second_turn(bool(woken)):
+                loop._ready.extend(woken)
+                return
             began = passes and passes.count
             await timer.await_turn(True)
             if (passes and passes.count) == began:

@@ -57,7 +57,7 @@ class ToolCall(Call):
         self._given: Any = None
         self._items: list[Any] | None = None
         self._left: list[Any] | None = None
-        self.value: Any = None
+        self.result: Any = None
         self._decision: Edit | None = None
         self._is_told = False
         self._cancelled: Any = None
@@ -108,7 +108,7 @@ class ToolCall(Call):
         self.resume()
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
-        """True if the call is to return `value` in spite of an error."""
+        """True if the call is to return `result` in spite of an error."""
         if self._ended:
             self._suspend()
             return False
@@ -118,7 +118,7 @@ class ToolCall(Call):
             self._recorder.editor.mark(self._decision, step.number)
             if self._cancelled:
                 self._cancelled.uncancel()
-        self._end(None if error else self.value, error)
+        self._end(None if error else self.result, error)
         return is_decided
 
     @property
@@ -127,7 +127,7 @@ class ToolCall(Call):
 
     def decide(self, edit: Edit, value: Any, owner: Owner) -> None:
         """A thread is interrupted at its next statement, and a task at once."""
-        self._decision, self.value = edit, value
+        self._decision, self.result = edit, value
 
         def cancel() -> None:
             if not (self._ended or self._is_told):
@@ -155,8 +155,8 @@ class ToolCall(Call):
 
     def returning(self, value: T) -> T:
         if self._decision is None:
-            self.value = value
-        return self.value  # type: ignore[no-any-return]
+            self.result = value
+        return self.result  # type: ignore[no-any-return]
 
     def is_generator(self) -> None:
         self._items = []

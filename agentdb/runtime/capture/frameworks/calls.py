@@ -102,7 +102,7 @@ class FrameworkCall:
                 return result_of(drive(call.outcome()))
             with call, _running(call):
                 return call.finishing(perform(self._arguments(call)))
-            return call.value
+            return call.result
 
     async def run_async(self, perform: Callable[[Arguments], Awaitable[Any]]) -> Any:
         with hidden:
@@ -113,7 +113,7 @@ class FrameworkCall:
                 return result_of(await call.outcome())
             with call, _running(call):
                 return call.finishing(await perform(self._arguments(call)))
-            return call.value
+            return call.result
 
     def _arguments(self, call: ToolCall) -> Arguments:
         return self.args if call.changed is None else call.changed["*"]
