@@ -3,7 +3,7 @@
 import re
 import time
 from contextlib import suppress
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, Final
 
 from agentdb.core.edits import Moment
@@ -94,7 +94,10 @@ class Bridge(Debugger):
     def run(self) -> str:
         """Until the session is over. Returns why: terminated, terminate, idle or leave."""
         while True:
-            message = self._inbox.get()
+            try:
+                message = self._inbox.get(timeout=1)
+            except Empty:  # an adapter drops a pause that comes just as the program is resuming
+                message = {"event": "pause", "body": {}}
             event, body = message.get("event"), message["body"]
             if event in ("terminate", "idle", "leave"):
                 return str(event)

@@ -53,6 +53,7 @@ _KNOWN: Final = (
         "C, C++, Rust, Swift",
         "It comes with LLVM and Xcode, or: conda install -c conda-forge lldb",
         {},
+        {"stopOnEntry": True},
         entry="main",
     ),
     Adapter(

@@ -168,10 +168,10 @@ class View:
 
     def _set(self, name: str, text: str) -> None:
         client = self._client
-        own = next((each for each in self._in_scope(0, "locals") if each["name"] == name), None)
+        known = (each for scope in ("locals", "globals") for each in self._in_scope(0, scope))
         if client.capabilities.get("supportsSetExpression"):
             client.ask("setExpression", expression=name, value=text, frameId=self._id(0))
-        elif own and client.capabilities.get("supportsSetVariable"):
+        elif own := next((each for each in known if each["name"] == name), None):
             client.ask("setVariable", variablesReference=own["holder"], name=name, value=text)
         else:
             raise Refused(f"{client.adapter.name} cannot set {name}.", "Assign it with `eval`.")
