@@ -17,15 +17,15 @@ from agentdb.debug.session import Ended
 from agentdb.debug.session.keeping import Keeper
 from agentdb.store.connection import locate
 
+Record = dict[str, Any]
+
+TAKES_TEXT: Final[Record] = {"ignore_unknown_options": True}  # a value may begin with a minus
 REFUSED: Final = 1
 ENDED: Final = 2
 TIMED_OUT: Final = 3
 
 
 class _Group(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
-
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

@@ -8,7 +8,6 @@ from typing import Final
 from agentdb.core import text
 from agentdb.core.errors import BadInput
 
-DIMENSIONS: Final = ("cost", "tokens", "steps", "time")
 ROOT: Final = "root"  # the label of a run's own budget
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)"

@@ -11,9 +11,10 @@ from agentdb.core.edits import Edit
 from agentdb.core.events import Event
 from agentdb.core.redaction import Redactor
 from agentdb.core.text import shorten
-from agentdb.runtime.boundary import Crossing, Served
+from agentdb.runtime.boundary import Crossing
 from agentdb.runtime.call import Call
 from agentdb.runtime.scope import Scope
+from agentdb.runtime.served import Served
 from agentdb.store.wire import Wire, pack
 
 MAX_BODY: Final = 256 * 2**20  # a longer response passes through, but cannot be replayed

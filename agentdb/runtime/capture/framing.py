@@ -8,9 +8,9 @@ import zlib
 from collections.abc import Iterable
 from http import HTTPStatus
 
-from agentdb.runtime.boundary import Served
 from agentdb.runtime.capture.exchange import FRAMING
 from agentdb.runtime.capture.response import Playing
+from agentdb.runtime.served import Served
 from agentdb.store.wire import Wire
 
 Headers = list[tuple[str, str]]

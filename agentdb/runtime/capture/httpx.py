@@ -9,7 +9,7 @@ from functools import wraps
 from typing import Any
 
 from agentdb.runtime import scope as scopes
-from agentdb.runtime.boundary import Served, cross
+from agentdb.runtime.boundary import cross
 from agentdb.runtime.capture.exchange import Request
 from agentdb.runtime.capture.housekeeping import accountable_scope
 from agentdb.runtime.capture.model import exchange_for
@@ -19,6 +19,7 @@ from agentdb.runtime.journal import say
 from agentdb.runtime.plan import CAPTURE
 from agentdb.runtime.project import hidden
 from agentdb.runtime.scope import Scope, within
+from agentdb.runtime.served import Served
 from agentdb.runtime.waiting import drive
 from agentdb.store.wire import Wire
 

@@ -9,7 +9,7 @@ from agentdb.core.events import Event
 from agentdb.core.messages import Reply, assistant_message, tool_requests
 from agentdb.providers import dialect_for, provider_of
 from agentdb.providers.dialect import Body, Dialect
-from agentdb.runtime.boundary import Crossing, Served
+from agentdb.runtime.boundary import Crossing
 from agentdb.runtime.capture.exchange import (
     JSON_HEADERS,
     Arrival,
@@ -21,6 +21,7 @@ from agentdb.runtime.capture.exchange import (
 )
 from agentdb.runtime.plan import Stop
 from agentdb.runtime.scope import Scope
+from agentdb.runtime.served import Served
 from agentdb.store.conversations import Conversation, Reading, key_of
 from agentdb.store.recording import Recording
 from agentdb.store.wire import Wire

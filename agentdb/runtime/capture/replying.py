@@ -3,12 +3,13 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from agentdb.runtime.boundary import Served, cross
+from agentdb.runtime.boundary import cross
 from agentdb.runtime.capture.exchange import Request
 from agentdb.runtime.capture.framing import Replica
 from agentdb.runtime.capture.model import exchange_for
 from agentdb.runtime.capture.response import Playing, Tap
 from agentdb.runtime.scope import Scope, within
+from agentdb.runtime.served import Served
 
 
 async def reply(

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from agentdb.runtime.boundary import Crossing, Served
+from agentdb.runtime.boundary import Crossing
 from agentdb.runtime.capture.exchange import MAX_BODY, Arrival, Exchange
+from agentdb.runtime.served import Served
 from agentdb.store.wire import Wire
 
 # Undoes a content encoding, a chunk at a time.

@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 
 from agentdb.core.edits import Edit
 from agentdb.core.events import Event
+from agentdb.core.likeness import typed_like
 from agentdb.core.rebuild import rebuild
-from agentdb.core.values import CLASS, TAG, encode, opaque_parts
+from agentdb.core.values import encode, opaque_parts
 from agentdb.runtime import scope as scopes
-from agentdb.runtime.boundary import Crossing, Served, cross
+from agentdb.runtime.boundary import Crossing, cross
 from agentdb.runtime.call import Call, describe
 from agentdb.runtime.capture.detection import Binding, Signature
 from agentdb.runtime.capture.redoing import check_redone, note_function
@@ -21,6 +22,7 @@ from agentdb.runtime.plan import Stopped
 from agentdb.runtime.project import hidden
 from agentdb.runtime.requests import Pending
 from agentdb.runtime.scope import Owner, Scope
+from agentdb.runtime.served import Served
 
 T = TypeVar("T")
 # A value to return, or an exception to raise. Coroutines cannot raise every exception themselves.
@@ -100,7 +102,7 @@ class ToolCall(Call):
         tape = self._recorder.tape
         recorded = tape.recording.steps.get(instead_of or 0) if tape else None
         like = tape.recording.result(recorded) if tape and recorded else None
-        return rebuild(_typed_like(given, like), self._recorder.redactor.restore)
+        return rebuild(typed_like(given, like), self._recorder.redactor.restore)
 
     # Running the body
 
@@ -299,28 +301,6 @@ class ToolCall(Call):
         else:
             self.yielding(self.item)
         return True
-
-
-def _typed_like(given: Any, recorded: Any) -> Any:
-    """Plain JSON in place of an object takes the object's class, as the program expects it to."""
-    if isinstance(given, list) and isinstance(recorded, list) and recorded:
-        return [
-            _typed_like(item, recorded[min(n, len(recorded) - 1)]) for n, item in enumerate(given)
-        ]
-    if not isinstance(recorded, dict) or (isinstance(given, dict) and TAG in given):
-        return given
-    tag = recorded.get(TAG)
-    if isinstance(given, dict):
-        fields = {key: _typed_like(item, recorded.get(key)) for key, item in given.items()}
-        is_object = tag in ("dataclass", "pydantic", "object", "namedtuple")
-        return {**recorded, "$unset": [], **fields} if is_object else fields
-    if tag in ("tuple", "set", "frozenset") and isinstance(given, list):
-        return {TAG: tag, "items": _typed_like(given, recorded["items"])}
-    if tag == "enum":
-        return {TAG: tag, CLASS: recorded[CLASS], "name": str(given), "value": given}
-    if tag in ("Decimal", "UUID", "date", "datetime", "time") and given is not None:
-        return {TAG: tag, "text": str(given)}
-    return given
 
 
 def result_of(outcome: Outcome) -> Any:

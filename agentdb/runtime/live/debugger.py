@@ -13,7 +13,7 @@ from functools import partial
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Final
 
-from agentdb.core.edits import Edit, Moment
+from agentdb.core.edits import Edit
 from agentdb.core.errors import Refused
 from agentdb.core.events import MOVE, Event
 from agentdb.core.limits import ROOT
@@ -21,9 +21,9 @@ from agentdb.runtime import scope as scopes
 from agentdb.runtime.call import Call, Decided
 from agentdb.runtime.checkpoints import take_checkpoint
 from agentdb.runtime.importer import when_imported
-from agentdb.runtime.landmarks import landmarks
 from agentdb.runtime.live.drivers import Driver, Drivers
-from agentdb.runtime.live.stacks import frames_of, levels_of
+from agentdb.runtime.live.goals import Goal, goal_of, moment_of
+from agentdb.runtime.live.stacks import levels_of
 from agentdb.runtime.live.steering import Halt, add_edit, commit_edits, drop_edits
 from agentdb.runtime.scope import Lane, Scope, current_owner
 from agentdb.runtime.statements import Statement
@@ -34,9 +34,6 @@ if TYPE_CHECKING:
 
 MOVES: Final = ("step", "in", "next", "out", "continue")
 _CHORES_SECONDS: Final = 0.25
-
-# Given the scope and frame of a statement, says whether to stop there.
-Goal = Callable[[Scope, FrameType], bool]
 
 
 class Debugger:
@@ -93,7 +90,7 @@ class Debugger:
         if halt.question:
             raise _asking(halt.question)
         self.recorder.traps.refresh()
-        self._aim(*((None, None) if verb == "continue" else ("step", self._goal_of(halt, verb))))
+        self._aim(*((None, None) if verb == "continue" else ("step", goal_of(halt, verb))))
         self._resume(driver.name, verb)
 
     def answer(self, driver: Driver, approves: bool) -> None:
@@ -158,22 +155,6 @@ class Debugger:
     def _arm(self) -> None:
         wanted = self._goal or self.halt or self._deciding
         self.recorder.statements.watch_all(self.at_statement if wanted else None)
-
-    def _goal_of(self, halt: Halt, verb: str) -> Goal:
-        project, here = self.recorder.project, halt.levels[0] if halt.levels else None
-        if verb == "step" or here is None:
-            return lambda scope, frame: True
-        if verb == "in":
-            return lambda scope, _: current_owner() == halt.owner or here.place in scope.lane.origin
-        callers = [level.frame for level in halt.levels[1:]]
-
-        def has_returned(scope: Scope, frame: FrameType) -> bool:
-            if frame is here.frame:
-                return verb == "next"
-            is_outward = frame in callers or not any(callers)
-            return is_outward and here.frame not in frames_of(project, halt.owner)
-
-        return has_returned
 
     # Where the program comes by
 
@@ -250,26 +231,9 @@ class Debugger:
                 self.changed.notify_all()
 
     def _arrive(self, scope: Scope, statement: Statement | None, reason: str) -> Halt:
-        recorder, lane, owner = self.recorder, scope.lane, current_owner()
+        recorder, owner = self.recorder, current_owner()
         levels = levels_of(scope, owner)
-        step = recorder.latest + 1
-        moment = Moment(step, scope.step, lane.name, crossings=lane.crossings - 1)
-        if levels and (statement or reason == "breakpoint"):
-            own = frames_of(recorder.project, owner)
-            sources = (recorder.statements.text_of(level.place.file) for level in levels)
-            marks = landmarks(list(zip(own, sources, strict=False)), recorder.redactor)
-            file, line, _ = levels[0].place
-            inner = bool(statement and statement.inner)
-            moment = Moment(
-                step,
-                scope.step,
-                lane.name,
-                file,
-                line,
-                inner,
-                crossings=lane.crossings,
-                marks=marks,
-            )
+        moment = moment_of(scope, owner, levels, statement, is_step=reason != "breakpoint")
         self._halts += 1
         halt = Halt(self._halts, reason, scope, owner, levels, moment)
         with recorder.lock:

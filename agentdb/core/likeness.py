@@ -1,0 +1,27 @@
+"""Giving an edit's plain JSON the types of the value that it replaces."""
+
+from typing import Any
+
+from agentdb.core.values import CLASS, TAG
+
+
+def typed_like(given: Any, recorded: Any) -> Any:
+    """Plain JSON in place of an object takes the object's class, as the program expects it to."""
+    if isinstance(given, list) and isinstance(recorded, list) and recorded:
+        return [
+            typed_like(item, recorded[min(n, len(recorded) - 1)]) for n, item in enumerate(given)
+        ]
+    if not isinstance(recorded, dict) or (isinstance(given, dict) and TAG in given):
+        return given
+    tag = recorded.get(TAG)
+    if isinstance(given, dict):
+        fields = {key: typed_like(item, recorded.get(key)) for key, item in given.items()}
+        is_object = tag in ("dataclass", "pydantic", "object", "namedtuple")
+        return {**recorded, "$unset": [], **fields} if is_object else fields
+    if tag in ("tuple", "set", "frozenset") and isinstance(given, list):
+        return {TAG: tag, "items": typed_like(given, recorded["items"])}
+    if tag == "enum":
+        return {TAG: tag, CLASS: recorded[CLASS], "name": str(given), "value": given}
+    if tag in ("Decimal", "UUID", "date", "datetime", "time") and given is not None:
+        return {TAG: tag, "text": str(given)}
+    return given

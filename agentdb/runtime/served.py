@@ -1,0 +1,144 @@
+"""A step whose outcome comes from the tape."""
+
+from typing import Any, NoReturn
+
+from agentdb.core.rebuild import NotRebuildable, rebuild
+from agentdb.core.redaction import PLACEHOLDER
+from agentdb.runtime.call import Call
+from agentdb.runtime.plan import Stop
+from agentdb.runtime.schedule import PATIENCE
+from agentdb.runtime.scope import Scope
+from agentdb.runtime.tape import Tape
+from agentdb.runtime.turns import Deliveries, turns_of
+from agentdb.store.recording import Step
+
+
+class Served:
+    def __init__(
+        self, scope: Scope, call: Call, tape: Tape, step: Step, asynchronous: bool
+    ) -> None:
+        self.recorder = recorder = scope.recorder
+        self.recording = tape.recording
+        self.step = step
+        self.number = step.number
+        self._tape = tape
+        self._scope = scope
+        self._began = recorder.guards.clock.now()
+        self._asynchronous = asynchronous
+        self._turns = turns_of(step)[::-1]
+        self._deliveries = Deliveries(scope)
+        self._undelivered = len(self._turns)
+        self._ended = False
+        if step.end is None:
+            self.refuse("unfinished", "never finished in the recording")
+        with recorder.lock:
+            recorder.guards.admit(scope, call, enforce=False)
+            recorder.record(*recorder.flush())
+            recorder.number_step(step.number)
+            recorder.turns.mark(scope.step)
+            if recorder.inheritance:
+                recorder.journal.append(recorder.inheritance.opening(step, call, recorder.turns))
+
+    def refuse(self, reason: Any, why: str) -> NoReturn:
+        step = self.step
+        hint = f"To perform it again: agentdb fork {self.recording.run_id} --at {step.number}"
+        if step.kind == "tool":
+            hint += f", or --rerun {step.name}"
+        where = f" at {step.place}" if step.place else ""
+        message = f"Cannot serve {step}{where}: it {why}."
+        self.recorder.stop(
+            Stop(reason, message, hint, step.number, step.start.file, step.start.line)
+        )
+
+    def rebuilt(self, tree: Any) -> Any:
+        def refuse(why: object) -> NoReturn:
+            self.refuse("value", f"ended with a value that cannot be rebuilt, as {why}")
+
+        try:
+            return rebuild(tree, self.recorder.redactor.restore, refuse)
+        except NotRebuildable as why:
+            refuse(why)
+
+    def warn_of_placeholders(self, text: str | None) -> None:
+        """`text` is the outcome, which the program will get with a secret missing."""
+        if text and "[secret:" in text and PLACEHOLDER.search(self.recorder.redactor.restore(text)):
+            self.recorder.warn(
+                f"The result of {self.step.kind} {self.step.name} held a secret, which was not "
+                "stored. The program gets a placeholder instead."
+                + (f" For a real one: --rerun {self.step.name}" if self.step.kind == "tool" else "")
+            )
+
+    async def deliver(self) -> None:
+        """Wait until the next part of the outcome is due."""
+        await self._await_turn()
+        if self._turns:
+            self._tape.schedule.give(self._turns.pop())
+
+    async def _await_turn(self) -> None:
+        if not (self._turns and self.step.end):
+            return
+        overtaken = await self._tape.schedule.wait(
+            self.step.end, self._turns, self._scope, self._asynchronous
+        )
+        self.recorder.raise_if_stopped()
+        if overtaken:
+            self.recorder.warn(
+                f"Served {self.step} out of order: in the recording it waited for {overtaken}."
+            )
+        self._deliveries.add()
+        self._undelivered -= 1
+
+    async def conclude(self) -> BaseException | None:
+        """Wait for the step's end, and return the exception that it ended with."""
+        exception = self.step.end and self.step.end.data.get("exception")
+        try:
+            if self.step.status == "cancelled" and (self._asynchronous or not exception):
+                await self._await_cancellation()
+            await self._await_turn()
+        finally:
+            self.end()
+        return self.rebuilt(exception) if exception else None
+
+    async def _await_cancellation(self) -> None:
+        patience = (
+            PATIENCE + 2 * (self.step.duration_ms or 0) / 1000 + self._tape.schedule.patience()
+        )
+        recorder = self.recorder
+        waiters = self._tape.schedule.waiters
+        try:
+            await waiters.until(
+                lambda: bool(recorder.stopped), lambda: patience, self._asynchronous
+            )
+        except BaseException as error:
+            if type(error).__name__ == "CancelledError":  # winding up took a while, too
+                await self._await_turn()
+            raise
+        self.refuse("mismatch", "was cancelled in the recording, and this time it was not")
+
+    def end(self) -> None:
+        """The program has all that it wants of the step."""
+        if self._ended:
+            return
+        self._ended = True
+        recorder, tape, step = self.recorder, self._tape, self.step
+        steps = [step, *step.descendants()]
+        with recorder.lock:
+            tape.served += len(steps)
+            if not tape.live:
+                recorder.latest = max(
+                    [recorder.latest, *(s.number for s in steps if tape.in_prefix(s))]
+                )
+            for _ in range(self._undelivered):
+                self._deliveries.add()
+            if recorder.inheritance:
+                closing = recorder.inheritance.closing(step, self._deliveries, recorder.turns)
+                recorder.lines.take_over(closing)
+                recorder.journal.append([*recorder.ambient.flush(), *closing])
+            ended = self._began + (step.duration_ms or 0) / 1000
+            recorder.guards.clock.advance_to(ended, waiting=step.kind == "input")
+            if self._scope.guards:
+                recorder.guards.charge_served(self._scope, steps, tape.trips_inside(steps))
+                recorder.record(*recorder.guards.report(self._scope, step.number))
+        if step.end:
+            tape.schedule.ended(step.end, self._scope.lane)
+        self._tape.schedule.give(*self._turns)
