@@ -11,7 +11,7 @@ help:
 	@echo 'make test   run the tests; ARGS goes to pytest'
 	@echo 'make lint   ruff, mypy and import-linter'
 	@echo 'make docs   regenerate docs/commands.md'
-	@echo 'make bench  run the benchmarks; ARGS picks some'
+	@echo 'make bench  measure agentdb beside its peers; ARGS picks other measures'
 
 demo: $(VENV)/.installed
 	@$(BIN)/agentdb demo $(ARGS)
@@ -29,7 +29,7 @@ docs: $(VENV)/.installed
 	$(BIN)/python docs/generate_commands.py docs/commands.md
 
 bench: $(VENV)/.installed-peers
-	$(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/python -m benchmarks $(or $(ARGS),floor)
 
 # Stamps are written last, so a set-up that was cut short is done again.
 $(VENV)/.created:
