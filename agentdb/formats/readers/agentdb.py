@@ -41,6 +41,8 @@ _SHAPES: dict[str, Any] = {
     "spend": {str: [(*_NUMBER, _NONE), (*_NUMBER, _NONE)]},
     "program": (dict,),
 }
+# Where a name means something else: an edit's message goes after a digest, not after a number.
+_SHAPES_OF_KIND: dict[str, dict[str, Any]] = {kinds.EDIT_APPLIED: {"after": (str, _NONE)}}
 
 
 def _is_header(record: Any) -> bool:
@@ -68,10 +70,10 @@ def _read_run(header: Any, records: Iterator[Any], sink: Sink) -> None:
         r"[a-f][0-9a-f]{11}", run_id := str(header["run_id"])
     ):
         raise Damage("a run does not open with its header")
-    if header["agentdb"] not in range(1, VERSION + 1):
-        raise Damage(
-            f"a newer agentdb wrote it (format {header['agentdb']}), so upgrade to read it"
-        )
+    if not _fits(version := header["agentdb"], (int,)) or version < 1:
+        raise Damage(f'the "agentdb" of its header must be a whole number, such as {VERSION}')
+    if version > VERSION:
+        raise Damage(f"a newer agentdb wrote it (format {version}), so upgrade to read it")
     stored = Counter(fingerprint(event, placed=True) for event in sink.store.each_event(run_id))
     is_new, added = not stored, False
     contents: dict[int, str] = {}
@@ -110,14 +112,7 @@ def _event(record: dict[str, Any], contents: dict[int, str], sink: Sink) -> Even
         ):
             raise Damage(f"an event's {name} is not a {FIELDS[name].__name__}")
     event = Event(**fields)
-    if event.kind in vars(kinds).values() and event.version == kinds.VERSION:
-        for name, item in event.data.items():
-            if name in _SHAPES and not _fits(item, _SHAPES[name]):
-                raise Damage(f"the {name} of a {event.kind} event is malformed")
-    if event.kind == kinds.MESSAGE and not all(
-        type(event.data[k]) is int for k in ("conversation", "position")
-    ):
-        raise Damage("a message has no place in a conversation")
+    check_data(event.kind, event.version, event.data)
     if "value_of" in record:
         event.content = contents[record["value_of"]]
     elif "value" in record:
@@ -125,6 +120,18 @@ def _event(record: dict[str, Any], contents: dict[int, str], sink: Sink) -> Even
     if wire := record.get("wire"):
         event.packed = pack(Wire.from_json(wire), sink.store.text(event))
     return event
+
+
+def check_data(kind: str, version: int, data: dict[str, Any]) -> None:
+    if kind in vars(kinds).values() and version == kinds.VERSION:
+        for name, item in data.items():
+            shape = _SHAPES_OF_KIND.get(kind, {}).get(name) or _SHAPES.get(name)
+            if shape and not _fits(item, shape):
+                raise Damage(f"the {name} of a {kind} event is malformed")
+    if kind == kinds.MESSAGE and not all(
+        type(data[k]) is int for k in ("conversation", "position")
+    ):
+        raise Damage("a message has no place in a conversation")
 
 
 def _text(value: Any, event: Event) -> str:
