@@ -1,0 +1,81 @@
+"""What each released format wrote still opens, reads the same, replays and forks."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import agentdb
+from agentdb.store.connection import FORMAT
+from released.surface import HERE, unpack
+from support.commands import in_process
+from support.model_server import ModelServer
+from support.refunds import refund_script
+
+FOLDERS = sorted(HERE.glob("format-*"))
+every_format = pytest.mark.parametrize("fixtures", FOLDERS, ids=lambda folder: folder.name)
+
+
+@pytest.fixture
+def model(monkeypatch):
+    with ModelServer(refund_script) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.env["OPENAI_BASE_URL"])
+        yield server
+
+
+def test_every_format_has_fixtures():
+    kept = {folder.name for folder in FOLDERS if (folder / "agent.db").exists()}
+    assert kept == {f"format-{n + 1}" for n in range(FORMAT)}, "See tests/released/make.py."
+
+
+@every_format
+def test_fixtures_are_small_and_name_no_machine(fixtures):
+    assert (fixtures / "agent.db").stat().st_size < 150_000
+    text = (fixtures / "runs.jsonl").read_text()
+    assert set(re.findall(r'"host": ?"(.*?)"', text)) == {"shop-host"}
+    folders = set(re.findall(r"(?<=[\"' ])/[\w.-]+/[\w.-]+", text))
+    assert folders <= {"/tmp/shop", "/chat/completions", "/v1/chat"}
+
+
+def in_any_order(rows, columns):
+    return sorted(json.dumps({column: row[column] for column in columns}) for row in rows)
+
+
+@every_format
+@pytest.mark.parametrize("source", ["store", "export"])
+def test_old_runs_read_replay_and_fork(fixtures, source, model, tmp_path, monkeypatch, capfd):
+    unpack(fixtures, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    expected = json.loads(Path("expected.json").read_text())
+    printed = expected["printed"]
+    if source == "export":
+        Path(".agentdb/agent.db").unlink()
+        assert in_process("import", "runs.jsonl") == 0
+        del expected["views"]["breakpoints"]  # they belong to the store, not to a run
+        printed = dict([printed.popitem()])  # the last has the most in it
+    assert in_process("verify") == 0
+
+    with agentdb.open() as db:
+        for view, rows in expected["views"].items():
+            columns = list(rows[0]) if rows else []
+            found = db.sql(f"SELECT * FROM {view}", engine="sqlite")
+            assert in_any_order(found, columns) == in_any_order(rows, columns), view
+        [costs] = db.query("cost_by_model")  # through DuckDB
+        assert costs["model"] == "gpt-4o-mini"
+
+        for name, output in printed.items():
+            capfd.readouterr()
+            assert in_process("replay", name, "--trust") == 0, capfd.readouterr().err
+            assert capfd.readouterr().out == output
+        assert model.requests == []
+        assert not Path("refunds.log").exists()
+
+        edit = ("--args", '{"usd": 20}')
+        assert in_process("fork", "fixed", "--at", "7", *edit, "--trust") == 0
+        assert capfd.readouterr().out.startswith("Refunded 20 USD.")
+        assert Path("refunds.log").read_text() == "20\n"
+        [request] = model.requests
+        said = [message["content"] for message in request["messages"]]
+        assert (said[0], said[4]) == ("Be brief.", "Thanks.")  # the old fork's edits
+    assert in_process("verify") == 0
