@@ -9,6 +9,7 @@ import click
 
 from benchmarks import (
     conversation,
+    floor,
     hints,
     idle_socket,
     importing,
@@ -23,6 +24,7 @@ from benchmarks import (
 from benchmarks.harness import report
 
 MEASURES = {
+    "floor": floor,
     "tool-step": tool_step,
     "conversation": conversation,
     "probes": probes,

@@ -22,6 +22,7 @@ class Ratio:
     value: float
     detail: str
     at_most: float | None = None
+    aim: float | None = None
 
     @property
     def met(self) -> bool:
@@ -49,7 +50,8 @@ class Scratch:
 
     def python(self, program: str, task: Any, *through: str) -> str:
         """Run one of programs/ with `task` as JSON on its stdin, and return what it prints."""
-        shutil.copy(PROGRAMS / program, self.folder)
+        for file in (program, "work.py"):
+            shutil.copy(PROGRAMS / file, self.folder)
         return subprocess.check_output(
             [sys.executable, *through, program],
             input=json.dumps(task),
@@ -67,8 +69,9 @@ class Scratch:
             raise RuntimeError(f"Expected one whole run of {steps} steps, and found {runs}.")
         return output
 
-    def stored_bytes(self) -> int:
-        return sum(file.stat().st_size for file in self.store.parent.rglob("*") if file.is_file())
+    def stored_bytes(self, folder: str = ".agentdb") -> int:
+        files = (self.folder / folder).rglob("*")
+        return sum(file.stat().st_size for file in files if file.is_file())
 
 
 @contextmanager

@@ -1,33 +1,29 @@
 """Time of a 1 KB tool step, against raw SQLite with a commit per event."""
 
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
 from statistics import median
 
-from benchmarks.harness import Ratio, scratch
-from benchmarks.prose import passages
+from benchmarks.harness import Ratio
+from benchmarks.keepers import NO_LINES, RAW, WITH_LINES, Keeper
 
-STEPS = 5000
-REPEATS = 9
+STEPS, REPEATS = 5000, 5
+FEWER_STEPS, FEWER_REPEATS = 300, 2  # for those that take milliseconds a step
 
 
 def measure() -> Iterator[Ratio]:
-    pages = list(islice(passages(1024), STEPS))
+    yield from against_raw([NO_LINES, WITH_LINES])
+
+
+def against_raw(keepers: Sequence[Keeper]) -> Iterator[Ratio]:
     raw: list[float] = []
-    ours: dict[tuple[str, ...], list[float]] = {("--no-lines",): [], (): []}
+    times: list[list[float]] = [[] for _ in keepers]
     # In turns, so that a busy spell on the machine falls on all of them.
-    for _ in range(REPEATS):
-        with scratch() as project:
-            raw.append(float(project.python("raw_sqlite.py", pages)) / STEPS * 1e6)
-        for flags, times in ours.items():
-            with scratch() as project:
-                seconds = project.record("tool_loop.py", pages, *flags, steps=STEPS)
-                times.append(float(seconds) / STEPS * 1e6)
-    for flags, times in ours.items():
-        ratios = [a / b for a, b in zip(times, raw, strict=True)]
-        detail = (
-            f"{median(times):.0f} µs against {median(raw):.0f} µs; "
-            f"repeats from {min(ratios):.2f}x to {max(ratios):.2f}x"
-        )
-        label = "the step alone (--no-lines)" if flags else "with the values at its three lines"
-        yield Ratio(label, median(ratios), detail, at_most=4 if flags else None)
+    for nth in range(REPEATS):
+        raw.append(RAW.step_seconds(STEPS))
+        for keeper, taken in zip(keepers, times, strict=True):
+            if not keeper.slow or nth < FEWER_REPEATS:
+                taken.append(keeper.step_seconds(FEWER_STEPS if keeper.slow else STEPS))
+    for keeper, taken in zip(keepers, times, strict=True):
+        ratio = median(a / b for a, b in zip(taken, raw, strict=False))
+        detail = f"{median(taken) * 1e6:,.0f} µs against {median(raw) * 1e6:,.0f} µs"
+        yield Ratio(keeper.name, ratio, detail, *((4, 1.7) if keeper is NO_LINES else ()))

@@ -2,11 +2,11 @@
 
 import json
 import sqlite3
-import sys
 import time
 
-pages: list[str] = json.load(sys.stdin)
-connection = sqlite3.connect("raw.db", isolation_level=None)
+from work import pages
+
+connection = sqlite3.connect("kept/raw.db", isolation_level=None)
 connection.execute("PRAGMA journal_mode = WAL")
 connection.execute("PRAGMA synchronous = NORMAL")
 connection.execute("CREATE TABLE events (position INTEGER PRIMARY KEY, at, step, kind, data)")

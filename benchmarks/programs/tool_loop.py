@@ -1,12 +1,10 @@
 """Calls a tool once for each page given, and prints the seconds that took."""
 
-import json
-import sys
 import time
 
-import agentdb
+from work import ask, chat, pages
 
-pages: list[str] = json.load(sys.stdin)
+import agentdb
 
 
 @agentdb.tool
@@ -14,6 +12,7 @@ def read_page(number: int) -> str:
     return pages[number]
 
 
+chat(ask)
 began = time.perf_counter()
 for number in range(len(pages)):
     read_page(number)
