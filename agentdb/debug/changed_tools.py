@@ -7,8 +7,8 @@ from functools import lru_cache
 
 from agentdb.core.errors import StoreError
 from agentdb.core.events import TOOL_FOUND
-from agentdb.runtime.instrument.prologue import functions_in
 from agentdb.runtime.instrument.sites import split_docstring
+from agentdb.runtime.instrument.syntax import functions_in
 from agentdb.store.recording import Recording, Step
 from agentdb.store.sources import Sources, recorded_sources
 

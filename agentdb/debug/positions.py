@@ -7,11 +7,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from agentdb.core.edits import Moment
-from agentdb.core.errors import BadInput
+from agentdb.core.errors import UNPARSABLE, BadInput
 from agentdb.core.events import CHECKPOINT, LINES, Event
 from agentdb.core.lines import split_lines
 from agentdb.core.text import count
-from agentdb.runtime.tape import goes_on
 from agentdb.store.recording import Recording, Step
 from agentdb.store.sources import Sources
 
@@ -43,7 +42,7 @@ def find_position(recording: Recording, sources: Sources, given: int | str) -> P
     text = str(given)
     if re.fullmatch(r"-?\d{1,18}", text, re.ASCII):
         number = int(text)
-        if number == len(recording.steps) + 1 and goes_on(recording):
+        if number == len(recording.steps) + 1 and recording.goes_on:
             return Position(text, number, seq=2**62)
         start = recording.step(number).start
         return Position(text, number, inside=_listed(start.parent_step), seq=start.seq)
@@ -89,7 +88,10 @@ def find_line(sources: Sources, place: str) -> tuple[str, int]:
     path, _, line = place.rpartition(":")
     if not path or not re.fullmatch(r"\d{1,9}", line, re.ASCII):
         raise BadInput(f"{place!r} is not FILE:LINE.", "For example: agent.py:42")
-    real = Path(path).resolve()
+    try:
+        real = Path(path).resolve()
+    except (ValueError, RuntimeError):  # a character that no file's name has, or a loop of links
+        raise BadInput(f"{path!r} cannot be a file.", "For example: agent.py:42") from None
     files = [file for file in sources.recorded if (sources.root / file).resolve() == real]
     files = files or [
         file for file in sources.recorded if f"/{file}".endswith(f"/{Path(path).as_posix()}")
@@ -136,7 +138,7 @@ def steps_through(recording: Recording, sources: Sources, file: str, line: int) 
     """The steps whose bodies ran the function that holds a line."""
     try:
         nodes = list(ast.walk(ast.parse(sources.today(file))))
-    except (SyntaxError, ValueError):
+    except UNPARSABLE:
         return []
     functions = (node for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
     around = [node.lineno for node in functions if node.lineno <= line <= (node.end_lineno or 0)]

@@ -17,13 +17,6 @@ from agentdb.runtime.turns import turns_in, turns_of
 from agentdb.store.recording import Recording, Step
 
 
-def goes_on(recording: Recording) -> bool:
-    """Whether the run was cut off before a step, so that a fork can begin after its last one."""
-    run = recording.run
-    tripped = any(event.type and event.step == run.steps for event in recording.events(GUARD))
-    return tripped or run.status not in ("ok", "error") or (run.exit_code or 0) < 0 or not run.steps
-
-
 def _lane(step: Step) -> str:
     return str(step.start.data.get("lane", ""))
 
@@ -234,7 +227,7 @@ class Tape:
                 f"the run {run.status} there" if run.status == "crashed" else "it has no more steps"
             )
             message = f"The recording ends after step {run.steps}, as {cause}, but {asked}."
-            at = run.steps + goes_on(self.recording)
+            at = run.steps + self.recording.goes_on
             hint = f"To go on live: agentdb fork {run.run_id} --at {at}"
             return Stop("unfinished", message, hint, run.steps + 1, file, line)
         command = f"agentdb fork {self.recording.run_id} --at {step.number}"

@@ -104,6 +104,14 @@ class Recording:
         """The message events, by their number."""
         return {event.number or 0: event for event in self.events(kinds.MESSAGE)}
 
+    @property
+    def goes_on(self) -> bool:
+        """Whether the run was cut off before a step, so that a fork can begin after its last."""
+        run = self.run
+        tripped = any(event.type and event.step == run.steps for event in self.events(kinds.GUARD))
+        cut_off = run.status not in ("ok", "error") or (run.exit_code or 0) < 0
+        return tripped or cut_off or not run.steps
+
     def step(self, number: int) -> Step:
         if number not in self.steps:
             total = count(len(self.steps), "step")

@@ -3,7 +3,7 @@
 import ast
 from dataclasses import dataclass, field
 
-from agentdb.runtime.instrument.prologue import functions_in, own_nodes
+from agentdb.runtime.instrument.syntax import functions_in, own_nodes
 
 MODULE = "<module>"
 _HEADERS = (ast.For, ast.AsyncFor, ast.FunctionDef, ast.AsyncFunctionDef, ast.ExceptHandler)

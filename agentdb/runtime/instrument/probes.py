@@ -13,8 +13,8 @@ from collections.abc import Iterator
 
 from agentdb.runtime.capture.state import MUTATORS
 from agentdb.runtime.frames import mangled
-from agentdb.runtime.instrument.prologue import Function, is_compiled, parameters_of
 from agentdb.runtime.instrument.sites import Site, Sites, on_line, split_docstring
+from agentdb.runtime.instrument.syntax import Function, is_compiled, parameters_of
 from agentdb.runtime.probes import Lines, Raises
 from agentdb.runtime.statements import Statement
 

@@ -15,54 +15,12 @@ def f(a):
 """
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from agentdb.runtime.capture.detection import Signature
 from agentdb.runtime.capture.functions import FunctionSite
 from agentdb.runtime.instrument.sites import Site, Sites, on_line, split_docstring
-
-Function = ast.FunctionDef | ast.AsyncFunctionDef
-
-# These compile a function from its bytecode, and would choke on ours.
-_COMPILERS = {"jit", "njit", "vectorize", "guvectorize", "cfunc", "stencil", "kernel", "compile"}
-
-
-def is_compiled(function: Function) -> bool:
-    decorators = (getattr(each, "func", each) for each in function.decorator_list)
-    return any(getattr(d, "attr", getattr(d, "id", None)) in _COMPILERS for d in decorators)
-
-
-def functions_in(node: ast.AST, prefix: str = "") -> Iterator[tuple[Function, str]]:
-    """Each function that may be rewritten, with its qualified name, inner ones first."""
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, Function):
-            if not is_compiled(child):
-                yield from functions_in(child, f"{prefix}{child.name}.<locals>.")
-                yield child, prefix + child.name
-        elif isinstance(child, ast.ClassDef):
-            yield from functions_in(child, f"{prefix}{child.name}.")
-        elif not isinstance(child, ast.expr):
-            yield from functions_in(child, prefix)
-
-
-def own_nodes(function: Function) -> Iterator[ast.AST]:
-    """What executes in the function's own frame."""
-    stack: list[ast.AST] = list(function.body)
-    while stack:
-        yield (node := stack.pop())
-        inner = (
-            getattr(node, "body", None)
-            if isinstance(node, Function | ast.Lambda | ast.ClassDef)
-            else None
-        )
-        skipped = inner if isinstance(inner, list) else [inner]
-        stack += (child for child in ast.iter_child_nodes(node) if child not in skipped)
-
-
-def parameters_of(function: Function) -> list[str]:
-    args = function.args
-    every = (*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg)
-    return [arg.arg for arg in every if arg]
+from agentdb.runtime.instrument.syntax import Function, functions_in, own_nodes, parameters_of
 
 
 def add_prologues(tree: ast.Module, sites: Sites, is_tool: Callable[[str], bool]) -> None:
