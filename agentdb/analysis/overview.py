@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from agentdb.analysis.contexts import context_change
 from agentdb.core import events as kinds
 from agentdb.core.events import Event
 from agentdb.store.questions import open_questions
@@ -170,6 +169,8 @@ def step_with_values(recording: Recording, step: Step) -> Record:
 
 
 def step_in_full(recording: Recording, step: Step) -> Record:
+    from agentdb.analysis.contexts import context_change  # which `info` need not wait for
+
     change = context_change(recording, step)
     return {
         "run_id": recording.run_id,

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
@@ -46,7 +45,11 @@ def terminal_width() -> int | None:
     """None in a pipe, where nothing is wrapped or cut to fit."""
     if page := _page.get():
         return page[0]
-    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    if not sys.stdout.isatty():
+        return None
+    from shutil import get_terminal_size  # it brings in three compression libraries
+
+    return get_terminal_size().columns
 
 
 def _colour() -> bool:

@@ -2,16 +2,18 @@
 
 import json
 from collections.abc import Callable
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 from agentdb.analysis.overview import is_edited
 from agentdb.cli.output import print_block, print_lines, terminal_width
 from agentdb.cli.styled import Figure, Style, Text
-from agentdb.core.compare import Difference
 from agentdb.core.messages import text_of, tool_requests
 from agentdb.core.text import count, dollars, duration, shorten
 from agentdb.store.recording import Recording, Step
 from agentdb.store.runs import Run
+
+if TYPE_CHECKING:
+    from agentdb.core.compare import Difference
 
 PREVIEW: Final = 96
 
@@ -96,7 +98,7 @@ def cost_figure(step: Step) -> Figure:
     return Figure(dollars(step.cost_usd) if priced else "", "dim")
 
 
-def print_field(field: Difference, labels: tuple[str, str], indent: str = "  ") -> None:
+def print_field(field: "Difference", labels: tuple[str, str], indent: str = "  ") -> None:
     """A path and both its values, cut around the place where they part."""
     print_block(field.path, indent, "bold")
     margin = max(map(len, labels)) + 2

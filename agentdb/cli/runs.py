@@ -20,7 +20,6 @@ from agentdb.cli.output import (
     remark,
 )
 from agentdb.cli.styled import Figure, Style, Text
-from agentdb.core.redaction import Redactor
 from agentdb.core.text import count, dollars, duration
 from agentdb.store.connection import locate
 from agentdb.store.questions import open_questions
@@ -219,6 +218,7 @@ def tag(words: tuple[str, ...]) -> None:
       agentdb tag last passed=false reviewer=sam
     """
     from agentdb.config import load_config
+    from agentdb.core.redaction import Redactor
 
     run, pairs = (words[0], words[1:]) if words[1:] and "=" not in words[0] else (None, words)
     tags = parse_pairs(pairs, "agentdb tag last passed=false")

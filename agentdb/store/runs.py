@@ -1,18 +1,19 @@
 """Naming, listing and tagging runs."""
 
-import difflib
 import json
 import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agentdb.core.errors import BadInput
 from agentdb.core.events import TAG, Event
-from agentdb.core.redaction import Redactor
 from agentdb.core.text import count, storable
 from agentdb.store.store import Store
+
+if TYPE_CHECKING:
+    from agentdb.core.redaction import Redactor
 
 _STARTS = "SELECT run_id FROM events WHERE kind = 'run.started'"
 _NEWEST_FIRST = "ORDER BY position DESC"
@@ -75,7 +76,9 @@ def resolve(store: Store, reference: str | None = None) -> str:
         some = ", ".join(run for (run,) in found[:5]) + (", ..." if len(found) > 5 else "")
         raise BadInput(f"{reference!r} is ambiguous: it could be {some}.", "Give more of the id.")
     names = store.rows("SELECT DISTINCT name FROM events WHERE kind = 'run.started'")
-    close = difflib.get_close_matches(reference, [name for (name,) in names if name], 1)
+    from difflib import get_close_matches  # only a mistake need wait for it
+
+    close = get_close_matches(reference, [name for (name,) in names if name], 1)
     guess = f"Did you mean {close[0]!r}? " if close else ""
     raise BadInput(f"There is no run {reference!r}.", f"{guess}`agentdb ls` lists the runs.")
 
@@ -96,7 +99,7 @@ def list_runs(store: Store, limit: int | None = None) -> list[Run]:
     return [read_run(store, run_id) for (run_id,) in found]
 
 
-def tag_events(tags: Mapping[str, Any], redactor: Redactor) -> list[Event]:
+def tag_events(tags: Mapping[str, Any], redactor: "Redactor") -> list[Event]:
     """A tag's value is text: a string as it is, and anything else as JSON."""
     events = []
     for key, value in tags.items():
