@@ -8,7 +8,7 @@ from agentdb.cli.options import budget_options, chosen_db, db_option, parse_pair
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput
 from agentdb.core.events import new_run_id
-from agentdb.debug.process import become, check_program, new_hash_seed
+from agentdb.debug.starting import become, check_program, new_hash_seed
 from agentdb.runtime.live.drivers import LAUNCHER
 from agentdb.runtime.plan import Plan, Program
 from agentdb.store.store import Store

@@ -16,7 +16,8 @@ from agentdb.debug.chat.folder import Folder, State, chat_names
 from agentdb.debug.chat.log import interleaved, read_log
 from agentdb.debug.chat.transcript import Item, Transcript, failure_of, waiting_at
 from agentdb.debug.chat.turn import Turn
-from agentdb.debug.process import check_program, start_detached
+from agentdb.debug.process import start_detached
+from agentdb.debug.starting import check_program
 from agentdb.runtime.chat import inbox
 from agentdb.runtime.plan import Plan, Program, Verdict
 from agentdb.store.connection import locate
