@@ -6,11 +6,13 @@ read, even after it has grown. Values are any Python data; they are encoded and 
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Final
 
 from agentdb.core import events as kinds
 from agentdb.core.events import Event, digest
-from agentdb.core.messages import Message, Reply, tool_requests
+from agentdb.core.messages import Message, Reply, Usage, tool_requests
 from agentdb.core.text import storable
 from agentdb.core.values import MAX_DEPTH
 from agentdb.formats.documents import decoded
@@ -88,6 +90,10 @@ class RunBuilder:
         self._sink.append(self.run_id, self._batch)
         self._batch = []
 
+    @property
+    def has_grown(self) -> bool:
+        return self._added
+
     def _saw(self, at: float | None) -> None:
         if at is not None:
             self._last_at = max(self._last_at or at, at)
@@ -98,7 +104,10 @@ class RunBuilder:
     # Steps
 
     def has_step(self, key: str) -> bool:
-        return digest(storable(key))[:16] in self._known.steps
+        return self.step_of(key) is not None
+
+    def step_of(self, key: str) -> int | None:
+        return self._known.steps.get(digest(storable(key))[:16])
 
     def _begin(
         self, key: str, kind: str, name: str, at: float | None, parent: int | None, span: str | None
@@ -176,6 +185,34 @@ class RunBuilder:
             end.data["finish_reason"] = self._text(reply.finish_reason)
         self._end(end, reply.error, served)
         return number
+
+    def recount(
+        self,
+        key: str,
+        model: str | None,
+        usage: Usage,
+        *,
+        provider: str | None = None,
+        cost_usd: float | None = None,
+    ) -> None:
+        """Correct the tokens of a stored model call. All else about its end stays."""
+        end = self._stored_ends.get(self.step_of(key))
+        if end is None or (end.input_tokens, end.output_tokens) == (
+            usage.input_tokens,
+            usage.output_tokens,
+        ):
+            return
+        if cost_usd is None and model and usage.input_tokens is not None:
+            cost_usd = self._sink.prices.cost(provider or "", [model], usage, None)
+        end = replace(end, input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)
+        self._end(replace(end, cached_tokens=usage.cached_tokens, cost_usd=cost_usd), None, None)
+
+    @cached_property
+    def _stored_ends(self) -> dict[int | None, Event]:
+        """The latest end of each model call."""
+        events = self._sink.store.events(self.run_id, kinds.STEP_STARTED, kinds.STEP_ENDED)
+        models = {event.step for event in events if event.type == "model"}
+        return {e.step: e for e in events if e.kind == kinds.STEP_ENDED and e.step in models}
 
     def tool(
         self,

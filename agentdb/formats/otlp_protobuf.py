@@ -6,7 +6,7 @@ from typing import Any
 from agentdb.formats.text import Damage
 
 
-def decode_protobuf(data: bytes) -> dict[str, Any]:
+def decode_protobuf(data: bytes, *, bare: bool = False) -> dict[str, Any]:
     """One export request or several in a row, bare or as the collector's file exporter frames them.
 
     Ids come out in base64, as protobuf's own JSON has them.
@@ -21,7 +21,7 @@ def decode_protobuf(data: bytes) -> dict[str, Any]:
         ) from None
     traces = TracesData()  # the same on the wire as a request, without the gRPC service
     try:
-        for message in [data] if data[:1] == b"\n" else _frames(data):
+        for message in [data] if bare or data[:1] == b"\n" else _frames(data):
             traces.MergeFromString(message)
     except DecodeError:
         raise Damage("it is not valid OTLP protobuf") from None

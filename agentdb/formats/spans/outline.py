@@ -1,8 +1,11 @@
-"""What is remembered of a trace whose root has not come yet.
+"""What is remembered of each span of a trace, for the parts of it that are still to come.
 
-An exporter sends a span when it ends, so a wrapper may lie in a later file or request than the
-call inside it. Without the outline of what came before, it would be counted as a second call.
+A wrapper may lie in another file or request than the call inside it. Without the outline of what
+came before, it would be counted as a second call, and a late span would not find its parent.
 """
+
+from collections.abc import Mapping
+from typing import Any
 
 from agentdb.core.events import KEPT, Event
 from agentdb.formats.builder import RunBuilder
@@ -12,33 +15,63 @@ from agentdb.formats.spans.span import Span
 from agentdb.store.store import Store
 
 _NAME = "span outline"
+# A row's fields. It stops at the last that has a value, and older rows have five at most.
+_FIELDS = (
+    *("id", "parent", "role", "llm.token_count.prompt", "llm.token_count.completion"),
+    *("key", "start", "end", "name", "error", "gen_ai.tool.call.id", "gen_ai.agent.name"),
+    *("gen_ai.request.model", "gen_ai.provider.name", "gen_ai.response.id", "gen_ai.usage.cost"),
+    *("gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_creation.input_tokens"),
+)
 
 
-def remember(run: RunBuilder, nodes: list[Node], outlined: set[str]) -> None:
-    """Add the model spans and their ancestors, but for those that are `outlined` already."""
-    needed: set[Node | None] = set()
-    rows = []
-    for node in reversed(nodes):
-        if node.role == "model" or node in needed:
-            needed.add(node.parent)
-            if (span := node.span).id not in outlined:
-                usage = conventions.usage_in(span)
-                tokens = [usage.input_tokens, usage.output_tokens]
-                rows.append([span.id, span.parent_id, node.role, *tokens])
-    if rows:
-        run.add(Event(KEPT, step=run.latest, name=_NAME, value=run.dump(rows)))
+class Outline:
+    def __init__(self, store: Store, run_id: str, trace_id: str) -> None:
+        self.spans: dict[str, Span] = {}
+        # The key of the step that a span is or was, by the span's id.
+        self.keys: dict[str, str] = {}
+        for event in store.events(run_id, KEPT):
+            for row in store.value(event) if event.name == _NAME else ():
+                self._recall(trace_id, dict(zip(_FIELDS, row, strict=False)))
+
+    def _recall(self, trace_id: str, row: dict[str, Any]) -> None:
+        span_id, role = row["id"], row.get("role")
+        attributes = {field: value for field, value in row.items() if "." in field}
+        if role:
+            kinds = {"model": "llm", "other": "chain"}
+            attributes["openinference.span.kind"] = kinds.get(role, role)
+        name, times = row.get("name") or span_id, (row.get("start"), row.get("end"))
+        self.spans[span_id] = Span(
+            trace_id, span_id, row.get("parent"), name, *times, row.get("error"), attributes
+        )
+        if key := row.get("key"):
+            self.keys.pop(span_id, None)  # they are kept in the order in which they were given
+            self.keys[span_id] = span_id if key == 1 else key
+
+    def extend(self, run: RunBuilder, nodes: list[Node], keys: Mapping[str, str]) -> None:
+        """Add the spans that are new, or that have become calls."""
+        rows = [
+            _row(node, keys.get(node.span.id))
+            for node in nodes
+            if node.span.id not in self.spans
+            or keys.get(node.span.id) != self.keys.get(node.span.id)
+        ]
+        if rows:
+            run.add(Event(KEPT, step=run.latest, name=_NAME, value=run.dump(rows)))
 
 
-def recall(store: Store, run_id: str, trace_id: str) -> list[Span]:
-    spans = []
-    for event in store.events(run_id, KEPT):
-        for span_id, parent_id, role, prompt, output in (
-            store.value(event) if event.name == _NAME else ()
-        ):
-            attributes = {
-                "openinference.span.kind": "llm" if role == "model" else role or "chain",
-                "llm.token_count.prompt": prompt,
-                "llm.token_count.completion": output,
-            }
-            spans.append(Span(trace_id, span_id, parent_id, span_id, None, None, None, attributes))
-    return spans
+def _row(node: Node, key: str | None) -> list[Any]:
+    span, usage = node.span, conventions.usage_in(node.span)
+    # A span that is a model call only for its tokens stops being one when the calls in it come.
+    role = conventions.role_of(span) if node.role == "model" else node.role
+    name = conventions.tool_name(span) if role == "tool" else None if role == "model" else span.name
+    error = span.error and (span.error if node.parent is None else "error")
+    row = [span.id, span.parent_id, role, usage.input_tokens, usage.output_tokens]
+    row += [1 if key == span.id else key, span.start, span.end, name, error]
+    row += [conventions.call_id(span), conventions.agent_name(span)]
+    if node.role == "model" or usage.input_tokens or usage.output_tokens:
+        row += [conventions.model_of(span), conventions.provider_of(span)]
+        row += [span.text("gen_ai.response.id"), conventions.cost_of(span)]
+        row += [usage.cached_tokens, usage.details.get("cache_write_tokens")]
+    while row[-1] is None:
+        row.pop()
+    return row

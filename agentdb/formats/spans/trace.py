@@ -1,14 +1,16 @@
 """The spans of one trace, as a run."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any, TypeVar
 
-from agentdb.core.messages import Reply, ToolRequest, tool_requests
+from agentdb.core.events import TAG
+from agentdb.core.messages import Reply, ToolRequest, Usage, tool_requests
 from agentdb.formats.builder import RunBuilder
 from agentdb.formats.sink import Sink
-from agentdb.formats.spans import content, conventions, outline
+from agentdb.formats.spans import content, conventions
 from agentdb.formats.spans.calls import Node, has_tokens, tree_of
+from agentdb.formats.spans.outline import Outline
 from agentdb.formats.spans.span import Span
 
 T = TypeVar("T")
@@ -29,32 +31,64 @@ def read_trace(
     """The run, which the caller closes.
 
     `spans` may be in any order, with repeats, and only part of the trace. What is new is added.
-    A part should hold whatever else is at hand: parents, agents and prompts are found within it.
+    A part should hold whatever else is at hand: a step cannot be moved under a later parent.
     """
     given = {span.id: span for span in spans}
-    outlined = outline.recall(sink.store, sink.run_id(trace_id), trace_id)
-    earlier = [span for span in outlined if span.id not in given]
+    outline = Outline(sink.store, sink.run_id(trace_id), trace_id)
+    earlier = [span for span in outline.spans.values() if span.id not in given]
     tree = tree_of([*earlier, *given.values()])
-    nodes = [node for node in tree if node.span.id in given]
-    roots = [node.span for node in nodes if node.span.parent_id not in given]
+    ids = {node.span.id for node in tree}
+    roots = [node.span for node in tree if node.span.parent_id not in ids]
     root = next((span for span in roots if span.parent_id is None), None)
     top = root or max(roots, key=lambda span: (span.end or 0) - (span.start or 0), default=None)
-    began = min((node.span.start for node in nodes if node.span.start), default=at)
+    began = min((node.span.start for node in tree if node.span.start), default=at)
     run = sink.run(trace_id, name=name or (top.name if top else None), at=began)
-    _Steps(run).write(nodes)
-    if earlier or not root:
-        outline.remember(run, tree, {span.id for span in outlined})
+    keys = _keys(run, tree, outline.keys)
+    _Steps(run, keys).write(tree, given)
+    # A call that proves to be a wrapper of one that is also a step cannot be taken back.
+    for key in sorted(set(outline.keys.values()) - set(keys.values())):
+        run.recount(key, None, Usage(0, 0), cost_usd=0.0)
+    if run.has_grown:
+        outline.extend(run, tree, outline.keys | keys)
 
     found: dict[str, Any] = {}
-    for node in sorted(nodes, key=lambda node: not node.is_call):
+    for node in sorted(tree, key=lambda node: not node.is_call):
         found = conventions.tags_of(node.span) | found
+    for tag in sink.store.events(run.run_id, TAG) if earlier else ():
+        found.pop(tag.name or "", None)  # a late span, perhaps of another service, only adds
     run.tag({"trace_id": trace_id, **found, **(tags or {})})
-    if top and (root or not earlier):
+    if top:
         # Without its root, a trace may be no more than a tool's failure that the agent got over.
         error = top.error if root or conventions.role_of(top) != "tool" else None
-        ended = max((node.span.end for node in nodes if node.span.end), default=None)
+        ended = max((node.span.end for node in tree if node.span.end), default=None)
         run.outcome("ok" if error is None else "error", error=error, at=ended)
     return run
+
+
+def _keys(run: RunBuilder, tree: list[Node], before: Mapping[str, str]) -> dict[str, str]:
+    """By the span of each call. One that was stored under another of its spans stays so."""
+    calls = [node for node in tree if node.is_call]
+    # Of two spans that have had one key, the later to get it holds it.
+    holders = {key: span_id for span_id, key in before.items()}
+    ids = {node.span.id for node in calls}
+    keys = {span_id: key for key, span_id in holders.items() if span_id in ids}
+    taken = set(keys.values())
+    for node in calls:
+        if (own := node.span.id) not in keys:
+            spans = [node.span, *node.echoes, *node.stands_for]
+            above = node.parent if node.role == "model" and before else None
+            while above:
+                if not above.is_call and above.role != "tool":
+                    spans.append(above.span)  # it was the call, while it alone had tokens
+                above = above.parent
+            free = (key for span in spans if (key := before.get(span.id, span.id)) not in taken)
+            keys[own] = next(filter(run.has_step, free), f"{own} again" if own in taken else own)
+            taken.add(keys[own])
+    return keys
+
+
+def _usage(node: Node) -> Usage:
+    return conventions.usage_in(next(filter(has_tokens, (node.span, *node.echoes)), node.span))
 
 
 def _known(node: Node, read: Callable[[Span], T | None]) -> T | None:
@@ -64,21 +98,23 @@ def _known(node: Node, read: Callable[[Span], T | None]) -> T | None:
 
 
 class _Steps:
-    def __init__(self, run: RunBuilder) -> None:
+    def __init__(self, run: RunBuilder, keys: Mapping[str, str]) -> None:
         self._run = run
-        self._keys: set[str] = set()
+        self._keys = keys
         # What models asked for, by the tool's name, with the latest reply first.
         self._asked: defaultdict[str, list[ToolRequest]] = defaultdict(list)
         # Tool spans with no result, by call id. The next prompt may have it.
         self._unanswered: dict[str, tuple[int, float | None]] = {}
 
-    def write(self, nodes: list[Node]) -> None:
+    def write(self, nodes: list[Node], given: Container[str]) -> None:
         places: dict[Node | None, tuple[int | None, str | None]] = {}
         for node in nodes:
             step, agent = places.get(node.parent, (None, None))
             if node.role == "agent":
                 agent = conventions.agent_name(node.span) or node.span.name
-            if node.is_call:
+            if node.span.id not in given:
+                step = self._earlier(node) or step
+            elif node.is_call:
                 write = self._model if node.role == "model" else self._tool
                 step = write(node, step, agent or conventions.agent_name(node.span))
             else:
@@ -87,13 +123,19 @@ class _Steps:
         for step, ended in self._unanswered.values():
             self._run.finish(step, at=ended)
 
-    def _key(self, node: Node) -> str:
-        """A call that was imported under another of its spans, before this one came, stays so."""
-        ids = [span.id for span in (node.span, *node.echoes, *node.stands_for)]
-        free = [each for each in ids if each not in self._keys]
-        key = next((each for each in free if self._run.has_step(each)), node.span.id)
-        self._keys.add(key)
-        return key
+    def _earlier(self, node: Node) -> int | None:
+        """The step of a span from an earlier part. The new part may have its tokens."""
+        if (key := self._keys.get(node.span.id)) is None:
+            return None
+        if node.role == "model":
+            self._run.recount(
+                key,
+                _known(node, conventions.model_of),
+                _usage(node),
+                provider=_known(node, conventions.provider_of),
+                cost_usd=_known(node, conventions.cost_of),
+            )
+        return self._run.step_of(key)
 
     def _model(self, node: Node, parent: int | None, agent: str | None) -> int:
         span = node.span
@@ -108,11 +150,10 @@ class _Steps:
             asked[request.name].append(request)
         for name, requests in asked.items():
             self._asked[name] = [*requests, *self._asked[name][:_REMEMBERED]]
-        counted = next(filter(has_tokens, (span, *node.echoes)), span)
         return self._run.model(
-            self._key(node),
+            self._keys[span.id],
             _known(node, conventions.model_of),
-            Reply(message, finish, conventions.usage_in(counted), error=span.error),
+            Reply(message, finish, _usage(node), error=span.error),
             messages=messages,
             settings=_known(node, conventions.settings_of),
             provider=_known(node, conventions.provider_of),
@@ -132,7 +173,13 @@ class _Steps:
             if not isinstance(args, dict) or list(args.values()) == [request.args]:
                 args = request.args or args
         step = self._run.tool(
-            self._key(node), name, args, call_id=call_id, at=span.start, parent=parent, span=agent
+            self._keys[span.id],
+            name,
+            args,
+            call_id=call_id,
+            at=span.start,
+            parent=parent,
+            span=agent,
         )
         result, error = _known(node, content.result_of), _known(node, lambda each: each.error)
         if result is None and (result := content.result_of(span)) is None and error is None:
