@@ -1,5 +1,6 @@
 """The command line. Each command parses, calls the library and renders."""
 
+import gc
 import importlib
 import os
 import sys
@@ -37,6 +38,9 @@ COMMANDS = {
     "deny": "approve",
     "import": "importing",
     "export": "export",
+    "serve": "serve",
+    "push": "sharing",
+    "pull": "sharing",
     "scan": "secrets",
     "redact": "secrets",
     "prune": "prune",
@@ -45,6 +49,8 @@ COMMANDS = {
     "dap": "dap",
     "mcp": "mcp",
     "skills": "skills",
+    "doctor": "doctor",
+    "completion": "completion",
 }
 
 
@@ -57,7 +63,20 @@ class _Commands(click.Group):
             return None
         module = importlib.import_module(f"agentdb.cli.{COMMANDS[cmd_name]}")
         commands = (item for item in vars(module).values() if isinstance(item, click.Command))
-        return next(command for command in commands if command.name == cmd_name)
+        found = next(command for command in commands if command.name == cmd_name)
+        if ctx.resilient_parsing:  # the shell is asking what may come next
+            from agentdb.cli.completion import add_offers
+
+            add_offers(found)
+            add_offers(self)
+        return found
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[Any]:
+        """Names alone: to describe the commands would be to load them all."""
+        from click.shell_completion import CompletionItem
+
+        names = [CompletionItem(name) for name in COMMANDS if name.startswith(incomplete)]
+        return names + click.Command.shell_complete(self, ctx, incomplete)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -90,6 +109,7 @@ def agentdb() -> None:
 
 
 def main() -> None:
+    gc.freeze()  # what has been imported stays, so no collection need look at it, nor the last one
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")  # a terminal that cannot show every character

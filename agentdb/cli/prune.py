@@ -6,6 +6,7 @@ from agentdb.analysis import pruning
 from agentdb.cli.consent import confirm, yes_option
 from agentdb.cli.options import db_option, json_option, open_store
 from agentdb.cli.output import print_block, print_json, print_table, remark
+from agentdb.cli.waiting_spans import mention_waiting_spans
 from agentdb.core.text import count
 from agentdb.store.rewrite import bytes_on_disk
 
@@ -36,6 +37,7 @@ def prune(
       agentdb prune --older-than 30d --where "status = 'ok'" --dry-run
     """
     store = open_store()
+    mention_waiting_spans(store)
     plan = pruning.plan_pruning(store, runs, older_than, where)
     for run_id, why in plan.spared.items():
         remark(f"Keeping {run_id}: {why}.")

@@ -15,6 +15,7 @@ from agentdb.analysis.secrets.finder import Finder, Finding
 from agentdb.cli.consent import confirm, yes_option
 from agentdb.cli.options import chosen_db, db_option, json_option, open_run, open_store
 from agentdb.cli.output import print_block, print_json, print_table, remark
+from agentdb.cli.waiting_spans import mention_waiting_spans
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput, StoreError
 from agentdb.core.text import count, decode_file
@@ -24,7 +25,7 @@ from agentdb.store.connection import locate
 _SHOWN = 50  # findings in a table
 
 
-def _finder_options(command: Callable[..., None]) -> Callable[..., None]:
+def finder_options(command: Callable[..., None]) -> Callable[..., None]:
     """Pass on a `finder` that knows the environment's secrets and the named ones."""
 
     @click.option(
@@ -77,7 +78,7 @@ def _file(reference: str | None) -> Path | None:
 
 @click.command()
 @click.argument("target", required=False, metavar="[RUN|FILE]")
-@_finder_options
+@finder_options
 @json_option
 @db_option
 def scan(target: str | None, finder: Finder, as_json: bool) -> None:
@@ -95,11 +96,12 @@ def scan(target: str | None, finder: Finder, as_json: bool) -> None:
     else:
         run = None if target is None else open_run(target)
         store = run.store if run else open_store()
+        mention_waiting_spans(store)
         findings = stored.scan_store(store, finder, run.run_id if run else None).findings
     if as_json:
         print_json([vars(finding) for finding in findings])
     elif findings:
-        _print_findings(findings)
+        print_findings(findings)
         print_block(f"Found {_total(findings)}.", style="red")
         remark("`agentdb redact`, with the same arguments, removes them.")
     else:
@@ -111,7 +113,7 @@ def scan(target: str | None, finder: Finder, as_json: bool) -> None:
 @click.command()
 @click.argument("target", required=False, metavar="[RUN|FILE]")
 @click.option("-o", "--output", metavar="FILE", help="Write a cleaned copy here. `-` is stdout.")
-@_finder_options
+@finder_options
 @yes_option
 @db_option
 def redact(target: str | None, output: str | None, finder: Finder, yes: bool) -> None:
@@ -146,9 +148,10 @@ def redact(target: str | None, output: str | None, finder: Finder, yes: bool) ->
 def _redact_store(target: str | None, finder: Finder, yes: bool) -> None:
     run = None if target is None else open_run(target)
     store = run.store if run else open_store()
+    mention_waiting_spans(store)
     plan = stored.plan_redaction(store, finder, run.run_id if run else None)
     if plan.findings:
-        _print_findings(plan.findings)
+        print_findings(plan.findings)
         if run and (others := [each for each in plan.runs if each != run.run_id]):
             print_block(f"These hold the same secrets, and change too: {', '.join(others)}.")
         confirm(f"Replace {_total(plan.findings)}?", yes=yes)
@@ -159,6 +162,8 @@ def _redact_store(target: str | None, finder: Finder, yes: bool) -> None:
             "Once that is over, run `agentdb redact` again.",
         )
     print_block(f"Replaced {_total(plan.findings)}." if plan.findings else "Found no secret.")
+    if plan.findings:
+        remark("Exports still hold them. Exporting to a Parquet folder again cleans it.")
 
 
 def _total(findings: list[Finding]) -> str:
@@ -166,7 +171,7 @@ def _total(findings: list[Finding]) -> str:
     return f"{count(len(secrets), 'secret')} in {count(len(findings), 'place')}"
 
 
-def _print_findings(findings: list[Finding]) -> None:
+def print_findings(findings: list[Finding]) -> None:
     in_file = findings[0].file is not None
     rows = [
         (*((it.file, it.line) if in_file else (it.run_id, it.step)), it.field, it.secret, it.sort)
