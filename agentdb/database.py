@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import IO, Any, Self
+from typing import IO, TYPE_CHECKING, Any, Self
 
 from agentdb.analysis import sql
 from agentdb.analysis.diff import Diff, diff
@@ -25,6 +25,9 @@ from agentdb.formats.sink import Summary
 from agentdb.store.recording import Recording
 from agentdb.store.runs import Run, list_runs, resolve
 from agentdb.store.store import Store
+
+if TYPE_CHECKING:
+    from agentdb.analysis.sharing.transfer import Transfer
 
 # A run: its id, a prefix of that, its name, `last` or `last~2`, a trace file's path,
 # or anything with a `run_id`.
@@ -67,6 +70,27 @@ class Database:
         tags: Mapping[str, Any] | None = None,
     ) -> Summary:
         return import_traces(self._store, paths, format=format, tags=tags)
+
+    def push(
+        self,
+        url: str | os.PathLike[str],
+        *runs: Reference,
+        where: str | None = None,
+        allow_secrets: bool = False,
+    ) -> "Transfer":
+        """Send runs to a shared store. Raises Refused, with `findings`, if they hold a secret."""
+        from agentdb.analysis.sharing.transfer import push
+
+        chosen = [str(getattr(run, "run_id", run)) for run in runs]
+        return push(self._current(), url, chosen, where, allow_secrets=allow_secrets)
+
+    def pull(
+        self, url: str | os.PathLike[str], *runs: Reference, where: str | None = None
+    ) -> "Transfer":
+        """Fetch runs from a shared store. Those that cannot be merged are in `failed`."""
+        from agentdb.analysis.sharing.transfer import pull
+
+        return pull(self._current(), url, [str(getattr(run, "run_id", run)) for run in runs], where)
 
     def runs(self, limit: int | None = None) -> list[Run]:
         """Newest first."""

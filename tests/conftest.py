@@ -10,6 +10,7 @@ from support.booking import booking_script, install_agents
 from support.importing import Importer
 from support.live import live  # noqa: F401 - a fixture
 from support.model_server import ModelServer
+from support.postgres import find_programs, running_postgres
 from support.project import Project
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
@@ -54,3 +55,12 @@ def importer(tmp_path):
     made = Importer(tmp_path)
     with made.store:
         yield made
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """The URL of a real server."""
+    if not (programs := find_programs()):
+        pytest.skip("PostgreSQL is not installed")
+    with running_postgres(programs) as url:
+        yield url

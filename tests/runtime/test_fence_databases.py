@@ -1,12 +1,7 @@
 """Writes to databases are effects, and reads are not."""
 
-import os
 import re
 import shlex
-import shutil
-import socket
-import subprocess
-import tempfile
 from importlib.util import find_spec
 
 import pytest
@@ -123,27 +118,6 @@ def test_a_new_write_is_stopped_before_it_reaches_duckdb(project):
     project.write("agent.py", head + "db.execute('CREATE TABLE t (a int)')")
     assert "agent.py:3 writes to shop.duckdb:t" in project.agentdb("replay", code=1).stderr
     assert project.python("-c", head + "print(db.sql('SHOW TABLES').fetchall())").stdout == "[]\n"
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    if not (initdb := shutil.which("initdb")):
-        pytest.skip("PostgreSQL is not installed")
-    pg_ctl = os.path.join(os.path.dirname(os.path.realpath(initdb)), "pg_ctl")
-    user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
-    with tempfile.TemporaryDirectory() as data, socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-        probe.close()
-        if user:
-            shutil.chown(data, user)
-
-        def run(*command):
-            subprocess.run([*command, "-D", data], user=user, cwd=data, check=True)
-
-        run(initdb, "--no-sync", "-A", "trust", "-U", "me")
-        run(pg_ctl, "start", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k '' -F")
-        yield f"postgresql://me@127.0.0.1:{port}/postgres"
-        run(pg_ctl, "stop", "-m", "immediate")
 
 
 POSTGRES = {

@@ -2,7 +2,7 @@
 
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Final
@@ -36,12 +36,24 @@ class Survey:
 def scan_store(store: Store, finder: Finder, run_id: str | None = None) -> Survey:
     """Of one run, or else of all runs and the breakpoints."""
     with store.transaction("DEFERRED"):
+        return scan_runs(store, finder, [run_id] if run_id else _runs_after(store, 0))
+
+
+def scan_runs(
+    store: Store, finder: Finder, runs: Sequence[str], progress: Callable[[int], None] | None = None
+) -> Survey:
+    """Each run is read twice, which `progress` counts as two halves."""
+    findings: dict[Finding, None] = {}
+    with store.transaction("DEFERRED"):
         [(position,)] = store.rows("SELECT coalesce(max(position), 0) FROM events")
-        runs = [run_id] if run_id else _runs_after(store, 0)
-        for run in runs:
-            finder.study(partial(_cleaned, store, finder, run))
-        changes = (change for run in runs for change in _cleaned(store, finder, run))
-        findings = dict.fromkeys(finding for _, _, found in changes for finding in found)
+        for halves, run in enumerate((*runs, *runs)):
+            if progress:
+                progress(halves // 2)
+            if halves < len(runs):
+                finder.study(partial(_cleaned, store, finder, run))
+            else:
+                changes = _cleaned(store, finder, run)
+                findings |= dict.fromkeys(each for _, _, found in changes for each in found)
     return Survey(list(findings), position)
 
 

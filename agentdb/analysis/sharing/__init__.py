@@ -1,0 +1,1 @@
+"""`push` and `pull`: handing runs to another store, in a file or on a PostgreSQL server."""
