@@ -42,6 +42,10 @@ class Config:
     policy: Policy = Policy()
     # The settings of each debug adapter, which debug/adapters/registry.py checks.
     adapters: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # With "full", each commit waits for the disk.
+    durability: str = "normal"
+    # The Parquet export that `--on` reads: a URL, or a folder relative to the root.
+    export: str | None = None
 
 
 def project_root(start: Path) -> Path:
@@ -54,26 +58,48 @@ def project_root(start: Path) -> Path:
 
 def load_config(start: Path | None = None) -> Config:
     root = project_root(start or Path.cwd())
-    files = (folder / "pyproject.toml" for folder in (root, *root.parents))
-    path = next((file for file in files if os.path.isfile(file)), None)
+    path = _settings_file(root)
     table = _read_table(path) if path else {}
-    if unknown := sorted(table.keys() - {*_LISTS, "prices", "policy", "adapters"}):
+    others = ("adapters", "durability", "export", "policy", "prices")
+    if unknown := sorted(table.keys() - {*_LISTS, *others}):
         raise BadInput(
             f"{path}: [tool.agentdb] has no setting called {unknown[0]!r}.",
-            f"The settings are {', '.join(_LISTS)}, adapters, policy and prices.",
+            f"The settings are {', '.join(sorted((*_LISTS, *others)))}.",
         )
     lists = {name: _strings(path, name, table.get(name, [])) for name in _LISTS}
     prices, policy = _prices(path, table.get("prices", {})), _policy(path, table.get("policy", {}))
     adapters = table.get("adapters", {})
     if not isinstance(adapters, dict) or not all(isinstance(t, dict) for t in adapters.values()):
         raise BadInput(f"{path}: an adapter is a table, headed [tool.agentdb.adapters.NAME].")
-    return Config(root, prices=prices, policy=policy, adapters=adapters, **lists)
+    if not isinstance(export := table.get("export"), str | None):
+        raise BadInput(f"{path}: tool.agentdb.export must be a folder or a URL, as a string.")
+    durability = _durability(path, table)
+    return Config(
+        root,
+        prices=prices,
+        policy=policy,
+        adapters=adapters,
+        durability=durability,
+        export=export,
+        **lists,
+    )
 
 
-def _read_table(path: Path) -> dict[str, Any]:
+def load_durability() -> str:
+    """This one setting, which is wanted whenever a store is opened."""
+    path = _settings_file(project_root(Path.cwd()))
+    return _durability(path, _read_table(path, b"durability") if path else {})
+
+
+def _settings_file(root: Path) -> Path | None:
+    files = (folder / "pyproject.toml" for folder in (root, *root.parents))
+    return next((file for file in files if os.path.isfile(file)), None)
+
+
+def _read_table(path: Path, if_it_holds: bytes = b"agentdb") -> dict[str, Any]:
     try:
         data = path.read_bytes()
-        if b"agentdb" not in data.replace(b"\0", b""):  # in any encoding
+        if if_it_holds not in data.replace(b"\0", b""):  # in any encoding
             return {}
         import tomllib  # slow to import, and most projects have no settings
 
@@ -93,6 +119,15 @@ def _strings(path: Path | None, name: str, value: Any) -> tuple[str, ...]:
     if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
         raise BadInput(f"{path}: tool.agentdb.{name} must be a list of strings.")
     return tuple(items)
+
+
+def _durability(path: Path | None, table: dict[str, Any]) -> str:
+    where, value = f"{path}: tool.agentdb.durability", table.get("durability", "normal")
+    if given := os.environ.get("AGENTDB_DURABILITY"):
+        where, value = "AGENTDB_DURABILITY", given
+    if value not in ("normal", "full"):
+        raise BadInput(f'{where} must be "normal" or "full", not {value!r}.')
+    return str(value)
 
 
 def _policy(path: Path | None, table: Any) -> Policy:

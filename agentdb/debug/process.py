@@ -1,53 +1,18 @@
-"""Starting the agent's process."""
+"""The agent's process as a child of this one."""
 
 import os
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, NoReturn
+from typing import IO
 
-from agentdb.core.errors import BadInput
-from agentdb.runtime.plan import Plan, Program, Verdict
-
-# Leaves no name in `__main__`, no frame in a traceback, and nothing of the working folder on the
-# path while agentdb loads.
-_BOOT = """\
-__import__('sys').flags.safe_path or __import__('sys').path.pop(0)
-try: __import__('agentdb.runtime.main').runtime.main.main()
-except BaseException as error: error.__traceback__ = error.__traceback__.tb_next; raise
-"""
-
-
-def new_hash_seed() -> str:
-    """The user's own seed, or a fresh one. Sets must iterate the same way in a replay."""
-    own = os.environ.get("PYTHONHASHSEED", "")
-    return own if own.isdigit() else str(int.from_bytes(os.urandom(4)) or 1)
-
-
-def check_program(program: Program) -> None:
-    if not os.path.isdir(program.cwd):
-        raise BadInput(f"The run's folder, {program.cwd}, no longer exists.")
-    if program.kind == "script" and not os.access(Path(program.cwd, program.target), os.R_OK):
-        is_python = Path(program.target).name.startswith("python")
-        raise BadInput(
-            f"Cannot open the script {program.target} in {program.cwd}.",
-            "Leave out `python`: agentdb run agent.py"
-            if is_python
-            else "For a module, use -m MODULE.",
-        )
-
-
-def become(plan: Plan) -> NoReturn:
-    """Replace this process with the program's, so that signals reach it directly."""
-    command = [sys.executable, "-c", _BOOT]
-    if sys.platform == "win32":
-        sys.exit(subprocess.call(command, env=plan.environment()))
-    os.execve(sys.executable, command, plan.environment())
+from agentdb.debug.starting import BOOT
+from agentdb.runtime.plan import Plan, Verdict
+from agentdb.store.scratch import scratch_folder
 
 
 def start_detached(
@@ -56,7 +21,7 @@ def start_detached(
     """Start a program that outlives this command, with its output going to a file."""
     with open(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb") as output:
         return subprocess.Popen(
-            [sys.executable, "-u", "-c", _BOOT],
+            [sys.executable, "-u", "-c", BOOT],
             cwd=plan.program.cwd,
             env=plan.environment(),
             stdin=stdin,
@@ -100,10 +65,10 @@ def execute(
     background: Background | None = None,
 ) -> Verdict:
     """Run a replay or a fork to its end."""
-    with tempfile.TemporaryDirectory(prefix="agentdb-") as folder:
+    with scratch_folder() as folder:
         verdict_file = Path(folder, "verdict.json")
         plan.verdict_file = str(verdict_file)
-        command = [sys.executable, "-c", _BOOT]
+        command = [sys.executable, "-c", BOOT]
         environment = plan.environment()
         with (
             subprocess.Popen(

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -39,10 +38,11 @@ def find_recording(
             return _named_like_a_file(reference, open_store)
         return Recording(store := open_store(), resolve(store, reference))
     from agentdb.formats.importing import import_traces
+    from agentdb.store.scratch import scratch_folder
 
     path, nth = file
     if keep is None:
-        folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="agentdb-"))
+        folder = cleanup.enter_context(scratch_folder())
         store = cleanup.enter_context(Store(Path(folder, "trace.db"), create=True))
     else:
         store = keep()

@@ -6,7 +6,6 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Final
@@ -21,6 +20,7 @@ from agentdb import __version__
 from agentdb.mcp.bounding import tail
 from agentdb.mcp.tools import TOOLS, Tool
 from agentdb.store.connection import locate
+from agentdb.store.scratch import scratch_folder
 
 _INSTRUCTIONS: Final = """\
 agentdb holds recordings of an LLM agent's runs, made with `agentdb run SCRIPT`. To find why one
@@ -78,7 +78,7 @@ class Server(MCPServer[None]):
         only_reads = TOOLS[name].only_reads
         seconds = self._read_seconds if only_reads else self._run_seconds
         with (
-            tempfile.TemporaryDirectory(prefix="agentdb-mcp-") as folder,
+            scratch_folder() as folder,
             Path(folder, "output").open("a+b") as output,
         ):
             # Sought at each call, since the first run may be recorded after the server starts.

@@ -76,6 +76,7 @@ async def _await_answer(scope: Scope, question: str, asynchronous: bool) -> Any:
     say(f"suspended: {shown}\n  Answer with `agentdb approve {run}` or `agentdb deny {run}`.")
     try:
         while True:
+            recorder.record()  # the question itself may be waiting for the store
             with suppress(StoreError):
                 if answer := answer_to(store, run, step):
                     return rebuild(store.value(answer), recorder.redactor.restore)

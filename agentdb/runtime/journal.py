@@ -10,10 +10,13 @@ from typing import Final
 from agentdb.core.errors import StoreError
 from agentdb.core.events import Event
 from agentdb.core.text import printable
+from agentdb.store.connection import BUSY_SECONDS
 from agentdb.store.liveness import Lease
+from agentdb.store.spill import Spill
 from agentdb.store.store import Store
 
-MAX_BACKLOG: Final = 20_000  # events kept in memory while the store cannot be written
+MAX_BACKLOG: Final = 20_000  # events kept in memory while no file can be written
+PATIENCE: Final = 2.0  # seconds that the program waits for another writer
 RETRY_SECONDS: Final = 2.0
 
 
@@ -36,6 +39,14 @@ class Journal:
         self._writing = False
         self._retry_at = 0.0
         self._complained = False
+        self._spill: Spill | None = None  # while it holds events, which come before the backlog
+        self._spilling = False
+        self._told_of_spill = False
+        # An interrupt can come between a commit and the emptying of the backlog.
+        self._in_doubt = False
+        # Whoever started a fork is waiting to read it from the store.
+        self._patience = BUSY_SECONDS if held else PATIENCE
+        self._wait_at_most(self._patience)
 
     def append(self, events: Iterable[Event]) -> None:
         """Commit the events, with any that are waiting."""
@@ -44,37 +55,77 @@ class Journal:
         with self._lock:
             self._backlog += events
             # A finalizer or signal handler may get here from inside a write.
-            if not (self._held or self._writing or time.monotonic() < self._retry_at):
-                self._write(self.store)
+            if not (self._held or self._writing):
+                self._write(self.store, try_store=time.monotonic() >= self._retry_at)
 
     def release(self) -> None:
         if self._held:
             self._held = False
             self.append(())
 
-    def _write(self, store: Store) -> None:
+    def _write(self, store: Store, *, try_store: bool) -> None:
         self._writing = True
         try:
-            if self._lease is None:
-                self._lease = Lease(store.path, self.run_id)
-            while batch := self._backlog[:]:
-                store.append(self.run_id, batch)
-                del self._backlog[: len(batch)]
+            if try_store:
+                self._commit(store)
+            elif self._spilling:
+                self._set_aside(store)
         except (StoreError, OSError) as error:
-            self._complain(f"{getattr(error, 'message', error)} The program goes on")
-            if self._lease:
-                self._lease.flag_loss()
-            with suppress(StoreError):
-                store.wait_at_most(0.05)
-            self._retry_at = time.monotonic() + RETRY_SECONDS
-            if len(self._backlog) > MAX_BACKLOG:
-                self.incomplete = True
-                del self._backlog[MAX_BACKLOG:]
+            self._hold_back(store, str(getattr(error, "message", error)))
         except Exception as error:  # an event that no retry would get in
             self._backlog.clear()
             self.fault(error)
         finally:
             self._writing = False
+
+    def _commit(self, store: Store) -> None:
+        if self._lease is None:
+            self._lease = Lease(store.path, self.run_id)
+        if self._spill:
+            self._spill.drain()
+            self._spill = None
+        while batch := self._backlog[:]:
+            fresh = store.missing(self.run_id, batch) if self._in_doubt else batch
+            self._in_doubt = True
+            store.append(self.run_id, fresh)
+            del self._backlog[: len(batch)]
+            self._in_doubt = False
+        if self._retry_at:
+            self._retry_at, self._spilling = 0.0, False
+            self._wait_at_most(self._patience)
+            if not self.incomplete:
+                self._lease.clear_flag()
+
+    def _set_aside(self, store: Store) -> None:
+        self._spill = self._spill or Spill(store, self.run_id)
+        while batch := self._backlog[:]:
+            self._spill.add(batch)
+            del self._backlog[: len(batch)]
+
+    def _hold_back(self, store: Store, why: str) -> None:
+        """Keep events beside the store, or failing that in memory, until the next try."""
+        self._wait_at_most(0.05)
+        self._retry_at = time.monotonic() + RETRY_SECONDS
+        self._spilling = False
+        if self._lease:
+            with suppress(OSError, TypeError, ValueError):
+                self._set_aside(store)
+                self._spilling = True
+        if not self._spilling:
+            self._complain(f"{why} The program goes on")
+            if self._lease:
+                self._lease.flag_loss()
+            if len(self._backlog) > MAX_BACKLOG:
+                self.incomplete = True
+                del self._backlog[MAX_BACKLOG:]
+        elif not self._told_of_spill:
+            self._told_of_spill = True
+            say(f"{why} The program goes on, and its steps wait beside the store.")
+
+    def _wait_at_most(self, seconds: float) -> None:
+        if self.store:
+            with suppress(StoreError):
+                self.store.wait_at_most(seconds)
 
     def fault(self, error: Exception) -> None:
         """Something could not be recorded."""
@@ -93,15 +144,15 @@ class Journal:
                 return False
             with suppress(StoreError):
                 self.store.interrupt_write()
-                self.store.wait_at_most(5)
+            self._wait_at_most(self._patience if self._spilling else max(self._patience, 5))
             if self.incomplete:
                 last.data["incomplete"] = True
             self._backlog.append(last)
-            self._write(self.store)
+            self._write(self.store, try_store=True)
             if self._lease:
                 self._lease.release(keep_flag=bool(self._backlog))
             self.store = None
-            return not self._backlog
+            return not (self._backlog or self._spill)
 
     def abandon(self) -> None:
         """In a forked child, leave the parent's run and its connection alone."""

@@ -10,9 +10,10 @@ from typing import Final
 from urllib.parse import quote
 
 from agentdb.core.errors import StoreError
+from agentdb.store.durability import sync_folders
 
 FORMAT: Final = 2  # the number of the newest migration
-_SAME_TABLES: Final = 1  # from this format on only views differ, so one can be read as it is
+SAME_TABLES: Final = 1  # from this format on only views differ, so one can be read as it is
 APPLICATION_ID: Final = int.from_bytes(b"agdb")
 BUSY_SECONDS: Final = 30.0
 DEFAULT: Final = Path(".agentdb", "agent.db")
@@ -61,7 +62,9 @@ def _no_store(path: Path) -> StoreError:
     )
 
 
-def connect(path: Path, *, create: bool = False, read_only: bool = False) -> sqlite3.Connection:
+def connect(
+    path: Path, *, create: bool = False, read_only: bool = False, durable: bool = False
+) -> sqlite3.Connection:
     """A connection in autocommit mode to a store of the current format."""
     with translated(path):
         if path.exists():
@@ -75,7 +78,11 @@ def connect(path: Path, *, create: bool = False, read_only: bool = False) -> sql
             if read_only:  # not mode=ro, which would leave a WAL behind
                 connection.execute("PRAGMA query_only = true")
             _bring_up_to_date(connection, path, create, read_only)
-            connection.execute("PRAGMA synchronous = NORMAL")
+            connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            if durable:
+                connection.execute("PRAGMA fullfsync = ON")  # on macOS, fsync is not enough
+                if create:
+                    sync_folders(path)
             # Each checkpoint waits for the disk twice. This is one for every 16 MB.
             connection.execute("PRAGMA wal_autocheckpoint = 16000")
         except BaseException:
@@ -99,6 +106,18 @@ def connect_read_only(path: Path) -> sqlite3.Connection:
     """A connection that cannot write, to a store that `connect` has already checked."""
     with translated(path):
         return _open(path, "ro")
+
+
+@contextmanager
+def peek(path: Path) -> Iterator[tuple[sqlite3.Connection, int | None]]:
+    """A connection for a quick look that leaves no trace, and the store's format."""
+    with translated(path):
+        if not path.is_file() or path.stat().st_size == 1:
+            raise _not_a_store(path) if path.exists() else _no_store(path)
+        mode = "ro" if os.path.exists(f"{path.resolve()}-wal") else "ro&immutable=1"
+        with closing(_open(path, mode)) as connection:
+            connection.execute("PRAGMA busy_timeout = 1000")
+            yield connection, _format_of(connection, path)
 
 
 def is_writable(path: Path) -> bool:
@@ -180,7 +199,7 @@ def _bring_up_to_date(
         _create(connection, path)
     elif version < FORMAT:
         if read_only or not is_writable(path):
-            if version >= _SAME_TABLES:
+            if version >= SAME_TABLES:
                 return
             raise StoreError(
                 f"{path} has an older format ({version}) and is read-only.",

@@ -6,6 +6,7 @@ however the process ends, and unlike a process id it means the same in every con
 
 import os
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,9 +16,10 @@ if sys.platform != "win32":
     import fcntl
 
 _LOSS = ".incomplete"
+_SETTLED_SECONDS = 60  # a file is made a moment before it is locked, and removed after its run ends
 
 
-def _lock_file(store: Path, run_id: str) -> Path:
+def lock_file(store: Path, run_id: str) -> Path:
     # The id comes from the store, which may be someone else's, so it must not spell a path.
     name = run_id if run_id.isascii() and run_id.isalnum() and len(run_id) < 100 else digest(run_id)
     return Path(f"{os.path.realpath(store)}-live", name)
@@ -25,7 +27,7 @@ def _lock_file(store: Path, run_id: str) -> Path:
 
 class Lease:
     def __init__(self, store: Path, run_id: str) -> None:
-        self._path = _lock_file(store, run_id)
+        self._path = lock_file(store, run_id)
         self._path.parent.mkdir(mode=0o700, exist_ok=True)
         self._descriptor = os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600)
         if sys.platform != "win32":
@@ -43,28 +45,47 @@ class Lease:
         with suppress(OSError):
             self._path.with_suffix(_LOSS).touch()
 
+    def clear_flag(self) -> None:
+        with suppress(OSError):
+            self._path.with_suffix(_LOSS).unlink()
+
     def release(self, *, keep_flag: bool = False) -> None:
         self.abandon()
         with suppress(OSError):
             self._path.unlink()
-            if not keep_flag:
-                self._path.with_suffix(_LOSS).unlink(missing_ok=True)
+        if not keep_flag:
+            self.clear_flag()
 
 
-def leased(store: Path) -> list[str]:
-    """The runs that may be open, found without reading the store."""
+def files_of(store: Path) -> list[Path]:
     try:
-        return [name for name in os.listdir(_lock_file(store, "any").parent) if name.isalnum()]
+        return list(lock_file(store, "any").parent.iterdir())
     except OSError:
         return []
 
 
+def leased(store: Path) -> list[str]:
+    """The runs that may be open, found without reading the store."""
+    return [file.name for file in files_of(store) if file.name.isalnum()]
+
+
+def sweep(store: Path, unfinished: set[str]) -> None:
+    """Remove what dead processes left, but for the runs whose end has yet to be written."""
+    for file in files_of(store):
+        if file.suffix in ("", _LOSS) and file.stem not in unfinished:
+            with suppress(OSError):
+                age = time.time() - file.stat().st_mtime
+                if age > _SETTLED_SECONDS and not is_alive(store, file.stem):
+                    file.unlink()
+
+
 def lost_events(store: Path, run_id: str) -> bool:
-    return _lock_file(store, run_id).with_suffix(_LOSS).exists()
+    return lock_file(store, run_id).with_suffix(_LOSS).exists()
 
 
-def is_alive(store: Path, run_id: str) -> bool:
-    path = _lock_file(store, run_id)
+def is_alive(store: Path, run_id: str, *, tidy: bool = True) -> bool:
+    """With `tidy`, a dead run's lock is removed."""
+    path = lock_file(store, run_id)
     try:
         if sys.platform != "win32":
             with path.open() as file:
@@ -73,6 +94,8 @@ def is_alive(store: Path, run_id: str) -> bool:
         return False
     except OSError:
         return True
+    if not tidy:
+        return sys.platform == "win32" and path.exists()
     try:
         path.unlink(missing_ok=True)
     except OSError:

@@ -5,10 +5,10 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import fields
 from functools import cache
-from itertools import compress, islice, repeat
+from itertools import compress, dropwhile, islice, repeat
 from operator import attrgetter, is_not
 from typing import Any, Final, Self
 
@@ -17,7 +17,7 @@ from agentdb.core.errors import StoreError
 from agentdb.core.events import Event, digest
 from agentdb.core.text import storable
 from agentdb.core.values import to_json
-from agentdb.store import forking, liveness
+from agentdb.store import forking
 from agentdb.store.connection import (
     BUSY_SECONDS,
     connect,
@@ -26,6 +26,8 @@ from agentdb.store.connection import (
     remove_empty,
     translated,
 )
+from agentdb.store.durability import is_durable
+from agentdb.store.recovery import recover
 
 INLINE: Final = 100  # a value up to this long is smaller than a reference to it
 
@@ -36,10 +38,6 @@ _DATA = _COLUMNS.index("data")
 _SELECT = f"SELECT {', '.join(_COLUMNS)} FROM events"
 _WRITTEN = (*_PLAIN, "value", "content", "wire", "data", "version")
 _INSERT_CONTENT = "INSERT OR IGNORE INTO content VALUES (?, ?, ?)"
-# Every command asks this. In order, it is one pass along the index and no search for each run.
-_OPEN_RUNS = """
-    SELECT run_id FROM events WHERE kind = 'run.started'
-    EXCEPT SELECT run_id FROM events WHERE kind = 'run.ended' ORDER BY run_id"""
 # The fields of `data` that the views show as plain text.
 _SHOWN = ("command", "error", "finish_reason", "provider", "span", "text", "value")
 _to_json = json.JSONEncoder(
@@ -96,7 +94,10 @@ class Store:
     ) -> None:
         self.path, self._read_only = locate(path), read_only
         forking.renew_inherited()
-        self._connection = connect(self.path, create=create, read_only=read_only)
+        self.is_durable = not read_only and is_durable()
+        self._connection = connect(
+            self.path, create=create, read_only=read_only, durable=self.is_durable
+        )
         self._lock = threading.RLock()
         # Runs whose process has died, but whose end could not be written.
         self.unmarked: set[str] = set()
@@ -134,7 +135,7 @@ class Store:
             self._connection.close()
 
     def reopen(self) -> None:
-        self._connection = connect(self.path, read_only=self._read_only)
+        self._connection = connect(self.path, read_only=self._read_only, durable=self.is_durable)
         forking.open_stores.add(self)
 
     def __enter__(self) -> Self:
@@ -205,6 +206,22 @@ class Store:
             execute(_INSERT_CONTENT, content)
         for sql, row in rows:
             execute(sql, row)
+
+    def missing(self, run_id: str, events: Sequence[Event]) -> list[Event]:
+        """Those that are still to be appended, after an attempt whose outcome is not known."""
+        same = " AND ".join(f"{name} IS ?" for name in (*_PLAIN, "data"))
+        sql = (
+            f"SELECT 1 FROM events INDEXED BY events_by_kind WHERE run_id = ? AND {same} "
+            "AND coalesce(content, value) IS ?"
+        )
+
+        def is_stored(event: Event) -> bool:
+            value, data = event.value, _data_to_json(event.data) if event.data else None
+            kept = digest(value) if value and len(value) > INLINE else event.content or value
+            event.file = event.file and storable(event.file)
+            return bool(self.rows(sql, (run_id, *_plain_fields(event), data, kept)))
+
+        return list(dropwhile(is_stored, events))
 
     def interrupt_write(self) -> None:
         """Drop a write that a signal handler has cut into, so that the next one commits."""
@@ -280,18 +297,4 @@ class Store:
 
     def mark_crashed(self) -> None:
         """End each run whose process has died. A store that cannot be written is left as it is."""
-        dead = [run for (run,) in self.rows(_OPEN_RUNS) if not liveness.is_alive(self.path, run)]
-        if not dead:
-            return
-        self.wait_at_most(1)
-        with suppress(StoreError), self.transaction():
-            for run_id in {run for (run,) in self.rows(_OPEN_RUNS)}.intersection(dead):
-                sql = "SELECT min(at), max(at) FROM events WHERE run_id = ? AND NOT inherited"
-                [(first, last)] = self.rows(sql, (run_id,))
-                lasted = None if first is None else round((last - first) * 1000, 3)
-                end = Event(kinds.RUN_ENDED, last, status="crashed", duration_ms=lasted)
-                if liveness.lost_events(self.path, run_id):
-                    end.data["incomplete"] = True
-                self.append(run_id, [end])
-        self.wait_at_most()
-        self.unmarked = {run for (run,) in self.rows(_OPEN_RUNS)}.intersection(dead)
+        self.unmarked = recover(self)

@@ -3,7 +3,6 @@
 import inspect
 import os
 import shlex
-import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, chdir, contextmanager
@@ -23,6 +22,7 @@ from agentdb.runtime.plan import Plan
 from agentdb.runtime.recorder import Recorder
 from agentdb.runtime.summary import warn_about_observed
 from agentdb.store.recording import Recording
+from agentdb.store.scratch import scratch_folder
 from agentdb.store.sources import Sources
 from agentdb.store.store import Store
 from agentdb.testing import files
@@ -79,7 +79,7 @@ class MarkedTest:
         elif mode == "none":
             raise BadInput("This test has no recording, and --agentdb-record=none makes none.")
         else:
-            folder = self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="agentdb-"))
+            folder = self.cleanup.enter_context(scratch_folder())
             self._store = self.cleanup.enter_context(Store(Path(folder, "test.db"), create=True))
 
     def _plan_for(self, recording: Recording) -> Plan:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import duckdb
 
@@ -17,6 +16,7 @@ from agentdb.analysis.sql.snapshot import Snapshot, snapshot_of
 from agentdb.analysis.sql.transfer import literal, literals, read_parquet, stage
 from agentdb.core.errors import StoreError
 from agentdb.store.connection import translated
+from agentdb.store.scratch import scratch_folder
 
 
 class _SegmentGone(Exception):
@@ -39,24 +39,34 @@ def run(
 
 @contextmanager
 def _engine(path: Path, progress: Progress | None) -> Iterator["_Engine"]:
-    with translated(path), TemporaryDirectory(prefix="agentdb-sql-") as scratch:
-        connection = duckdb.connect(
-            config={
-                "autoinstall_known_extensions": False,
-                "autoload_known_extensions": False,
-                "python_enable_replacements": False,  # or FROM could name our local variables
-                "temp_directory": str(Path(scratch, "spill")),
-            }
-        )
-        try:
-            connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-            yield _Engine(connection, path, Path(scratch), progress)
-        except RuntimeError as error:
-            if str(error) == "Query interrupted":  # Ctrl-C while DuckDB was loading
-                raise KeyboardInterrupt from None
-            raise
-        finally:
-            connection.close()
+    with (
+        translated(path),
+        scratch_folder() as scratch,
+        offline(Path(scratch)) as connection,
+    ):
+        yield _Engine(connection, path, Path(scratch), progress)
+
+
+@contextmanager
+def offline(scratch: Path) -> Iterator[duckdb.DuckDBPyConnection]:
+    """An in-memory DuckDB that downloads nothing."""
+    connection = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,  # or FROM could name our local variables
+            "temp_directory": str(scratch / "spill"),
+        }
+    )
+    try:
+        connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        yield connection
+    except RuntimeError as error:
+        if str(error) == "Query interrupted":  # Ctrl-C while DuckDB was loading
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        connection.close()
 
 
 class _Engine:

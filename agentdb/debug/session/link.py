@@ -1,13 +1,12 @@
 """A driver's end of a program's socket. `runtime/live/verbs.py` is the other."""
 
 import json
-import os
 import socket
 from contextlib import suppress
 from typing import Any, Final
 
 from agentdb.core.errors import AgentdbError, Refused
-from agentdb.runtime.live.address import MAX_MESSAGE, socket_of, sockets_folder
+from agentdb.runtime.live.address import MAX_MESSAGE, process_exists, socket_of, sockets_folder
 
 Record = dict[str, Any]
 
@@ -63,7 +62,7 @@ class Link:
             connection.connect(str(path))
         except OSError as error:
             connection.close()
-            if isinstance(error, ConnectionRefusedError) and not _exists(self.pid):
+            if isinstance(error, ConnectionRefusedError) and not process_exists(self.pid):
                 path.unlink(missing_ok=True)
             if isinstance(error, FileNotFoundError | ConnectionRefusedError):
                 raise ended() from None
@@ -92,16 +91,6 @@ class Link:
         return reply["result"]
 
 
-def _exists(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    except (OSError, OverflowError):
-        pass
-    return True
-
-
 def list_programs() -> list[Record]:
     """Each run of this user's that can be attached to. Dead programs' sockets are cleared away."""
     found: list[Record] = []
@@ -114,7 +103,7 @@ def list_programs() -> list[Record]:
 
 def why_unreachable(pid: int) -> Refused:
     hint = "`agentdb session list` shows the programs that can be attached to."
-    if pid <= 0 or pid >= 2**31 or not _exists(pid):
+    if pid <= 0 or pid >= 2**31 or not process_exists(pid):
         return Refused(f"There is no process {pid}.", hint)
     if socket_of(pid).exists():
         return Refused(f"Process {pid} is not recording a run just now.", hint)

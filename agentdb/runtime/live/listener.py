@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 from agentdb.core.errors import AgentdbError
 from agentdb.runtime import scope as scopes
-from agentdb.runtime.live.address import MAX_MESSAGE, attach_is_off, socket_of
+from agentdb.runtime.live.address import MAX_MESSAGE, attach_is_off, remove_dead_sockets, socket_of
 from agentdb.runtime.scope import Lane, Scope
 
 if TYPE_CHECKING:
@@ -63,6 +63,7 @@ class _Listener:
     def __init__(self) -> None:
         self.path = str(socket_of(os.getpid()))
         self.sockets: set[Any] = set()
+        remove_dead_sockets()
         with suppress(FileNotFoundError):  # of a dead process that had this number
             os.unlink(self.path)
         self._socket = listening = _socket.socket(_socket.AF_UNIX)

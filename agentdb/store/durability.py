@@ -1,0 +1,26 @@
+"""Whether a commit waits for the disk, so that it survives a power cut."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from agentdb.config import load_durability
+from agentdb.core.errors import BadInput
+
+
+def is_durable() -> bool:
+    try:
+        return load_durability() == "full"
+    except (BadInput, OSError):  # a bad setting stops a recording, but must not stop `ls`
+        return True
+
+
+def sync_folders(file: Path) -> None:
+    """A new file survives only if its name does, and those of the folders made for it."""
+    for folder in file.resolve().parents:
+        with suppress(OSError):  # some systems cannot open or sync a folder
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)

@@ -1,0 +1,50 @@
+"""Finishing what dead recorders left undone, when a store is opened."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from agentdb.core.errors import StoreError
+from agentdb.core.events import RUN_ENDED, Event
+from agentdb.store import liveness
+from agentdb.store.spill import Spill, spilled_runs
+
+if TYPE_CHECKING:
+    from agentdb.store.store import Store
+
+# Every command asks this. In order, it is one pass along the index and no search for each run.
+_OPEN_RUNS = """
+    SELECT run_id FROM events WHERE kind = 'run.started'
+    EXCEPT SELECT run_id FROM events WHERE kind = 'run.ended' ORDER BY run_id"""
+
+
+def recover(store: "Store") -> set[str]:
+    """Returns the runs that are dead, but whose end could not be written."""
+    path, unfinished = store.path, _open_runs(store)
+    spilled = set(spilled_runs(path))
+    dead = {run for run in unfinished | spilled if not liveness.is_alive(path, run)}
+    if dead:
+        store.wait_at_most(1)
+        with suppress(StoreError, OSError):
+            for run_id in dead.intersection(spilled_runs(path)):
+                Spill(store, run_id).drain()
+            with store.transaction():
+                for run_id in _open_runs(store) & dead:
+                    _end(store, run_id)
+        store.wait_at_most()
+        unfinished = _open_runs(store)
+    liveness.sweep(path, unfinished | set(spilled_runs(path)))
+    return unfinished & dead
+
+
+def _open_runs(store: "Store") -> set[str]:
+    return {run for (run,) in store.rows(_OPEN_RUNS)}
+
+
+def _end(store: "Store", run_id: str) -> None:
+    sql = "SELECT min(at), max(at) FROM events WHERE run_id = ? AND NOT inherited"
+    [(first, last)] = store.rows(sql, (run_id,))
+    lasted = None if first is None else round((last - first) * 1000, 3)
+    end = Event(RUN_ENDED, last, status="crashed", duration_ms=lasted)
+    if liveness.lost_events(store.path, run_id):
+        end.data["incomplete"] = True
+    store.append(run_id, [end])

@@ -1,0 +1,74 @@
+"""Events that wait in a file beside the store, because it is locked or cannot take them.
+
+The recorder moves them in when it can. If it has ended by then, the next to open the store does.
+"""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Final
+
+from agentdb.core.events import RUN_STARTED, Event
+from agentdb.store import liveness
+from agentdb.store.durability import sync_folders
+
+if TYPE_CHECKING:
+    from agentdb.store.store import Store
+
+_SUFFIX: Final = ".spill"
+_FIELDS = [field.name for field in fields(Event)]
+
+
+def spilled_runs(store: Path) -> list[str]:
+    return [file.stem for file in liveness.files_of(store) if file.suffix == _SUFFIX]
+
+
+class Spill:
+    """One run's file. Each line is a batch of events, as JSON."""
+
+    def __init__(self, store: "Store", run_id: str) -> None:
+        self._store, self._run_id = store, run_id
+        self.path = liveness.lock_file(store.path, run_id).with_suffix(_SUFFIX)
+
+    def add(self, events: Sequence[Event]) -> None:
+        rows = [{name: getattr(event, name) for name in _FIELDS} for event in events]
+        for row in rows:
+            row["packed"] = None if row["packed"] is None else row["packed"].hex()
+        is_new = not self.path.exists()
+        with open(os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as file:
+            file.write(f"\n{json.dumps(rows)}".encode())  # the line before may have been cut short
+            if self._store.is_durable:
+                file.flush()
+                os.fsync(file.fileno())
+                if is_new:
+                    sync_folders(self.path)
+
+    def drain(self) -> None:
+        """Move the events into the store. After a kill at any point, this can be done again."""
+        store, run_id = self._store, self._run_id
+        with store.transaction():
+            for batch in self._batches():
+                # Otherwise the run has been pruned, or the store replaced.
+                if batch[0].kind == RUN_STARTED or store.events(run_id, RUN_STARTED):
+                    store.append(run_id, store.missing(run_id, batch))
+        self.path.unlink(missing_ok=True)
+
+    def _batches(self) -> Iterator[list[Event]]:
+        try:
+            file = self.path.open("rb")
+        except FileNotFoundError:
+            return
+        with file:
+            for line in file:
+                try:
+                    rows = json.loads(line)
+                    for row in rows:
+                        if row["packed"] is not None:
+                            row["packed"] = bytes.fromhex(row["packed"])
+                    batch = [Event(**row) for row in rows]
+                except (ValueError, TypeError, KeyError):  # cut short, and so never acknowledged
+                    continue
+                if batch:
+                    yield batch
