@@ -5,7 +5,6 @@ from agentdb.analysis.sql.cache import Progress, drop_cache
 from agentdb.analysis.sql.catalogue import VIEWS
 from agentdb.analysis.sql.result import Parameters, Result
 from agentdb.core.errors import BadInput
-from agentdb.core.text import storable
 from agentdb.store.store import Store
 
 __all__ = ["ENGINES", "VIEWS", "Parameters", "Progress", "Result", "drop_cache", "query"]
@@ -30,11 +29,9 @@ def query(
     """
     if engine not in ENGINES:
         raise BadInput(f"There is no SQL engine {engine!r}.", f"Use {' or '.join(ENGINES)}.")
-    if storable(sql) != sql:
-        raise BadInput("The query holds a NUL or a byte that is not text.", "Save it as UTF-8.")
     if isinstance(parameters, str | bytes):
         raise BadInput("The parameters must be a list or a dict.", "For one value, pass [value].")
-    faults.check_opening(sql)
+    faults.check_text(sql)
     if engine == "sqlite":
         return sqlite_engine.run(store.path, sql, parameters or (), limit)
     from agentdb.analysis.sql import duckdb_engine  # importing DuckDB takes 0.2 s

@@ -1,4 +1,4 @@
-"""What to say about a query that cannot run, in the same words on both engines."""
+"""What to say about a query that cannot run, in the same words on every engine."""
 
 import difflib
 import re
@@ -6,6 +6,7 @@ from typing import Final
 
 from agentdb.analysis.sql.catalogue import VIEWS, mentioned
 from agentdb.core.errors import BadInput
+from agentdb.core.text import storable
 
 _SCHEMA: Final = "`agentdb sql --schema` lists the views and their columns."
 _OPENING = re.compile(r"\A(?:[\s;]|--[^\n]*|/\*.*?\*/)*(\w+|\S?)", re.DOTALL)
@@ -28,6 +29,12 @@ def not_read_only() -> BadInput:
 
 def not_one_statement() -> BadInput:
     return BadInput("The query holds more than one statement.", "Run them one at a time.")
+
+
+def check_text(sql: str) -> None:
+    if storable(sql) != sql:
+        raise BadInput("The query holds a NUL or a byte that is not text.", "Save it as UTF-8.")
+    check_opening(sql)
 
 
 def check_opening(sql: str) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from agentdb.analysis import sql
 from agentdb.analysis.sql.query_file import Query, read_query
+from agentdb.analysis.sql.spark_engine import Cluster
 from agentdb.config import Config
 from agentdb.core.errors import BadInput
 from agentdb.store.recording import Recording
@@ -65,14 +66,7 @@ def run_query(
     progress: sql.Progress | None = None,
 ) -> sql.Result:
     """If a run is a trace file, the query reads that file and not the store."""
-    for name in given:
-        if name not in query.parameters:
-            known = ", ".join(query.parameters) or "none"
-            raise BadInput(
-                f"{query.name} has no parameter {name!r}.",
-                f"{_guess(name, query.parameters)}It takes {known}.",
-            )
-    values = {name: each.convert(given.get(name)) for name, each in query.parameters.items()}
+    values = _values(query, given)
     stores = {}
     for name, parameter in query.parameters.items():
         if parameter.type == "run" and values[name] is not None:
@@ -83,6 +77,25 @@ def run_query(
         raise BadInput("A query's runs must be in one store.", "`agentdb import` the files first.")
     store = stores.popitem()[1] if stores else open_store()
     return sql.query(store, query.sql, values, engine=engine, progress=progress)
+
+
+def run_on_cluster(query: Query, given: Mapping[str, Any], cluster: Cluster) -> sql.Result:
+    values = _values(query, given)
+    for name, parameter in query.parameters.items():
+        if parameter.type == "run" and values[name] is not None:
+            values[name] = cluster.resolve(values[name])
+    return cluster.query(query.sql, values)
+
+
+def _values(query: Query, given: Mapping[str, Any]) -> dict[str, Any]:
+    for name in given:
+        if name not in query.parameters:
+            known = ", ".join(query.parameters) or "none"
+            raise BadInput(
+                f"{query.name} has no parameter {name!r}.",
+                f"{_guess(name, query.parameters)}It takes {known}.",
+            )
+    return {name: each.convert(given.get(name)) for name, each in query.parameters.items()}
 
 
 def _guess(name: str, known: Collection[str]) -> str:

@@ -12,7 +12,7 @@ from agentdb.core.events import digest
 from agentdb.store.connection import connect_read_only, translated
 
 _SAMPLED_EVENTS: Final = 100
-_SHOWING_TAGS: Final = ("tags", "events")
+SHOWING_TAGS: Final = ("tags", "events")
 
 
 class Extent(NamedTuple):
@@ -32,10 +32,10 @@ def connect_reader(path: Path) -> sqlite3.Connection:
 
 class Snapshot:
     def __init__(self, path: Path, connection: sqlite3.Connection) -> None:
-        self._execute = connection.execute
+        self.execute = connection.execute
         self._inode = path.stat().st_ino
-        self._execute("BEGIN")
-        self.position: int = self._execute("SELECT max(position) FROM events").fetchone()[0] or 0
+        self.execute("BEGIN")
+        self.position: int = self.execute("SELECT max(position) FROM events").fetchone()[0] or 0
 
     def identity(self, position: int) -> str:
         """The same for as long as this file's history up to `position` is.
@@ -51,7 +51,7 @@ class Snapshot:
             f"WHERE kind = 'run.started' AND position <= {position:d}",
             f"SELECT * FROM events WHERE position IN ({', '.join(map(str, sample))})",
         )
-        return digest(repr([self._inode, *(self._execute(sql).fetchall() for sql in questions)]))
+        return digest(repr([self._inode, *(self.execute(sql).fetchall() for sql in questions)]))
 
     def runs_after(self, position: int, view: View, also: Sequence[str]) -> dict[str, Extent]:
         """Each run whose rows in `view` may have changed since `position`, and `also` some others.
@@ -61,14 +61,14 @@ class Snapshot:
         changed = "NOT INDEXED WHERE position > ?1 AND (kind <> 'tag' OR ?2)"
         if not position:  # a first build, for which the index names the runs far sooner
             changed = "GROUP BY run_id"
-        found = self._execute(
+        found = self.execute(
             f"""
             SELECT run_id,
                 (SELECT position FROM events WHERE run_id = r.run_id ORDER BY seq LIMIT 1),
                 (SELECT max(seq) FROM events WHERE run_id = r.run_id),
                 EXISTS (SELECT 1 FROM events WHERE kind = 'run.ended' AND run_id = r.run_id)
             FROM (SELECT run_id FROM events {changed} UNION SELECT value FROM json_each(?3)) r""",
-            (position, view.name in _SHOWING_TAGS, json.dumps(also)),
+            (position, view.name in SHOWING_TAGS, json.dumps(also)),
         )
         return {run_id: Extent(*extent) for run_id, *extent in found}
 
@@ -77,8 +77,8 @@ class Snapshot:
         columns = ", ".join(f'v."{name}"' for name in view.column_names)
         sql = f"SELECT {columns} FROM {view.name} v"
         if runs is None:
-            return self._execute(sql)
-        return self._execute(f"{sql} WHERE run_id IN ({', '.join('?' * len(runs))})", runs)
+            return self.execute(sql)
+        return self.execute(f"{sql} WHERE run_id IN ({', '.join('?' * len(runs))})", runs)
 
 
 @contextmanager
