@@ -64,7 +64,7 @@ def _as_json(flags: dict[str, Any], at_model: bool) -> Iterator[Any]:
     yield from ({"op": "set-args", "args": parse_json(text, "--args")} for text in flags["args"])
     for text in flags["branch"]:
         step, _, value = text.partition("=")
-        if not step.isdecimal():
+        if not step.isdecimal() or len(step) > 18:
             raise BadInput(
                 f"--branch {text} is not STEP=JSON.", """For example: --branch '4={"rate": 1}'"""
             )

@@ -1,5 +1,8 @@
 """The errors that users see. Each carries a cause and the next thing to try."""
 
+# What Python's parser raises. The last two are for text that is nested too deeply.
+UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
+
 
 class AgentdbError(Exception):
     """Something that agentdb was asked to do cannot be done."""

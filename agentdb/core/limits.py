@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from datetime import timedelta
 from typing import Final
 
@@ -31,8 +32,10 @@ def limit_of(dimension: str, given: object) -> float:
     """A limit as a number: dollars, tokens, steps or seconds."""
     if isinstance(given, timedelta):
         given = f"{given.total_seconds():f}s"
-    number = isinstance(given, int | float) and not isinstance(given, bool)
-    unit, amount = (None, float(given)) if number else read_amount(str(given)) or (None, -1)  # type: ignore[arg-type]
+    if isinstance(given, int | float) and not isinstance(given, bool):
+        unit, amount = None, float(given) if abs(given) <= sys.float_info.max else math.inf
+    else:
+        unit, amount = read_amount(str(given)) or (None, -1)
     if unit not in (None, dimension) or not 0 <= amount < math.inf:
         raise BadInput(
             f"{given!r} is not a limit on {dimension}.", f"For example: {_EXAMPLES[dimension]}"

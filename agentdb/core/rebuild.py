@@ -6,6 +6,7 @@ user's is run, so a stored value cannot start code of its own choosing.
 
 import base64
 import importlib
+import re
 import sys
 from collections import OrderedDict, deque
 from collections.abc import Callable
@@ -25,6 +26,10 @@ _FROM_TEXT = {
     **dict.fromkeys(("PosixPath", "WindowsPath", "PurePosixPath", "PureWindowsPath"), "pathlib"),
 }
 _BASES: tuple[Any, ...] = (dict, list, set, tuple, frozenset, str, bytes, int, float)
+
+# Only the forms that are written. In others, a few bytes can ask for any amount of time or memory.
+_FRACTION = re.compile(r"-?\d+(?:/\d+)?")
+_DTYPE = re.compile(r"[<>]?(?:U\d{1,7}|[a-z]+\d*)")
 
 
 class NotRebuildable(Exception):
@@ -145,6 +150,7 @@ class _Builder:
     def _standard(self, tag: str, tree: dict[str, Any]) -> Any:
         text = self.build(tree.get("text"))
         if tag in _FROM_TEXT:
+            _require(isinstance(text, str) and (tag != "Fraction" or _FRACTION.fullmatch(text)))
             return getattr(importlib.import_module(_FROM_TEXT[tag]), tag)(text)
         if tag in ("date", "time", "datetime"):
             return self._moment(tag, text, tree)
@@ -164,7 +170,9 @@ class _Builder:
             queue.extend(self._all(tree["items"]))
             return queue
         if tag == "numpy":
-            array = sys.modules["numpy"].array(self.build(tree["value"]), dtype=tree["dtype"])
+            items = self.build(tree["value"])
+            _require(_DTYPE.fullmatch(tree["dtype"]) and _is_grid(items))
+            array = sys.modules["numpy"].array(items, dtype=tree["dtype"])
             return array[()] if tree["shape"] is None else array.reshape(tree["shape"])
         if tag == "timedelta":
             return importlib.import_module("datetime").timedelta(*tree["items"])
@@ -238,6 +246,7 @@ class _Builder:
             value = self._fill(self._begin(base.__new__(cls)), data)
         else:
             plain = self._all(data["items"]) if base in (tuple, frozenset) else self.build(data)
+            _require(isinstance(plain, bytes if base is bytes else list | str | int | float))
             value = self._begin(base.__new__(cls, plain))
         if factory := tree.get("factory"):
             made = find_class(factory) if isinstance(factory, str) else self.build(factory)
@@ -268,6 +277,17 @@ class _Builder:
             return self.build(tree)
         except NotRebuildable as why:
             return Absent(str(why), self._on_absent)
+
+
+def _require(is_sound: object) -> None:
+    if not is_sound:
+        raise NotRebuildable("its stored form is malformed")
+
+
+def _is_grid(items: Any) -> bool:
+    if isinstance(items, list):
+        return all(map(_is_grid, items))
+    return isinstance(items, int | float | complex | str)
 
 
 def _entries(mapping: dict[str, Any]) -> Any:

@@ -4,7 +4,7 @@ import ast
 from functools import lru_cache
 from typing import NamedTuple
 
-from agentdb.core.errors import BadInput
+from agentdb.core.errors import UNPARSABLE, BadInput
 
 
 @lru_cache(maxsize=256)
@@ -38,7 +38,7 @@ def _field(template: str, start: int) -> tuple[Field, int]:
             try:
                 ast.parse(expression := f"f{quotes}{text}{quotes}", mode="eval")
                 return Field(expression), end + 1
-            except (SyntaxError, ValueError):
+            except UNPARSABLE:
                 continue
     raise BadInput(
         f"In the log text, {template[start:]!r} does not begin with an expression in braces.",

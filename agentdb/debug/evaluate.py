@@ -6,7 +6,7 @@ import subprocess
 from dataclasses import dataclass
 from typing import Any
 
-from agentdb.core.errors import BadInput, Refused
+from agentdb.core.errors import UNPARSABLE, BadInput, Refused
 from agentdb.debug.preflight import Options, Preflight
 from agentdb.debug.process import execute
 from agentdb.store.recording import Recording
@@ -27,7 +27,7 @@ def evaluate(
     """Raises Refused if the replay does not get there. `frame` counts outward from 0."""
     try:
         ast.parse(expression := expression.strip(), mode="eval")
-    except (SyntaxError, ValueError) as error:
+    except UNPARSABLE as error:
         raise BadInput(f"{expression!r} is not a Python expression: {error}") from None
     preflight = Preflight(recording, "replay", options, at)
     if (step := recording.steps.get(preflight.plan.at or 0)) and step.observed:

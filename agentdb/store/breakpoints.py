@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import Final
 
-from agentdb.core.errors import BadInput
+from agentdb.core.errors import UNPARSABLE, BadInput
 from agentdb.core.events import BREAKPOINT_ADDED, BREAKPOINT_REMOVED, Event
 from agentdb.core.lines import split_lines
 from agentdb.core.templates import parse_template
@@ -95,9 +95,10 @@ def check_breakpoint(wanted: Breakpoint) -> None:
     try:
         if wanted.condition is not None:
             ast.parse(wanted.condition.strip(), mode="eval")
-    except (SyntaxError, ValueError) as error:
+    except UNPARSABLE as error:
         raise BadInput(
-            f"The condition {wanted.condition!r} is not an expression: {error}"
+            f"The condition {wanted.condition!r} is not an expression: "
+            f"{str(error) or 'it is nested too deeply'}"
         ) from None
 
 

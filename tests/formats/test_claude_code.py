@@ -4,7 +4,7 @@ import pytest
 
 from agentdb.formats.importing import import_traces
 from agentdb.formats.readers import claude_code
-from tests.support.importing import Importer
+from support.importing import Importer
 
 MESSAGES = "SELECT role, content FROM messages"
 NESTING = """

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from agentdb.formats.readers import codex
-from tests.support.importing import Importer
+from support.importing import Importer
 
 MESSAGES = "SELECT role, content FROM messages"
 START = 1_767_225_600

@@ -96,6 +96,8 @@ def test_a_run_that_was_exported_while_it_ran_can_grow(importer):
     ("records", "message"),
     [
         ([{"agentdb": 2, "run_id": RUN}], "newer agentdb"),
+        ([{"agentdb": "1", "run_id": RUN}], "must be a whole number"),
+        ([{"agentdb": 0, "run_id": RUN}], "must be a whole number"),
         ([{"agentdb": 1, "run_id": "../x"}], "header"),
         ([*HEAD, HEAD[1]], "one start"),
         ([*HEAD, {"kind": "note", "step": "one"}], "line 3: an event's step"),

@@ -8,8 +8,7 @@ from agentdb.core.errors import Refused
 from agentdb.core.values import to_json
 from agentdb.debug.adapters.bridge import Bridge
 from agentdb.debug.adapters.view import View, as_data
-from agentdb.runtime.live.verbs import Conversation
-from agentdb.store.breakpoints import Breakpoint, check_breakpoint
+from agentdb.runtime.live.verbs import Conversation, read_breakpoints
 
 Record = dict[str, Any]
 
@@ -61,7 +60,4 @@ class BridgeConversation(Conversation):
         self._debugger.stopped().pending.append((parsed, undo))
 
     def do_breakpoints(self, breakpoints: list[Record]) -> None:
-        wanted = [Breakpoint(**fields) for fields in breakpoints]
-        for each in wanted:
-            check_breakpoint(each)
-        self._debugger.traps.sets[self._driver.name] = wanted
+        self._debugger.traps.sets[self._driver.name] = read_breakpoints(breakpoints)

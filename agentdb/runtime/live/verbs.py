@@ -1,22 +1,21 @@
 """What each request on the socket does. Nothing that goes wrong here reaches the program."""
 
-import inspect
-import json
 import os
 import select
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from agentdb.core.edits import parse_edit
+from agentdb.core.edits import parse_edit, parse_json
 from agentdb.core.errors import AgentdbError, BadInput, Refused
 from agentdb.core.text import shorten, storable
 from agentdb.runtime.call import describe
 from agentdb.runtime.live import listener
 from agentdb.runtime.live.debugger import MOVES, Debugger
 from agentdb.runtime.live.drivers import Driver
+from agentdb.runtime.live.fields import check_fields
 from agentdb.runtime.live.inspection import evaluate_safely, list_variables
 from agentdb.runtime.live.stacks import Level, levels_of
 from agentdb.runtime.live.steering import Halt, add_edit, drop_edits, offers
@@ -52,7 +51,7 @@ class Conversation:
 
     def answer(self, line: bytes) -> Record:
         try:
-            request = json.loads(line)
+            request = parse_json(line.decode(errors="replace"), "The request")
             if not isinstance(request, dict) or not hasattr(self, f"do_{request.get('verb')}"):
                 raise BadInput("A request is a JSON object with a known verb.")
             verb, name, run = (request.pop(key, None) for key in ("verb", "driver", "run"))
@@ -64,7 +63,7 @@ class Conversation:
             if not isinstance(name, str):
                 raise BadInput("A request names its driver.")
             name, act = storable(shorten(name, 60)), getattr(self, f"do_{verb}")
-            inspect.signature(act).bind(**request)  # before a malformed one makes a driver
+            check_fields(act, request, "The request")  # before a malformed one makes a driver
             self._debugger = debugger = debugger_of(recorder)
             with debugger.changed:
                 if verb == "attach":
@@ -80,7 +79,9 @@ class Conversation:
     def do_hello(self) -> Record:
         return {"pid": os.getpid(), "runs": [_summary(each) for each in list(listener.runs)]}
 
-    def do_attach(self, hold: bool = False, pause: bool = True, idle: float = 0) -> Record:
+    def do_attach(
+        self, hold: bool = False, pause: bool = True, idle: float | None = None
+    ) -> Record:
         if hold and self._held is None:
             self._held = (self._debugger, self._driver)
             self._driver.present += 1
@@ -185,7 +186,11 @@ class Conversation:
         return [level.place._asdict() for level in self._levels(branch)]
 
     def do_variables(
-        self, frame: int = 0, scope: str = "locals", path: Any = (), branch: int | None = None
+        self,
+        frame: int = 0,
+        scope: str = "locals",
+        path: Sequence[str] = (),
+        branch: int | None = None,
     ) -> list[Record]:
         found = self._frames(frame, branch)[0]
         namespace = found.f_globals if scope == "globals" else dict(found.f_locals)
@@ -210,10 +215,14 @@ class Conversation:
 
     def do_breakpoints(self, breakpoints: list[Record]) -> None:
         """The driver's own, which are not stored and go when it does."""
-        wanted = [Breakpoint(**fields) for fields in breakpoints]
-        for each in wanted:
-            check_breakpoint(each)
-        self._debugger.recorder.traps.set_own(self._driver.name, wanted)
+        self._debugger.recorder.traps.set_own(self._driver.name, read_breakpoints(breakpoints))
+
+
+def read_breakpoints(given: list[Record]) -> list[Breakpoint]:
+    for fields in given:
+        check_fields(Breakpoint, fields, "A breakpoint")
+        check_breakpoint(Breakpoint(**fields))
+    return [Breakpoint(**fields) for fields in given]
 
 
 def debugger_of(recorder: "Recorder") -> Debugger:
