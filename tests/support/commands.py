@@ -1,4 +1,4 @@
-"""The real command without the cost of a process. Not for `run`, which replaces its process."""
+"""The real command without the cost of a process. Beware that `run` replaces its process."""
 
 import pytest
 
