@@ -13,12 +13,14 @@ from benchmarks import (
     hints,
     idle_socket,
     importing,
+    ingest,
     key_press,
     large_store,
     long_diff,
     peer_overhead,
     peer_replay,
     probes,
+    push,
     tool_step,
 )
 from benchmarks.harness import report
@@ -32,6 +34,8 @@ MEASURES = {
     "hints": hints,
     "key-press": key_press,
     "import": importing,
+    "ingest": ingest,
+    "push": push,
     "large-store": large_store,
     "long-diff": long_diff,
     "peer-replay": peer_replay,

@@ -1,4 +1,4 @@
-"""Pushing and pulling 500 runs of 50 steps, against a plain copy of their rows."""
+"""Pushing and pulling 200 runs of 50 steps, against a plain copy of their rows."""
 
 import shutil
 import sys
@@ -10,7 +10,7 @@ from benchmarks.harness import Ratio, scratch
 from benchmarks.synthetic import support_runs, write_runs
 from tests.support.postgres import find_programs, running_postgres
 
-RUNS = 500
+RUNS = 200
 
 # The least that a transfer could do: SQLite alone, with no comparing, checking or Python objects.
 _COPY = """

@@ -22,6 +22,11 @@ DEFAULT: Final = Path(".agentdb", "agent.db")
 def locate(given: str | os.PathLike[str] | None = None) -> Path:
     """The store that a command means, whether or not it exists yet."""
     if chosen := given or os.environ.get("AGENTDB_DB"):
+        if "://" in str(chosen):  # not repeated, as it may hold a password
+            raise StoreError(
+                "--db and AGENTDB_DB take the path of a file, and not a URL.",
+                "Fetch a shared store's runs with `agentdb pull URL`.",
+            )
         path = Path(os.path.expanduser(chosen)).absolute()
         inside = (file for file in (path / DEFAULT, path / DEFAULT.name) if os.path.isfile(file))
         return next(inside, path)
