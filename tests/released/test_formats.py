@@ -2,16 +2,19 @@
 
 import json
 import re
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 import agentdb
+from agentdb.debug import replay
 from agentdb.store.connection import FORMAT
 from released.surface import HERE, unpack
 from support.commands import in_process
 from support.model_server import ModelServer
 from support.refunds import refund_script
+from support.zygote import Zygote
 
 FOLDERS = sorted(HERE.glob("format-*"))
 every_format = pytest.mark.parametrize("fixtures", FOLDERS, ids=lambda folder: folder.name)
@@ -22,6 +25,13 @@ def model(monkeypatch):
     with ModelServer(refund_script) as server:
         monkeypatch.setenv("OPENAI_BASE_URL", server.env["OPENAI_BASE_URL"])
         yield server
+
+
+@pytest.fixture(scope="module")
+def replayer():
+    with closing(Zygote()) as zygote, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(replay, "execute", zygote.execute)
+        yield zygote
 
 
 def test_every_format_has_fixtures():
@@ -44,7 +54,9 @@ def in_any_order(rows, columns):
 
 @every_format
 @pytest.mark.parametrize("source", ["store", "export"])
-def test_old_runs_read_replay_and_fork(fixtures, source, model, tmp_path, monkeypatch, capfd):
+def test_old_runs_read_replay_and_fork(
+    fixtures, source, model, replayer, tmp_path, monkeypatch, capfd
+):
     unpack(fixtures, tmp_path)
     monkeypatch.chdir(tmp_path)
     expected = json.loads(Path("expected.json").read_text())
@@ -53,7 +65,6 @@ def test_old_runs_read_replay_and_fork(fixtures, source, model, tmp_path, monkey
         Path(".agentdb/agent.db").unlink()
         assert in_process("import", "runs.jsonl") == 0
         del expected["views"]["breakpoints"]  # they belong to the store, not to a run
-        printed = dict([printed.popitem()])  # the last has the most in it
     assert in_process("verify") == 0
 
     with agentdb.open() as db:
@@ -65,12 +76,12 @@ def test_old_runs_read_replay_and_fork(fixtures, source, model, tmp_path, monkey
         assert costs["model"] == "gpt-4o-mini"
 
         for name, output in printed.items():
-            capfd.readouterr()
             assert in_process("replay", name, "--trust") == 0, capfd.readouterr().err
-            assert capfd.readouterr().out == output
+            assert replayer.stdout == output
         assert model.requests == []
         assert not Path("refunds.log").exists()
 
+        capfd.readouterr()
         edit = ("--args", '{"usd": 20}')
         assert in_process("fork", "fixed", "--at", "7", *edit, "--trust") == 0
         assert capfd.readouterr().out.startswith("Refunded 20 USD.")
