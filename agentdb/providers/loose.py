@@ -36,7 +36,8 @@ def as_text(value: Any) -> str:
 def as_count(value: Any) -> int | None:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return value if type(value) is int and 0 <= value < 2**53 else None
+    # A sum that overflowed would make SQLite refuse every query of the runs.
+    return value if type(value) is int and 0 <= value < 2**40 else None
 
 
 def dicts(value: Any) -> list[dict[str, Any]]:

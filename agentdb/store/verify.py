@@ -30,6 +30,11 @@ _EVENT_FAULTS = {
     "the event before it is missing": "seq > 1 AND NOT EXISTS "
     "(SELECT 1 FROM events o WHERE o.run_id = e.run_id AND o.seq = e.seq - 1)",
     "its run has no start": "seq = 1 AND kind NOT IN ('run.started', 'breakpoint.added')",
+}
+# Those that a file of events can bring with it.
+_RUN_FAULTS = {
+    "its run is a fork twice over": "kind = 'fork' AND NOT " + _lacks("fork", "AND o.seq < e.seq"),
+    "its step has no number": "kind = 'step.started' AND step IS NULL",
     "its step has no start": "kind IN ('step.ended', 'step.asked', 'step.priced') AND "
     + _lacks("step.started", "AND o.step = e.step"),
     "its parent step is missing": "kind = 'step.started' AND parent_step IS NOT NULL AND "
@@ -79,7 +84,7 @@ def _problems(store: Store) -> Iterator[str]:
     ):
         if data is None or digest(data) != address:
             yield f"content {address} does not match its hash"
-    for fault, condition in _EVENT_FAULTS.items():
+    for fault, condition in (_EVENT_FAULTS | _RUN_FAULTS).items():
         for run_id, seq in store.scan(f"SELECT run_id, seq FROM events e WHERE {condition}"):
             yield f"run {run_id}, event {seq}: {fault}"
     for (run_id,) in store.rows("SELECT run_id FROM events WHERE kind = 'run.started'"):
@@ -87,6 +92,15 @@ def _problems(store: Store) -> Iterator[str]:
             yield from step_problems(Recording(store, run_id))
         except StoreError:
             continue  # reported above
+
+
+def run_problems(recording: Recording) -> Iterator[str]:
+    """What is wrong with one run, found without reading the others."""
+    for fault, condition in _RUN_FAULTS.items():
+        sql = f"SELECT seq FROM events e WHERE run_id = ? AND {condition}"
+        for (seq,) in recording.store.rows(sql, (recording.run_id,)):
+            yield f"run {recording.run_id}, event {seq}: {fault}"
+    yield from step_problems(recording)
 
 
 def step_problems(recording: Recording) -> Iterator[str]:

@@ -17,9 +17,10 @@ from agentdb.formats.sink import Sink
 from agentdb.formats.source import Source
 from agentdb.formats.text import Damage
 from agentdb.formats.writers.jsonl import FIELDS, VERSION
+from agentdb.providers.loose import as_count
 from agentdb.store.recording import Recording
 from agentdb.store.store import INLINE
-from agentdb.store.verify import step_problems
+from agentdb.store.verify import run_problems
 from agentdb.store.wire import Wire, pack
 
 _NUMBER = (int, float)
@@ -92,7 +93,7 @@ def _read_run(header: Any, records: Iterator[Any], sink: Sink) -> None:
             sink.append(run_id, [event])
             added = True
     if added:
-        if problem := next(step_problems(Recording(sink.store, run_id)), None):
+        if problem := next(run_problems(Recording(sink.store, run_id)), None):
             raise Damage(problem)
         sink.append(run_id, [Event(kinds.IMPORTED)])
     if added or not is_new:
@@ -111,6 +112,8 @@ def _event(record: dict[str, Any], contents: dict[int, str], sink: Sink) -> Even
             isinstance(item, str) and storable(item) != item
         ):
             raise Damage(f"an event's {name} is not a {FIELDS[name].__name__}")
+        if name.endswith("_tokens") and as_count(item) is None:
+            raise Damage(f"an event's {name} is out of range")
     event = Event(**fields)
     check_data(event.kind, event.version, event.data)
     if "value_of" in record:
