@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 from benchmarks import conversation, tool_step, whole_process
 from benchmarks.harness import Ratio
-from benchmarks.keepers import NO_LINES, PEERS, RAW, WITH_LINES, Keeper
+from benchmarks.keepers import NO_LINES, PEERS, RAW, REDBG, WITH_LINES, Keeper
 
 TURNS = 400
 KILLED_AFTER = 200  # steps
@@ -20,8 +20,10 @@ def measure() -> Iterator[Ratio]:
     keepers = [NO_LINES, WITH_LINES, *(peer for peer in PEERS if peer.version)]
     steps = {ratio.label: ratio for ratio in tool_step.against_raw(keepers)}
     label = "a tool step (`--no-lines`), against raw SQLite"
-    yield (first := replace(steps[NO_LINES.name], label=label))
-    targets = [first]
+    targets = [ours := replace(steps[NO_LINES.name], label=label)]
+    if theirs := steps.get(REDBG.name):
+        targets.append(Ratio("the same, against redbg", ours.value / theirs.value, "", aim=1))
+    yield from targets
     for taking, needs in _TIMED:
         if missing := [name for name in needs if not find_spec(name)]:
             print(f"  {taking.__name__}: skipped, as {missing[0]} is not installed")
@@ -39,7 +41,7 @@ def measure() -> Iterator[Ratio]:
             targets.append(sized.result())
             yield targets[-1]
 
-    _print_table(("measure", "result", "", "must reach", "aim"), map(_target_row, targets))
+    _print_table(("measure", "ratio", "figures", "must reach", "aim"), map(_target_row, targets))
     rows = []
     for keeper in (RAW, NO_LINES, WITH_LINES, *PEERS):
         if keeper.version is None:

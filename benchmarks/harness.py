@@ -34,7 +34,7 @@ def report(ratios: Iterable[Ratio]) -> bool:
     met = True
     for ratio in ratios:
         verdict = f"{'within' if ratio.met else 'MISSES'} {ratio.at_most}x" if ratio.at_most else ""
-        print(f"  {ratio.label:<34} {ratio.value:6.2f}x  {verdict:<11}  {ratio.detail}", flush=True)
+        print(f"  {ratio.label:<56} {ratio.value:6.2f}x  {verdict:<11}  {ratio.detail}", flush=True)
         met &= ratio.met
     return met
 

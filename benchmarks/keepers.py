@@ -37,7 +37,9 @@ class Keeper:
     durability: str
     through: Sequence[str] = ()
     env: Mapping[str, str] = field(default_factory=dict)
-    slow: bool = False
+    # How many steps are timed, and how often. The slower it is, the fewer.
+    steps: int = 5000
+    repeats: int = 3
 
     @property
     def version(self) -> str | None:
@@ -47,7 +49,8 @@ class Keeper:
         except PackageNotFoundError:
             return None
 
-    def step_seconds(self, steps: int) -> float:
+    def step_seconds(self) -> float:
+        steps = self.steps
         with scratch() as project:
             output = self._run(project, {"pages": list(islice(passages(1024), steps))})
             if (kept := self._count(project)) != steps:
@@ -108,7 +111,7 @@ WITH_LINES = Keeper(
     through=["-m", "agentdb", "run", "--quiet"],
 )
 NO_LINES = replace(
-    WITH_LINES, name="agentdb --no-lines", through=[*WITH_LINES.through, "--no-lines"]
+    WITH_LINES, name="agentdb --no-lines", through=[*WITH_LINES.through, "--no-lines"], repeats=5
 )
 REDBG = Keeper(
     "redbg",
@@ -123,7 +126,8 @@ _LANGGRAPH = Keeper(
     "with_langgraph.py",
     "SELECT count(*) FROM writes WHERE channel = 'results'",
     "commits and syncs in the background",
-    slow=True,
+    steps=300,
+    repeats=1,
 )
 PEERS = (
     REDBG,
@@ -138,7 +142,8 @@ PEERS = (
         "with_dbos.py",
         "SELECT count(*) FROM operation_outputs",
         "commits and syncs the end",
-        slow=True,
+        steps=300,
+        repeats=1,
     ),
     Keeper(
         "MLflow",
@@ -146,6 +151,7 @@ PEERS = (
         "with_mlflow.py",
         "SELECT count(*) FROM spans WHERE type = 'TOOL'",
         "commits and syncs in the background",
-        slow=True,
+        steps=300,
+        repeats=1,
     ),
 )

@@ -6,9 +6,6 @@ from statistics import median
 from benchmarks.harness import Ratio
 from benchmarks.keepers import NO_LINES, RAW, WITH_LINES, Keeper
 
-STEPS, REPEATS = 5000, 5
-FEWER_STEPS, FEWER_REPEATS = 300, 2  # for those that take milliseconds a step
-
 
 def measure() -> Iterator[Ratio]:
     yield from against_raw([NO_LINES, WITH_LINES])
@@ -18,11 +15,11 @@ def against_raw(keepers: Sequence[Keeper]) -> Iterator[Ratio]:
     raw: list[float] = []
     times: list[list[float]] = [[] for _ in keepers]
     # In turns, so that a busy spell on the machine falls on all of them.
-    for nth in range(REPEATS):
-        raw.append(RAW.step_seconds(STEPS))
+    for nth in range(max(keeper.repeats for keeper in keepers)):
+        raw.append(RAW.step_seconds())
         for keeper, taken in zip(keepers, times, strict=True):
-            if not keeper.slow or nth < FEWER_REPEATS:
-                taken.append(keeper.step_seconds(FEWER_STEPS if keeper.slow else STEPS))
+            if nth < keeper.repeats:
+                taken.append(keeper.step_seconds())
     for keeper, taken in zip(keepers, times, strict=True):
         ratio = median(a / b for a, b in zip(taken, raw, strict=False))
         detail = f"{median(taken) * 1e6:,.0f} µs against {median(raw) * 1e6:,.0f} µs"

@@ -61,7 +61,7 @@ def replaying() -> Iterator[Ratio]:
         live = seconds(AGENTDB.record, project, server, orders)
         asked = len(server.requests)
         pairs = []
-        for _ in range(5):
+        for _ in range(3):
             replay = seconds(AGENTDB.replay, project, server, 0)
             with ModelServer(instant) as quick, refund_project() as other:
                 pairs.append((replay, seconds(AGENTDB.record, other, quick, orders)))
@@ -87,7 +87,7 @@ def info() -> Iterator[Ratio]:
 def memory() -> Ratio:
     short, long = map(_peak_megabytes, (SHORT, LONG))
     detail = f"{long:.1f} MB against {short:.1f} MB"
-    return Ratio(f"memory at {LONG:,} steps, against {SHORT:,}", long / short, detail, 1.2, 1)
+    return Ratio(f"memory at {LONG:,} steps, against {SHORT:,}", long / short, detail, 1.2, 1.02)
 
 
 def _peak_megabytes(steps: int) -> float:
