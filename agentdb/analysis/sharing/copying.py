@@ -116,7 +116,8 @@ class Copier:
                 records = []
                 for row in page:
                     seq, events = seq + 1, events + 1
-                    record = dict(zip(_SAID, row[1:], strict=True), run_id=run_id, seq=seq)
+                    record: dict[str, Any] = dict(zip(_SAID, row[1:], strict=True))
+                    record.update(run_id=run_id, seq=seq)
                     if self._wary:
                         _check_event(record)
                     hashes.update({record["content"]: False, record["wire"]: True})
