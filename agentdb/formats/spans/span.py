@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from agentdb.core.text import storable
 from agentdb.formats.documents import decoded
 
 
@@ -71,5 +72,5 @@ def hex_id(value: Any, size: int) -> str | None:
         standard = text.replace("-", "+").replace("_", "/")  # either alphabet may be used
         number = int.from_bytes(base64.b64decode(standard + "=="))
     else:
-        return None if text in ("", "None", "null") else text
+        return None if text in ("", "None", "null") else storable(text)
     return f"{number:0{2 * size}x}" if number else None
