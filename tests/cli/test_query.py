@@ -27,6 +27,14 @@ def test_a_project_query_from_the_setting_replaces_a_built_in_one(project):
     assert list(row.values()) == ["a: é", "a1", 3]
 
 
+def test_a_mistyped_choice_gets_a_remark(project):
+    with Store(project.db, create=True) as store:
+        store.append("a1", whole_run())
+    asked = ("query", "slowest_steps", "--engine", "sqlite", "--param")
+    assert "one of model, tool, http," in project.agentdb(*asked, "kind=tools").stderr
+    assert project.agentdb(*asked, "kind=http").stderr == ""
+
+
 def test_a_run_may_be_a_trace_file(project):
     chat = [{"role": "user", "content": "Pay in jpy"}, {"role": "assistant", "content": "Done."}]
     project.write("chat.json", json.dumps({"messages": chat}))

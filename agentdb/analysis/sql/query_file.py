@@ -27,6 +27,12 @@ class Parameter:
     default: Any = None
     description: str = ""
 
+    @property
+    def choices(self) -> list[str]:
+        """The values that its description ends by listing, as in `The kind: a, b or c.`"""
+        listed = re.search(r": ((?:\w+, )+\w+ or \w+)\.$", self.description)
+        return re.split(", | or ", listed[1]) if listed else []
+
     def convert(self, value: Any) -> Any:
         """The value to bind. That of a `run` is still a reference."""
         if value is None:
