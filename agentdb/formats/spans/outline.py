@@ -43,20 +43,31 @@ class Outline:
         self.spans[span_id] = Span(
             trace_id, span_id, row.get("parent"), name, *times, row.get("error"), attributes
         )
-        if key := row.get("key"):
+        key = span_id if row.get("key") == 1 else row.get("key")  # 1 is short for its own id
+        if key and key != self.keys.get(span_id):
             self.keys.pop(span_id, None)  # they are kept in the order in which they were given
-            self.keys[span_id] = span_id if key == 1 else key
+            self.keys[span_id] = key
+
+    def has(self, span: Span) -> bool:
+        """Whether the span is here, and has not ended or gained tokens since."""
+        known = self.spans.get(span.id)
+        return known is not None and _state(known) == _state(span)
 
     def extend(self, run: RunBuilder, nodes: list[Node], keys: Mapping[str, str]) -> None:
-        """Add the spans that are new, or that have become calls."""
+        """Add the spans that are new, have changed, or have become calls."""
         rows = [
-            _row(node, keys.get(node.span.id))
+            _row(node, key)
             for node in nodes
-            if node.span.id not in self.spans
-            or keys.get(node.span.id) != self.keys.get(node.span.id)
+            if (key := keys.get(node.span.id)) != self.keys.get(node.span.id)
+            or not self.has(node.span)
         ]
         if rows:
             run.add(Event(KEPT, step=run.latest, name=_NAME, value=run.dump(rows)))
+
+
+def _state(span: Span) -> tuple[object, ...]:
+    usage = conventions.usage_in(span)
+    return span.end, span.error is None, usage.input_tokens, usage.output_tokens
 
 
 def _row(node: Node, key: str | None) -> list[Any]:
@@ -65,7 +76,7 @@ def _row(node: Node, key: str | None) -> list[Any]:
     role = conventions.role_of(span) if node.role == "model" else node.role
     name = conventions.tool_name(span) if role == "tool" else None if role == "model" else span.name
     error = span.error and (span.error if node.parent is None else "error")
-    row = [span.id, span.parent_id, role, usage.input_tokens, usage.output_tokens]
+    row: list[Any] = [span.id, span.parent_id, role, usage.input_tokens, usage.output_tokens]
     row += [1 if key == span.id else key, span.start, span.end, name, error]
     row += [conventions.call_id(span), conventions.agent_name(span)]
     if node.role == "model" or usage.input_tokens or usage.output_tokens:

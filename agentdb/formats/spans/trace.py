@@ -35,6 +35,9 @@ def read_trace(
     """
     given = {span.id: span for span in spans}
     outline = Outline(sink.store, sink.run_id(trace_id), trace_id)
+    if outline.spans.keys() - given.keys():
+        # Read again without the rest of its trace, a span could only say less than is stored.
+        given = {span.id: span for span in given.values() if not outline.has(span)}
     earlier = [span for span in outline.spans.values() if span.id not in given]
     tree = tree_of([*earlier, *given.values()])
     ids = {node.span.id for node in tree}
