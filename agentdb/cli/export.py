@@ -6,8 +6,11 @@ import click
 
 from agentdb.analysis.export import FORMATS, export_file, format_of
 from agentdb.analysis.export import export as export_to
-from agentdb.cli.options import db_option, open_run
+from agentdb.analysis.locations import is_url, shown
+from agentdb.cli.options import db_option, open_run, open_store
 from agentdb.cli.output import remark
+from agentdb.cli.progress import progress_bar
+from agentdb.core.errors import BadInput
 from agentdb.core.text import count
 from agentdb.formats.references import as_trace_file
 
@@ -16,29 +19,74 @@ from agentdb.formats.references import as_trace_file
 @click.argument("runs", metavar="[RUN]...", nargs=-1)
 @click.option(
     "--to",
-    type=click.Choice(list(FORMATS)),
+    type=click.Choice([*FORMATS, "parquet"]),
     help="The format. Default: what the ending of -o suggests, or jsonl.",
 )
 @click.option(
-    "-o", "--output", metavar="PATH", help="Write here instead of stdout. A .gz is compressed."
+    "-o",
+    "--output",
+    metavar="PATH",
+    help="Write here instead of stdout. A .gz is compressed. For parquet, a folder or a URL.",
+)
+@click.option(
+    "--drop-pruned", is_flag=True, help="For parquet: remove the runs that this store has pruned."
 )
 @db_option
-def export(runs: tuple[str, ...], to: str | None, output: str | None) -> None:
+def export(runs: tuple[str, ...], to: str | None, output: str | None, drop_pruned: bool) -> None:
     """Write runs as a trace file, a report, a diagram or a web page.
 
-    Only jsonl loses nothing. Given two runs, the html page also shows their diff.
+    Only jsonl loses nothing. Given two runs, the html page also shows their diff. For parquet, no
+    RUN means every run, and only what has changed is written.
 
     \b
     Examples:
       agentdb export -o run.jsonl.gz
       agentdb export good bad -o compare.html
       agentdb export monday.jsonl --to md
+      agentdb export --to parquet -o s3://team/runs
     """
     to = to or format_of(output)
+    if to == "parquet":
+        return _export_parquet(runs, output, drop_pruned)
+    if drop_pruned or is_url(output or ""):
+        raise BadInput("Only parquet takes --drop-pruned, or a URL for -o.", "Add --to parquet.")
     recordings = [open_run(reference) for reference in runs or [None]]
     if output is None or output == "-":
         export_to(recordings, to, sys.stdout.buffer)
-        return
+        return None
     sources = [file[0] for file in map(as_trace_file, runs) if file]
     export_file(recordings, to, output, sources=sources)
     remark(f"wrote {count(len(recordings), 'run')} to {output} as {to}")
+
+
+def _export_parquet(references: tuple[str, ...], output: str | None, drop_pruned: bool) -> None:
+    from agentdb.analysis.parquet import export_parquet  # importing DuckDB takes 0.2 s
+
+    if not output or output == "-":
+        raise BadInput("Parquet is a folder of files.", "Add -o DIR.")
+    recordings = [open_run(reference) for reference in references]
+    # Each trace file has a store of its own.
+    stores = {each.store.path: each.store for each in recordings}
+    for store in stores.values() or [open_store()]:
+        runs = [each.run_id for each in recordings if each.store.path == store.path]
+        with progress_bar("runs") as draw:
+            done = export_parquet(
+                store, output, runs or None, drop_pruned=drop_pruned, progress=draw
+            )
+        counts = {"added": done.added, "updated": done.updated, "removed": done.removed}
+        changes = [f"{verb} {count(len(ids), 'run')}" for verb, ids in counts.items() if ids]
+        remark(f"{shown(output)}: {', '.join(changes) or 'no run to add or update'}")
+        if done.waiting:
+            remark(f"Left for a later export: {count(len(done.waiting), 'run')} in progress.")
+        if done.behind:
+            remark(f"The export has a later copy of {count(len(done.behind), 'run')}, which stays.")
+        for run_id in done.clashing:
+            remark(
+                f"The export may still hold what was redacted from {run_id} here: it has a copy "
+                "that another store redacted. Redact the same secrets there, and export from there."
+            )
+        if done.pruned:
+            remark(
+                f"The export keeps {count(len(done.pruned), 'run')} that this store has pruned, "
+                "out of the reach of `redact`. To remove such runs, add --drop-pruned."
+            )

@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 from agentdb.analysis.sql import Result
-from agentdb.analysis.sql.library import Library, run_query
+from agentdb.analysis.sql.library import Library, run_on_cluster, run_query
 from agentdb.analysis.sql.query_file import Query
+from agentdb.analysis.sql.spark_engine import Cluster
 from agentdb.cli.options import db_option, open_run, open_store, parse_pairs
 from agentdb.cli.output import print_json, remark
 from agentdb.cli.results import loading_bar, print_result, result_options
@@ -24,7 +25,14 @@ from agentdb.core.text import printable
 @click.option("--show", is_flag=True, help="Print the query's parameters, columns and SQL.")
 @result_options
 @db_option
-def query(name: str | None, pairs: tuple[str, ...], show: bool, engine: str, form: str) -> None:
+def query(
+    name: str | None,
+    pairs: tuple[str, ...],
+    show: bool,
+    engine: str,
+    cluster: Cluster | None,
+    form: str,
+) -> None:
     """Run a query from the library. With no NAME, list them.
 
     The .sql files in your project's queries/ folder are part of the library.
@@ -36,6 +44,7 @@ def query(name: str | None, pairs: tuple[str, ...], show: bool, engine: str, for
       agentdb query slowest_steps --param run=last --param limit=5
       agentdb query first_appearance --param text=jpy --json
       agentdb query retry_loops --show
+      agentdb query cost_by_day --on sc://spark:15002 --export s3a://team/runs
     """
     library = Library(load_config())
     if name is None:
@@ -50,9 +59,15 @@ def query(name: str | None, pairs: tuple[str, ...], show: bool, engine: str, for
         click.echo(printable(chosen.sql.rstrip()))
     else:
         given = parse_pairs(pairs, "--param run=last")
-        with loading_bar() as bar:
-            result = run_query(chosen, given, open_store, open_run, engine=engine, progress=bar)
+        if cluster:
+            result = run_on_cluster(chosen, given, cluster)
+        else:
+            with loading_bar() as bar:
+                result = run_query(chosen, given, open_store, open_run, engine=engine, progress=bar)
         print_result(result, form)
+        for key, value in () if result.rows else given.items():
+            if (choices := chosen.parameters[key].choices) and value not in choices:
+                remark(f"`{key}` is one of {', '.join(choices)}, and not {value!r}.")
 
 
 def _list(library: Library, form: str) -> None:

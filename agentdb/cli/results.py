@@ -1,26 +1,31 @@
 """What `agentdb sql` and `agentdb query` share: their flags, and printing a result."""
 
 import io
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import wraps
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
+from agentdb.analysis.locations import is_url
 from agentdb.analysis.sql import ENGINES, Progress, Result
 from agentdb.analysis.sql.catalogue import View
 from agentdb.analysis.sql.delimited import write_csv
-from agentdb.cli.options import json_option
+from agentdb.analysis.sql.spark_engine import Cluster
+from agentdb.cli.options import chosen_db, json_option
 from agentdb.cli.output import print_json, print_table
 from agentdb.cli.progress import progress_bar
+from agentdb.config import load_config
 from agentdb.core.errors import BadInput
 from agentdb.core.text import printable
 
 
 def result_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Pass on `engine`, and `form`: table, json or csv."""
+    """Pass on `engine`, `cluster` if --on names one, and `form`: table, json or csv."""
 
     @click.option(
         "--engine",
@@ -29,15 +34,43 @@ def result_options(command: Callable[..., None]) -> Callable[..., None]:
         show_default=True,
         help="DuckDB is quicker over many runs, and SQLite starts sooner.",
     )
+    @click.option("--on", metavar="URL", help="Run on Spark, at sc://HOST:PORT, over an export.")
+    @click.option(
+        "--export",
+        metavar="DIR",
+        help="The Parquet export, as Spark sees it. Default: AGENTDB_EXPORT, or the setting.",
+    )
     @json_option
     @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
     @wraps(command)
-    def gathered(as_json: bool, as_csv: bool, **rest: Any) -> None:
+    def gathered(
+        as_json: bool, as_csv: bool, on: str | None, export: str | None, **rest: Any
+    ) -> None:
         if as_json and as_csv:
             raise BadInput("--json and --csv do not go together.", "Choose one.")
-        command(form="json" if as_json else "csv" if as_csv else "table", **rest)
+        form = "json" if as_json else "csv" if as_csv else "table"
+        command(form=form, cluster=_cluster(on, export), **rest)
 
     return gathered
+
+
+def _cluster(url: str | None, export: str | None) -> Cluster | None:
+    context = click.get_current_context()
+    if url is None:
+        if export is not None:
+            raise BadInput("--export says what --on reads.", "Add --on sc://HOST:PORT.")
+        return None
+    if context.get_parameter_source("engine") != ParameterSource.DEFAULT or chosen_db():
+        raise BadInput("--on reads an export, and takes no --engine or --db.", "Leave that out.")
+    export = export or os.environ.get("AGENTDB_EXPORT")
+    if not export and (export := (config := load_config()).export) and not is_url(export):
+        export = str(config.root / os.path.expanduser(export))
+    if not export:
+        raise BadInput(
+            "--on needs the location of a Parquet export.",
+            "Give --export DIR, or set AGENTDB_EXPORT, or `export` in [tool.agentdb].",
+        )
+    return context.with_resource(closing(Cluster(url, export)))
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import sys
 import click
 
 from agentdb.analysis.sql import VIEWS
+from agentdb.analysis.sql.spark_engine import Cluster
 from agentdb.cli.options import db_option, open_store
 from agentdb.cli.results import print_schema, result_options
 from agentdb.cli.sql_prompt import Prompt
@@ -17,7 +18,7 @@ from agentdb.core.text import decode_file
 @click.option("--schema", is_flag=True, help="Describe every view and column.")
 @result_options
 @db_option
-def sql(text: str | None, schema: bool, engine: str, form: str) -> None:
+def sql(text: str | None, schema: bool, engine: str, cluster: Cluster | None, form: str) -> None:
     """Run a read-only SQL query, or open a prompt.
 
     With `-` as QUERY, read it from stdin. With no QUERY, open a prompt with history and
@@ -28,6 +29,7 @@ def sql(text: str | None, schema: bool, engine: str, form: str) -> None:
       agentdb sql "SELECT model, sum(billed_usd) FROM model_calls GROUP BY model"
       agentdb sql "SELECT run_id, step FROM tool_calls WHERE result ->> 'cur' = 'jpy'"
       agentdb sql - --csv < report.sql
+      agentdb sql "SELECT count(*) FROM runs" --on sc://spark:15002 --export /data/runs
       agentdb sql --schema
       agentdb sql
     """
@@ -36,7 +38,7 @@ def sql(text: str | None, schema: bool, engine: str, form: str) -> None:
             raise BadInput("Give either a query or --schema.", "Leave one of them out.")
         print_schema(VIEWS.values(), form)
         return
-    prompt = Prompt(open_store(), engine, form)
+    prompt = Prompt(cluster or open_store(), engine, form)
     if text is not None:
         prompt.answer(_read_stdin() if text == "-" else text)
     elif sys.stdin and sys.stdin.isatty():

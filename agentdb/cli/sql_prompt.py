@@ -7,10 +7,12 @@ from typing import Final
 import click
 
 from agentdb.analysis.sql import ENGINES, VIEWS, Result, query, statements
+from agentdb.analysis.sql.spark_engine import Cluster
 from agentdb.cli.output import print_table, remark
 from agentdb.cli.results import loading_bar, print_result, print_schema
 from agentdb.core.errors import AgentdbError, BadInput
 from agentdb.core.text import count, printable
+from agentdb.store.connection import locate
 from agentdb.store.store import Store
 
 # Each command's purpose, and the words that may follow it.
@@ -26,17 +28,20 @@ _LEAVING: Final = (".exit", ".q", "exit", "quit", "\\q")
 
 
 class Prompt:
-    def __init__(self, store: Store, engine: str, form: str) -> None:
-        self._store = store
-        self._engine = engine
+    def __init__(self, source: Store | Cluster, engine: str, form: str) -> None:
+        self._source = source
+        self._engine = "spark" if isinstance(source, Cluster) else engine
         self._form = form
         self._pending = ""  # a statement that has no semicolon yet
         self._interactive = False
         self._done = False
 
     def answer(self, sql: str) -> None:
-        with loading_bar() as progress:
-            result = query(self._store, sql, engine=self._engine, progress=progress)
+        if isinstance(self._source, Cluster):
+            result = self._source.query(sql)
+        else:
+            with loading_bar() as progress:
+                result = query(self._source, sql, engine=self._engine, progress=progress)
         print_result(result, self._form)
         if self._interactive and self._form == "table":
             click.secho(f"({count(len(result), 'row')})", dim=True, err=True)
@@ -58,7 +63,7 @@ class Prompt:
     def converse(self) -> None:
         from agentdb.cli.sql_editor import Editor  # importing readline alters the terminal
 
-        path = self._store.path
+        path = self._source.path if isinstance(self._source, Store) else locate(None)
         choices = {name: words for name, (_, words) in COMMANDS.items()}
         editor = Editor(path.with_name(f"{path.name}-history"), choices)
         self._interactive = True
@@ -70,7 +75,8 @@ class Prompt:
                 entry = self._pending + line
                 if self._is_command(line) or not statements.split(entry)[1]:
                     editor.remember(entry)
-                self._store.mark_crashed()
+                if isinstance(self._source, Store):
+                    self._source.mark_crashed()
                 self._take(line)
             except EOFError:
                 click.echo(err=True)
@@ -106,6 +112,8 @@ class Prompt:
                 print_result(Result(("view", "description"), views), self._form)
             case ".schema":
                 print_schema([VIEWS[word]] if word else VIEWS.values(), self._form)
+            case ".engine" if word and isinstance(self._source, Cluster):
+                raise BadInput("With --on, the engine is Spark.", "Start again without --on.")
             case ".engine" if word:
                 self._engine = word
             case ".mode" if word:
