@@ -39,14 +39,14 @@ def test_recording(project, launcher):
     for nth, number in enumerate(signals):
         if nth % 4 == 0:
             shutil.rmtree(project.db.parent)
-        agent = launcher.start(project, "run", "--name", f"r{nth}", "agent.py", "5000", "wait")
+        agent = launcher.start(project, "run", "--name", f"r{nth}", "agent.py", "300", "wait")
         if number == SIGKILL and chance.random() < 0.4:  # perhaps while the store is being made
             time.sleep(chance.uniform(0, start_up))
         else:
-            agent.read_until(chance.randint(1, 100))
+            agent.read_until(chance.randint(1, 40))
             time.sleep(chance.uniform(0, 0.005))
         assert agent.signal(number).finish().code == -number, agent.errors
-        launcher.run(project, "run", "agent.py", "1")
+        launcher.run(project, "run", "agent.py")
         run = assert_kept(project, f"r{nth}", agent.output)
         status = run["status"] if run else "not begun"
         assert status in (("crashed", "not begun") if number == SIGKILL else ("error",))

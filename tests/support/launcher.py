@@ -11,11 +11,14 @@ import sys
 import tempfile
 
 _SERVER = """
-import atexit, gc, importlib, json, os, signal, socket, sys, tomllib
+import atexit, gc, importlib, json, os, pkgutil, signal, socket, sys, tomllib
 import agentdb.analysis.sql.duckdb_engine, agentdb.runtime.api, agentdb.runtime.main
 import agentdb.cli, agentdb.store.migrate, sqlalchemy.dialects.sqlite
 for name in ("importing", "prune", "run", "runs", "secrets", "show", "sql", "verify"):
     importlib.import_module(f"agentdb.cli.{name}")
+for package in ("formats.readers", "runtime.capture", "runtime.capture.effects"):
+    for found in pkgutil.iter_modules(importlib.import_module(f"agentdb.{package}").__path__):
+        importlib.import_module(f"agentdb.{package}.{found.name}")
 gc.freeze()
 link = socket.socket(fileno=int(sys.argv[1]))
 while True:
