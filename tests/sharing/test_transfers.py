@@ -3,8 +3,10 @@
 import json
 import os
 import random
+import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -274,3 +276,15 @@ def test_a_secret_stops_the_whole_push(project, store_of):
     assert "agentdb redact" in done.stderr and "--allow-secrets" in done.stderr
     assert team.rows("SELECT * FROM events") == []
     assert len(project.json(*command, "--allow-secrets")["runs"]) == 2
+
+
+def test_released_stores_can_be_pulled_from_and_pushed_to(store_of, tmp_path):
+    stores = sorted(Path(__file__).parents[1].glob("released/format-*/agent.db"))
+    assert stores
+    for old in stores:
+        remote = shutil.copy(old, tmp_path / f"{old.parent.name}.db")
+        got = pull(ann := store_of(f"from-{old.parent.name}"), remote)
+        assert got.runs and not got.failed and verify(ann).ok
+        assert remote.read_bytes() == old.read_bytes()
+        assert not ann.rows("SELECT * FROM events WHERE run_id = 'breakpoints'")
+        assert push(ann, remote).runs == dict.fromkeys(got.runs, "unchanged")
