@@ -113,6 +113,11 @@ def test_two_stores_and_pruning(store, other, out):
         list(pool.map(export_parquet, (store, other), [str(out)] * 2))
     assert read(out, "tool_calls", "run_id") == [("a",), ("b",), ("both",)]
 
+    other.append("both", [Event(kinds.IMPORTED)])
+    store.append("both", [tag("k", "v")])
+    assert export_parquet(store, str(out)).updated == ["both"]
+    assert export_parquet(other, str(out)).behind == ["both"]
+
     other.append("both", [Event(kinds.REDACTED, NOON)])
     assert export_parquet(other, str(out)).updated == ["both"]
     store.append("both", [tag("later", "but with its secrets")])

@@ -25,7 +25,9 @@ _VERSIONS: Final = """
     SELECT r.run_id, coalesce(date(r.at, 'unixepoch'), ?), r.position,
         (SELECT coalesce(group_concat(coalesce(CAST(at * 1000 AS INTEGER), seq)), '') FROM events
             WHERE kind = 'redacted' AND run_id = r.run_id),
-        (SELECT max(seq) FROM events WHERE run_id = r.run_id),
+        -- The mark that a copy gets on arrival does not put it ahead of its original.
+        (SELECT max(seq) FROM events WHERE run_id = r.run_id)
+            - (SELECT count(*) FROM events WHERE kind = 'imported' AND run_id = r.run_id),
         (SELECT count(*) FROM events WHERE kind = 'tag' AND run_id = r.run_id),
         (SELECT coalesce(max(at), 0) FROM events WHERE kind = 'tag' AND run_id = r.run_id),
         EXISTS (SELECT 1 FROM events WHERE kind = 'run.ended' AND run_id = r.run_id)
