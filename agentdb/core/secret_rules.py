@@ -151,9 +151,14 @@ class Rules:
     def may_hold(self, text: str) -> bool:
         """A quick test, which any text with a secret passes, as does JSON with a secret field."""
         lower = text.lower()
-        return any(map(lower.__contains__, self._triggers)) or any(
-            word in lower and _compiled(word + _NAMES_A_VALUE).search(lower) for word in _EVERYDAY
-        )
+        # Every value of every step comes here, and loops are much quicker than `any`.
+        for word in self._triggers:
+            if word in lower:
+                return True
+        for word in _EVERYDAY:
+            if word in lower and _compiled(word + _NAMES_A_VALUE).search(lower):
+                return True
+        return False
 
     def in_variable(self, name: str, value: str) -> bool:
         """Whether an environment variable holds a secret."""

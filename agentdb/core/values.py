@@ -60,6 +60,8 @@ def opaque_parts(tree: Any) -> list[str]:
 
 def encode(value: Any, scrub: Callable[[str], str] = str) -> Any:
     """The value as a JSON tree. `scrub` sees text that the tree will hold in a disguised form."""
+    if type(value) is str and value.isascii():
+        return value
     try:
         return _Encoder(scrub).encode(value)
     except _TooLarge:

@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 
 def note_function(recorder: "Recorder", tool: str, function: Any) -> None:
     """`function` is a callable, or its frame."""
-    is_frame = type(function) is FrameType
-    code = function.f_code if is_frame else getattr(inspect.unwrap(function), "__code__", None)
+    if hasattr(function, "__wrapped__"):
+        function = inspect.unwrap(function)
+    code = function.f_code if type(function) is FrameType else getattr(function, "__code__", None)
     if type(code) is CodeType and (tool, code.co_qualname) not in recorder.found_tools:
         recorder.found_tools.add((tool, code.co_qualname))
         if file := recorder.project.name_of(code.co_filename):

@@ -27,6 +27,7 @@ from agentdb.runtime.served import Served
 T = TypeVar("T")
 # A value to return, or an exception to raise. Coroutines cannot raise every exception themselves.
 Outcome = tuple[Any, BaseException | None]
+_UNFINISHED = (CoroutineType, GeneratorType, AsyncGeneratorType)
 
 
 class ToolCall(Call):
@@ -210,7 +211,7 @@ class ToolCall(Call):
             end.status = "cancelled"
         elif self._items is not None and value is not None:
             end.data["returned"] = encode(value, recorder.redactor.text)
-        if isinstance(value, CoroutineType | GeneratorType | AsyncGeneratorType):
+        if isinstance(value, _UNFINISHED):
             end.data["reenter"] = True  # it only handed the work on, so there is nothing to serve
         elif text and '"opaque"' in text and (opaque := opaque_parts(json.loads(text))):
             end.data["opaque"] = sorted(set(opaque))
