@@ -60,3 +60,8 @@ def test_any_cut_heals(tmp_path):
 
 def test_other_json_is_not_claimed():
     assert not ulexite.detect([None, [], {"seq": 1, "kind": "effect"}])
+
+
+def test_interleaved_runs_are_kept_apart(importer):
+    importer.take([record(seq, "fetch", HELLO, run_id=run) for seq in range(3) for run in "ab"])
+    assert importer.rows("SELECT name, steps FROM runs ORDER BY name") == [("a", 3), ("b", 3)]

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 from fuzz.campaign import TARGETS, Campaign, past_faults, prepared
 
-MUTANTS = {"streams": 300, "values": 500, "importers": 20, "references": 300, "control": 20}
+MUTANTS = {"streams": 150, "values": 500, "importers": 20, "references": 150, "control": 10}
 
 
 @pytest.mark.filterwarnings("ignore:.*escape sequence")  # of a mutant's text

@@ -27,15 +27,16 @@ def detect(head: list[Any]) -> bool:
 
 def read(source: Source, sink: Sink) -> None:
     log = None
+    # Each stays open, as the records of several runs may be interleaved.
+    by_key: dict[str, _Log] = {}
+    by_id: dict[str, _Log] = {}
     for document in source:
         record = as_object(document.value) or {"value": document.value}
         if log is None or (_is_ours(record) and not log.is_continued_by(record)):
-            if log:
-                log.run.close()
-            log = _Log(sink, record, source.stem)
+            run_id, key = str(record.get("run_id")), _key(record)
+            earlier = by_id.get(run_id) if as_count(record.get("seq")) else by_key.get(key)
+            log = by_id[run_id] = by_key[key] = earlier or _Log(sink, record, source.stem)
         log.add(record)
-    if log:
-        log.run.close()
 
 
 def _plain(value: Any) -> Any:
@@ -58,12 +59,16 @@ def _request(record: Record) -> str:
     return mark(*(record.get(field) for field in ("kind", "capability", "cache_key", "input")))
 
 
+def _key(first: Record) -> str:
+    # People choose run ids, and the printed form has none, so the time is part of the key.
+    return mark(first.get("run_id"), _request(first), first.get("timestamp_ms"))
+
+
 class _Log:
     def __init__(self, sink: Sink, first: Record, name: str | None) -> None:
         self._id, self._opening = first.get("run_id"), _request(first)
-        # People choose run ids, and the printed form has none, so the time is part of the key.
-        key = mark(self._id, self._opening, first.get("timestamp_ms"))
-        self.run = sink.run(key, name=self._id or name, at=as_time(first.get("timestamp_ms")))
+        at = as_time(first.get("timestamp_ms"))
+        self.run = sink.run(_key(first), name=self._id or name, at=at)
         self._count = 0
         # The span that each nested conversation opens, by the `seq` of its call.
         self._spans: dict[str, str] = {}
