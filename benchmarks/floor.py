@@ -42,7 +42,7 @@ def measure() -> Iterator[Ratio]:
             yield targets[-1]
 
     _print_table(("measure", "ratio", "figures", "must reach", "aim"), map(_target_row, targets))
-    rows = []
+    rows: list[Row] = []
     for keeper in (RAW, NO_LINES, WITH_LINES, *PEERS):
         if keeper.version is None:
             rows.append((keeper.name, "skipped: not installed", "", "", ""))
