@@ -7,6 +7,7 @@ from importlib.util import find_spec
 import pytest
 
 from agentdb.runtime.capture.effects.sql import writes
+from support.postgres import PASSWORD
 
 STATEMENTS = {
     "select * from t where a = 'insert into x; drop table y' -- delete": [],
@@ -169,5 +170,7 @@ POSTGRES = {
 def test_postgres(project, request, driver):
     if not find_spec(driver):
         pytest.skip(f"{driver} is not installed")
-    flags = record(project, POSTGRES[driver], request.getfixturevalue("postgres"))
+    project.env["PGPASSWORD"] = PASSWORD  # among the arguments, it would be redacted
+    url = request.getfixturevalue("postgres").replace(f":{PASSWORD}", "")
+    flags = record(project, POSTGRES[driver], url)
     project.agentdb("replay", *flags)

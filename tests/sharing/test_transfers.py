@@ -161,6 +161,17 @@ def test_copies_agree_after_any_order_of_transfers(store_of):
     assert len({tuple(s.rows("SELECT * FROM tags ORDER BY 1")) for s in stores}) == 1
 
 
+def test_tags_set_at_the_same_moment_are_settled_in_one_exchange(store_of):
+    ann, team = store_of("ann"), store_of("team")
+    runs = [written(ann) for _ in range(20)]
+    push(ann, team.path)
+    for run_id in runs:
+        tag(ann, run_id, None, verdict="good")
+        tag(team, run_id, None, verdict="bad")
+    assert push(ann, team.path).events + pull(ann, team.path).events == len(runs)
+    assert sorted(ann.rows("SELECT * FROM tags")) == sorted(team.rows("SELECT * FROM tags"))
+
+
 def test_a_longer_import_and_a_real_end_win(store_of, tmp_path):
     def row(role, n, text):
         message = {"role": role, "id": f"m{n}", "content": [{"type": "text", "text": text}]}

@@ -19,7 +19,7 @@ from agentdb.store import schema
 PAGE: Final = 250  # events, runs or hashes in one statement
 _CONTENT_AT_ONCE: Final = 4_000_000  # characters or bytes
 
-_SAID: Final = [c.name for c in schema.events.c if c.name not in ("position", "run_id", "seq")]
+_SAID: Final = [c.name for c in schema.events.c if c.name not in ("position", "seq")]
 # None of these changes what a replay executes or serves.
 _HARMLESS: Final = (*PERSONAL, kinds.RUN_ENDED, kinds.REDACTED)
 _OUTLINE: Final = (*_HARMLESS, kinds.RUN_STARTED)
@@ -71,7 +71,7 @@ def _outlines(side: Side, run_ids: list[str]) -> tuple[dict[str, list[Row]], dic
         return {}, {}
     e = side.events.c
     chosen = e.run_id.in_(run_ids)
-    few = sa.select(e.seq, *e[*_SAID], e.run_id).where(chosen, e.kind.in_(_OUTLINE))
+    few = sa.select(e.seq, *e[*_SAID]).where(chosen, e.kind.in_(_OUTLINE))
     lengths = [sa.func.sum(sa.func.length(column)) for column in (e.value, e.data)]
     rest = sa.select(e.run_id, sa.func.count(), *lengths).group_by(e.run_id)
     outlines = defaultdict(list)
@@ -116,8 +116,7 @@ class Copier:
                 records = []
                 for row in page:
                     seq, events = seq + 1, events + 1
-                    record: dict[str, Any] = dict(zip(_SAID, row[1:], strict=True))
-                    record.update(run_id=run_id, seq=seq)
+                    record: dict[str, Any] = dict(zip(_SAID, row[1:], strict=True), seq=seq)
                     if self._wary:
                         _check_event(record)
                     hashes.update({record["content"]: False, record["wire"]: True})
