@@ -2,13 +2,15 @@
 PYTHON ?= python3
 VENV ?= .venv
 INSTALL ?= $(BIN)/python -m pip install --quiet --disable-pip-version-check
+JOBS ?= auto
 BIN = $(VENV)/bin
 
-.PHONY: help demo test lint docs bench
+.PHONY: help demo test test-all lint docs bench
 
 help:
 	@echo 'make demo   record, query, diff, replay and fork a bundled agent'
 	@echo 'make test   run the tests; ARGS goes to pytest'
+	@echo 'make test-all   the same, with the agent frameworks installed'
 	@echo 'make lint   ruff, mypy and import-linter'
 	@echo 'make docs   regenerate docs/commands.md'
 	@echo 'make bench  measure agentdb beside its peers; ARGS picks other measures'
@@ -17,7 +19,9 @@ demo: $(VENV)/.installed
 	@$(BIN)/agentdb demo $(ARGS)
 
 test: $(VENV)/.installed-test
-	$(BIN)/python -m pytest -n auto $(ARGS)
+	$(BIN)/python -m pytest -n $(JOBS) $(ARGS)
+
+test-all: $(VENV)/.installed-frameworks test
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

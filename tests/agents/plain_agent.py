@@ -13,7 +13,7 @@ SPECS = [{"type": "function", "function": {"name": name}} for name in TOOLS]
 def ask(messages):
     request = {"model": "gpt-4o-mini", "messages": messages, "tools": SPECS}
     url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
-    response = httpx2.post(url, json=request, verify=False)
+    response = httpx2.post(url, json=request, verify=False, timeout=60)
     return response.raise_for_status().json()["choices"][0]["message"]
 
 

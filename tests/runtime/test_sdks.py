@@ -15,8 +15,12 @@ APIS = {
 NAMES = ["find_fare", "count_seats", "count_seats", "book"]
 
 
-@pytest.mark.parametrize("api", APIS)
-@pytest.mark.parametrize("how", ["sync whole", "sync stream", "async whole", "async stream"])
+# The SDKs share their HTTP client, except Gemini's async one, so not every pairing is needed.
+PAIRINGS = [(api, how) for api in APIS for how in ("sync whole", "async stream")]
+PAIRINGS += [("chat", "sync stream"), ("chat", "async whole"), ("gemini", "async whole")]
+
+
+@pytest.mark.parametrize(("api", "how"), PAIRINGS)
 def test_record_and_replay(project, model, api, how):
     recorded = project.agentdb("run", "sdk_agent.py", api, *how.split(), "OSL")
     assert recorded.stdout == "Booked for 31000.\n"
