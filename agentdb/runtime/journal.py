@@ -26,6 +26,15 @@ def say(text: str) -> None:
         os.write(2, f"agentdb: {printable(text)}\n".encode(errors="backslashreplace"))
 
 
+def _is_from_a_signal_handler(error: Exception) -> bool:
+    """Such as the program's own time-out, by SIGALRM, which may land in the middle of a write."""
+    import signal
+    import traceback
+
+    handlers = {getattr(signal.getsignal(each), "__code__", None) for each in signal.Signals}
+    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
 class Journal:
     def __init__(self, store: Store | None, run_id: str, *, held: bool = False) -> None:
         """Without a store, events are dropped. A `held` journal writes nothing until released."""
@@ -70,11 +79,14 @@ class Journal:
                 self._commit(store)
             elif self._spilling:
                 self._set_aside(store)
-        except (StoreError, OSError) as error:
-            self._hold_back(store, str(getattr(error, "message", error)))
-        except Exception as error:  # an event that no retry would get in
-            self._backlog.clear()
-            self.fault(error)
+        except Exception as error:
+            if _is_from_a_signal_handler(error):
+                raise
+            if isinstance(error, StoreError | OSError):
+                self._hold_back(store, str(getattr(error, "message", error)))
+            else:  # an event that no retry would get in
+                self._backlog.clear()
+                self.fault(error)
         finally:
             self._writing = False
 

@@ -224,3 +224,29 @@ def test_a_full_disk_does_not_stop_the_agent(project):
     [run] = project.json("ls")
     assert run["incomplete"] and 0 < run["steps"] < 50
     project.agentdb("verify")
+
+
+def test_a_signal_handlers_exception_is_never_swallowed(project):
+    project.write(
+        "agent.py",
+        """
+        import signal, agentdb
+        from agentdb.store.store import Store
+
+        def late(*_):
+            raise TimeoutError
+
+        def interrupted(*args, append=Store.append):
+            Store.append = append
+            signal.raise_signal(signal.SIGALRM)
+
+        signal.signal(signal.SIGALRM, late)
+        Store.append = interrupted
+        try:
+            agentdb.note("first")
+        except TimeoutError:
+            print("late")
+        """,
+    )
+    assert project.agentdb("run", "--no-lines", "agent.py").stdout == "late\n"
+    assert project.rows("SELECT count(*) FROM events WHERE kind = 'note'") == [(1,)]
