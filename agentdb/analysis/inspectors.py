@@ -11,8 +11,9 @@ from contextlib import contextmanager, redirect_stdout
 from functools import cached_property
 from typing import Any, Final
 
-from agentdb.analysis.overview import Record, step_with_values
+from agentdb.analysis.overview import step_with_values
 from agentdb.core.text import shorten
+from agentdb.core.values import Record
 from agentdb.store.recording import Recording, Step
 
 GROUP: Final = "agentdb.inspectors"

@@ -2,16 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from agentdb.core import events as kinds
 from agentdb.core.events import Event
+from agentdb.core.values import Record
 from agentdb.store.questions import open_questions
 from agentdb.store.recording import Recording, Step
 from agentdb.store.runs import Run
 from agentdb.store.store import Store
-
-Record = dict[str, Any]
 
 
 @dataclass(frozen=True)

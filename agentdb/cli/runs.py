@@ -7,7 +7,7 @@ from typing import Final
 
 import click
 
-from agentdb.analysis.overview import Overview, Record, overview, questions_of
+from agentdb.analysis.overview import Overview, overview, questions_of
 from agentdb.cli import phrases
 from agentdb.cli.options import chosen_db, db_option, json_option, open_run, open_store, parse_pairs
 from agentdb.cli.output import (
@@ -21,6 +21,7 @@ from agentdb.cli.output import (
 )
 from agentdb.cli.styled import Figure, Style, Text
 from agentdb.core.text import count, dollars, duration
+from agentdb.core.values import Record
 from agentdb.store.connection import locate
 from agentdb.store.questions import open_questions
 from agentdb.store.runs import Run, list_runs, tag_events

@@ -9,9 +9,10 @@ from agentdb.cli import session_text as text
 from agentdb.cli.options import chosen_db, open_run
 from agentdb.cli.output import remark
 from agentdb.cli.rerun_options import with_options
-from agentdb.cli.session_verb import Record, session_group, verb
+from agentdb.cli.session_verb import session_group, verb
 from agentdb.config import load_config
 from agentdb.core.limits import limit_of
+from agentdb.core.values import Record
 from agentdb.debug.adapters.registry import list_adapters
 from agentdb.debug.adapters.starting import attach_with, launch_with
 from agentdb.debug.preflight import Options

@@ -10,10 +10,11 @@ from agentdb.cli import session_text as text
 from agentdb.cli.edit_flags import json_or_text
 from agentdb.cli.output import print_lines, remark
 from agentdb.cli.rerun_options import with_options
-from agentdb.cli.session_verb import TAKES_TEXT, Record, verb
+from agentdb.cli.session_verb import TAKES_TEXT, verb
 from agentdb.core.edits import OPS, parse_json
 from agentdb.core.errors import BadInput
 from agentdb.core.limits import limit_of
+from agentdb.core.values import Record
 from agentdb.debug.preflight import Options
 from agentdb.debug.session import Session
 from agentdb.debug.session.keeping import save_checkpoint

@@ -8,8 +8,9 @@ import click
 from agentdb.cli import session_text as text
 from agentdb.cli.output import print_block, print_lines, remark
 from agentdb.cli.rerun_options import with_options
-from agentdb.cli.session_verb import TAKES_TEXT, Record, verb
+from agentdb.cli.session_verb import TAKES_TEXT, verb
 from agentdb.core.errors import Refused
+from agentdb.core.values import Record
 from agentdb.debug.preflight import Options
 from agentdb.debug.session import Session
 

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any
 
 from agentdb.cli import phrases
 from agentdb.cli.output import print_block, print_facts, print_lines, print_table, remark
@@ -10,8 +9,7 @@ from agentdb.cli.step_detail import print_message
 from agentdb.cli.styled import Text
 from agentdb.core.limits import describe_amount
 from agentdb.core.text import count, dollars, duration, shorten
-
-Record = dict[str, Any]
+from agentdb.core.values import Record
 
 _REASONS = {"entry": " (entry)", "breakpoint": " (breakpoint)", "guard": " (a guard has tripped)"}
 _REASONS |= {"signal": " (a signal)", "exception": " (an exception)"}

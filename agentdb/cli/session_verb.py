@@ -13,11 +13,10 @@ import click
 from agentdb.cli.options import chosen_db, db_option, json_option
 from agentdb.cli.output import print_json, remark
 from agentdb.core.errors import AgentdbError
+from agentdb.core.values import Record
 from agentdb.debug.session import Ended
 from agentdb.debug.session.keeping import Keeper
 from agentdb.store.connection import locate
-
-Record = dict[str, Any]
 
 TAKES_TEXT: Final[Record] = {"ignore_unknown_options": True}  # a value may begin with a minus
 REFUSED: Final = 1

@@ -7,7 +7,7 @@ from typing import Any, Final
 from agentdb.analysis.comparable import is_call
 from agentdb.analysis.contexts import ContextChange, change_between, context_change, tools_by_name
 from agentdb.analysis.inspectors import Inspectors
-from agentdb.analysis.overview import Record, step_in_full, step_record
+from agentdb.analysis.overview import step_in_full, step_record
 from agentdb.cli import phrases
 from agentdb.cli.output import (
     print_block,
@@ -21,6 +21,7 @@ from agentdb.cli.styled import Style, Text
 from agentdb.core.compare import MISSING, differences
 from agentdb.core.messages import Message, text_of, tool_requests
 from agentdb.core.text import count, dollars, duration, shorten
+from agentdb.core.values import Record
 from agentdb.store.recording import Recording, Step
 
 _ROLE_STYLES: Final[dict[str, Style]] = {"system": "yellow", "assistant": "magenta", "tool": "cyan"}

@@ -5,7 +5,7 @@ import math
 import re
 import sys
 from contextlib import suppress
-from typing import Any, Final
+from typing import Final
 
 from agentdb.analysis.inspectors import Inspectors
 from agentdb.cli import phrases
@@ -15,13 +15,12 @@ from agentdb.cli.step_detail import print_step
 from agentdb.cli.styled import Figure, Text
 from agentdb.core.errors import AgentdbError, BadInput, Refused
 from agentdb.core.text import count
+from agentdb.core.values import Record
 from agentdb.debug.session import Session
 from agentdb.debug.session.navigator import Navigator, current_step
 from agentdb.debug.session.session import SETTLE_SECONDS
 from agentdb.debug.session.timing import timing
 from agentdb.store.recording import Step
-
-Record = dict[str, Any]
 
 # Each command's other names, and what it takes.
 _COMMANDS: Final = {

@@ -17,6 +17,8 @@ from typing import Any, Final
 
 from agentdb.core.objects import attributes_of, is_users_own, native_base, own_dict
 
+Record = dict[str, Any]  # a JSON object
+
 TAG: Final = "$py"
 CLASS: Final = "$class"
 MAX_DEPTH: Final = 100

@@ -8,13 +8,12 @@ from typing import Any
 
 from agentdb.core.errors import AgentdbError
 from agentdb.core.lines import split_lines
+from agentdb.core.values import Record
 from agentdb.dap.arguments import Arguments
 from agentdb.debug.session import Session
 from agentdb.debug.session.passes import Passes
 from agentdb.runtime.project import Project
 from agentdb.store.breakpoints import Breakpoint, check_breakpoint
-
-Record = dict[str, Any]
 
 
 class Breakpoints:

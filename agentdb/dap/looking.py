@@ -9,10 +9,8 @@ from typing import Any, NamedTuple
 from agentdb.core.errors import BadInput, Refused
 from agentdb.core.lines import LineMap
 from agentdb.core.text import shorten
-from agentdb.core.values import TAG, encode
+from agentdb.core.values import TAG, Record, encode
 from agentdb.debug.session import Session
-
-Record = dict[str, Any]
 
 
 class Place(NamedTuple):

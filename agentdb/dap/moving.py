@@ -3,6 +3,7 @@
 from typing import Any, Final
 
 from agentdb.core.errors import Refused
+from agentdb.core.values import Record
 from agentdb.dap.breakpoints import Breakpoints
 from agentdb.dap.looking import Looking
 from agentdb.dap.target import Target
@@ -10,8 +11,6 @@ from agentdb.debug.dap_wire import Wire
 from agentdb.debug.session import Ended
 from agentdb.debug.session.launching import ENTRY_SECONDS
 from agentdb.debug.session.matching import run_to_breakpoint
-
-Record = dict[str, Any]
 
 THREAD: Final = 1  # the program. A step in flight is one more than its number.
 _REASONS: Final = {"entry": "entry", "breakpoint": "breakpoint", "pause": "pause"}

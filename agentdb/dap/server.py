@@ -9,13 +9,12 @@ from queue import Empty, SimpleQueue
 from typing import Any, Final
 
 from agentdb.core.errors import AgentdbError, BadInput, Refused
+from agentdb.core.values import Record
 from agentdb.dap.arguments import Arguments
 from agentdb.dap.moving import THREAD, Moving
 from agentdb.dap.target import Target
 from agentdb.debug.dap_wire import BadBody, Malformed, Wire
 from agentdb.runtime.call import describe
-
-Record = dict[str, Any]
 
 _POLL_SECONDS: Final = 0.05
 _MOVES: Final = {

@@ -6,8 +6,7 @@ from typing import IO, Any, Final
 
 from agentdb.core.errors import AgentdbError
 from agentdb.core.text import shorten
-
-Record = dict[str, Any]
+from agentdb.core.values import Record
 
 MAX_BODY: Final = 2**24
 _MAX_HEADER: Final = 1024

@@ -1,10 +1,11 @@
 """The tools that execute a program. Their docstrings are what the client's model is told."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from agentdb.core.edits import parse_edit
 from agentdb.core.limits import limit_of
+from agentdb.core.values import Record
 from agentdb.debug import evaluate as evaluation
 from agentdb.debug import replay as replaying
 from agentdb.debug.fork import Forker, outcome_of
@@ -12,7 +13,6 @@ from agentdb.debug.preflight import Options
 from agentdb.mcp.readers import stored_run
 from agentdb.store.store import Store
 
-Record = dict[str, Any]
 Names = list[str] | None
 
 ABOUT_OPTIONS = """\

@@ -9,8 +9,8 @@ from typing import IO, Any, Final, NamedTuple
 
 from agentdb.core.errors import BadInput
 from agentdb.core.text import shorten
+from agentdb.core.values import Record
 
-Record = dict[str, Any]
 Part = Sequence[str | int]
 
 LIMIT: Final = 20_000  # characters of one result

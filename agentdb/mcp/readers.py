@@ -1,7 +1,7 @@
 """The tools that read the store. Their docstrings are what the client's model is told."""
 
 from pathlib import Path
-from typing import Any, Final, Literal
+from typing import Final, Literal
 
 from agentdb.analysis import sql as engines
 from agentdb.analysis.conditions import select_runs
@@ -10,11 +10,10 @@ from agentdb.analysis.diverge import diverge as search
 from agentdb.analysis.overview import step_in_full, step_with_values
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput
+from agentdb.core.values import Record
 from agentdb.store import runs
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store
-
-Record = dict[str, Any]
 
 MOST_ROWS: Final = 1_000
 

@@ -2,9 +2,10 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Final, Literal, TypeVar
+from typing import Final, Literal, TypeVar
 
 from agentdb.core.errors import BadInput, Refused
+from agentdb.core.values import Record
 from agentdb.debug.session import Session, list_programs
 from agentdb.debug.session.keeping import Keeper
 from agentdb.debug.session.session import SETTLE_SECONDS
@@ -13,7 +14,6 @@ from agentdb.mcp.bounding import tail
 from agentdb.mcp.readers import stored_run
 from agentdb.store.store import Store
 
-Record = dict[str, Any]
 T = TypeVar("T")
 
 DRIVER: Final = "mcp"

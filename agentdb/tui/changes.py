@@ -9,7 +9,8 @@ from agentdb.cli.output import print_block, print_heading
 from agentdb.cli.session_text import edit_text
 from agentdb.core.errors import BadInput, Refused
 from agentdb.core.text import count
-from agentdb.tui.desk import Desk, Record
+from agentdb.core.values import Record
+from agentdb.tui.desk import Desk
 from agentdb.tui.rows import Action, Consent, Menu
 
 

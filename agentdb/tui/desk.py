@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Final
+from typing import Final
 
 from agentdb.analysis.inspectors import Inspectors
 from agentdb.cli.output import captured, print_block
@@ -14,13 +14,12 @@ from agentdb.core import events as kinds
 from agentdb.core.errors import Refused
 from agentdb.core.events import Event
 from agentdb.core.text import count
+from agentdb.core.values import Record
 from agentdb.debug.session import Session
 from agentdb.debug.session.navigator import Navigator, current_step
 from agentdb.store.recording import Recording
 from agentdb.store.sources import recorded_sources
 from agentdb.tui.rows import Action, Menu, Page
-
-Record = dict[str, Any]
 
 _SETTLE_SECONDS: Final = 0.3  # so that a quick statement does not flash up as "running"
 

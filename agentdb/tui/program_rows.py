@@ -1,7 +1,6 @@
 """The panels about the program: its source, variables, stack, branches and guards."""
 
 from dataclasses import replace
-from typing import Any
 
 from agentdb.cli import phrases
 from agentdb.cli.session_text import branch_text, guard_text
@@ -9,13 +8,12 @@ from agentdb.cli.styled import Text
 from agentdb.core.errors import AgentdbError
 from agentdb.core.limits import ROOT
 from agentdb.core.lines import split_lines
+from agentdb.core.values import Record
 from agentdb.debug.session.inline import values_by_line
 from agentdb.debug.session.outline import MODULE
 from agentdb.tui.changes import asking, editing
 from agentdb.tui.desk import Desk, Loaded
 from agentdb.tui.rows import Action, Listing, Row
-
-Record = dict[str, Any]
 
 
 def listings(desk: Desk, loaded: Loaded) -> dict[str, Listing]:

@@ -6,11 +6,9 @@ from typing import Any
 
 from agentdb.analysis.secrets.finder import Finder, Finding
 from agentdb.core.errors import BadInput
-from agentdb.core.values import to_json
+from agentdb.core.values import Record, to_json
 from agentdb.providers import dialect_named
 from agentdb.store.wire import Wire
-
-Record = dict[str, Any]
 
 _OWN_WORD = 16  # characters; agentdb's own words are shorter, and a real secret seldom is
 

@@ -9,11 +9,11 @@ from typing import Final
 
 from agentdb.analysis.erasing import erase
 from agentdb.analysis.secrets.finder import Finder, Finding
-from agentdb.analysis.secrets.records import Record, api_of, clean_record
+from agentdb.analysis.secrets.records import api_of, clean_record
 from agentdb.core.errors import BadInput, StoreError
 from agentdb.core.events import REDACTED, Event
 from agentdb.core.redaction import PLACEHOLDER
-from agentdb.core.values import to_json
+from agentdb.core.values import Record, to_json
 from agentdb.store.rewrite import Rewrite, runs_in_use
 from agentdb.store.store import INLINE, Store
 from agentdb.store.wire import Wire, pack, unpack

@@ -9,6 +9,7 @@ from typing import Any, Final
 from agentdb.core.edits import Moment
 from agentdb.core.errors import Refused
 from agentdb.core.events import MOVE, Event
+from agentdb.core.values import Record
 from agentdb.debug.adapters.client import AdapterProcess, Broken, Client
 from agentdb.debug.adapters.scribe import Scribe
 from agentdb.debug.adapters.traps import AdapterTraps
@@ -19,8 +20,6 @@ from agentdb.runtime.live.stacks import Level
 from agentdb.runtime.live.steering import Halt, commit_edits
 from agentdb.runtime.recorder import Recorder
 from agentdb.runtime.scope import Lane, Scope, current_owner
-
-Record = dict[str, Any]
 
 _STOPS_AT_ENTRY: Final = ("stopOnEntry", "stopAtBeginningOfMainSubprogram")
 # What gdb says of breakpoints and stops, which it sends as if the program had printed it.

@@ -13,10 +13,9 @@ from queue import SimpleQueue
 from typing import Any
 
 from agentdb.core.errors import Refused
+from agentdb.core.values import Record
 from agentdb.debug.adapters.registry import Adapter
 from agentdb.debug.dap_wire import Malformed, Wire
-
-Record = dict[str, Any]
 
 
 class Broken(Refused):

@@ -6,10 +6,11 @@ import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Final
+from typing import Final
 
 from agentdb.config import load_config
 from agentdb.core.errors import AgentdbError, Refused
+from agentdb.core.values import Record
 from agentdb.debug.adapters.bridge import Bridge
 from agentdb.debug.adapters.client import AdapterProcess, Broken
 from agentdb.debug.adapters.registry import Adapter
@@ -21,8 +22,6 @@ from agentdb.runtime.live.drivers import LAUNCHER
 from agentdb.runtime.project import Project
 from agentdb.runtime.recorder import Recorder
 from agentdb.store.store import Store
-
-Record = dict[str, Any]
 
 _GRACE_SECONDS: Final = 2.0
 _ERRORS: Final = {"terminate": "Ended by a driver", "idle": "Ended, as its session was left idle"}

@@ -12,8 +12,7 @@ from typing import Any, Final
 
 from agentdb.config import Config
 from agentdb.core.errors import BadInput, Refused
-
-Record = dict[str, Any]
+from agentdb.core.values import Record
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,10 @@ from typing import Any
 
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput, Refused
+from agentdb.core.values import Record
 from agentdb.debug.adapters.registry import Adapter, find_adapter
 from agentdb.debug.session import Session
 from agentdb.debug.session.launching import follow, prepare
-
-Record = dict[str, Any]
 
 
 def launch_with(

@@ -7,15 +7,14 @@ and their logpoints' text cannot be told from the program's output.
 import re
 from collections import Counter, defaultdict
 from contextlib import suppress
-from typing import Any
 
 from agentdb.core.errors import Refused, StoreError
+from agentdb.core.values import Record
 from agentdb.debug.adapters.client import Broken, Client
 from agentdb.debug.adapters.view import View
 from agentdb.runtime.recorder import Recorder
 from agentdb.store.breakpoints import Breakpoint, hit_test, list_breakpoints
 
-Record = dict[str, Any]
 # A file, or None for the functions; and a line or a function.
 Place = tuple[str | None, int | str]
 

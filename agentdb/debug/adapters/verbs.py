@@ -5,12 +5,10 @@ from typing import Any
 
 from agentdb.core.edits import Moment, parse_edit
 from agentdb.core.errors import Refused
-from agentdb.core.values import to_json
+from agentdb.core.values import Record, to_json
 from agentdb.debug.adapters.bridge import Bridge
 from agentdb.debug.adapters.view import View, as_data
 from agentdb.runtime.live.verbs import Conversation, read_breakpoints
-
-Record = dict[str, Any]
 
 
 class BridgeConversation(Conversation):

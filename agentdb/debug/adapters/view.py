@@ -11,12 +11,11 @@ from typing import Any, Final
 from agentdb.core.errors import Refused
 from agentdb.core.templates import parse_template
 from agentdb.core.text import storable
+from agentdb.core.values import Record
 from agentdb.debug.adapters.client import Broken, Client
 from agentdb.runtime.live.inspection import MOST_PARTS, shorten_whole
 from agentdb.runtime.recorder import Recorder
 from agentdb.runtime.scope import Frame
-
-Record = dict[str, Any]
 
 _MOST_FRAMES: Final = 200
 _PREVIEWED_PARTS: Final = 8

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-Record = dict[str, Any]
+from agentdb.core.values import Record
 
 
 def next_commands(where: Record) -> list[str]:

@@ -3,14 +3,13 @@
 from bisect import bisect_left
 from functools import cached_property
 from itertools import accumulate
-from typing import Any
 
 from agentdb.core.errors import Refused
 from agentdb.core.events import CHECKPOINT, GUARD, Event
 from agentdb.core.text import shorten
+from agentdb.core.values import Record
 from agentdb.store.recording import Recording, Step
 
-Record = dict[str, Any]
 NOW = 2**62
 
 

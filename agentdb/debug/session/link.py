@@ -6,9 +6,8 @@ from contextlib import suppress
 from typing import Any, Final
 
 from agentdb.core.errors import AgentdbError, Refused
+from agentdb.core.values import Record
 from agentdb.runtime.live.address import MAX_MESSAGE, process_exists, socket_of, sockets_folder
-
-Record = dict[str, Any]
 
 REPLY_SECONDS: Final = 15.0
 _HELLO_SECONDS: Final = 2.0

@@ -6,10 +6,11 @@ import time
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Final
+from typing import Final
 
 from agentdb.core.events import CHECKPOINT
 from agentdb.core.lines import split_lines
+from agentdb.core.values import Record
 from agentdb.debug.preflight import Options
 from agentdb.debug.session.advice import next_commands
 from agentdb.debug.session.facts import NOW, Facts
@@ -20,8 +21,6 @@ from agentdb.store.questions import open_questions
 from agentdb.store.recording import Recording
 from agentdb.store.sources import recorded_sources
 from agentdb.store.store import Store
-
-Record = dict[str, Any]
 
 _LAST_CHANGE: Final = """
     SELECT seq FROM events INDEXED BY events_by_run WHERE run_id = ?

@@ -15,6 +15,7 @@ from agentdb.core.errors import AgentdbError, Refused
 from agentdb.core.events import EDIT, LINES
 from agentdb.core.redaction import PLACEHOLDER
 from agentdb.core.templates import parse_template
+from agentdb.core.values import Record
 from agentdb.debug.session.history import Point
 from agentdb.debug.session.outline import MODULE
 from agentdb.debug.session.passes import Pass, Passes
@@ -23,8 +24,6 @@ from agentdb.debug.session.session import Session
 from agentdb.runtime.probes import FIRST
 from agentdb.store.breakpoints import Breakpoint, check_breakpoint, hit_test
 from agentdb.store.recording import Recording
-
-Record = dict[str, Any]
 
 MOST_REPLAYS: Final = 20  # in one move
 _PURE = "abs all any bool float int isinstance len max min repr round sorted str sum tuple"

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Final
+from typing import Final
 
 from agentdb.analysis.search import Hit, search
 from agentdb.core.errors import BadInput, Refused
+from agentdb.core.values import Record
 from agentdb.debug.session.history import Point
 from agentdb.debug.session.link import Link
 from agentdb.debug.session.matching import Matcher
@@ -15,8 +16,6 @@ from agentdb.debug.session.session import Session
 from agentdb.debug.session.stops import Stops
 from agentdb.store.questions import open_questions
 from agentdb.store.recording import Recording
-
-Record = dict[str, Any]
 
 _LOG_TAIL: Final = 8000  # bytes
 

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
 
 from agentdb.analysis.contexts import tools_by_name
 from agentdb.analysis.overview import step_with_values
 from agentdb.core.edits import Edit, parse_edit
 from agentdb.core.errors import Refused
 from agentdb.core.limits import ROOT
+from agentdb.core.values import Record
 from agentdb.debug.evaluate import evaluate
 from agentdb.debug.fitting import fit_edits
 from agentdb.debug.preflight import Options, Preflight
@@ -16,8 +16,6 @@ from agentdb.debug.session.facts import Facts
 from agentdb.debug.session.history import History, Point
 from agentdb.runtime.scope import Frame
 from agentdb.store.recording import Recording
-
-Record = dict[str, Any]
 
 
 class Past:

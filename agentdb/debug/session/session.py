@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from typing import Any, Final, Self
 
 from agentdb.core.errors import Refused
+from agentdb.core.values import Record
 from agentdb.debug.answering import answer_question
 from agentdb.debug.preflight import Options
 from agentdb.debug.session.advice import edits_taken
@@ -19,8 +20,6 @@ from agentdb.debug.session.replies import read_reply
 from agentdb.store.breakpoints import Breakpoint
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store
-
-Record = dict[str, Any]
 
 MOVES: Final = ("step", "in", "next", "out", "back", "continue")
 SETTLE_SECONDS: Final = 2.0  # that a move waits for the next stop

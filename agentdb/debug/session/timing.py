@@ -1,10 +1,7 @@
 """Where a run's time went."""
 
-from typing import Any
-
+from agentdb.core.values import Record
 from agentdb.store.recording import Recording
-
-Record = dict[str, Any]
 
 
 def timing(recording: Recording) -> list[Record]:

@@ -13,6 +13,7 @@ from agentdb.core import events as kinds
 from agentdb.core.events import Event
 from agentdb.core.messages import Message
 from agentdb.core.text import storable
+from agentdb.core.values import Record
 from agentdb.formats.builder import Thread
 from agentdb.formats.fields import as_array, as_object, as_time
 from agentdb.formats.sink import Sink
@@ -23,8 +24,6 @@ from agentdb.providers import shape
 
 _INTERNAL = "__internal"
 _TOTALS = {"inputTokens": "input_tokens", "outputTokens": "output_tokens", "totalCost": "cost_usd"}
-
-Record = dict[str, Any]
 
 
 def detect(head: list[Any]) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from agentdb.core.values import Record
 from agentdb.formats.documents import decoded
 from agentdb.formats.fields import as_array, as_object, as_time
 from agentdb.formats.sink import Sink
@@ -12,8 +13,6 @@ from agentdb.formats.spans.span import Span, pick
 from agentdb.formats.spans.trace import read_trace
 from agentdb.formats.spool import grouped
 from agentdb.providers.loose import present, without
-
-Record = dict[str, Any]
 
 _TYPES = (
     *("SPAN", "GENERATION", "EVENT", "AGENT", "TOOL", "CHAIN"),

@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from agentdb.core.messages import Reply
+from agentdb.core.values import Record
 from agentdb.formats.backlog import Backlog
 from agentdb.formats.builder import RunBuilder
 from agentdb.formats.fields import as_array, as_object, as_time
@@ -28,8 +29,6 @@ _FIELDS = {
 # What makes two reports the same event. Times differ between the feed and the history.
 _IDENTITY = ("type", "role", "text", "name", "arguments", "from", "to", "changes")
 _TAGS = ("agent_id", "entrypoint", "project_type", "turns")
-
-Record = dict[str, Any]
 
 
 def _is_event(record: Record) -> bool:

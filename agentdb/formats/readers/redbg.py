@@ -3,6 +3,7 @@
 from typing import Any
 
 from agentdb.core.messages import Reply
+from agentdb.core.values import Record
 from agentdb.formats.fields import as_object, as_time
 from agentdb.formats.sink import Sink
 from agentdb.formats.source import Source
@@ -11,8 +12,6 @@ from agentdb.providers import shape
 
 _TYPES = ("session_start", "prompt", "response", "tool_call", "tool_result", "note", "session_end")
 _ENDS_A_REPLY = ("prompt", "response", "session_end")
-
-Record = dict[str, Any]
 
 
 def detect(head: list[Any]) -> bool:

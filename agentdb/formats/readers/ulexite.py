@@ -5,6 +5,7 @@ from collections import Counter
 from typing import Any
 
 from agentdb.core.messages import Reply
+from agentdb.core.values import Record
 from agentdb.formats.fields import as_array, as_count, as_object, as_time
 from agentdb.formats.sink import Sink
 from agentdb.formats.source import Source
@@ -13,8 +14,6 @@ from agentdb.providers import shape
 
 _MODELS = ("chat", "vision", "judge", "embed", "transcribe", "speak", "generate_image")
 _TAGS = ("Text", "Int", "Float", "Bool", "List", "Record", "Verdict", "Unsettled", "Unit")
-
-Record = dict[str, Any]
 
 
 def _is_ours(record: Record) -> bool:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from agentdb.core.edits import parse_edit, parse_json
 from agentdb.core.errors import AgentdbError, BadInput, Refused
 from agentdb.core.text import shorten, storable
+from agentdb.core.values import Record
 from agentdb.runtime.call import describe
 from agentdb.runtime.live import listener
 from agentdb.runtime.live.debugger import MOVES, Debugger
@@ -24,8 +25,6 @@ from agentdb.store.breakpoints import Breakpoint, check_breakpoint
 
 if TYPE_CHECKING:
     from agentdb.runtime.recorder import Recorder
-
-Record = dict[str, Any]
 
 
 class Conversation:
