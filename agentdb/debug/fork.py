@@ -170,7 +170,6 @@ class Forker:
         plan, store = self.new_plan(), self._parent.store
         verdict = execute(plan, stdout)
         store.mark_crashed()
-        stored = store.rows("SELECT 1 FROM events WHERE run_id = ? LIMIT 1", (plan.run_id,))
-        recording = Recording(store, plan.run_id) if stored else None
+        recording = Recording(store, plan.run_id) if store.has_run(plan.run_id) else None
         exit_code = STOPPED if verdict.stop else verdict.exit_code or 0
         return Fork(self._parent, recording, exit_code, verdict.stop, verdict.warnings)

@@ -243,6 +243,9 @@ class Store:
         with translated(self.path):
             yield from self._connection.execute(sql, parameters)
 
+    def has_run(self, run_id: str) -> bool:
+        return bool(self.rows("SELECT 1 FROM events WHERE run_id = ? LIMIT 1", (run_id,)))
+
     def events(self, run_id: str, *only: str, after: int = 0) -> list[Event]:
         """A run's events past sequence number `after`, in order: all, or `only` some kinds."""
         of_kinds = f"AND kind IN ({', '.join('?' * len(only))})" if only else ""

@@ -37,9 +37,7 @@ def start_fork(
     deadline = time.monotonic() + GOING_LIVE_SECONDS
     while time.monotonic() < deadline:
         is_over = child.returncode is not None
-        if past.recording.store.rows(
-            "SELECT 1 FROM events WHERE run_id = ? LIMIT 1", (plan.run_id,)
-        ):
+        if past.recording.store.has_run(plan.run_id):
             break
         if is_over:
             link.close()

@@ -136,7 +136,7 @@ def load_checkpoint(path: Path, store: Path, driver: str, options: Options) -> S
     for candidate in (store, str(saved.get("store"))):
         with suppress(AgentdbError):
             found = Store.open(candidate)
-            if found.rows("SELECT 1 FROM events WHERE run_id = ? LIMIT 1", (str(saved["run_id"]),)):
+            if found.has_run(str(saved["run_id"])):
                 break
             found.close()
     else:
