@@ -12,6 +12,7 @@ from typing import IO
 
 from agentdb.debug.starting import BOOT
 from agentdb.runtime.plan import Plan, Verdict
+from agentdb.store.files import appending
 from agentdb.store.scratch import scratch_folder
 
 
@@ -19,7 +20,7 @@ def start_detached(
     plan: Plan, log: Path, stdin: IO[bytes] | int = subprocess.DEVNULL
 ) -> "subprocess.Popen[bytes]":
     """Start a program that outlives this command, with its output going to a file."""
-    with open(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb") as output:
+    with appending(log) as output:
         return subprocess.Popen(
             [sys.executable, "-u", "-c", BOOT],
             cwd=plan.program.cwd,

@@ -5,7 +5,6 @@ is an event. So they wait in a private file beside the store, from which they ca
 """
 
 import json
-import os
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
@@ -17,6 +16,7 @@ from agentdb.core.errors import StoreError
 from agentdb.formats.spans.span import Span, SpanEvent
 from agentdb.store.connection import translated
 from agentdb.store.durability import sync_folders
+from agentdb.store.files import beside
 
 MAX_BYTES: Final = 1 << 30
 _PAGE: Final = 4096
@@ -36,7 +36,7 @@ _SCHEMA = f"""
 
 
 def inbox_path(store: Path) -> Path:
-    return Path(f"{os.path.realpath(store)}-inbox")
+    return beside(store, "inbox")
 
 
 def spans_waiting(store: Path) -> int:

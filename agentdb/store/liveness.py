@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from agentdb.core.events import digest
+from agentdb.store.files import beside
 
 if sys.platform != "win32":
     import fcntl
@@ -22,7 +23,7 @@ _SETTLED_SECONDS = 60  # a file is made a moment before it is locked, and remove
 def lock_file(store: Path, run_id: str) -> Path:
     # The id comes from the store, which may be someone else's, so it must not spell a path.
     name = run_id if run_id.isascii() and run_id.isalnum() and len(run_id) < 100 else digest(run_id)
-    return Path(f"{os.path.realpath(store)}-live", name)
+    return beside(store, "live") / name
 
 
 class Lease:
@@ -59,7 +60,7 @@ class Lease:
 
 def files_of(store: Path) -> list[Path]:
     try:
-        return list(lock_file(store, "any").parent.iterdir())
+        return list(beside(store, "live").iterdir())
     except OSError:
         return []
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Final
 from agentdb.core.events import RUN_STARTED, Event
 from agentdb.store import liveness
 from agentdb.store.durability import sync_folders
+from agentdb.store.files import appending
 
 if TYPE_CHECKING:
     from agentdb.store.store import Store
@@ -37,7 +38,7 @@ class Spill:
         for row in rows:
             row["packed"] = None if row["packed"] is None else row["packed"].hex()
         is_new = not self.path.exists()
-        with open(os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as file:
+        with appending(self.path) as file:
             file.write(f"\n{json.dumps(rows)}".encode())  # the line before may have been cut short
             if self._store.is_durable:
                 file.flush()

@@ -21,6 +21,7 @@ from agentdb.analysis.sql.catalogue import View
 from agentdb.analysis.sql.snapshot import Extent, Snapshot
 from agentdb.analysis.sql.transfer import literal, read_parquet, stage
 from agentdb.core.events import digest
+from agentdb.store.files import beside
 
 if sys.platform != "win32":
     import fcntl
@@ -33,7 +34,7 @@ _MANIFEST: Final = "manifest.json"
 
 
 def cache_folder(store_path: str | os.PathLike[str]) -> Path:
-    return Path(f"{os.path.realpath(store_path)}-cache")
+    return beside(store_path, "cache")
 
 
 def drop_cache(store_path: str | os.PathLike[str]) -> None:

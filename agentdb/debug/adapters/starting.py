@@ -16,6 +16,7 @@ from agentdb.core.values import Record
 from agentdb.debug.adapters.registry import Adapter, find_adapter
 from agentdb.debug.session import Session
 from agentdb.debug.session.launching import follow, prepare
+from agentdb.store.files import appending
 
 
 def launch_with(
@@ -65,7 +66,7 @@ def _start(
     store, run_id, log = prepare(db, name)
     order |= {"adapter": asdict(adapter), "store": str(store.path), "run_id": run_id}
     order |= {"name": name, "command": command}
-    with open(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb") as output:
+    with appending(log) as output:
         child = subprocess.Popen(
             [sys.executable, "-P", "-m", "agentdb.debug.adapters.main"],
             stdin=subprocess.PIPE,

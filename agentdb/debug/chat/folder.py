@@ -13,6 +13,7 @@ from typing import IO, Any
 from agentdb.core.errors import BadInput
 from agentdb.runtime.chat.inbox import MARKS, STATE, packet
 from agentdb.store.connection import translated
+from agentdb.store.files import beside
 
 if sys.platform != "win32":
     import fcntl
@@ -35,7 +36,7 @@ class State:
 
 
 def _home(store: Path) -> Path:
-    return Path(f"{os.path.realpath(store)}-chats")
+    return beside(store, "chats")
 
 
 def chat_names(store: Path) -> list[str]:
