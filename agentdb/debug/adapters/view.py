@@ -14,6 +14,7 @@ from agentdb.core.text import storable
 from agentdb.core.values import Record
 from agentdb.debug.adapters.client import Broken, Client
 from agentdb.runtime.live.inspection import MOST_PARTS, shorten_whole
+from agentdb.runtime.live.refusals import no_frame
 from agentdb.runtime.recorder import Recorder
 from agentdb.runtime.scope import Frame
 
@@ -60,7 +61,7 @@ class View:
 
     def _id(self, frame: int) -> int:
         if not 0 <= frame < len(self._ids):
-            raise Refused(f"There is no frame {frame}.", "`stack` lists them, from 0.")
+            raise no_frame(frame)
         return int(self._ids[frame])
 
     def _clean(self, name: str, shown: object) -> str:

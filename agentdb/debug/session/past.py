@@ -14,6 +14,7 @@ from agentdb.debug.fitting import fit_edits
 from agentdb.debug.preflight import Options, Preflight
 from agentdb.debug.session.facts import Facts
 from agentdb.debug.session.history import History, Point
+from agentdb.runtime.live.refusals import no_branch, no_frame
 from agentdb.runtime.scope import Frame
 from agentdb.store.recording import Recording
 
@@ -96,14 +97,14 @@ class Past:
         if branch is None:
             return self.point
         if branch not in (each["step"] for each in self.facts.branches(self.point.seq)):
-            raise Refused(f"Step {branch} is not in flight.", "`branches` lists those that are.")
+            raise no_branch(branch)
         return self.history.points[self.history.by_position[str(branch)]]
 
     def variables(self, frame: int, scope: str, branch: int | None) -> list[Record]:
         """Previews of what the function had assigned. `eval` gives whole values."""
         stack = self.stack(branch)
         if not 0 <= frame < max(len(stack), 1):
-            raise Refused(f"There is no frame {frame}.", "`stack` lists them, from 0.")
+            raise no_frame(frame)
         if not stack:
             return []
         own, module = self._point_of(branch).calls[frame], self.history.module(stack[frame].file)

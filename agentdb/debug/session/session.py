@@ -17,6 +17,7 @@ from agentdb.debug.session.link import Ended, Link, why_unreachable
 from agentdb.debug.session.looking import Onlooker
 from agentdb.debug.session.past import Past
 from agentdb.debug.session.replies import read_reply
+from agentdb.runtime.live.refusals import still_running
 from agentdb.store.breakpoints import Breakpoint
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store
@@ -102,7 +103,7 @@ class Session(Onlooker):
         status, past = self._status(0), self.past
         if past is None:
             if status and status["state"] == "running":
-                raise Refused("The program is running.", "Stop it with `pause`, and then `wait`.")
+                raise still_running()
             if (recording := self.recording()) is None:
                 raise Refused("Nothing of this run has been recorded.")
             past = Past(recording, self.options, NOW)

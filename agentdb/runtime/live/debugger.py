@@ -23,6 +23,7 @@ from agentdb.runtime.checkpoints import take_checkpoint
 from agentdb.runtime.importer import when_imported
 from agentdb.runtime.live.drivers import Driver, Drivers
 from agentdb.runtime.live.goals import Goal, goal_of, moment_of
+from agentdb.runtime.live.refusals import still_running
 from agentdb.runtime.live.stacks import levels_of
 from agentdb.runtime.live.steering import Halt, add_edit, commit_edits, drop_edits
 from agentdb.runtime.scope import Lane, Scope, current_owner
@@ -82,7 +83,7 @@ class Debugger:
         if (halt := self.current) is None:
             for question in list(self.recorder.questions.values()):
                 raise _asking(question)
-            raise Refused("The program is running.", "Stop it with `pause`, and then `wait`.")
+            raise still_running()
         return halt
 
     def move(self, driver: Driver, verb: str) -> None:

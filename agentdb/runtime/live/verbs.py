@@ -18,6 +18,7 @@ from agentdb.runtime.live.debugger import MOVES, Debugger
 from agentdb.runtime.live.drivers import Driver
 from agentdb.runtime.live.fields import check_fields
 from agentdb.runtime.live.inspection import evaluate_safely, list_variables
+from agentdb.runtime.live.refusals import no_branch, no_frame
 from agentdb.runtime.live.stacks import Level, levels_of
 from agentdb.runtime.live.steering import Halt, add_edit, drop_edits, offers
 from agentdb.runtime.scope import Scope
@@ -161,7 +162,7 @@ class Conversation:
         if branch is None:
             return levels
         if (step := self._debugger.recorder.open_steps.get(branch)) is None:
-            raise Refused(f"Step {branch} is not in flight.", "`branches` lists those that are.")
+            raise no_branch(branch)
         return levels_of(step.scope, step.owner)
 
     def _standing(self) -> tuple[Scope, list[Level]]:
@@ -176,7 +177,7 @@ class Conversation:
     def _frames(self, frame: int, branch: int | None) -> list[Any]:
         levels = self._levels(branch)
         if not 0 <= frame < len(levels):
-            raise Refused(f"There is no frame {frame}.", "`stack` lists them, from 0.")
+            raise no_frame(frame)
         if levels[frame].frame is None:
             raise Refused(f"The variables of {levels[frame].place.function} are out of reach.")
         return [level.frame for level in levels[frame:] if level.frame]
