@@ -3,7 +3,7 @@
 import click
 
 from agentdb.cli.options import chosen_db, db_option
-from agentdb.core.errors import AgentdbError, BadInput
+from agentdb.core.errors import AgentdbError, BadInput, how_to_install
 from agentdb.core.limits import limit_of
 
 
@@ -38,6 +38,6 @@ def mcp(read_time: str, run_time: str) -> None:
             raise
         raise AgentdbError(
             "The MCP server needs version 2 of the `mcp` package, which is an extra.",
-            "In agentdb's folder: pip install '.[mcp]'",
+            how_to_install("mcp"),
         ) from None
     Server(chosen_db(), *limits).run()

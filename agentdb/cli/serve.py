@@ -6,7 +6,7 @@ import click
 
 from agentdb.cli.options import chosen_db, db_option
 from agentdb.cli.output import remark
-from agentdb.core.errors import AgentdbError, BadInput
+from agentdb.core.errors import AgentdbError, BadInput, how_to_install
 from agentdb.core.limits import limit_of
 from agentdb.core.text import count
 from agentdb.server import access
@@ -82,7 +82,7 @@ def serve(
             raise
         raise AgentdbError(
             "The receiver needs aiohttp and OpenTelemetry's protobuf messages, which are an extra.",
-            "In agentdb's folder: pip install '.[serve]'",
+            how_to_install("serve"),
         ) from None
     with ExitStack() as stack:
         listener = stack.enter_context(access.listen(host, port, token))

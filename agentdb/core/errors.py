@@ -4,6 +4,11 @@
 UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 
 
+def how_to_install(extra: str) -> str:
+    """By the project's path, as the distribution is not on PyPI."""
+    return f"In agentdb's folder: pip install '.[{extra}]'"
+
+
 class AgentdbError(Exception):
     """Something that agentdb was asked to do cannot be done."""
 

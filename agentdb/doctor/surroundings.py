@@ -6,7 +6,7 @@ from importlib import metadata
 
 from agentdb.analysis.sql.library import Library
 from agentdb.config import Config, load_config
-from agentdb.core.errors import AgentdbError
+from agentdb.core.errors import AgentdbError, how_to_install
 from agentdb.doctor.finding import Finding
 from agentdb.runtime.live.address import attach_is_off, sockets_folder
 
@@ -64,7 +64,7 @@ def _extra(name: str, use: str, *distributions: str) -> Finding:
     versions = {each: version_of(each) for each in distributions}
     if missing := [each for each, version in versions.items() if not version]:
         text = f"lacks {', '.join(missing)}, which only {use} needs"
-        advice = f"In agentdb's folder: pip install '.[{name}]'"
+        advice = how_to_install(name)
         return Finding(name, "note", text, advice, {"versions": versions})
     text = ", ".join(f"{each} {version}" for each, version in versions.items())
     return Finding(name, "ok", text, facts={"versions": versions})

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from agentdb.core.errors import how_to_install
 from agentdb.formats.text import Damage
 
 
@@ -16,9 +17,7 @@ def decode_protobuf(data: bytes, *, bare: bool = False) -> dict[str, Any]:
         from google.protobuf.message import DecodeError
         from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
     except ImportError:
-        raise Damage(
-            "it is protobuf, which needs an extra: pip install 'agentdb-trace[otlp]'"
-        ) from None
+        raise Damage(f"it is protobuf, which needs an extra. {how_to_install('otlp')}") from None
     traces = TracesData()  # the same on the wire as a request, without the gRPC service
     try:
         for message in [data] if bare or data[:1] == b"\n" else _frames(data):

@@ -11,7 +11,7 @@ from typing import Final
 
 from agentdb.analysis import locations
 from agentdb.analysis.parquet.target import DRAFT, FOLDERS, OWN, Target, cannot_write
-from agentdb.core.errors import BadInput
+from agentdb.core.errors import BadInput, how_to_install
 
 LEASE_SECONDS: Final = 60.0
 
@@ -32,7 +32,7 @@ class Remote(Target):
         except ImportError:
             raise BadInput(
                 "Exporting to a URL needs fsspec.",
-                "In agentdb's folder: pip install '.[remote]', and the store's driver, as s3fs.",
+                f"{how_to_install('remote')}, and the store's driver, as s3fs.",
             ) from None
         try:
             self._fs, root = fsspec.url_to_fs(location, use_listings_cache=False)

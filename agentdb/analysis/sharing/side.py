@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from agentdb.analysis.sharing.address import shown
-from agentdb.core.errors import StoreError
+from agentdb.core.errors import StoreError, how_to_install
 from agentdb.core.events import digest
 from agentdb.store import schema
 from agentdb.store.connection import FORMAT, SAME_TABLES, connect
@@ -152,7 +152,7 @@ def of_server(url: sa.URL, *, read_only: bool = False) -> Iterator[Side]:
     except ImportError:
         raise StoreError(
             f"PostgreSQL needs the driver {url.get_driver_name()}, which is not installed.",
-            "In agentdb's folder, `pip install '.[postgres]'` adds the one for postgresql:// URLs.",
+            f"{how_to_install('postgres')} adds the one for postgresql:// URLs.",
         ) from None
     except (sa.exc.ArgumentError, ValueError, TypeError):
         raise StoreError(f"The options in the URL of {name} are malformed.") from None

@@ -12,7 +12,7 @@ from agentdb.analysis import locations
 from agentdb.analysis.sql import catalogue, faults
 from agentdb.analysis.sql.catalogue import View
 from agentdb.analysis.sql.result import Result
-from agentdb.core.errors import BadInput
+from agentdb.core.errors import BadInput, how_to_install
 from agentdb.core.text import storable
 
 CONNECT_SECONDS: Final = 5.0
@@ -169,8 +169,7 @@ def _extra() -> Iterator[None]:
             yield
     except ImportError as error:
         raise BadInput(
-            f"--on needs Spark's client and sqlglot: {error}",
-            "In agentdb's folder: pip install '.[spark]'",
+            f"--on needs Spark's client and sqlglot: {error}", how_to_install("spark")
         ) from None
 
 
