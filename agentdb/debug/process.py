@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from agentdb.debug.starting import BOOT
-from agentdb.runtime.plan import Plan, Verdict
+from agentdb.runtime.plan import Plan, Stop, Verdict
 from agentdb.store.files import appending
 from agentdb.store.scratch import scratch_folder
 
@@ -30,6 +30,13 @@ def start_detached(
             stderr=output,
             start_new_session=True,
         )
+
+
+def stop_in(verdict_file: Path) -> Stop | None:
+    """Why agentdb stopped a detached program, if it did."""
+    with suppress(OSError, ValueError):
+        return Verdict.parse(verdict_file.read_text()).stop
+    return None
 
 
 class Background:

@@ -16,10 +16,10 @@ from agentdb.debug.chat.folder import Folder, State, chat_names
 from agentdb.debug.chat.log import interleaved, read_log
 from agentdb.debug.chat.transcript import Item, Transcript, failure_of, waiting_at
 from agentdb.debug.chat.turn import Turn
-from agentdb.debug.process import start_detached
+from agentdb.debug.process import start_detached, stop_in
 from agentdb.debug.starting import check_program
 from agentdb.runtime.chat import inbox
-from agentdb.runtime.plan import Plan, Program, Verdict
+from agentdb.runtime.plan import Plan, Program
 from agentdb.store.connection import locate
 from agentdb.store.store import Store
 
@@ -116,9 +116,8 @@ class Chat:
 
     def _failure_to_start(self) -> AgentdbError:
         self._process.wait()
-        with suppress(OSError, ValueError):
-            if stop := Verdict.parse(self.folder.verdict.read_text()).stop:
-                return AgentdbError(stop.message, stop.hint)
+        if stop := stop_in(self.folder.verdict):
+            return AgentdbError(stop.message, stop.hint)
         end, lines = self.transcript().ended, self.log(20)
         shown = "".join(f"\n  {line}" for line in lines)
         if end and end.status == "ok":

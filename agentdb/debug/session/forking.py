@@ -8,11 +8,10 @@ from typing import Any, Final
 
 from agentdb.core.errors import Refused
 from agentdb.debug.fork import Forker
-from agentdb.debug.process import start_detached
+from agentdb.debug.process import start_detached, stop_in
 from agentdb.debug.session.link import Ended, Link
 from agentdb.debug.session.past import Past
 from agentdb.runtime.live.address import sockets_folder
-from agentdb.runtime.plan import Verdict
 
 GOING_LIVE_SECONDS: Final = 10.0  # after which a fork is followed while it is still replaying
 
@@ -53,7 +52,5 @@ def _verdict_beside(log: Path) -> Path:
 
 
 def why_stopped(log: Path) -> Refused | None:
-    with suppress(OSError, ValueError):
-        if stop := Verdict.parse(_verdict_beside(log).read_text()).stop:
-            return Refused(stop.message, stop.hint)
-    return None
+    stop = stop_in(_verdict_beside(log))
+    return Refused(stop.message, stop.hint) if stop else None
