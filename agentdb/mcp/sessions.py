@@ -6,8 +6,10 @@ from typing import Final, Literal, TypeVar
 
 from agentdb.core.errors import BadInput, Refused
 from agentdb.core.values import Record
+from agentdb.debug.adapters.starting import launch_with
 from agentdb.debug.session import Session, list_programs
 from agentdb.debug.session.keeping import Keeper
+from agentdb.debug.session.launching import ENTRY_SECONDS, launch_python
 from agentdb.debug.session.session import SETTLE_SECONDS
 from agentdb.mcp.actors import Names, options_of
 from agentdb.mcp.bounding import tail
@@ -23,7 +25,7 @@ Look = Literal[
     "programs", "where", "stack", "locals", "globals", "source", "messages", "checkpoints", "edits"
 ]
 Action = Literal[
-    "open", "attach", "step", "in", "next", "out", "back", "rewind", "continue", "pause",
+    "open", "attach", "launch", "step", "in", "next", "out", "back", "rewind", "continue", "pause",
     "eval", "edit", "drop_edits", "answer", "checkpoint", "detach", "terminate",
 ]  # fmt: skip
 
@@ -90,6 +92,9 @@ def session_act(
     allow: Names = None,
     ignore: Names = None,
     entry: str | None = None,
+    program: str | None = None,
+    args: list[str] | None = None,
+    adapter: str | None = None,
 ) -> Record:
     """Begin, move, change or end a debugging session, on a recorded run or a running program.
 
@@ -97,6 +102,8 @@ def session_act(
       open: step through the recorded `run`, from `at` or its start. Only this takes `rerun`,
         `allow`, `ignore` and `entry`.
       attach: STOP the running program `pid`. Ask its owner first, and detach when you are done.
+      launch: start and record the Python script `program` with `args`, stopped at its entry. It
+        runs LIVE. For another language, name an `adapter`, such as gdb, lldb-dap or dlv.
       step, in, next, out, back, pause: as in any debugger.
       rewind: go to `at`, which is a step's number, a label, FILE:LINE#HIT, start or end.
       continue: let the program run. From the past this makes a LIVE fork with the pending edits,
@@ -128,6 +135,14 @@ def session_act(
         session = Session.attach(needed("pid", pid), DRIVER)
         keeper.keep(session, chosen=False)
         return session.where(SETTLE_SECONDS)
+    if action == "launch":
+        command = needed("program", program), args or ()
+        if adapter:
+            session = launch_with(db, adapter, *command, DRIVER)
+        else:
+            session = launch_python(db, *command, DRIVER)
+        keeper.keep(session, chosen=True)
+        return _with_output(session.where(ENTRY_SECONDS))
     session = _resume(keeper, pid)
     run_id = session.run_id
     match action:
@@ -158,12 +173,12 @@ def session_act(
 def _resume(keeper: Keeper, pid: int | None) -> Session:
     # Every server drives as "mcp", so a program that is held may be another project's.
     if pid is None and keeper.is_empty():
-        raise Refused("No session is open.", "Begin one with `session_act`: open or attach.")
+        raise Refused("No session is open.", "Begin one with `session_act`: open, attach or launch.")
     return keeper.resume(pid)
 
 
 def _with_output(where: Record) -> Record:
-    """A fork that the session made writes to a file."""
+    """A program that the session started writes to a file."""
     if log := where.get("log"):
         with suppress(OSError), open(log, "rb") as output:
             return where | tail(output)
