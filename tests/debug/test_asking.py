@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from agentdb.analysis.annotations.viewer import Viewer
 from support.live import eventually
 
 SYNC = """
@@ -49,8 +50,11 @@ def test_an_answer_from_another_terminal(project, live, source):
     for command in ("ls", "info"):
         shown = project.agentdb(command).stdout
         assert "Refund $5,000?" in shown and f"agentdb approve {project.run_id()}" in shown
+    editor, file = Viewer(project.db), project.path / "agent.py"
+    assert " · suspended · " in editor.annotate(file, file.read_text()).heading.summary
     project.agentdb("approve", "a", "--value", '{"most": 50}')
     assert live.output(process) == project.agentdb("replay").stdout == "{'most': 50}\n"
+    assert " · ok · " in editor.annotate(file, file.read_text()).heading.summary
     assert "not waiting" in project.agentdb("deny", "a", code=1).stderr
     assert project.rows("SELECT status FROM runs") == [("ok",)]
 

@@ -117,7 +117,8 @@ def _name_at(line: str, column: int) -> str | None:
 
 
 def summary_of(trace: Trace) -> str:
-    parts = [cut(trace.label, 60), cut(trace.status, 20), count(len(trace.calls), "step")]
+    status = "suspended" if trace.is_suspended else trace.status
+    parts = [cut(trace.label, 60), cut(status, 20), count(len(trace.calls), "step")]
     if any(call.kind == "model" for call in trace.calls.values()):
         parts.append(cost_of(trace.calls.values()))
     root = next((guard for guard in trace.guards.values() if guard.line is None), None)

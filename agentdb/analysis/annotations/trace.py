@@ -11,6 +11,7 @@ from agentdb.analysis.annotations.position import END, Cutoff
 from agentdb.core import events as kinds
 from agentdb.core.events import Event
 from agentdb.store import liveness
+from agentdb.store.questions import open_questions
 from agentdb.store.store import Store
 
 Values = dict[int, dict[str, History]]  # by line and name
@@ -49,6 +50,7 @@ class Trace:
             "SELECT name FROM events WHERE run_id = ? AND seq = 1", (run_id,)
         )[0][0]
         self.status = "running"
+        self.is_suspended = False  # which it stays, even if its process is gone
         self.calls: dict[int, Call] = {}
         # By file and line, for every line on a step's stack.
         self.calls_at: dict[str, dict[int, list[Call]]] = defaultdict(lambda: defaultdict(list))
@@ -77,6 +79,7 @@ class Trace:
             if last > self._seq:
                 self._read_steps(store)
                 self._read_marks(store)
+                self.is_suspended = bool(open_questions(store, self.run_id))
                 self._seq = last
         if not alive and self.status == "running":
             self.status = "crashed"
