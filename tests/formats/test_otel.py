@@ -96,7 +96,7 @@ def test_protobuf_that_cannot_be_read(importer, sdk, monkeypatch):
     with pytest.raises(BadInput, match="in the middle"):
         importer.take(framed(sdk[1])[:-9])
     monkeypatch.setitem(sys.modules, "opentelemetry.proto.trace.v1.trace_pb2", None)
-    with pytest.raises(BadInput, match=r"agentdb-trace\[otlp\]"):
+    with pytest.raises(BadInput, match=r"pip install '\.\[otlp\]'"):
         importer.take(protobuf(sdk[1]))
 
 
