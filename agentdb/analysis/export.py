@@ -3,9 +3,8 @@
 import gzip
 import io
 import os
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Final, TextIO
@@ -14,6 +13,7 @@ from agentdb.analysis import page
 from agentdb.core.errors import BadInput
 from agentdb.core.text import count
 from agentdb.formats.writers import jsonl, markdown, mermaid, otlp, redbg
+from agentdb.store.files import replacing
 from agentdb.store.recording import Recording
 
 
@@ -61,7 +61,7 @@ def export_file(
     """All or nothing. `sources` are the trace files that the runs were read from."""
     try:
         _check_target(path, sources)
-        with _replacing(path) as file, ExitStack() as stack:
+        with replacing(path, private=True) as file, ExitStack() as stack:
             out: IO[bytes] = file
             if path.lower().endswith(".gz"):
                 packer = gzip.GzipFile("", "wb", 6, file, mtime=0)
@@ -86,22 +86,3 @@ def _check_target(path: str, sources: Iterable[str]) -> None:
                     )
     if target.exists() and any(target.samefile(source) for source in sources):
         raise BadInput(f"{path} is the trace that is being read.", "Give -o another path.")
-
-
-@contextmanager
-def _replacing(path: str) -> Iterator[IO[bytes]]:
-    """A file for its owner alone, which takes the place of `path` once it is whole."""
-    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device must stay one
-        with open(path, "wb") as file:
-            yield file
-        return
-    target = Path(os.path.realpath(path))
-    descriptor, draft = tempfile.mkstemp(prefix=".agentdb-", suffix=".part", dir=target.parent)
-    try:
-        with open(descriptor, "wb") as file:
-            yield file
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(draft, target)
-    finally:
-        Path(draft).unlink(missing_ok=True)

@@ -134,7 +134,7 @@ def redact(target: str | None, output: str | None, finder: Finder, yes: bool) ->
     if output and os.path.realpath(output) == os.path.realpath(locate(chosen_db())):
         raise BadInput(f"{output} is the store.", "To rewrite the store, leave out -o.")
     to_file = output not in (None, "-")
-    with files.replacing(Path(output or "")) if to_file else nullcontext(sys.stdout.buffer) as out:
+    with files.writing(Path(output or "")) if to_file else nullcontext(sys.stdout.buffer) as out:
         if path:
             findings = files.redact_file(path, finder, out)
         else:

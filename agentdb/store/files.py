@@ -1,6 +1,9 @@
 """Naming the files beside a store, and writing a file privately or all at once."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -13,3 +16,26 @@ def beside(store: str | os.PathLike[str], what: str) -> Path:
 def appending(path: Path) -> IO[bytes]:
     """If the file is new, it is for its owner alone."""
     return open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab")
+
+
+@contextmanager
+def replacing(path: str | Path, *, private: bool) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is whole, and its mode unless `private`."""
+    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device must stay one
+        with open(path, "wb") as file:
+            yield file
+        return
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".agentdb-{os.urandom(6).hex()}.part")
+    try:
+        with open(draft, "xb", opener=partial(os.open, mode=0o600 if private else 0o666)) as file:
+            if not private:
+                with suppress(FileNotFoundError):
+                    draft.chmod(target.stat().st_mode)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        with suppress(OSError):
+            draft.unlink()

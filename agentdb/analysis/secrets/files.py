@@ -4,11 +4,10 @@ import codecs
 import gzip
 import io
 import json
-import os
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any, Final
@@ -21,6 +20,7 @@ from agentdb.formats.documents import MAX_DOCUMENT
 from agentdb.formats.source import Source
 from agentdb.formats.text import Content, Damage
 from agentdb.formats.writers import jsonl
+from agentdb.store.files import replacing
 from agentdb.store.recording import Recording
 
 _PEM_LINES: Final = 300
@@ -53,27 +53,12 @@ def export_redacted(recording: Recording, finder: Finder, out: IO[bytes]) -> lis
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it is complete."""
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}")
+def writing(path: Path) -> Iterator[IO[bytes]]:
     try:
-        if path.exists() and not path.is_file():  # a device or a pipe is not to be replaced
-            with path.open("wb") as out:
-                yield out
-            return
-        with draft.open("xb") as out:
-            with suppress(FileNotFoundError):
-                draft.chmod(target.stat().st_mode)
+        with replacing(path, private=False) as out:
             yield out
-            out.flush()
-            os.fsync(out.fileno())
-        draft.replace(target)
     except OSError as error:
         raise BadInput(f"Cannot write {path}: {error.strerror}.") from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
 
 
 @contextmanager
