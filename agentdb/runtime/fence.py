@@ -14,7 +14,6 @@ from agentdb.runtime.scope import Scope
 if TYPE_CHECKING:
     from agentdb.runtime.recorder import Recorder
 
-KINDS: Final = ("file", "network", "process", "database")
 TARGETS_PER_LINE: Final = 20  # a loop over a million files need not be noted a million times
 
 _VERBS = {

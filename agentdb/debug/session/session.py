@@ -22,7 +22,6 @@ from agentdb.store.breakpoints import Breakpoint
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store
 
-MOVES: Final = ("step", "in", "next", "out", "back", "continue")
 SETTLE_SECONDS: Final = 2.0  # that a move waits for the next stop
 
 
@@ -84,7 +83,7 @@ class Session(Onlooker):
     # Moving
 
     def move(self, verb: str, settle: float = SETTLE_SECONDS) -> Record:
-        """One of MOVES. From the past, `continue` makes a fork, which the session then follows."""
+        """Step, in, next, out, back or continue. From the past, `continue` follows a new fork."""
         if self.past is None and verb != "back":
             self._live().ask("move", move=verb, stop=self._seen)
             return self.where(0 if verb == "continue" else settle)
