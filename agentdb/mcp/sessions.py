@@ -173,7 +173,9 @@ def session_act(
 def _resume(keeper: Keeper, pid: int | None) -> Session:
     # Every server drives as "mcp", so a program that is held may be another project's.
     if pid is None and keeper.is_empty():
-        raise Refused("No session is open.", "Begin one with `session_act`: open, attach or launch.")
+        raise Refused(
+            "No session is open.", "Begin one with `session_act`: open, attach or launch."
+        )
     return keeper.resume(pid)
 
 
