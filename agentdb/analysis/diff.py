@@ -83,6 +83,8 @@ class Diff:
     outcome: list[Difference]  # of the exit code, the status and the error
     # Previews are cut and some always differ, so this has no say in whether the runs are the same.
     first_line: LineDifference | None = None
+    # Unless both were recorded through adapters, which see nothing else.
+    by_lines: bool = False
 
     @cached_property
     def first(self) -> Row | None:
@@ -94,7 +96,7 @@ class Diff:
 
     @property
     def same(self) -> bool:
-        return self.first is None
+        return self.first is None and not (self.by_lines and self.first_line)
 
     def delta(self, total: str) -> float | None:
         """B's minus A's, for one of TOTALS. None if either is unknown."""
@@ -129,7 +131,8 @@ def diff(a: Recording, b: Recording, ignore: Iterable[str] = ()) -> Diff:
     sides = Signatures(a, comparable, shared), Signatures(b, comparable, shared)
     rows = _Comparison(*sides, comparable).rows(outermost(a), outermost(b))
     x, y = (comparable.value({name: getattr(r.run, name) for name in OUTCOME}) for r in (a, b))
-    return Diff(a.run, b.run, rows, list(differences(x, y)), first_line)
+    by_lines = all("adapter" in side.started.data for side in (a, b))
+    return Diff(a.run, b.run, rows, list(differences(x, y)), first_line, by_lines)
 
 
 def _content_hashes(recording: Recording) -> set[str]:

@@ -73,10 +73,14 @@ def diff(a: str, b: str, ignore: tuple[str, ...], everything: bool, as_json: boo
 
 def _print(found: Diff, sides: Sequence[Recording], everything: bool) -> None:
     print_lines(Text("A  ", "dim") + found.a.label, Text("B  ", "dim") + found.b.label)
-    if found.first is None:
-        print_heading(f"No difference in {count(len(found.rows), 'step')}.", "green")
-    else:
+    if found.first:
         _print_cause("First divergence", found.first, everything)
+    elif not found.by_lines:
+        print_heading(f"No difference in {count(len(found.rows), 'step')}.", "green")
+    elif found.same:
+        print_heading("No difference in the values that both runs recorded.", "green")
+    else:
+        print_heading("The runs end alike, but their values differ.")
     if line := found.first_line:
         again = f", hit {line.hit}" if line.hit > 1 else ""
         print_heading(f"First line to differ: {line.file}:{line.line}{again}")

@@ -135,7 +135,8 @@ def test_a_c_program_is_stepped_recorded_and_compared(project, live):
     assert hit == 2 and json.loads(variables)["earned"] == 75
     sql = "SELECT line, value FROM line_values WHERE name = 'earned' AND run_id = ?"
     assert project.rows(sql, a) == [(12, "75"), (11, "84")]
-    assert "First line to differ: orders.c:5" in project.agentdb("diff", "a", "b").stdout
+    compared = project.agentdb("diff", "a", "b", code=1).stdout
+    assert "values differ" in compared and "First line to differ: orders.c:5" in compared
     hints = Viewer(project.db).annotate(source, source.read_text())
     assert re.search(r"earned = [^,]*75", hints.hints[12][-1].text), hints.hints
 

@@ -127,7 +127,7 @@ def _diff(a: Recording, b: Recording) -> _Object:
     if found.outcome:
         rows.append(Row(None, None, Change.STATUS, fields=found.outcome))
     first = next((index for index, row in enumerate(rows) if row is found.first), len(rows) - 1)
-    return {"first": None if found.same else first, "rows": [_row(row) for row in rows]}
+    return {"first": first if found.first else None, "rows": [_row(row) for row in rows]}
 
 
 def _row(row: Row) -> _Object:
