@@ -14,6 +14,7 @@ from agentdb.debug.session.session import SETTLE_SECONDS
 from agentdb.mcp.actors import Names, options_of
 from agentdb.mcp.bounding import tail
 from agentdb.mcp.readers import stored_run
+from agentdb.runtime.live.refusals import no_frame
 from agentdb.store.store import Store
 
 T = TypeVar("T")
@@ -65,7 +66,7 @@ def session_look(
             return {what: session.variables(frame, what, branch=branch)}
         case "source":
             if not 0 <= frame < len(stack := session.stack(branch)):
-                raise Refused(f"There is no frame {frame}.", "`stack` lists them, from 0.")
+                raise no_frame(frame)
             place = stack[frame]
             return {**place, what: session.source(place["file"], place["line"], 15)}
         case "messages":
