@@ -226,7 +226,7 @@ def test_sql(block, prepared, request):
         shop.write("queries/mine.sql", block.text)
         with agentdb.open() as db:
             assert len(db.query("mine", tool="refund", ms=-1)) == 2
-    elif re.search(r"\bread_parquet\b|\bparquet\.`|\b(GRANT|CREATE|ATTACH)\b", block.text):
+    elif re.search(r"\bread_parquet\b|\bparquet\.`|\b(GRANT|CREATE|ALTER|ATTACH)\b", block.text):
         pytest.skip("It is for another database.")
     else:
         with agentdb.open(prepared.db) as db:

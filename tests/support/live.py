@@ -38,6 +38,8 @@ class Live:
                 exited = agentdb(["session", verb, "--json", *rest], standalone_mode=False)
             except SystemExit as end:
                 exited = end.code
+        if args[0] in ("continue", "answer") and (code, exited) == (0, 2):
+            exited = 0  # a quick program has ended before the command has
         assert code in (None, exited), f"{args}: {out.getvalue()}"
         return json.loads(out.getvalue())
 

@@ -66,6 +66,8 @@ class Conversation:
             check_fields(act, request, "The request")  # before a malformed one makes a driver
             self._debugger = debugger = debugger_of(recorder)
             with debugger.changed:
+                if recorder.finished and name not in debugger.drivers.named:
+                    return {"ended": True}  # just now, which let its drivers go
                 if verb == "attach":
                     self._driver = debugger.join(name, float(request.get("idle") or 0))
                 self._driver = debugger.drivers.find(name)
