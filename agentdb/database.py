@@ -9,6 +9,7 @@ from typing import IO, TYPE_CHECKING, Any, Self
 from agentdb.analysis import sql
 from agentdb.analysis.diff import Diff, diff
 from agentdb.analysis.diverge import Findings, diverge
+from agentdb.analysis.sql import Parameters
 from agentdb.analysis.sql.library import Library, run_query
 from agentdb.analysis.sql.result import Result
 from agentdb.config import load_config
@@ -100,8 +101,8 @@ class Database:
         return self._recording(run).run
 
     def sql(
-        self, query: str, parameters: sql.Parameters | None = None, *, engine: str = "duckdb"
-    ) -> sql.Result:
+        self, query: str, parameters: Parameters | None = None, *, engine: str = "duckdb"
+    ) -> Result:
         """A read-only query. The result is a sequence of dicts."""
         return sql.query(self._current(), query, parameters, engine=engine)
 

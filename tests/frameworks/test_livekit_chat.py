@@ -44,6 +44,7 @@ def script(seen):
     return [call("refund", amount=50) if "refund" in seen.tools else call("transfer")]
 
 
+@pytest.mark.slow
 def test_a_worker_file_chats_in_text_replays_and_forks(project):
     project.write("worker.py", WORKER)
     with ModelServer(script) as server:

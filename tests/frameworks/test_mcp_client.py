@@ -141,6 +141,7 @@ def test_record_replay_and_fork(project):
     not all(map(find_spec, ("agents", "pydantic_ai", "fastmcp", "livekit"))),
     reason="needs the frameworks",
 )
+@pytest.mark.slow
 def test_a_call_through_a_framework_is_one_step(project):
     def script(seen):
         return (

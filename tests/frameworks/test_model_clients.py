@@ -102,6 +102,7 @@ def record_and_replay(project, server, source, provider):
 
 
 @pytest.mark.skipif(not find_spec("litellm"), reason="needs the frameworks extra")
+@pytest.mark.slow
 def test_litellm(project, server):
     record_and_replay(project, server, LITELLM, "openai")
 

@@ -23,6 +23,7 @@ RUNNER = """
     not (LIBRARY / "test" / "test_textwrap.py").exists(), reason="this Python ships no tests"
 )
 @pytest.mark.parametrize("name", MODULES + LANGUAGE)
+@pytest.mark.slow
 def test_the_same_tests_pass(project, name):
     probed = f"{name}.py" if name in MODULES else f"test_{name}.py"
     if name in MODULES:

@@ -47,6 +47,7 @@ def test_record_and_replay(project, model, api, how):
 
 
 @pytest.mark.parametrize("api", APIS)
+@pytest.mark.slow
 def test_fork(project, model, api):
     project.agentdb("run", "--name", "bad", "sdk_agent.py", api, "async", "stream", "OSL")
 
