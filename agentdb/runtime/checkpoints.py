@@ -26,7 +26,7 @@ def take_checkpoint(
     recorder, redactor = scope.recorder, scope.recorder.redactor
     if recorder.journal.store is None:
         return
-    found = {} if frame.f_code.co_filename.startswith(PACKAGE) else variables(frame)
+    found = {} if frame.f_code.co_filename.startswith(PACKAGE) else variables(frame.f_locals)
     if kind == "breakpoint":
         # One by one, so that a value too large to store does not take the others with it.
         fields = (redactor.dump({name: value})[1:-1] for name, value in found.items())

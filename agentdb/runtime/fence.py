@@ -100,9 +100,7 @@ class Fence:
         recorder.raise_if_stopped()
         wanted = scope.step in self._rerun or is_allowed(effect, self._allowed)
         if recorder.tape and not recorder.in_prefix and recorder.journal.store:
-            with recorder.lock:  # a fork that has acted is kept, even if it takes no step
-                recorder.leave_prefix()
-                recorder.journal.release()
+            recorder.keep_fork()  # it is about to act
         if recorder.in_prefix and not wanted:
             message = f"Stopped before an effect: {describe_effect(effect)}."
             hint = f"No recorded step accounts for it. To let it happen: {allow_flag(effect)}"

@@ -2,7 +2,7 @@
 
 import ast
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from types import CodeType, FrameType
@@ -19,9 +19,9 @@ def live_frames(scope: Scope, frame: FrameType | None = None) -> list[FrameType]
     return [*(each for each, _ in own), *scope.lane.frames]
 
 
-def variables(frame: FrameType) -> dict[str, Any]:
+def variables(namespace: Mapping[str, Any]) -> dict[str, Any]:
     """A frame's own data, without the modules, classes and functions that it has defined."""
-    items = list(frame.f_locals.items())
+    items = list(namespace.items())
     return {k: v for k, v in items if k.isidentifier() and k[:2] != "__" and not is_definition(v)}
 
 

@@ -198,6 +198,12 @@ class Recorder:
         tape.live = True
         tape.schedule.started(tape.until)
 
+    def keep_fork(self) -> None:
+        """Leave the prefix and store the run, though it has taken no step of its own."""
+        with self.lock:
+            self.leave_prefix()
+            self.journal.release()
+
     def stop(self, stop: Stop) -> NoReturn:
         """Unwind the program. This latches, since `gather` and futures swallow any exception."""
         with self.lock:
@@ -221,8 +227,7 @@ class Recorder:
             if self.tape and self.stopped is None:
                 self.stopped = self.tape.left_over() or self.moments.missed()
                 if self.stopped is None:
-                    self.leave_prefix()
-                    self.journal.release()
+                    self.keep_fork()
             if self.stopped is None:
                 self.stopped = self.editor.unapplied()
         try:

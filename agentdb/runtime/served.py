@@ -27,7 +27,6 @@ class Served:
         self._asynchronous = asynchronous
         self._turns = turns_of(step)[::-1]
         self._deliveries = Deliveries(scope)
-        self._undelivered = len(self._turns)
         self._ended = False
         if step.end is None:
             self.refuse("unfinished", "never finished in the recording")
@@ -86,7 +85,6 @@ class Served:
                 f"Served {self.step} out of order: in the recording it waited for {overtaken}."
             )
         self._deliveries.add()
-        self._undelivered -= 1
 
     async def conclude(self) -> BaseException | None:
         """Wait for the step's end, and return the exception that it ended with."""
@@ -128,7 +126,7 @@ class Served:
                 recorder.latest = max(
                     [recorder.latest, *(s.number for s in steps if tape.in_prefix(s))]
                 )
-            for _ in range(self._undelivered):
+            for _ in turns_of(step)[len(self._deliveries.taken) :]:
                 self._deliveries.add()
             if recorder.inheritance:
                 closing = recorder.inheritance.closing(step, self._deliveries, recorder.turns)

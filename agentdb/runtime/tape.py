@@ -150,7 +150,10 @@ class Tape:
                 self._queues[scope.step, call.kind].remove(found)
                 del self.unasked[found.number]
                 self._ids.known |= ids
-                self.schedule.started(*[found.number] * self.serves(found))
+                if self.serves(found):
+                    self.schedule.started(found.number)
+                else:  # its body starts in `pace`
+                    self.schedule.waiters.moved()
                 return found
             target, mine = self.target, self._next_in_lane(scope)
             if self.until is None or mine:

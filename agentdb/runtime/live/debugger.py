@@ -237,9 +237,7 @@ class Debugger:
         moment = moment_of(scope, owner, levels, statement, is_step=reason != "breakpoint")
         self._halts += 1
         halt = Halt(self._halts, reason, scope, owner, levels, moment)
-        with recorder.lock:
-            recorder.leave_prefix()
-            recorder.journal.release()
+        recorder.keep_fork()
         self.mark(halt, "stop", reason=reason)
         return halt
 

@@ -15,7 +15,7 @@ from agentdb.core.text import shorten
 from agentdb.core.values import to_json
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.call import describe
-from agentdb.runtime.frames import evaluate
+from agentdb.runtime.frames import evaluate, variables
 from agentdb.runtime.scope import Scope
 
 MOST_PARTS: Final = 500
@@ -41,11 +41,7 @@ def list_variables(
     namespace: dict[str, Any], path: Sequence[str], redactor: Redactor
 ) -> list[dict[str, Any]]:
     """A frame's variables, or the parts of the one that `path` leads to."""
-    parts = [
-        (name, value)
-        for name, value in list(namespace.items())
-        if name.isidentifier() and name[:2] != "__" and not is_definition(value)
-    ]
+    parts = list(variables(namespace).items())
     secret = None
     for name in path:
         if name not in (named := dict(parts)):
