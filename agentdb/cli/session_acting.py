@@ -37,7 +37,10 @@ for _name, _help in {
 @verb("continue", text.print_where)
 @with_options
 def _continue(session: Session, options: Options) -> Record:
-    """Let the program run to its next breakpoint. From the past, this makes a fork."""
+    """Let the program run to its next breakpoint. From the past, this makes a fork.
+
+    It exits 0 once the program is on its way. `wait` tells where it stops, or that it has ended.
+    """
     session.permit(options)
     return session.move("continue")
 

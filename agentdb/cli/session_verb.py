@@ -56,6 +56,14 @@ def _driver_name() -> str:
     return "cli"
 
 
+def _exit_code(verb: str, state: str | None) -> int:
+    if verb in ("continue", "answer"):  # they do not wait, so what they catch sight of is chance
+        return 0
+    if state == "ended":
+        return ENDED
+    return TIMED_OUT if (verb, state) == ("wait", "running") else 0
+
+
 def verb(
     name: str,
     render: Callable[[Any], None],
@@ -88,9 +96,7 @@ def verb(
                     remark(str(error))
                 sys.exit(ENDED if ended else REFUSED)
             (print_json if as_json else render)(result)
-            state = result.get("state") if isinstance(result, dict) else None
-            is_late = name == "wait" and state == "running"
-            sys.exit(ENDED if state == "ended" else TIMED_OUT if is_late else 0)
+            sys.exit(_exit_code(name, result.get("state") if isinstance(result, dict) else None))
 
         options = [
             click.option("--pid", type=int, help="Which program, if you are attached to several."),

@@ -97,7 +97,7 @@ def test_a_logpoint_under_debugpy_shows_a_total_that_is_assigned(project, live):
     live("edit", "drop")
     assert live.variables()["earned"] == "80"
     live("set", "earned", "164")
-    live("continue", code=None)
+    live("continue")
     assert live("wait", "--for", "60s", code=2)["status"] == "ok"
     assert ("total 164",) in project.rows("SELECT text FROM notes")
 
@@ -142,7 +142,7 @@ def test_a_c_program_is_stepped_recorded_and_compared(project, live):
 
     live(*launch, "c", "./orders")  # with no argument, it crashes
     assert live.stop("continue")["reason"] in ("signal", "exception")
-    live("continue", code=None)
+    live("continue")
     assert live("wait", "--for", "60s", code=2)["status"] == "error"
 
 
@@ -185,7 +185,7 @@ def test_an_adapter_on_a_port_with_a_child_session_that_breaks_or_is_left_idle(p
     launch = ("launch", "--adapter", "nests")
     assert live(*launch, "pyproject.toml")["function"] == "in the child"
     assert project.lines("answers") == ["runInTerminal False", "startDebugging True"]
-    live("continue", code=None)
+    live("continue")
     assert "not JSON" in live("wait", "--for", "60s", code=2)["error"]
     live(*launch, "--idle", "0.2s", "pyproject.toml", code=None)
     eventually(lambda: project.rows("SELECT * FROM runs WHERE error LIKE '%idle'"))

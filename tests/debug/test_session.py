@@ -101,7 +101,7 @@ def test_going_back_to_before_the_attach_makes_a_fork(project, live, source):
     live("rewind", 2)
     live("edit", "set-result", "--value", 50)
     project.write("go", "")
-    forked = live("continue", code=None)
+    forked = live("continue")
     assert (forked["forked_from"], forked["left"]) == (first["run_id"], process.pid)
     assert live("wait", code=2)["exit_code"] == 0
     assert Path(forked["log"]).read_text() == "ready\n81\n"
@@ -111,10 +111,39 @@ def test_going_back_to_before_the_attach_makes_a_fork(project, live, source):
     assert live.output(process) == "33\n"
     assert live("load", "stop.json")["position"] == "2"
     live("set", "total", 1000)
-    log = Path(live("continue", code=None)["log"])
+    log = Path(live("continue")["log"])
     live("wait", code=2)
     assert log.read_text().endswith("ready\n1032\n")
     assert project.lines("ledger.txt").count("1") == 1
+
+
+def test_continue_exits_0_however_soon_the_program_ends(project, live, monkeypatch):
+    where = Session.where
+    monkeypatch.setattr(Session, "where", lambda self, wait=0: where(self, 60))  # a slow driver
+    project.write("agent.py", SYNC.replace("10**9", "0"))
+    live("launch", "agent.py")
+    assert live("continue")["state"] == "ended"
+    live("continue", code=2)
+    live("open", "--at", 4)
+    assert live("continue")["state"] == "ended"
+    assert live("wait", code=2)["exit_code"] == 0
+
+
+def test_a_move_whose_reply_is_lost_to_the_programs_end_was_made(project, live):
+    project.write(
+        "agent.py",
+        """
+        import os, agentdb
+        from agentdb.runtime.live.verbs import Conversation
+        def do_move(self, move: str, stop: int | None = None):
+            os._exit(0)
+        Conversation.do_move = do_move
+        agentdb.breakpoint()
+        """,
+    )
+    live("launch", "agent.py")
+    live.stop("continue")
+    assert live("continue")["state"] == "ended"
 
 
 def test_a_fork_that_is_refused_says_why_and_the_session_stays(project, live):
@@ -124,7 +153,7 @@ def test_a_fork_that_is_refused_says_why_and_the_session_stays(project, live):
     assert "--rerun pay" in live("continue", code=1)["hint"]
     assert live("where")["position"] == "agent.py:6#2"
     assert project.lines("ledger.txt") == ["1", "2", "10", "20"]
-    live("continue", "--rerun", "pay", code=None)
+    live("continue", "--rerun", "pay")
     assert live("wait", code=2)["exit_code"] == 0
     assert project.lines("ledger.txt")[4:] == ["2", "10", "20"]
 
@@ -254,7 +283,7 @@ def test_a_guard_that_trips_asks(project, live):
     live.stop("answer", "approve")
     live("edit", "disarm-guard", "research")  # which the rejection overrules
     live("set", "n", 7)
-    live("answer", '{"type": "reject"}', code=None)
+    live("answer", '{"type": "reject"}')
     expected = "0\n1\n2\n3\n4\ntripped 7\n"
     assert live.output(process) == project.agentdb("replay").stdout == expected
 
@@ -395,7 +424,7 @@ def test_the_past_shows_each_call_its_own_values(project, live):
     assert live("rewind", 1)["question"] is None
     live("answer", "approve", code=1)
     live("rewind", "end")
-    live("answer", "approve", code=None)
+    live("answer", "approve")
     assert live.output(process) == project.agentdb("replay").stdout == "True 7\n"
     assert "hunter2" not in project.agentdb("info").stdout
 
@@ -430,7 +459,7 @@ def test_an_answer_is_only_for_the_question_that_was_seen(project, live):
         live("continue", code=None)  # the attach may have asked for a stop
     assert "has been answered" in live("answer", "yes", "--as", "sam", code=1)["error"]
     live("detach")
-    live("answer", "no", "--as", "sam", code=None)
+    live("answer", "no", "--as", "sam")
     live("detach", "--as", "sam", code=None)
     assert live.output(process) == "True False\n"
 

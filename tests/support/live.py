@@ -2,6 +2,8 @@
 
 import io
 import json
+import os
+import tempfile
 import time
 from contextlib import chdir, redirect_stdout
 
@@ -38,8 +40,6 @@ class Live:
                 exited = agentdb(["session", verb, "--json", *rest], standalone_mode=False)
             except SystemExit as end:
                 exited = end.code
-        if args[0] in ("continue", "answer") and (code, exited) == (0, 2):
-            exited = 0  # a quick program has ended before the command has
         assert code in (None, exited), f"{args}: {out.getvalue()}"
         return json.loads(out.getvalue())
 
@@ -60,6 +60,8 @@ class Live:
 @pytest.fixture
 def live(project, monkeypatch):
     monkeypatch.setenv("AGENTDB_DRIVER", "cli")
+    # A folder of its own, so that `list` shows no program that another test left.
+    monkeypatch.setenv("AGENTDB_SOCKETS", tempfile.mkdtemp(dir=os.environ["AGENTDB_SOCKETS"]))
     driver = Live(project)
     yield driver
     for process in driver.processes:

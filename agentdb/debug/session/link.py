@@ -17,8 +17,12 @@ class Ended(AgentdbError):
     """The program has ended."""
 
 
-def ended() -> Ended:
-    return Ended("The program has ended.", "`back` and `rewind` look at what it did.")
+class _EndedMeanwhile(Ended):
+    """It was there to be asked, but not to reply."""
+
+
+def ended(kind: type[Ended] = Ended) -> Ended:
+    return kind("The program has ended.", "`back` and `rewind` look at what it did.")
 
 
 class Link:
@@ -48,6 +52,11 @@ class Link:
     def ask(self, verb: str, *, patience: float = REPLY_SECONDS, **fields: Any) -> Any:
         with self._connect(patience) as connection:
             return self._exchange(connection, verb, **fields)
+
+    def send_on(self, verb: str, **fields: Any) -> None:
+        """Ask what sets the program going, which may then end before its reply is out."""
+        with suppress(_EndedMeanwhile):
+            self.ask(verb, **fields)
 
     def close(self) -> None:
         if self._held:
@@ -83,7 +92,9 @@ class Link:
             ) from None
         except OSError:
             line = b""
-        if not line.endswith(b"\n") or (reply := json.loads(line)).get("ended"):
+        if not line.endswith(b"\n"):
+            raise ended(_EndedMeanwhile)
+        if (reply := json.loads(line)).get("ended"):
             raise ended()
         if "error" in reply:
             raise Refused(reply["error"], reply.get("hint"))

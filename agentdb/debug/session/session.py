@@ -85,7 +85,7 @@ class Session(Onlooker):
     def move(self, verb: str, settle: float = SETTLE_SECONDS) -> Record:
         """Step, in, next, out, back or continue. From the past, `continue` follows a new fork."""
         if self.past is None and verb != "back":
-            self._live().ask("move", move=verb, stop=self._seen)
+            self._live().send_on("move", move=verb, stop=self._seen)
             return self.where(0 if verb == "continue" else settle)
         if self.past and verb == "continue":
             return self._fork(self.past)
@@ -175,7 +175,7 @@ class Session(Onlooker):
             raise Refused("The question that you saw has been answered.", now)
         approves, value = read_reply(reply, takes_value=question["kind"] != "guard")
         if question["kind"] == "guard":
-            self._live().ask("answer", approves=approves, stop=self._seen)
+            self._live().send_on("answer", approves=approves, stop=self._seen)
         elif self.link is None:
             verb = "approve" if approves else "deny"
             raise Refused("Its process is gone.", f"To carry on: agentdb {verb} {self.run_id}")
