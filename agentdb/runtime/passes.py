@@ -41,6 +41,10 @@ class Gate:
     # The bodies that it is in, and how many of their callbacks are to run after it.
     inside: Bodies
     behind: int
+    # Whether only other threads' turns are ahead of it, and a way to block until they are over.
+    follows_threads: Callable[[], bool]
+    let_threads_pass: Callable[[], bool]
+    has_held_the_loop: bool = False
     future: Any = None
     is_open: bool = False
 
@@ -71,9 +75,9 @@ class Passes:
         return _count_of(inside, [each for each in self._queued if id(each) in waiting])
 
     def open_gates(self, loop: Any, to_come: Sequence[Any] = ()) -> None:
-        while gate := next((g for g in self.gates if g.is_due() and not g.future.done()), None):
+        while gate := self._next_gate(to_come):
             if to_come:
-                if self.count != gate.opens_in() or gate.behind < _count_of(gate.inside, to_come):
+                if not self._is_at(gate, to_come):
                     return
             elif self.count < gate.opens_in():
                 if loop._ready:
@@ -87,6 +91,20 @@ class Passes:
                 self.count = gate.opens_in()
             gate.is_open = True
             run(scheduled_by(loop, gate.future.set_result, None))
+
+    def _is_at(self, gate: Gate, to_come: Sequence[Any]) -> bool:
+        return self.count == gate.opens_in() and gate.behind >= _count_of(gate.inside, to_come)
+
+    def _next_gate(self, to_come: Sequence[Any]) -> Gate | None:
+        shut = [gate for gate in self.gates if not gate.future.done()]
+        if due := next((gate for gate in shut if gate.is_due()), None):
+            return due
+        for gate in shut:
+            # The threads had got that far by this point, so they need nothing more of the loop.
+            if not gate.has_held_the_loop and gate.follows_threads() and self._is_at(gate, to_come):
+                gate.has_held_the_loop = True
+                return gate if gate.let_threads_pass() else None
+        return None
 
 
 def _count_of(inside: Bodies, handles: Sequence[Any]) -> int:

@@ -11,18 +11,19 @@ import time
 from bisect import bisect, bisect_left
 from collections.abc import Iterable
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import Final, NamedTuple
 
 from agentdb.core.events import Event
 from agentdb.runtime.passes import Gate, current_passes
 from agentdb.runtime.scope import Lane, Scope
 from agentdb.runtime.turns import distance_of, turns_in, turns_of
-from agentdb.runtime.waiting import Waiters, pause
+from agentdb.runtime.waiting import Waiters, drive, pause
 from agentdb.store.recording import Step
 
 PATIENCE: Final = 2.0  # seconds of stillness, beyond what the recording took, that make a stall
 HEAD_START: Final = 0.03  # the most that one lane gets to act on a result before the next's turn
+LOOP_PATIENCE: Final = 0.5  # seconds of stillness for which a loop stands waiting for threads
 
 # A turn, and 0 for its delivery. The start of a step comes just before, with a negative number.
 Place = tuple[int, int]
@@ -32,6 +33,11 @@ class _Entry(NamedTuple):
     place: Place
     at: float
     step: Step | None  # None for a timer
+    end: Event | None
+
+    @property
+    def is_a_threads(self) -> bool:
+        return self.end is not None and "passes" not in self.end.data
 
 
 class Schedule:
@@ -42,7 +48,7 @@ class Schedule:
         entries, last_turns = list[_Entry](), list[int]()
         for end, step in ends:
             turns = turns_in(end)
-            entries += (_Entry((t, 0), end.at or 0.0, step) for t in turns)
+            entries += (_Entry((t, 0), end.at or 0.0, step, end) for t in turns)
             last_turns.append(turns[-1])
         seqs = [end.seq for end, _ in ends]
         last_turns.append(sys.maxsize)
@@ -59,7 +65,7 @@ class Schedule:
             begun_later = min(last_turns[ended], first_turns[timed], begun_later, noted)
             place = (begun_later, step.number - sys.maxsize)
             self._starts[step.number] = place
-            entries.append(_Entry(place, step.start.at or 0.0, step))
+            entries.append(_Entry(place, step.start.at or 0.0, step, step.end))
         self._pending = sorted(entries, key=lambda entry: entry.place, reverse=True)  # next: last
         self._done: set[Place] = set()
         self._asking: set[Place] = set()
@@ -80,6 +86,11 @@ class Schedule:
     def _is_due(self, place: Place) -> bool:
         return not (pending := self._pending[-1:]) or place <= pending[0].place
 
+    def _follows_threads(self, place: Place) -> bool:
+        with self._lock:
+            ahead = takewhile(lambda entry: entry.place < place, reversed(self._pending))
+            return all(entry.is_a_threads or entry.place in self._done for entry in ahead)
+
     async def wait(
         self, end: Event, turns: list[int], scope: Scope, asynchronous: bool, not_before: float = 0
     ) -> Step | None:
@@ -95,7 +106,15 @@ class Schedule:
             bodies = scope.recorder.bodies_around(scope.step)
             marked = partial(scope.recorder.turns.marked, bodies, passes)
             (apart, behind), is_due = distance, partial(self._is_due, place)
-            gate = Gate(is_due, lambda: marked() + apart, earliest, bodies, behind)
+            gate = Gate(
+                is_due,
+                lambda: marked() + apart,
+                earliest,
+                bodies,
+                behind,
+                partial(self._follows_threads, place),
+                lambda: drive(self.waiters.until(is_due, lambda: LOOP_PATIENCE, False)),
+            )
             return await self._wait(place, asynchronous, gate)
         overtaken = await self._wait(place, asynchronous)
         if (left := earliest() - time.monotonic()) > 0:

@@ -174,9 +174,9 @@ class Tape:
         return step.start.parent_step == scope.step and _lane(step) == scope.lane.name
 
     def awaits(self, inside: int | None, lane: str) -> bool:
-        """Whether a lane has a step of the prefix still to ask for."""
-        steps = list(self.unasked.values())
-        return any(step.start.parent_step == inside and _lane(step) == lane for step in steps)
+        """Whether a lane, or one that it starts, has a step of the prefix still to ask for."""
+        steps = (step for step in list(self.unasked.values()) if step.start.parent_step == inside)
+        return any(f"{_lane(step)}.".startswith(f"{lane}.") for step in steps)
 
     def _next_in_lane(self, scope: Scope) -> Step | None:
         return next((s for s in self.unasked.values() if self._shares_lane(s, scope)), None)

@@ -7,7 +7,7 @@ back while the tape is moving, or a watchdog would beat a model that answered in
 import threading
 import time
 from collections.abc import Callable
-from typing import Final
+from typing import Final, NamedTuple
 
 from agentdb.core.events import TIMER, Event
 from agentdb.runtime.ambient import Read
@@ -20,10 +20,16 @@ MOST: Final = 1000  # taped for one function and lane, between two steps
 POLL_SECONDS: Final = 0.05
 
 
-def set_timer(scope: Scope, seconds: object, source: str = "timer") -> "Timer | None":
-    """None for a wait that is left as it is."""
+class Numbered(NamedTuple):
+    number: int
+    taped: Read | None  # the number that it had in the recording
+    is_first: bool  # of its function and lane, since the last step
+
+
+def number_next(scope: Scope, source: str) -> Numbered | None:
+    """Tape that something has begun, so that how it ends can be found again."""
     recorder = scope.recorder
-    if not isinstance(seconds, int | float) or not seconds > 0 or recorder.only_guards:
+    if recorder.only_guards:
         return None
     place = next(recorder.project.stack(scope.lane), None)
     function = place.function if place else ""
@@ -31,7 +37,15 @@ def set_timer(scope: Scope, seconds: object, source: str = "timer") -> "Timer | 
         return None
     taped, number = recorder.ambient.taped(scope, function, source), recorder.next_timer()
     recorder.ambient.note(scope, function, source, number, taped)
-    return Timer(scope, seconds, number, taped, scope.lane.reads[function, source] == 1)
+    return Numbered(number, taped, scope.lane.reads[function, source] == 1)
+
+
+def set_timer(scope: Scope, seconds: object, source: str = "timer") -> "Timer | None":
+    """None for a wait that is left as it is."""
+    if not isinstance(seconds, int | float) or not seconds > 0:
+        return None
+    numbered = number_next(scope, source)
+    return Timer(scope, seconds, *numbered) if numbered else None
 
 
 class Timer:

@@ -340,6 +340,36 @@ def test_nothing_that_a_client_does_strands_the_agent(project, live):
     assert not path.exists()
 
 
+CALLER = """
+import os, socket, sys
+os.chdir(os.environ["AGENTDB_SOCKETS"])
+os.setuid(int(sys.argv[2]))
+with socket.socket(socket.AF_UNIX) as client:
+    try:
+        client.connect(sys.argv[1])
+        client.sendall(b'{"verb": "hello"}\\n')
+        print("answered" if client.recv(1) else "hung up")
+    except PermissionError:
+        print("denied")
+    except ConnectionError:
+        print("hung up")
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux" or os.geteuid(), reason="It has to change its user")
+def test_another_user_cannot_connect(project, live):
+    path = Path(os.environ["AGENTDB_SOCKETS"], f"{looping(live, SYNC).pid}.sock")
+
+    def call_as(uid):
+        return project.python("-c", CALLER, path.name, uid).stdout.strip()
+
+    assert call_as(65534) == "denied"
+    path.parent.chmod(0o755)
+    assert call_as(65534) == "denied"
+    path.chmod(0o666)  # which leaves the program's own check
+    assert (call_as(65534), call_as(0)) == ("hung up", "answered")
+
+
 def test_where_there_is_no_socket_recording_goes_on(project, live, tmp_path):
     project.write("agent.py", "print('ready', flush=True)\ninput()")
     process = project.start(AGENTDB, "run", "agent.py", env={"AGENTDB_NO_ATTACH": "1"})

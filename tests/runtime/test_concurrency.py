@@ -8,7 +8,7 @@ from agentdb.store.store import Store
 from support.model_server import ModelServer, call
 
 TOOL = """
-import agentdb, asyncio, itertools, threading, time
+import agentdb, asyncio, itertools, os, select, threading, time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 tickets = itertools.count()
 
@@ -135,6 +135,74 @@ def test_replay_and_fork(project, name):
     assert project.rows("SELECT step FROM steps WHERE inherited") == [(1,)]
     assert project.agentdb("replay").stdout == forked.stdout
     project.agentdb("verify")
+
+
+def test_a_threads_result_between_two_of_one_pass(project):
+    source = """
+        @agentdb.tool
+        async def quick(name):
+            await asyncio.sleep(0)
+            if name == "second":  # the loop stands still while the thread's tool ends
+                open("go", "w").close()
+                time.sleep(0.5)
+            return name
+
+        @agentdb.tool
+        def between():
+            open("begun", "w").close()
+            while not os.path.exists("go"):
+                time.sleep(0.005)
+
+        async def main():
+            threading.Thread(target=between).start()
+            while not os.path.exists("begun"):
+                os.sched_yield()
+            tasks = [asyncio.create_task(quick(name)) for name in ("first", "second")]
+            done, _ = await asyncio.wait(tasks, return_when="FIRST_COMPLETED")
+            print(len(done))
+    """
+    write_program(project, source)
+    assert project.agentdb("run", "agent.py").stdout == "2\n"
+    assert project.agentdb("replay").stdout == "2\n"
+
+
+CANCELLING = {
+    "cancel": "job = pool.submit(work); linger(); job.cancel()",
+    "shutdown": "pool.submit(work); linger(); pool.shutdown(cancel_futures=True)",
+    "a task": "job = loop.run_in_executor(pool, work); linger(); job.cancel()",
+}
+
+
+@pytest.mark.parametrize("winner", ["worker", "program"])
+@pytest.mark.parametrize("how", CANCELLING)
+def test_the_race_for_a_job_that_is_cancelled(project, how, winner):
+    source = f"""
+        def dawdle(who, has_lost):  # on no tape
+            for _ in range(int(os.environ.get(who, 0))):
+                if not has_lost():
+                    select.select([], [], [], 0.01)
+
+        async def main():
+            loop, begun = asyncio.get_running_loop(), []
+            work = lambda: begun.append(1) or block("job", 0)
+            linger = lambda: dawdle("program", lambda: begun)
+            start = lambda: dawdle("worker", lambda: pool._shutdown)
+            with ThreadPoolExecutor(1, initializer=start) as pool:
+                {CANCELLING[how]}
+                for _ in range(5):
+                    await asyncio.sleep(0)
+            block("after", 0)
+    """
+    write_program(project, source)
+    [loser] = {"worker", "program"} - {winner}
+    project.agentdb("run", "agent.py", env={loser: "3000"})
+    effects = ["job"] * (winner == "worker") + ["after"]
+    assert project.lines("effects.txt") == effects
+
+    project.env[winner] = "20"
+    project.agentdb("fork", "--at", len(effects))
+    assert project.lines("effects.txt") == [*effects, "after"]
+    assert "out of order" not in project.agentdb("replay").stderr
 
 
 def test_a_branch_in_flight_can_be_given_a_result(project):

@@ -9,6 +9,7 @@ _MODULES = (
     "frameworks",
     "futures",
     "httpx",
+    "jobs",
     "lanes",
     "system",
     "timeouts",

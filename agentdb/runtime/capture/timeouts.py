@@ -122,14 +122,7 @@ def _patch_loop(module: Any) -> None:
         alarm = _Alarm(loop, timer, partial(_copy_outcome, job, result), copy_context())
         alarm.held = result
         job.add_done_callback(lambda _: alarm.ring())
-        tape, lane = scope and scope.recorder.tape, scope and scope.lane.youngest
-
-        def withdraw(_: Any) -> None:
-            # In the recording, a worker may have taken it before it was cancelled.
-            if not (result.cancelled() and scope and tape and tape.awaits(scope.step, str(lane))):
-                job.cancel()
-
-        result.add_done_callback(withdraw)
+        result.add_done_callback(lambda _: job.cancel())
         return result
 
     module.BaseEventLoop.call_at, module.BaseEventLoop.run_in_executor = call_at, run_in_executor
