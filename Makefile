@@ -19,7 +19,7 @@ demo: $(VENV)/.installed
 	@$(BIN)/agentdb demo $(ARGS)
 
 test: $(VENV)/.installed-test
-	$(BIN)/python -m pytest -n $(JOBS) $(ARGS)
+	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal $(ARGS)
 
 test-all: $(VENV)/.installed-frameworks test
 

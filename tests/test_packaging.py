@@ -56,5 +56,5 @@ def test_the_wheel_has_every_source_and_data_file_and_nothing_else(source, wheel
 def test_the_wheel_declares_the_command_and_carries_the_licence(wheel):
     [folder] = {name.partition("/")[0] for name in wheel.namelist() if ".dist-info/" in name}
     assert folder.startswith("agentdb_trace-")
-    assert b"agentdb = agentdb.cli:main" in wheel.read(f"{folder}/entry_points.txt")
+    assert b"agentdb = agentdb.__main__:main" in wheel.read(f"{folder}/entry_points.txt")
     assert wheel.read(f"{folder}/licenses/LICENSE") == (ROOT / "LICENSE").read_bytes()

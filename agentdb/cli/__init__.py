@@ -108,9 +108,13 @@ def agentdb() -> None:
     """
 
 
+def invoke(obj: Any = None) -> None:
+    agentdb(prog_name="agentdb", color=False if os.environ.get("NO_COLOR") else None, obj=obj)
+
+
 def main() -> None:
     gc.freeze()  # what has been imported stays, so no collection need look at it, nor the last one
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")  # a terminal that cannot show every character
-    agentdb(prog_name="agentdb", color=False if os.environ.get("NO_COLOR") else None)
+    invoke()

@@ -1,14 +1,17 @@
 """`agentdb run`."""
 
 import os
+import sys
 
 import click
 
+from agentdb.cli import invoke
 from agentdb.cli.options import budget_options, chosen_db, db_option, parse_pairs
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput
 from agentdb.core.events import new_run_id
-from agentdb.debug.starting import become, check_program, new_hash_seed
+from agentdb.debug.starting import become, check_program
+from agentdb.runtime.boot import new_hash_seed, restore_own_seed
 from agentdb.runtime.live.drivers import LAUNCHER
 from agentdb.runtime.plan import Plan, Program
 from agentdb.store.store import Store
@@ -106,4 +109,18 @@ def run(
     plan = Plan("run", str(store.path), program, new_run_id(), name, pairs, quiet)
     if debug:
         plan.driver, plan.stops_at_entry = LAUNCHER, True
-    become(plan)
+    (click.get_current_context().obj or become)(plan)
+
+
+def plan_here() -> Plan:
+    """Read the command line in a process that has its hash seed, and can be the program's."""
+    plans: list[Plan] = []
+    try:
+        invoke(obj=plans.append)
+    except SystemExit:
+        if not plans:
+            raise
+    restore_own_seed()
+    if "alembic" in sys.modules:  # the store was upgraded, and the program is not to inherit that
+        become(plans[0])
+    return plans[0]

@@ -16,7 +16,8 @@ from agentdb.core.templates import parse_template
 from agentdb.debug.changed_tools import changed_tools
 from agentdb.debug.fitting import earlier_edits
 from agentdb.debug.positions import find_line, find_position, steps_through
-from agentdb.debug.starting import check_program, new_hash_seed
+from agentdb.debug.starting import check_program
+from agentdb.runtime.boot import new_hash_seed
 from agentdb.runtime.fence import allow_flags, describe_effect, is_allowed
 from agentdb.runtime.plan import STATE, Plan, Program, host_name
 from agentdb.store.recording import Recording, Step

@@ -6,21 +6,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from agentdb.core.errors import BadInput
+from agentdb.runtime.boot import boot_code
 from agentdb.runtime.plan import Plan, Program
-
-# Leaves no name in `__main__`, no frame in a traceback, and nothing of the working folder on the
-# path while agentdb loads.
-BOOT = """\
-__import__('sys').flags.safe_path or __import__('sys').path.pop(0)
-try: __import__('agentdb.runtime.main').runtime.main.main()
-except BaseException as error: error.__traceback__ = error.__traceback__.tb_next; raise
-"""
-
-
-def new_hash_seed() -> str:
-    """The user's own seed, or a fresh one. Sets must iterate the same way in a replay."""
-    own = os.environ.get("PYTHONHASHSEED", "")
-    return own if own.isdigit() else str(int.from_bytes(os.urandom(4)) or 1)
 
 
 def check_program(program: Program) -> None:
@@ -38,7 +25,7 @@ def check_program(program: Program) -> None:
 
 def become(plan: Plan) -> NoReturn:
     """Replace this process with the program's, so that signals reach it directly."""
-    command = [sys.executable, "-c", BOOT]
+    command = [sys.executable, "-c", boot_code()]
     if sys.platform == "win32":
         import subprocess
 

@@ -1,6 +1,7 @@
 """The agent's process under `agentdb run`, `replay` and `fork`, from its start to its end."""
 
 import atexit
+import gc
 import os
 import signal
 import sys
@@ -36,12 +37,13 @@ from agentdb.store.store import Store
 GRACE_SECONDS: Final = 3.0  # for a stopped program to unwind, before its process is ended
 
 
-def main() -> None:
+def main(get_plan: Callable[[], Plan] = Plan.take_from_environment) -> None:
     try:
-        process = _Process(Plan.take_from_environment())
+        process = _Process(get_plan())
     except AgentdbError as error:
         say(str(error))
         sys.exit(2)
+    gc.enable()  # which the boot code switched off
     with hidden:
         process.run()
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 from agentdb.core.compare import MISSING, Difference
 from agentdb.core.edits import Edit, Moment
+from agentdb.runtime.boot import environment_with, restore_own_seed
 
 STOPPED = 125  # the exit code of a program that agentdb stopped or refused to start
 # Goes up when what counts as a step changes, so that an older recording is read as it was made.
@@ -82,19 +83,16 @@ class Plan:
     allow: list[str] = field(default_factory=list)
     ignore: list[str] = field(default_factory=list)
     verdict_file: str | None = None
-    # The user's own PYTHONHASHSEED, which the launcher has overwritten.
-    own_hash_seed: str | None = None
     # For a chat in the background: where its files are, and its idle time-out in seconds.
     chat_folder: str | None = None
     chat_idle: float = 0
 
     def environment(self) -> dict[str, str]:
         """The process's environment. A plan may hold secrets, so it never goes through a file."""
-        self.own_hash_seed = os.environ.get("PYTHONHASHSEED")
         text = json.dumps(asdict(self))
         pieces = [text[start : start + _PIECE] for start in range(0, len(text), _PIECE)]
         carried = {f"{_VARIABLE}{index}": piece for index, piece in enumerate(pieces)}
-        return {**os.environ, **carried, "PYTHONHASHSEED": self.program.hash_seed}
+        return environment_with(self.program.hash_seed) | carried
 
     @classmethod
     def take_from_environment(cls) -> Self:
@@ -107,12 +105,8 @@ class Plan:
         for holder in (fields, *fields["edits"]):
             holder["moment"] = holder["moment"] and Moment(**holder["moment"])
         fields["edits"] = [Edit(**edit) for edit in fields["edits"]]
-        plan = cls(**fields)
-        if plan.own_hash_seed is None:
-            del os.environ["PYTHONHASHSEED"]
-        else:
-            os.environ["PYTHONHASHSEED"] = plan.own_hash_seed
-        return plan
+        restore_own_seed()
+        return cls(**fields)
 
 
 @dataclass

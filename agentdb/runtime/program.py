@@ -59,12 +59,19 @@ def execute(
 def _make_way_for(home: Path) -> None:
     """The program's own `secrets.py` or `json.py` must win over a module that only we imported."""
     try:
-        own = {entry.removesuffix(".py") for entry in os.listdir(home) if entry.endswith(".py")}
+        entries = set(os.listdir(home))
     except OSError:
         return
-    loaded_by_python = list(sys.modules)[: list(sys.modules).index("agentdb.runtime")]
-    for name in own.intersection(sys.modules).difference(loaded_by_python, ["__main__", "agentdb"]):
-        del sys.modules[name]
+    loaded = list(sys.modules)
+    ours = loaded[loaded.index("agentdb.runtime") :]
+    shadowed = {
+        name
+        for name in set(ours) - {"__main__", "agentdb"}
+        if f"{name}.py" in entries or (name in entries and (home / name / "__init__.py").is_file())
+    }
+    for name in ours:
+        if name.partition(".")[0] in shadowed:
+            del sys.modules[name]
 
 
 def _call_entry(entry: str, serve: Callable[[Any], None] | None) -> None:

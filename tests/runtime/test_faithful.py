@@ -130,8 +130,25 @@ def test_a_source_file_as_windows_saves_it(project, encoding):
 
 def test_a_module_of_the_programs_shadows_one_that_agentdb_uses(project):
     project.write("hashlib.py", "MINE = True")
-    project.write("agent.py", "import hashlib; print(hashlib.MINE)")
-    assert both(project, "agent.py").stdout == "True\n"
+    project.write("click/__init__.py", "")
+    project.write("click/core.py", "MINE = True")
+    project.write("agent.py", "import hashlib, click.core; print(hashlib.MINE, click.core.MINE)")
+    assert both(project, "agent.py").stdout == "True True\n"
+
+
+@pytest.mark.parametrize("seed", ["random", "", "7"])
+def test_nothing_of_the_command_line_is_left(project, seed):
+    project.write(
+        "agent.py",
+        """
+        import click, gc, os, sys
+        print(click.get_current_context(silent=True), gc.isenabled(), gc.get_freeze_count() > 999)
+        print(repr(os.environ["PYTHONHASHSEED"]), sys.stdout.errors, sys.orig_argv[1:])
+        """,
+    )
+    project.env["PYTHONHASHSEED"] = seed
+    plain = both(project, "agent.py")
+    assert project.agentdb("--db", "other.db", "run", "agent.py").stdout == plain.stdout
 
 
 def test_a_failed_request_has_no_frame_of_ours(project):

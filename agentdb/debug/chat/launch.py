@@ -10,7 +10,8 @@ from agentdb.core.errors import BadInput
 from agentdb.debug.chat.transcript import latest_turn
 from agentdb.debug.fork import Forker
 from agentdb.debug.preflight import Options
-from agentdb.debug.starting import check_program, new_hash_seed
+from agentdb.debug.starting import check_program
+from agentdb.runtime.boot import new_hash_seed
 from agentdb.runtime.plan import Plan, Program
 from agentdb.store.recording import Recording
 

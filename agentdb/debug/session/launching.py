@@ -13,7 +13,8 @@ from agentdb.core.errors import BadInput, Refused
 from agentdb.core.events import new_run_id
 from agentdb.debug.process import start_detached
 from agentdb.debug.session.session import Session
-from agentdb.debug.starting import check_program, new_hash_seed
+from agentdb.debug.starting import check_program
+from agentdb.runtime.boot import new_hash_seed
 from agentdb.runtime.live.address import attach_is_off, sockets_folder
 from agentdb.runtime.live.drivers import LAUNCHER
 from agentdb.runtime.plan import Plan, Program
