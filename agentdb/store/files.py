@@ -19,23 +19,30 @@ def appending(path: Path) -> IO[bytes]:
 
 
 @contextmanager
+def drafting(path: Path, mode: int = 0o600) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is whole. It does not wait for the disk."""
+    draft = path.with_name(f".agentdb-{os.urandom(6).hex()}.part")
+    try:
+        with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
+            yield file
+        draft.replace(path)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+@contextmanager
 def replacing(path: str | Path, *, private: bool) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is whole, and its mode unless `private`."""
+    """`drafting` for a user's file: it is synced, and keeps its mode unless `private`."""
     if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device must stay one
         with open(path, "wb") as file:
             yield file
         return
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".agentdb-{os.urandom(6).hex()}.part")
-    try:
-        with open(draft, "xb", opener=partial(os.open, mode=0o600 if private else 0o666)) as file:
-            if not private:
-                with suppress(FileNotFoundError):
-                    draft.chmod(target.stat().st_mode)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+    with drafting(target, 0o600 if private else 0o666) as file:
+        if not private:
+            with suppress(FileNotFoundError):
+                os.chmod(file.name, target.stat().st_mode)
+        yield file
+        file.flush()
+        os.fsync(file.fileno())

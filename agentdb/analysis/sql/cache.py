@@ -21,7 +21,7 @@ from agentdb.analysis.sql.catalogue import View
 from agentdb.analysis.sql.snapshot import Extent, Snapshot
 from agentdb.analysis.sql.transfer import literal, read_parquet, stage
 from agentdb.core.events import digest
-from agentdb.store.files import beside
+from agentdb.store.files import beside, drafting
 
 if sys.platform != "win32":
     import fcntl
@@ -145,9 +145,8 @@ class ViewCache:
             segments = self._add_segment(finished, execute, progress)
             open_runs = [run for run in self.fresh if run not in finished]
             manifest = Manifest(self._snapshot.position, open_runs, segments)
-            draft = self._folder / f"{_MANIFEST}.draft"
-            draft.write_text(json.dumps([self._seal(manifest), *astuple(manifest)]))
-            draft.replace(self._folder / _MANIFEST)
+            with drafting(self._folder / _MANIFEST, 0o666) as draft:
+                draft.write(json.dumps([self._seal(manifest), *astuple(manifest)]).encode())
             self._adopt(manifest)
         finally:
             # Merged segments go, and so does whatever a killed build left.

@@ -13,7 +13,7 @@ from typing import IO, Any
 from agentdb.core.errors import BadInput
 from agentdb.runtime.chat.inbox import MARKS, STATE, packet
 from agentdb.store.connection import translated
-from agentdb.store.files import beside
+from agentdb.store.files import beside, drafting
 
 if sys.platform != "win32":
     import fcntl
@@ -79,11 +79,8 @@ class Folder:
             return None
 
     def write(self, state: State) -> None:
-        fresh = self._state.with_suffix(".new")
-        with translated(self._store):
-            fresh.touch(0o600)
-            fresh.write_text(json.dumps(asdict(state)))
-            fresh.replace(self._state)
+        with translated(self._store), drafting(self._state) as file:
+            file.write(json.dumps(asdict(state)).encode())
 
     def touch(self) -> None:
         with suppress(OSError):

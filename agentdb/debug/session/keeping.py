@@ -15,6 +15,7 @@ from agentdb.debug.session.link import Link, list_programs, why_unreachable
 from agentdb.debug.session.past import Past
 from agentdb.debug.session.session import Session
 from agentdb.runtime.live.address import sockets_folder
+from agentdb.store.files import drafting
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store
 
@@ -63,10 +64,8 @@ class Keeper:
         self._write([each for each in self._read() if each["run_id"] != session.run_id])
 
     def _write(self, kept: list[dict[str, Any]]) -> None:
-        draft = self._file.with_suffix(f".{os.getpid()}")
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
-            json.dump(kept, file)
-        draft.replace(self._file)
+        with drafting(self._file) as file:
+            file.write(json.dumps(kept).encode())
 
     def resume(self, pid: int | None) -> Session:
         kept = [each for each in self._read() if pid in (None, each["pid"])]
