@@ -10,6 +10,7 @@ from typing import IO, Any, Final, NamedTuple
 from agentdb.core.errors import BadInput
 from agentdb.core.text import shorten
 from agentdb.core.values import Record
+from agentdb.store.files import read_tail
 
 Part = Sequence[str | int]
 
@@ -110,6 +111,5 @@ def _select(value: Any, part: Part, offset: int) -> Any:
 
 def tail(output: IO[bytes]) -> Record:
     """The end of what a program printed."""
-    skipped = output.seek(max(0, output.seek(0, 2) - TAIL))
-    text = output.read(TAIL).decode(errors="replace")
+    text, skipped = read_tail(output, TAIL)
     return {"output": text, **({"output_bytes_cut": skipped} if skipped else {})}

@@ -1,4 +1,4 @@
-"""Naming the files beside a store, and writing a file privately or all at once."""
+"""Naming the files beside a store, reading a log's end, and writing privately or all at once."""
 
 import os
 from collections.abc import Iterator
@@ -11,6 +11,12 @@ from typing import IO
 def beside(store: str | os.PathLike[str], what: str) -> Path:
     """Such as `agent.db-live`. Every link to one store leads to the same place."""
     return Path(f"{os.path.realpath(store)}-{what}")
+
+
+def read_tail(log: IO[bytes], most: int) -> tuple[str, int]:
+    """The text of the last `most` bytes, and how many come before them."""
+    skipped = log.seek(max(0, log.seek(0, os.SEEK_END) - most))
+    return log.read(most).decode(errors="replace"), skipped
 
 
 def appending(path: Path) -> IO[bytes]:

@@ -14,6 +14,7 @@ from agentdb.debug.session.matching import Matcher
 from agentdb.debug.session.past import Past
 from agentdb.debug.session.session import Session
 from agentdb.debug.session.stops import Stops
+from agentdb.store.files import read_tail
 from agentdb.store.questions import open_questions
 from agentdb.store.recording import Recording
 
@@ -135,8 +136,8 @@ class Navigator:
     def output(self) -> list[str]:
         """The last lines that the fork has printed."""
         with suppress(OSError), Path(self.session.log or "").open("rb") as log:
-            log.seek(max(0, log.seek(0, 2) - _LOG_TAIL))
-            return log.read().decode(errors="replace").splitlines()
+            text, _ = read_tail(log, _LOG_TAIL)
+            return text.splitlines()
         return []
 
 
