@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
 from functools import cache
-from itertools import compress, dropwhile, islice, repeat
+from itertools import chain, compress, dropwhile, islice, repeat
 from operator import attrgetter, is_not
 from typing import Any, Final, Self
 
@@ -31,6 +31,7 @@ from agentdb.store.recovery import recover
 
 INLINE: Final = 100  # a value up to this long is smaller than a reference to it
 
+_VERY_LONG: Final = 25_000  # events; for fewer, `_sharing` is not worth its time
 _COLUMNS = [field.name for field in fields(Event) if field.name != "packed"]
 _PLAIN = _COLUMNS[: _COLUMNS.index("value")]
 _plain_fields = attrgetter(*_PLAIN)
@@ -248,19 +249,19 @@ class Store:
 
     def events(self, run_id: str, *only: str, after: int = 0) -> list[Event]:
         """A run's events past sequence number `after`, in order: all, or `only` some kinds."""
+        with self._lock:
+            events = self.each_event(run_id, *only, after=after)
+            first = list(islice(events, _VERY_LONG))
+            return first if len(first) < _VERY_LONG else list(_sharing(chain(first, events)))
+
+    def each_event(self, run_id: str, *only: str, after: int = 0) -> Iterator[Event]:
+        """Like `events`, for a run too long to hold. Not for a store that threads share."""
         of_kinds = f"AND kind IN ({', '.join('?' * len(only))})" if only else ""
         # Steps are most of a run, and sorting them would cost more than passing over the rest.
         few = only and not after and kinds.STEP_ENDED not in only
         index = "events_by_kind" if few else "events_by_run"
         sql = f"{_SELECT} INDEXED BY {index} WHERE run_id = ? AND seq > ? {of_kinds} ORDER BY seq"
-        with self._lock:
-            events = map(self._event, self.scan(sql, (run_id, after, *only)))
-            # Sharing takes time, and pays only in a very long run.
-            return [*islice(events, 25_000), *_sharing(events)]
-
-    def each_event(self, run_id: str) -> Iterator[Event]:
-        """Like `events`, for a run too long to hold. Not for a store that threads share."""
-        return map(self._event, self.scan(f"{_SELECT} WHERE run_id = ? ORDER BY seq", (run_id,)))
+        return map(self._event, self.scan(sql, (run_id, after, *only)))
 
     def _event(self, row: Sequence[Any]) -> Event:
         data = self._parsed(row[_DATA]) if row[_DATA] else {}
