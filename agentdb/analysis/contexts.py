@@ -12,26 +12,6 @@ from agentdb.store.conversations import key_of
 from agentdb.store.recording import Recording, Step
 
 
-def length_of(request: Event) -> int:
-    return sum(length for _, length in request.data.get("context", []))
-
-
-def new_messages(
-    recording: Recording, request: Event, earlier: Event | None
-) -> list[tuple[int, Event]]:
-    """The messages written since an `earlier` request, with their places. It reads no others."""
-    known = max((last for last, _ in earlier.data.get("context", [])), default=0) if earlier else 0
-    found, end = [], length_of(request)
-    for number, length in reversed(request.data.get("context", [])):
-        for index in range(end - 1, end - 1 - length, -1):
-            if number <= known:
-                break
-            found.append((index, event := recording.messages[number]))
-            number = event.data.get("after", 0)
-        end -= length
-    return found[::-1]
-
-
 @dataclass(frozen=True)
 class MessageChange:
     change: Literal["added", "dropped", "rewritten"]

@@ -9,8 +9,9 @@ from typing import Any, Final
 
 from agentdb.analysis.align import align
 from agentdb.analysis.causes import Causes
+from agentdb.analysis.chains import Chains, Said
 from agentdb.analysis.comparable import Comparable, content_differences, field_to_json
-from agentdb.analysis.contexts import new_messages, settings_differences
+from agentdb.analysis.contexts import settings_differences
 from agentdb.analysis.line_diff import LineDifference, first_line_difference
 from agentdb.analysis.order import part_reordered
 from agentdb.analysis.overview import outermost
@@ -127,18 +128,23 @@ def diff(a: Recording, b: Recording, ignore: Iterable[str] = ()) -> Diff:
     ignore = list(ignore)
     first_line = first_line_difference(a, b, ignore)
     comparable = Comparable(ignore)
-    shared = _content_hashes(a) & _content_hashes(b)
-    sides = Signatures(a, comparable, shared), Signatures(b, comparable, shared)
-    rows = _Comparison(*sides, comparable).rows(outermost(a), outermost(b))
+    rows = _Comparison(*_sides(a, b, comparable), comparable).rows(outermost(a), outermost(b))
     x, y = (comparable.value({name: getattr(r.run, name) for name in OUTCOME}) for r in (a, b))
     by_lines = all("adapter" in side.started.data for side in (a, b))
     return Diff(a.run, b.run, rows, list(differences(x, y)), first_line, by_lines)
 
 
-def _content_hashes(recording: Recording) -> set[str]:
-    ends = (event for step in recording.steps.values() for event in (step.start, step.end))
-    events = chain(ends, recording.messages.values())
-    return {event.content for event in events if event and event.content}
+def _sides(a: Recording, b: Recording, comparable: Comparable) -> tuple[Signatures, Signatures]:
+    # Steps are read first, so that a run that is still going has the messages that they name.
+    steps = a.steps, b.steps
+    x, y = Chains(a), Chains(b)
+    shared = _content_hashes(steps[0], x) & _content_hashes(steps[1], y)
+    return Signatures(a, x, comparable, shared), Signatures(b, y, comparable, shared)
+
+
+def _content_hashes(steps: dict[int, Step], chains: Chains) -> set[str]:
+    ends = (event.content for step in steps.values() for event in (step.start, step.end) if event)
+    return set(filter(None, chain(ends, (said.content for said in chains.messages.values()))))
 
 
 class _Comparison:
@@ -230,21 +236,21 @@ class _Comparison:
         earlier = self._parted.pop(pair, None)
         if self._a.contexts[a.number] == self._b.contexts[b.number]:
             return [], False
-        x = new_messages(self._a.recording, a.start, earlier and earlier[0])
-        y = new_messages(self._b.recording, b.start, earlier and earlier[1])
+        x = self._a.chains.new_in(a.start, earlier and earlier[0])
+        y = self._b.chains.new_in(b.start, earlier and earlier[1])
         found = list(islice(self._message_differences(x, y), MAX_FIELDS + 1))
         if found or earlier:
             self._parted[pair] = a.start, b.start
         return found, earlier is not None
 
     def _message_differences(
-        self, a: list[tuple[int, Event]], b: list[tuple[int, Event]]
+        self, a: list[tuple[int, Said]], b: list[tuple[int, Said]]
     ) -> Iterator[_Asked]:
         items = self._a.message_items(a), self._b.message_items(b)
         for i, j in align(*items):
             if i is not None and j is not None and items[0][i].keys == items[1][j].keys:
                 continue
-            index, event = b[j or 0] if i is None else a[i]
+            index, said = b[j or 0] if i is None else a[i]
             path = join_path("messages", index)
             x = MISSING if i is None else self._a.message(*a[i])
             y = MISSING if j is None else self._b.message(*b[j])
@@ -254,7 +260,7 @@ class _Comparison:
             if x is not MISSING and y is not MISSING:
                 contents = x.pop("content", None), y.pop("content", None)
                 fields = chain(content_differences(*contents, f"{path}.content"), fields)
-            yield from ((field, event.name) for field in fields)
+            yield from ((field, said.role) for field in fields)
 
     def _outcome_fields(self, a: Step, b: Step) -> Iterator[Difference]:
         if a.status != b.status or a.error != b.error:

@@ -1,13 +1,12 @@
 """One run's steps and messages, boiled down to keys on which it can be aligned with another."""
 
-import json
 import sys
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from agentdb.analysis.align import Item, Keys
+from agentdb.analysis.chains import Chains, Said, length_of
 from agentdb.analysis.comparable import Comparable, content_key, is_call, key_of
-from agentdb.analysis.contexts import length_of, new_messages
 from agentdb.analysis.order import parallel_to_previous
 from agentdb.core.events import Event
 from agentdb.core.messages import Message
@@ -28,9 +27,12 @@ class ContextKey(NamedTuple):
 
 
 class Signatures:
-    def __init__(self, recording: Recording, comparable: Comparable, shared: set[str]) -> None:
+    def __init__(
+        self, recording: Recording, chains: Chains, comparable: Comparable, shared: set[str]
+    ) -> None:
         """`shared` are the hashes of content that both runs hold, which need not be loaded."""
         self.recording = recording
+        self.chains = chains
         self._comparable = comparable
         self._shared = set() if comparable.ignoring else shared
         self._values: dict[tuple[str, str | None], Hashable] = {}
@@ -38,8 +40,8 @@ class Signatures:
         self._calls: dict[str, int] = {}
         self.contexts = dict(self._context_keys())
 
-    def message(self, index: int, event: Event) -> Message | None:
-        return self._comparable.message(self.recording.message(event), index)
+    def message(self, index: int, said: Said) -> Message | None:
+        return self._comparable.message(self.chains.read(said), index)
 
     def settings(self, step: Step) -> Any:
         """None if the run does not say."""
@@ -92,30 +94,26 @@ class Signatures:
             request = hash((name, self.input_key(step)))
         return hash((request, step.status, self.result_key(step))), request, about, name, step.kind
 
-    def message_items(self, messages: Iterable[tuple[int, Event]]) -> list[Item]:
+    def message_items(self, messages: Iterable[tuple[int, Said]]) -> list[Item]:
         items, previous = [], None
-        for index, event in messages:
-            key, answers = self._message_keys(index, event)
-            keys = (key, key, (event.name, answers), event.name)
-            items.append(Item(keys, previous == event.name == "tool"))
-            previous = event.name
+        for index, said in messages:
+            key, answers = self._message_keys(index, said)
+            keys = (key, key, (said.role, answers), said.role)
+            items.append(Item(keys, previous == said.role == "tool"))
+            previous = said.role
         return items
 
-    def _message_keys(self, index: int, event: Event) -> tuple[int | None, int | None]:
+    def _message_keys(self, index: int, said: Said) -> tuple[int | None, int | None]:
         """Of the message, unless it is ignored, and of the call that it answers, if any."""
-        cached = (event.number, index) if self._comparable.ignoring else event.number
+        cached = (said.number, index) if self._comparable.ignoring else said.number
         if cached not in self._messages:
-            self._messages[cached] = self._read_message_keys(index, event)
+            self._messages[cached] = self._read_message_keys(index, said)
         return self._messages[cached]
 
-    def _read_message_keys(self, index: int, event: Event) -> tuple[int | None, int | None]:
-        unread = event.content in self._shared and event.name != "assistant"
-        whole = {
-            "role": event.name,
-            "content": event.content if unread else self.recording.store.value(event),
-            **json.loads(event.data.get("extra", "{}")),
-        }
-        if event.name == "assistant" and isinstance(whole["content"], list):
+    def _read_message_keys(self, index: int, said: Said) -> tuple[int | None, int | None]:
+        unread = said.content in self._shared and said.role != "assistant"
+        whole = said.holding(said.content) if unread else self.chains.read(said)
+        if said.role == "assistant" and isinstance(whole["content"], list):
             for call in filter(is_call, whole["content"]):
                 if "id" in call:
                     args = self._comparable.value(call.get("args"), "args")
@@ -134,15 +132,15 @@ class Signatures:
                 continue
             conversation = step.start.data.get("conversation")
             earlier, context = latest.get(conversation, (None, ContextKey()))
-            new = new_messages(self.recording, step.start, earlier)
+            new = self.chains.new_in(step.start, earlier)
             kept = length_of(earlier) if earlier else 0
             if length_of(step.start) != kept + len(new) or (new and new[0][0] != kept):
-                new, context = new_messages(self.recording, step.start, None), ContextKey()
+                new, context = self.chains.new_in(step.start, None), ContextKey()
             before, last, results = context
-            for index, event in new:
-                if (key := self._message_keys(index, event)[0]) is None:
+            for index, said in new:
+                if (key := self._message_keys(index, said)[0]) is None:
                     continue
-                if event.name == "tool":
+                if said.role == "tool":
                     results += key
                 else:
                     before, last, results = hash((before, last, results)), key, 0
