@@ -1,4 +1,4 @@
-"""A run's messages as a diff holds them, in a third of the memory that their events take."""
+"""A run's messages as a diff holds them, in far less memory than their events take."""
 
 import json
 from dataclasses import dataclass
@@ -22,7 +22,8 @@ class Said:
     quoted: bool
 
     def holding(self, content: Any) -> Message:
-        return {"role": self.role, "content": content, **json.loads(self.extra or "{}")}
+        extra = json.loads(self.extra) if self.extra else {}
+        return {"role": self.role, "content": content, **extra}
 
 
 def length_of(request: Event) -> int:
@@ -35,15 +36,15 @@ class Chains:
         self.messages: dict[int, Said] = {}
         same = dict[Any, Any]().setdefault  # one copy of each text
         for event in self._store.each_event(recording.run_id, MESSAGE):
-            number, data = event.number or 0, event.data
+            number = event.number or 0
             self.messages[number] = Said(
                 number,
-                data.get("after", 0),
+                event.data.get("after", 0),
                 same(event.name, event.name),
                 same(event.value, event.value),
                 same(event.content, event.content),
-                data.get("extra"),
-                "quoted" in data,
+                event.data.get("extra"),
+                "quoted" in event.data,
             )
 
     def read(self, said: Said) -> Message:

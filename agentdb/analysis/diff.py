@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import chain, islice
 from typing import Any, Final
 
-from agentdb.analysis.align import align
+from agentdb.analysis.align import Item, align
 from agentdb.analysis.causes import Causes
 from agentdb.analysis.chains import Chains, Said
 from agentdb.analysis.comparable import Comparable, content_differences, field_to_json
@@ -136,15 +136,31 @@ def diff(a: Recording, b: Recording, ignore: Iterable[str] = ()) -> Diff:
 
 def _sides(a: Recording, b: Recording, comparable: Comparable) -> tuple[Signatures, Signatures]:
     # Steps are read first, so that a run that is still going has the messages that they name.
-    steps = a.steps, b.steps
+    _share_equal_parts(a.steps, b.steps)
     x, y = Chains(a), Chains(b)
-    shared = _content_hashes(steps[0], x) & _content_hashes(steps[1], y)
+    shared = _content_hashes(a.steps, x) & _content_hashes(b.steps, y)
     return Signatures(a, x, comparable, shared), Signatures(b, y, comparable, shared)
+
+
+def _share_equal_parts(a: dict[int, Step], b: dict[int, Step]) -> None:
+    """Runs are mostly alike, and a step's `data` is a third of its memory. Nothing changes it."""
+    for ours, theirs in zip(a.values(), b.values(), strict=False):
+        for x, y in (ours.start, theirs.start), (ours.end, theirs.end):
+            if x and y and x.data == y.data:
+                y.data = x.data
+            if x and y and x.value == y.value:
+                y.value = x.value
 
 
 def _content_hashes(steps: dict[int, Step], chains: Chains) -> set[str]:
     ends = (event.content for step in steps.values() for event in (step.start, step.end) if event)
     return set(filter(None, chain(ends, (said.content for said in chains.messages.values()))))
+
+
+def _sharing(a: Iterable[Item], b: Iterable[Item]) -> tuple[list[Item], list[Item]]:
+    """Keep one copy of each item, as most are on both sides."""
+    same = dict[Item, Item]().setdefault
+    return [same(item, item) for item in a], [same(item, item) for item in b]
 
 
 class _Comparison:
@@ -157,9 +173,7 @@ class _Comparison:
 
     def rows(self, a: Sequence[Step], b: Sequence[Step], depth: int = 0) -> list[Row]:
         rows = []
-        items = self._a.step_items(a), self._b.step_items(b)
-        for i, j in part_reordered(align(*items), a, b, items):
-            x, y = None if i is None else a[i], None if j is None else b[j]
+        for x, y in self._pairs(a, b):
             rows.append(row := self._start(x, y, depth))
             inside = []
             if (x and x.children) or (y and y.children):
@@ -167,6 +181,12 @@ class _Comparison:
                 rows += inside
             self._end(row, [each for each in inside if each.change is not Change.SAME])
         return rows
+
+    def _pairs(self, a: Sequence[Step], b: Sequence[Step]) -> list[tuple[Step | None, Step | None]]:
+        """A list, so that the items are let go before any messages are aligned."""
+        items = _sharing(self._a.step_items(a), self._b.step_items(b))
+        pairs = part_reordered(align(*items), a, b, items)
+        return [(None if i is None else a[i], None if j is None else b[j]) for i, j in pairs]
 
     def _start(self, a: Step | None, b: Step | None, depth: int) -> Row:
         """The row as far as the requests decide it."""
@@ -246,7 +266,7 @@ class _Comparison:
     def _message_differences(
         self, a: list[tuple[int, Said]], b: list[tuple[int, Said]]
     ) -> Iterator[_Asked]:
-        items = self._a.message_items(a), self._b.message_items(b)
+        items = _sharing(self._a.message_items(a), self._b.message_items(b))
         for i, j in align(*items):
             if i is not None and j is not None and items[0][i].keys == items[1][j].keys:
                 continue

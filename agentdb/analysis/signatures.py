@@ -1,7 +1,8 @@
 """One run's steps and messages, boiled down to keys on which it can be aligned with another."""
 
 import sys
-from collections.abc import Hashable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from agentdb.analysis.align import Item, Keys
@@ -35,7 +36,8 @@ class Signatures:
         self.chains = chains
         self._comparable = comparable
         self._shared = set() if comparable.ignoring else shared
-        self._values: dict[tuple[str, str | None], Hashable] = {}
+        # By what a value is to its step, and then by how it is stored.
+        self._values: dict[str, dict[str | None, Hashable]] = defaultdict(dict)
         self._messages: dict[Hashable, tuple[int | None, int | None]] = {}
         self._calls: dict[str, int] = {}
         self.contexts = dict(self._context_keys())
@@ -60,27 +62,25 @@ class Signatures:
 
     def input_key(self, step: Step) -> Hashable:
         """Of the arguments, or of a model step's settings."""
-        cached = (step.kind, _stored(step.start))
-        if cached not in self._values:
+        known, stored = self._values[step.kind], _stored(step.start)
+        if stored not in known:
             if step.kind == "model":
-                self._values[cached] = key_of(self.settings(step))
+                known[stored] = key_of(self.settings(step))
             else:
                 address = step.start.content
-                self._values[cached] = (
-                    address if address in self._shared else key_of(self.args(step))
-                )
-        return self._values[cached]
+                known[stored] = address if address in self._shared else key_of(self.args(step))
+        return known[stored]
 
     def result_key(self, step: Step) -> Hashable:
-        cached = ("reply" if step.kind == "model" else "result", _stored(step.end))
-        if cached not in self._values:
+        known = self._values["reply" if step.kind == "model" else "result"]
+        if (stored := _stored(step.end)) not in known:
             address = step.end and step.end.content
             unique = address not in self._shared
-            self._values[cached] = content_key(self.result(step)) if unique else address
-        return self._values[cached]
+            known[stored] = content_key(self.result(step)) if unique else address
+        return known[stored]
 
-    def step_items(self, siblings: Sequence[Step]) -> list[Item]:
-        return list(map(Item, map(self._step_keys, siblings), parallel_to_previous(siblings)))
+    def step_items(self, siblings: Sequence[Step]) -> Iterator[Item]:
+        return map(Item, map(self._step_keys, siblings), parallel_to_previous(siblings))
 
     def _step_keys(self, step: Step) -> Keys:
         if step.kind == "model":
@@ -94,14 +94,13 @@ class Signatures:
             request = hash((name, self.input_key(step)))
         return hash((request, step.status, self.result_key(step))), request, about, name, step.kind
 
-    def message_items(self, messages: Iterable[tuple[int, Said]]) -> list[Item]:
-        items, previous = [], None
+    def message_items(self, messages: Iterable[tuple[int, Said]]) -> Iterator[Item]:
+        previous = None
         for index, said in messages:
             key, answers = self._message_keys(index, said)
             keys = (key, key, (said.role, answers), said.role)
-            items.append(Item(keys, previous == said.role == "tool"))
+            yield Item(keys, previous == said.role == "tool")
             previous = said.role
-        return items
 
     def _message_keys(self, index: int, said: Said) -> tuple[int | None, int | None]:
         """Of the message, unless it is ignored, and of the call that it answers, if any."""

@@ -283,6 +283,13 @@ def test_a_long_conversation_is_read_once(store, monkeypatch):
     assert len(loaded) < 10 * 200
 
 
+def test_a_diff_holds_no_message_events_and_one_copy_of_equal_data(store):
+    a, b = (chat(store, [("f", {}, result)]) for result in (1, 2))
+    assert not diff(a, b).same
+    assert "messages" not in vars(a) | vars(b)
+    assert a.step(1).start.data is b.step(1).start.data
+
+
 CALL = st.tuples(
     st.sampled_from("fg"), st.fixed_dictionaries({"n": st.integers(0, 2)}), st.booleans()
 )
