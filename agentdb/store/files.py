@@ -1,4 +1,4 @@
-"""Naming the files beside a store, and writing a file privately or all at once."""
+"""Naming the files beside a store, reading a log's end, and writing privately or all at once."""
 
 import os
 from collections.abc import Iterator
@@ -13,29 +13,42 @@ def beside(store: str | os.PathLike[str], what: str) -> Path:
     return Path(f"{os.path.realpath(store)}-{what}")
 
 
+def read_tail(log: IO[bytes], most: int) -> tuple[str, int]:
+    """The text of the last `most` bytes, and how many come before them."""
+    skipped = log.seek(max(0, log.seek(0, os.SEEK_END) - most))
+    return log.read(most).decode(errors="replace"), skipped
+
+
 def appending(path: Path) -> IO[bytes]:
     """If the file is new, it is for its owner alone."""
     return open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab")
 
 
 @contextmanager
+def drafting(path: Path, mode: int = 0o600) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is whole. It does not wait for the disk."""
+    draft = path.with_name(f".agentdb-{os.urandom(6).hex()}.part")
+    try:
+        with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
+            yield file
+        draft.replace(path)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+@contextmanager
 def replacing(path: str | Path, *, private: bool) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is whole, and its mode unless `private`."""
+    """`drafting` for a user's file: it is synced, and keeps its mode unless `private`."""
     if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device must stay one
         with open(path, "wb") as file:
             yield file
         return
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".agentdb-{os.urandom(6).hex()}.part")
-    try:
-        with open(draft, "xb", opener=partial(os.open, mode=0o600 if private else 0o666)) as file:
-            if not private:
-                with suppress(FileNotFoundError):
-                    draft.chmod(target.stat().st_mode)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+    with drafting(target, 0o600 if private else 0o666) as file:
+        if not private:
+            with suppress(FileNotFoundError):
+                os.chmod(file.name, target.stat().st_mode)
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
