@@ -2,22 +2,28 @@
 
 import codecs
 import os
+import signal
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 from agentdb.config import load_config
 from agentdb.core.errors import AgentdbError, BadInput
 from agentdb.core.events import LOG
 from agentdb.dap.arguments import Arguments
 from agentdb.debug.preflight import Options
-from agentdb.debug.session import Session
+from agentdb.debug.session import Ended, Session
 from agentdb.debug.session.launching import launch_python
+from agentdb.debug.session.link import Link
 from agentdb.debug.session.matching import root_of
+from agentdb.runtime.live.address import process_exists
 from agentdb.store.recording import Recording
 from agentdb.store.runs import resolve
 from agentdb.store.store import Store
+
+_GRACE_SECONDS: Final = 1.5  # VS Code waits 2 for an answer to `disconnect`
 
 
 class Target:
@@ -27,7 +33,11 @@ class Target:
             os.chdir(cwd := given.get("cwd", str, "."))
         except OSError as error:
             raise BadInput(f"Cannot enter {cwd}: {error.strerror}.") from None
-        os.environ.update({k: str(v) for k, v in given.get("env", dict, {}).items()})
+        for name, value in given.get("env", dict, {}).items():
+            if value is None:  # as other debuggers take it
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = str(value)
         db, run = given.get("db", str, db), given.get("run", str, None)
         module = given.get("module", str, None)
         self.stops_at_entry = given.get("stopOnEntry", bool, bool(run) and not self.is_attached)
@@ -76,10 +86,34 @@ class Target:
 
     def end(self, terminate: bool | None) -> None:
         """Unless told, it ends the programs that it started and lets the other run on."""
+        ours = []
         for link in filter(None, (self.session.link, *self.session.left)):
             ends = link is not self._not_ours if terminate is None else terminate
             if self._not_ours and link is not self._not_ours:
                 ends = True  # nobody would see the output of a fork
-            with suppress(AgentdbError):
-                link.ask("terminate" if ends else "detach")
+            if ends and link is not self._not_ours:
+                ours.append(link)
+            else:
+                with suppress(AgentdbError):
+                    link.ask("terminate" if ends else "detach")
+        _end_with_children(ours)
         self.session.close()
+
+
+def _end_with_children(links: list[Link]) -> None:
+    """Each leads a process group. It may ignore being asked, and its children are not asked."""
+    deadline, groups = time.monotonic() + _GRACE_SECONDS, [link.pid for link in links]
+    try:
+        for link in links:
+            try:
+                link.send_on("terminate", patience=_GRACE_SECONDS)
+            except Ended:  # by itself, so its number may be another's by now
+                groups.remove(link.pid)
+            except AgentdbError:  # it is too busy to answer
+                pass
+        while any(map(process_exists, groups)) and time.monotonic() < deadline:
+            time.sleep(0.02)
+    finally:  # an editor that tires of waiting ends this process
+        for group in groups:
+            with suppress(OSError):
+                os.killpg(group, signal.SIGKILL)

@@ -1,4 +1,6 @@
 import io
+import os
+import select
 
 import pytest
 
@@ -115,6 +117,30 @@ def test_an_editor_attaches_pauses_and_leaves_the_program_running(project, live)
         editor.ask("setVariable", variablesReference=editor.scope(), name="go", value="False")
         editor.ask("disconnect")
     assert live.output(process) == "out\n"
+
+
+def test_stopping_ends_a_stubborn_program_and_its_children(project, live):
+    project.write(
+        "stubborn.py",
+        """
+        import os, signal, subprocess
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        held = open("held", "w")
+        subprocess.Popen(["sleep", "100"], stdout=held)
+        home = os.environ.get("HOME")
+        signal.pause()
+        """,
+    )
+    os.mkfifo(project.path / "held")
+    held = os.open(project.path / "held", os.O_RDONLY | os.O_NONBLOCK)
+    with open(held, "rb") as pipe, Editor(project) as editor:
+        editor.ask("launch", program="stubborn.py", env={"HOME": None})
+        editor.break_at("stubborn.py", {"line": 6})
+        assert editor.move("configurationDone")[0] == "breakpoint"
+        assert editor.ask("evaluate", expression="home is None")["result"] == "True"
+        editor.ask("disconnect")
+        # The pipe ends once neither process has it open.
+        assert select.select([pipe], [], [], 60)[0] and pipe.read() == b""
 
 
 def test_bad_requests_are_answered_and_bad_framing_ends_what_was_launched(project, live):
