@@ -27,6 +27,7 @@ _GDBS_OWN: Final = re.compile(
     r"(Temporary b|B)reakpoint \d+(,| at 0x| \(.*\) pending)"
     r'|\W*(No source file named /|No (compiled code for )?line \d+ in |Function ".*" not defined)'
 )
+_DLVS_EXIT: Final = re.compile(r"Process \d+ has exited with status (-?\d+)")
 _REQUESTS: Final = {"step": "stepIn", "in": "stepIn", "next": "next", "out": "stepOut"}
 
 
@@ -102,10 +103,8 @@ class Bridge(Debugger):
                 return str(event)
             if event is None:
                 self._start_child(message)
-            elif event == "output" and body.get("category") in ("stdout", "stderr"):
-                text = str(body.get("output", ""))
-                if not (self.client.adapter.name == "gdb" and _GDBS_OWN.match(text)):
-                    self.scribe.output(body["category"], text)
+            elif event == "output":
+                self._output(body)
             elif message.get("client", self.client) is not self.client:
                 continue
             elif event == "terminated" or (event == "broken" and self.exit_code is not None):
@@ -114,6 +113,20 @@ class Bridge(Debugger):
                 raise self.client.broken or Broken("The adapter has gone.")
             else:
                 self._hear(event, body)
+
+    def hear_the_rest(self) -> None:
+        """What came after the end. dlv gives the exit code only as it is disconnected."""
+        for _ in range(self._inbox.qsize()):
+            if (message := self._inbox.get()).get("event") == "output":
+                self._output(message["body"])
+
+    def _output(self, body: Record) -> None:
+        text, adapter = str(body.get("output", "")), self.client.adapter.name
+        if body.get("category") in ("stdout", "stderr"):
+            if not (adapter == "gdb" and _GDBS_OWN.match(text)):
+                self.scribe.output(body["category"], text)
+        elif adapter == "dlv" and (found := _DLVS_EXIT.match(text)):
+            self.exit_code = int(found[1])
 
     def _hear(self, event: str, body: Record) -> None:
         if event == "exited":

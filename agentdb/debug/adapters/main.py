@@ -96,6 +96,7 @@ def _disconnect(bridge: Bridge, ends_program: bool) -> bool:
 def _finish(bridge: Bridge, why: str, failure: AgentdbError | None) -> None:
     if failure:
         say(str(failure))
+    bridge.hear_the_rest()
     bridge.scribe.flush()
     bridge.recorder.finish(bridge.exit_code, failure.message if failure else _ERRORS.get(why))
 

@@ -60,8 +60,8 @@ _KNOWN: Final = (
         ["dlv", "dap", "--listen", "127.0.0.1:{port}"],
         "Go",
         "go install github.com/go-delve/delve/cmd/dlv@latest",
-        {"mode": "exec", "outputMode": "remote"},
-        {"mode": "local"},
+        {"mode": "exec", "outputMode": "remote", "showGlobalVariables": True},
+        {"mode": "local", "showGlobalVariables": True},
         entry="main.main",
     ),
 )

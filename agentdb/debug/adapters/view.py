@@ -162,16 +162,33 @@ class View:
                 "Set one of its parts, or assign it with `eval`.",
             )
         text = value if isinstance(value, str) else json.dumps(value)
+        if isinstance(value, str) and before.get("type") == "string" and text[:1] != '"':
+            text = json.dumps(value, ensure_ascii=False)  # the command line took its quotes
         self._set(name, repr(value) if self._is_python else text)
         # A char is shown as `97 'a'`.
         return lambda: self._set(name, re.sub(r"^(-?\d+) '.*", r"\1", before["result"]))
 
     def _set(self, name: str, text: str) -> None:
         client = self._client
-        known = (each for scope in ("locals", "globals") for each in self._in_scope(0, scope))
         if client.capabilities.get("supportsSetExpression"):
             client.ask("setExpression", expression=name, value=text, frameId=self._id(0))
-        elif own := next((each for each in known if each["name"] == name), None):
-            client.ask("setVariable", variablesReference=own["holder"], name=name, value=text)
+        elif own := self._find(name):
+            holder = own["holder"]
+            client.ask("setVariable", variablesReference=holder, name=own["name"], value=text)
         else:
-            raise Refused(f"{client.adapter.name} cannot set {name}.", "Assign it with `eval`.")
+            hint = "Name a variable, or a part of one, such as orders[1].usd."
+            raise Refused(f"{client.adapter.name} cannot set {name}.", hint)
+
+    def _find(self, name: str) -> Record | None:
+        """A variable or a part of one, as its holder lists it."""
+        among = [each for scope in ("locals", "globals") for each in self._in_scope(0, scope)]
+        found = None
+        for word in re.findall(r"\[[^]]*\]|[^.[]+", name):
+            if found:
+                among = self._parts(found) if found.get("variablesReference") else []
+            if len(among) == 1 and not among[0]["name"]:  # dlv's, for what a pointer points to
+                among = self._parts(among[0]) if among[0].get("variablesReference") else []
+            found = next((each for each in among if each["name"] in (word, word.strip("[]"))), None)
+            if found is None:
+                break
+        return found
