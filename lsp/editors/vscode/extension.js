@@ -1,6 +1,8 @@
 // Starts `agentdb lsp`, whose answers VS Code merges with other servers', and `agentdb dap`.
 
 const { execFile } = require("node:child_process");
+const fs = require("node:fs");
+const path = require("node:path");
 const { promisify } = require("node:util");
 const vscode = require("vscode");
 const { LanguageClient, ShowMessageRequest } = require("vscode-languageclient/node");
@@ -81,6 +83,19 @@ async function findCommand() {
   });
 }
 
+// As for the hints, the store is the nearest above the file, which may be in a subproject.
+function folderOfStore(folder) {
+  const file = vscode.window.activeTextEditor?.document.uri;
+  const top = folder?.uri.fsPath;
+  if (file?.scheme !== "file") return top;
+  if (top && !file.fsPath.startsWith(top + path.sep)) return top;
+  for (let at = path.dirname(file.fsPath); at !== top; at = path.dirname(at)) {
+    if (fs.existsSync(path.join(at, ".agentdb", "agent.db"))) return at;
+    if (at === path.dirname(at)) break;
+  }
+  return top ?? path.dirname(file.fsPath);
+}
+
 async function createDebugAdapterDescriptor(session) {
   const db = vscode.workspace.getConfiguration("agentdb").get("db");
   const args = db ? ["dap", "--db", db] : ["dap"];
@@ -89,9 +104,25 @@ async function createDebugAdapterDescriptor(session) {
 }
 
 // With no launch.json, F5 opens the last run.
-function resolveDebugConfiguration(_folder, given) {
+function resolveDebugConfiguration(folder, given) {
   if (given.type) return given;
-  return { type: "agentdb", request: "launch", name: "agentdb: last run", run: "last" };
+  const last = { type: "agentdb", request: "launch", name: "agentdb: last run", run: "last" };
+  if (vscode.workspace.getConfiguration("agentdb").get("db")) return last;
+  return { ...last, cwd: folderOfStore(folder) };
+}
+
+// A pid is new each time, so launch.json is no place for one.
+async function pickProcess() {
+  const list = ["session", "list", "--json"];
+  const { stdout } = await promisify(execFile)(await findCommand(), list, { timeout: 30_000 });
+  const items = JSON.parse(stdout).map(({ pid, command, run_id }) => ({
+    label: command || run_id,
+    description: `pid ${pid} · run ${run_id}`,
+    pid,
+  }));
+  if (!items.length) throw new Error("No program is being recorded. Start one with `agentdb run`.");
+  const chosen = await vscode.window.showQuickPick(items, { placeHolder: "Attach to" });
+  return chosen && String(chosen.pid);
 }
 
 async function start() {
@@ -160,6 +191,7 @@ function activate(context) {
     log,
     vscode.debug.registerDebugAdapterDescriptorFactory("agentdb", { createDebugAdapterDescriptor }),
     vscode.debug.registerDebugConfigurationProvider("agentdb", { resolveDebugConfiguration }),
+    vscode.commands.registerCommand("agentdb.pickProcess", pickProcess),
     vscode.commands.registerCommand("agentdb.restart", () => restart()),
     ...COMMANDS.map((name) =>
       vscode.commands.registerCommand(`agentdb.editor.${name}`, () => runAtCursor(name)),
