@@ -191,6 +191,60 @@ def test_an_adapter_on_a_port_with_a_child_session_that_breaks_or_is_left_idle(p
     eventually(lambda: project.rows("SELECT * FROM runs WHERE error LIKE '%idle'"))
 
 
+# What dlv 1.26 answers, where that differs from other adapters.
+LIKE_DLV = """
+    import os, sys
+    from agentdb.debug.dap_wire import Wire
+
+    def frame(path, line):
+        return {"id": 1, "name": "f", "line": line, "source": {"path": os.path.abspath(path)}}
+
+    def variable(name, value, parts=0):
+        return {"name": name, "value": value, "variablesReference": parts}
+
+    wire = Wire(sys.stdin.buffer, sys.stdout.buffer)
+    stacks = [[frame("main.go", 1)], [frame("/go/fmt.go", 9), frame("main.go", 1)]]
+    stacks += [[frame("main.go", 1)], [frame("main.go", 2)]]
+    while message := wire.read():
+        command, given = message["command"], message["arguments"]
+        if command == "disconnect":
+            said = {"category": "console", "output": "Process 7 has exited with status 3"}
+            wire.send("event", event="output", body=said)
+        elif command in ("stepIn", "stepOut", "setVariable"):
+            with open("asked", "a") as file:
+                print(command, *(given[key] for key in given if key != "threadId"), file=file)
+        own = variable("o", "main.Order", 2), variable("Note", '"a"')
+        bodies = {
+            "setBreakpoints": {"breakpoints": [{"id": 1, "verified": True}]},
+            "stackTrace": {"stackFrames": stacks[0]},
+            "scopes": {"scopes": [{"name": "Locals", "variablesReference": 1}]},
+            "variables": {"variables": [own[given.get("variablesReference", 1) - 1]]},
+            "evaluate": {"result": '"a"', "type": "string"},
+        }
+        wire.respond(message, bodies.get(command))
+        if command == "initialize":
+            wire.send("event", event="initialized")
+        elif command in ("launch", "stepIn", "stepOut"):
+            stacks = stacks[command != "launch" :]
+            wire.send("event", event="stopped", body={"reason": "step", "threadId": 1})
+        elif command == "continue":
+            wire.send("event", event="terminated")
+"""
+
+
+def test_dlvs_ways_lose_no_logpoint_edit_or_exit_code(project, live):
+    project.write("main.go", "fmt.Println(o)\nos.Exit(3)\n")
+    configure(project, "dlv", [sys.executable, str(project.write("dlv.py", LIKE_DLV))])
+    project.agentdb("break", "add", "main.go:2", "--log", "note {o.Note}")
+    live("launch", "--adapter", "dlv", "main.go")
+    assert place(live.stop("in")) == ("step", "f", 2)  # through the library
+    live("set", "o.Note", '"b c"')
+    assert project.lines("asked") == ["stepIn", "stepOut", "stepIn", 'setVariable 2 Note "b c"']
+    live("continue")
+    assert live("wait", "--for", "60s", code=2)["exit_code"] == 3
+    assert project.rows("SELECT text FROM notes") == [("note a",)]
+
+
 @needs_native
 def test_a_running_c_program_is_joined_paused_changed_and_let_go(project, live):
     project.write(

@@ -174,7 +174,8 @@ class Bridge(Debugger):
             self.client, self.recorder, stop.get("threadId") or self._any_thread()
         )
         self.scribe.arrived(view)
-        counted, said = self.traps.reached(stop, view), str(stop.get("reason"))
+        said = str(stop.get("reason"))
+        counted = self.traps.reached(stop, view, said == "step" and self._passes_unsaid(view))
         if any(each.log is None for each, _ in counted or ()):
             reason: str | None = "breakpoint"
         elif self.reason in ("entry", "pause"):
@@ -200,21 +201,36 @@ class Bridge(Debugger):
                 self.reason, self._is_leaving, self._moving = None, False, None
                 self.changed.notify_all()
                 return
-        self.client.ask(request or "continue", threadId=view.thread)
+        if request is None or request == "continue":
+            self.client.ask("continue", threadId=view.thread)
+        else:
+            self._move(request)
+
+    def _passes_unsaid(self, view: View) -> bool:
+        """dlv does not say so when a step ends on a new line that has a breakpoint."""
+        if self.client.adapter.name != "dlv" or self._moving is None or view.is_in_library:
+            return False
+        start = self._moving[1]
+        return view.depth >= start.depth and view.stack[:1] != start.stack[:1]
 
     def _carry_on(self, view: View, reason: str | None) -> str | None:
-        """How to go on with a move that a logpoint or an uncounted hit has cut short."""
+        """How to go on with a move that ended at a logpoint, an uncounted hit or in a library."""
         if reason not in (None, "step") or self._moving is None:
             return None if reason else "continue"
         verb, start = self._moving
         if view.thread != start.thread:
             return None
-        if verb in ("next", "out") and view.depth > start.depth - (verb == "out"):
+        is_deeper = verb in ("next", "out") and view.depth > start.depth - (verb == "out")
+        if is_deeper or view.is_in_library:
             self._cut_short = True
             return "stepOut"
         was_cut_short, self._cut_short = self._cut_short, False
-        is_midway = was_cut_short and verb == "next" and view.stack[:1] == start.stack[:1]
-        return "next" if is_midway else None
+        was_away = was_cut_short or start.is_in_library
+        is_there = (view.depth, view.stack[:1]) == (start.depth, start.stack[:1])
+        if was_away and is_there and verb != "out":
+            self._moving = (verb, view)
+            return _REQUESTS[verb]
+        return None
 
     def _leave_stop(self, halt: Halt) -> None:
         self.warned = len(self.recorder.warnings)
@@ -226,8 +242,11 @@ class Bridge(Debugger):
             self.recorder.record(Event(MOVE, time.time(), 0, name=verb, data={"by": by}))
             self.halt, self._is_leaving = None, False
         self._moving = (verb, self.view) if verb in _REQUESTS else None
+        self._move(_REQUESTS.get(verb, "continue"))
+
+    def _move(self, request: str) -> None:
         try:
-            self.client.ask(_REQUESTS.get(verb, "continue"), threadId=self.view.thread)
+            self.client.ask(request, threadId=self.view.thread)
         except Broken:
             raise
         except Refused as error:  # such as stepping out of the outermost frame

@@ -90,13 +90,20 @@ class AdapterTraps:
                 why = placed.get("message") or "the adapter has found no code for it."
                 self._recorder.warn(f"The breakpoint at {wanted[0].place} is not set: {why}")
 
-    def reached(self, stop: Record, view: View) -> list[tuple[Breakpoint, int]] | None:
-        """Those that count this time, with their hits. None if the stop is not one of theirs."""
+    def reached(
+        self, stop: Record, view: View, unsaid: bool = False
+    ) -> list[tuple[Breakpoint, int]] | None:
+        """Those that count this time, with their hits. None if the stop is not one of theirs.
+
+        With `unsaid`, the adapter has not looked for a breakpoint here, nor tested a condition.
+        """
+        if unsaid:
+            stop = {"reason": "breakpoint"}
         places = [place for place in self._at if self._is_at(place, stop, view)]
         counted = []
         for place in places:
             for each in self._at[place]:
-                if self._delegated(place) or self._holds(each, view):
+                if (self._delegated(place) and not unsaid) or self._holds(each, view):
                     self._hits[each] += 1
                     if hit_test(each.hits)(self._hits[each]):
                         counted.append((each, self._hits[each]))

@@ -47,12 +47,13 @@ class View:
         found = []
         with suppress(Refused):  # a program that has not begun has no stack
             found = client.ask("stackTrace", threadId=thread, levels=_MOST_FRAMES)["stackFrames"]
-        self.depth = len(found)
         project = recorder.project
         paths = [str((frame.get("source") or {}).get("path") or "") for frame in found]
         names = [path and project.name_of(path) for path in paths]
         # As for Python, a library's frames are left out, unless there are no others.
         kept = [n for n, name in enumerate(names) if name] or range(len(found))
+        above = kept[0] if kept else 0
+        self.is_in_library, self.depth = above > 0, len(found) - above
         self._ids = [found[n]["id"] for n in kept]
         self.stack = [
             Frame(names[n] or paths[n], int(found[n].get("line") or 0), str(found[n]["name"]))
