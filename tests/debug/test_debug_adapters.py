@@ -207,6 +207,11 @@ LIKE_DLV = """
     stacks += [[frame("main.go", 1)], [frame("main.go", 2)]]
     while message := wire.read():
         command, given = message["command"], message["arguments"]
+        if command == "launch" and given["args"]:
+            said = {"category": "stderr", "output": "main.go:1: syntax error"}
+            wire.send("event", event="output", body=said)
+            wire.respond(message, error="Check the debug console for details.")
+            continue
         if command == "disconnect":
             said = {"category": "console", "output": "Process 7 has exited with status 3"}
             wire.send("event", event="output", body=said)
@@ -243,6 +248,13 @@ def test_dlvs_ways_lose_no_logpoint_edit_or_exit_code(project, live):
     live("continue")
     assert live("wait", "--for", "60s", code=2)["exit_code"] == 3
     assert project.rows("SELECT text FROM notes") == [("note a",)]
+    assert "syntax error" in live("launch", "--adapter", "dlv", "main.go", "bad", code=1)["hint"]
+
+
+@pytest.mark.skipif(sys.platform != "linux" or sys.version_info >= (3, 14), reason="needs no gdb")
+def test_attaching_with_debugpy_says_at_once_that_gdb_is_missing(project, live, monkeypatch):
+    monkeypatch.setenv("PATH", str(project.path))
+    assert "needs gdb" in live("attach", "--adapter", "debugpy", os.getpid(), code=1)["error"]
 
 
 @needs_native

@@ -1,6 +1,7 @@
 """A debugger whose program is another process, which an adapter stops and moves."""
 
 import re
+import sys
 import time
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -115,10 +116,14 @@ class Bridge(Debugger):
                 self._hear(event, body)
 
     def hear_the_rest(self) -> None:
-        """What came after the end. dlv gives the exit code only as it is disconnected."""
+        """What `run` has not. dlv gives the exit code only as it is disconnected."""
         for _ in range(self._inbox.qsize()):
-            if (message := self._inbox.get()).get("event") == "output":
+            if (message := self._inbox.get()).get("event") != "output":
+                continue
+            if self.recorder.about:
                 self._output(message["body"])
+            elif message["body"].get("category") == "stderr":  # why it never began
+                print(str(message["body"].get("output", "")).rstrip(), file=sys.stderr, flush=True)
 
     def _output(self, body: Record) -> None:
         text, adapter = str(body.get("output", "")), self.client.adapter.name

@@ -55,6 +55,8 @@ def main() -> None:
     is_sound = bridge is not None and _disconnect(bridge, ends_program)
     if process:
         process.end(_GRACE_SECONDS if is_sound else 0)
+    if bridge:
+        bridge.hear_the_rest()
     if bridge and bridge.recorder.about:
         _finish(bridge, why, failure)
     elif failure:
@@ -96,7 +98,6 @@ def _disconnect(bridge: Bridge, ends_program: bool) -> bool:
 def _finish(bridge: Bridge, why: str, failure: AgentdbError | None) -> None:
     if failure:
         say(str(failure))
-    bridge.hear_the_rest()
     bridge.scribe.flush()
     bridge.recorder.finish(bridge.exit_code, failure.message if failure else _ERRORS.get(why))
 

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -48,6 +49,13 @@ def attach_with(
         raise Refused(f"Process {pid} is another user's.") from None
     except (OSError, OverflowError):
         raise Refused(f"There is no process {pid}.") from None
+    # Without it, debugpy says nothing until the time is up. Python 3.14 has a way of its own.
+    needs_gdb = adapter.name == "debugpy" and sys.platform == "linux" and sys.version_info < (3, 14)
+    if needs_gdb and not shutil.which("gdb"):
+        raise Refused(
+            "debugpy needs gdb to enter a running process, and gdb was not found.",
+            "Install gdb. A program under `agentdb run` needs neither: leave out --adapter.",
+        )
     # Adapters have two names for it.
     order = {"request": "attach", "arguments": adapter.attach | {"pid": pid, "processId": pid}}
     return _start(db, adapter, order, f"process {pid}", driver, **settings)
