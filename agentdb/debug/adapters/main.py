@@ -55,6 +55,8 @@ def main() -> None:
     is_sound = bridge is not None and _disconnect(bridge, ends_program)
     if process:
         process.end(_GRACE_SECONDS if is_sound else 0)
+    if bridge:
+        bridge.hear_the_rest()
     if bridge and bridge.recorder.about:
         _finish(bridge, why, failure)
     elif failure:

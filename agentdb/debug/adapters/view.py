@@ -47,12 +47,13 @@ class View:
         found = []
         with suppress(Refused):  # a program that has not begun has no stack
             found = client.ask("stackTrace", threadId=thread, levels=_MOST_FRAMES)["stackFrames"]
-        self.depth = len(found)
         project = recorder.project
         paths = [str((frame.get("source") or {}).get("path") or "") for frame in found]
         names = [path and project.name_of(path) for path in paths]
         # As for Python, a library's frames are left out, unless there are no others.
         kept = [n for n, name in enumerate(names) if name] or range(len(found))
+        above = kept[0] if kept else 0
+        self.is_in_library, self.depth = above > 0, len(found) - above
         self._ids = [found[n]["id"] for n in kept]
         self.stack = [
             Frame(names[n] or paths[n], int(found[n].get("line") or 0), str(found[n]["name"]))
@@ -162,16 +163,33 @@ class View:
                 "Set one of its parts, or assign it with `eval`.",
             )
         text = value if isinstance(value, str) else json.dumps(value)
+        if isinstance(value, str) and before.get("type") == "string" and text[:1] != '"':
+            text = json.dumps(value, ensure_ascii=False)  # the command line took its quotes
         self._set(name, repr(value) if self._is_python else text)
         # A char is shown as `97 'a'`.
         return lambda: self._set(name, re.sub(r"^(-?\d+) '.*", r"\1", before["result"]))
 
     def _set(self, name: str, text: str) -> None:
         client = self._client
-        known = (each for scope in ("locals", "globals") for each in self._in_scope(0, scope))
         if client.capabilities.get("supportsSetExpression"):
             client.ask("setExpression", expression=name, value=text, frameId=self._id(0))
-        elif own := next((each for each in known if each["name"] == name), None):
-            client.ask("setVariable", variablesReference=own["holder"], name=name, value=text)
+        elif own := self._find(name):
+            holder = own["holder"]
+            client.ask("setVariable", variablesReference=holder, name=own["name"], value=text)
         else:
-            raise Refused(f"{client.adapter.name} cannot set {name}.", "Assign it with `eval`.")
+            hint = "Name a variable, or a part of one, such as orders[1].usd."
+            raise Refused(f"{client.adapter.name} cannot set {name}.", hint)
+
+    def _find(self, name: str) -> Record | None:
+        """A variable or a part of one, as its holder lists it."""
+        among = [each for scope in ("locals", "globals") for each in self._in_scope(0, scope)]
+        found = None
+        for word in re.findall(r"\[[^]]*\]|[^.[]+", name):
+            if found:
+                among = self._parts(found) if found.get("variablesReference") else []
+            if len(among) == 1 and not among[0]["name"]:  # dlv's, for what a pointer points to
+                among = self._parts(among[0]) if among[0].get("variablesReference") else []
+            found = next((each for each in among if each["name"] in (word, word.strip("[]"))), None)
+            if found is None:
+                break
+        return found
