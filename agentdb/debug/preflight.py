@@ -20,6 +20,7 @@ from agentdb.debug.starting import check_program
 from agentdb.runtime.boot import new_hash_seed
 from agentdb.runtime.fence import allow_flags, describe_effect, is_allowed
 from agentdb.runtime.plan import STATE, Plan, Program, host_name
+from agentdb.store.questions import ASK
 from agentdb.store.recording import Recording, Step
 from agentdb.store.sources import Sources
 
@@ -99,6 +100,8 @@ class Preflight:
 
         bodies = [*plan.rerun, *(self.position.inside if self.position else ())]
         bodies += (n for n, step in prefix.items() if step.end and step.end.data.get("reenter"))
+        if plan.mode == "fork":  # a question that is still open is put again
+            bodies += (n for n, step in prefix.items() if _is_open_question(step))
         for file, line, _ in plan.logs:
             bodies += steps_through(recording, self.sources, file, line)
         entered = [prefix[number] for number in bodies if number in prefix]
@@ -184,13 +187,24 @@ class Preflight:
         is_held = self.position and self._recording.run.status in ("running", "suspended")
         known = {*self.plan.rerun, *(self.plan.entered if is_held else ())}
         for step in steps:
-            if step.end is None and step.number not in known:
-                command = f"agentdb fork {self._recording.run_id} --at {step.number}"
+            if step.end or step.number in known or _is_open_question(step):
+                continue
+            command = f"agentdb fork {self._recording.run_id} --at {step.number}"
+            if self._recording.left_behind(step) and step.number not in self.plan.entered:
+                self.plan.warnings.append(
+                    f"The run ended without waiting for {step}, so that never ends here either. "
+                    f"To perform it again: {command}"
+                )
+            else:
                 remedy = f", or --rerun {step.name}" if step.kind == "tool" else ""
                 raise Refused(
                     f"The run ended before {step} did, so what it had done by then is not known.",
                     f"To perform it again: {command}{remedy}",
                 )
+
+
+def _is_open_question(step: Step) -> bool:
+    return step.end is None and (step.kind, step.name) == ("input", ASK)
 
 
 def _program_of(recording: Recording, options: Options) -> Program:

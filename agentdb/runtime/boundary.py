@@ -51,7 +51,8 @@ async def cross(
     next_number = recorder.latest + 1 if tape.live else tape.until or 0
     recorder.moments.at_step(scope, caller, recorded.number if recorded else next_number)
     if recorded is not None and tape.serves(recorded):
-        return Served(scope, call, tape, recorded, asynchronous)
+        served = Served(scope, call, tape, recorded, asynchronous)
+        return served if recorded.end else await served.stay_behind()
     if recorded is not None:
         await tape.pace(recorded, scope, asynchronous)
     elif recorder.debugger:

@@ -39,6 +39,8 @@ class Call:
         self.data = data
         # The project's frames that led here, which the boundary fills in.
         self.stack: list[Frame] = []
+        # The random generators that its body has drawn from, and where each stood before.
+        self.generators: dict[Any, list[int]] = {}
 
     @property
     def place(self) -> Frame | None:

@@ -40,6 +40,7 @@ from agentdb.store.sources import Sources
 from agentdb.store.store import Store
 
 if TYPE_CHECKING:
+    from agentdb.runtime.capture.overlap import Change
     from agentdb.runtime.live.debugger import Debugger
 
 # The fields of `data` that may hold the program's own text.
@@ -78,6 +79,7 @@ class Recorder:
         rules = plan and Policy(tuple(plan.program.approve), tuple(plan.program.reject))
         self.policies = (rules or Policy(), config.policy)
         self.turns = Turns()
+        self.changes: dict[int, Change] = {}  # of the watched tools in flight
         self.next_timer: Callable[[], int] = count(1).__next__
         self.found_tools: set[tuple[str, str]] = set()
         self.latest = 0  # the highest step that has started

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,8 @@ from agentdb.core import events as kinds
 from agentdb.core.edits import Edit
 from agentdb.core.events import Event
 from agentdb.core.messages import Message, ToolRequest, text_of
+from agentdb.runtime.scope import Lane, Scope
+from agentdb.store.conversations import REMEMBERED
 
 if TYPE_CHECKING:
     from agentdb.runtime.recorder import Recorder
@@ -28,6 +30,7 @@ class Pending:
     parent: int | None
     index: int
     conversation: int | None
+    lane: str
     # Whether a step has been made of it already. One that failed may be tried again.
     seen: bool = False
     # The function that was only guessed to be the tool, and the edit of its step.
@@ -39,13 +42,15 @@ class ToolRequests:
         self._recorder = recorder
         self._pending: list[Pending] = []
         self._offered: dict[int, int] = {}
+        # Each conversation's calls that were made, until their results are sent.
+        self._taken: dict[int | None, list[Pending]] = {}
         # Replies still being streamed, each with a way to offer what it holds so far.
         self._streams: set[Callable[[], None]] = set()
         self.observed: dict[str, None] = {}
         self.on_request: Callable[[str], None] = lambda name: None
 
     def offer(
-        self, requests: list[ToolRequest], step: int, parent: int | None, conversation: int | None
+        self, requests: list[ToolRequest], step: int, scope: Scope, conversation: int | None
     ) -> None:
         """A reply asks for these. A stream offers more of the same list as it grows."""
         with self._recorder.lock:
@@ -55,10 +60,8 @@ class ToolRequests:
                 args = request.args if isinstance(request.args, dict) else {"input": request.args}
                 if index not in skipped:
                     self.on_request(request.name)
-                    pending = Pending(
-                        request.name, args, request.id, step, parent, index, conversation
-                    )
-                    self._pending.append(pending)
+                    place = (step, scope.step, index, conversation, scope.lane.name)
+                    self._pending.append(Pending(request.name, args, request.id, *place))
             if self._streams:
                 self._offered[step] = max(len(requests), self._offered.get(step, 0))
             self._changed()
@@ -79,19 +82,32 @@ class ToolRequests:
             self._offered.pop(step, None)
             self._changed()
 
-    def take(
-        self, parent: int | None, fits: Callable[[Pending], Any]
-    ) -> tuple[Pending, Any] | None:
-        """Remove the first request made under this step that `fits`, and return what that said."""
+    def take(self, scope: Scope, fits: Callable[[Pending], Any]) -> tuple[Pending, Any] | None:
+        """Remove a request made under this step that `fits`, and return what that said.
+
+        Two agents may be asked for the same call, so the nearest lane's comes first.
+        """
         with self._recorder.lock:
             for catch_up in list(self._streams):
                 catch_up()
-            for pending in self._pending:
-                if pending.parent == parent and (fit := fits(pending)) is not None:
+            offered = [pending for pending in self._pending if pending.parent == scope.step]
+            if any(pending.lane != offered[0].lane for pending in offered):
+                offered.sort(key=lambda pending: -scope.lane.kinship(pending.lane))
+            for pending in offered:
+                if (fit := fits(pending)) is not None:
                     self._pending.remove(pending)
+                    self._taken.setdefault(pending.conversation, []).append(pending)
+                    if len(self._taken) > REMEMBERED:
+                        del self._taken[next(iter(self._taken))]
                     self._changed()
                     return pending, fit
         return None
+
+    def held_by_others(self, lane: Lane) -> set[int | None]:
+        """The conversations in which another lane has calls to make, or results to send."""
+        return {p.conversation for p in self._pending if p.lane != lane.name} | {
+            conversation for conversation, made in self._taken.items() if made[-1].lane != lane.name
+        }
 
     def put_back(self, pending: Pending) -> None:
         with self._recorder.lock:
@@ -99,21 +115,33 @@ class ToolRequests:
             self._pending.append(pending)
             self._changed()
 
-    def settle(self, conversation: int | None, results: Iterable[Message], *, record: bool) -> None:
+    def settle(
+        self, conversation: int | None, lane: Lane, results: Sequence[Message], *, record: bool
+    ) -> None:
         """A call that a new request answers, but that no step was made of, is observed."""
         with self._recorder.lock:
+            made = {pending.id for pending in self._taken.pop(conversation, []) if pending.id}
             for result in results:
-                pending = self._answered_by(result, conversation)
+                pending = self._answered_by(result, conversation, result.get("call_id") in made)
                 if pending is not None:
                     self._pending.remove(pending)
                     if record and not pending.seen:
                         self._observe(pending, result)
-            self._pending = [p for p in self._pending if p.conversation != conversation]
+            # With no results, it may be another agent that has opened with the same words.
+            self._pending = [
+                p
+                for p in self._pending
+                if p.conversation != conversation or not (results or p.lane == lane.name)
+            ]
             self._changed()
 
-    def _answered_by(self, result: Message, conversation: int | None) -> Pending | None:
+    def _answered_by(
+        self, result: Message, conversation: int | None, was_made: bool
+    ) -> Pending | None:
         own_first = sorted(self._pending, key=lambda pending: pending.conversation != conversation)
         for pending in own_first:
+            if was_made and pending.conversation != conversation:
+                break  # its calls may have the same ids
             if pending.id and result.get("call_id"):
                 if pending.id == result["call_id"]:
                     return pending

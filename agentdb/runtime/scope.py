@@ -2,9 +2,10 @@
 
 import sys
 import threading
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, takewhile
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -33,6 +34,16 @@ def current_owner() -> Owner:
     return threading.get_ident(), tasks.current_task() if tasks and has_loop else None
 
 
+_made = count(1)
+
+
+def numbered(future: Any) -> Any:
+    """Note when a task or a pool job was made. Its address says nothing that would repeat."""
+    with suppress(AttributeError):
+        future._agentdb_made = next(_made)
+    return future
+
+
 def stack_text(stack: list[Frame]) -> list[str]:
     return [f"{file}:{line} {function}" for file, line, function in stack]
 
@@ -58,6 +69,11 @@ class Lane:
     def branch(self, origin: tuple[Frame, ...], frames: tuple[FrameType, ...]) -> "Lane":
         self.youngest = name = f"{self.name}.{next(self.started)}".lstrip(".")
         return Lane(name, origin, frames)
+
+    def kinship(self, other: str) -> int:
+        """How far the two have the same descent."""
+        pairs = zip(f"{self.name}.".split("."), f"{other}.".split("."), strict=False)
+        return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
 class Scope(NamedTuple):

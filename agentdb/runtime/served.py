@@ -10,7 +10,10 @@ from agentdb.runtime.schedule import PATIENCE
 from agentdb.runtime.scope import Scope
 from agentdb.runtime.tape import Tape
 from agentdb.runtime.turns import Deliveries, turns_of
+from agentdb.runtime.waiting import pause
 from agentdb.store.recording import Step
+
+_UNFINISHED = "never finished in the recording"
 
 
 class Served:
@@ -28,8 +31,8 @@ class Served:
         self._turns = turns_of(step)[::-1]
         self._deliveries = Deliveries(scope)
         self._ended = False
-        if step.end is None:
-            self.refuse("unfinished", "never finished in the recording")
+        if step.end is None and not tape.recording.left_behind(step):
+            self.refuse("unfinished", _UNFINISHED)
         with recorder.lock:
             recorder.guards.admit(scope, call, enforce=False)
             recorder.record(*recorder.flush())
@@ -48,6 +51,19 @@ class Served:
         self.recorder.stop(
             Stop(reason, message, hint, step.number, step.start.file, step.start.line)
         )
+
+    async def stay_behind(self) -> NoReturn:
+        """The program ended without waiting for this step, so it is to do so again."""
+        recorder, schedule = self.recorder, self._tape.schedule
+        began = (self.step.start.at or 0) - (self.recording.started.at or 0)
+        patience = PATIENCE + 2 * max((self.recording.run.duration_ms or 0) / 1000 - began, 0)
+        await schedule.waiters.until(
+            lambda: self._tape.live, lambda: patience + schedule.patience(), self._asynchronous
+        )
+        if not (self._tape.is_spent or recorder.finished):
+            self.refuse("unfinished", _UNFINISHED)
+        while True:
+            await pause(3600, self._asynchronous)
 
     def rebuilt(self, tree: Any) -> Any:
         def refuse(why: object) -> NoReturn:

@@ -2,6 +2,7 @@
 
 import threading
 from collections import defaultdict, deque
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -51,6 +52,10 @@ class Tape:
         self.unasked = {step.number: step for step in reachable}
         self.to_serve = [step for step in reachable if self.serves(step)]
         self.redone = set(plan.redone)
+        # Those of them whose change came before another's body, and whether each has been made.
+        ends = (recording.steps[number].end for number in entered)
+        followed = {n for end in ends if end for n in end.data.get("follows", ())}
+        self.leaders = dict.fromkeys(followed & self.redone, False)
         # The sleeps and time-outs that ran out, until the program sets each again.
         timers = [event for event in recording.events(TIMER) if event.parent_step in parents]
         self.timers = {(event.parent_step, event.number): event for event in timers}
@@ -78,14 +83,14 @@ class Tape:
             self.observed = self._observed_calls()
             later = (step for step in self.recording.steps.values() if not self.in_prefix(step))
             self.replies += (s for s in later if s.kind == "model" and s.end and s.end.wire)
-        ends = [step.end for step in self._reachable if not self._keeps_its_turns(step)]
+        ends = [step.end for step in self._reachable if not self.keeps_its_turns(step)]
         ends += [timer for timer in self._all_timers if not self.precedes_cut(timer.step or 0)]
         self.schedule.give(*(turn for end in ends for turn in turns_in(end)))
         # What ended after the fork point waits for the fork to get there.
         awaited = until + (self._goes_live and self._waits_for_target)
         self.schedule.started(*(step.number for step in self._reachable if step.number >= awaited))
 
-    def _keeps_its_turns(self, step: Step) -> bool:
+    def keeps_its_turns(self, step: Step) -> bool:
         """A body that is still running at the fork point ends whenever it does."""
         target = self.target
         runs_on = not self.serves(step) and target and step.end and step.end.seq > target.start.seq
@@ -103,7 +108,15 @@ class Tape:
             self.schedule.started(step.number)
             scope.recorder.turns.mark(scope.step)
         turns, is_plain = turns_of(step), not (step.children or step.number in self._with_timers)
-        if is_plain and step.end and step.status != "cancelled" and self._keeps_its_turns(step):
+        if not (
+            is_plain and step.end and step.status != "cancelled" and self.keeps_its_turns(step)
+        ):
+            return
+        if step.number in self.leaders:  # it waits only for what came before its change
+            turn = min([step.end.data.get("changed_by", 0) + 1, *turns])
+            is_due = partial(self.schedule.is_due, turn)
+            await self.schedule.waiters.until(is_due, self.schedule.patience, asynchronous)
+        else:
             await self.schedule.wait(step.end, turns[::-1], scope, asynchronous)
 
     def _observed_calls(self) -> dict[int, set[int]]:

@@ -126,8 +126,14 @@ class Conversations:
         fresh = [[self.draft(each) for each in read_turn(turn)] for turn in turns[len(known) :]]
         return Reading(turns, known + fresh)
 
-    def continued_by(self, reading: Reading, follows: str | None = None) -> Conversation:
-        """The conversation that this request carries on, which may be a new one."""
+    def continued_by(
+        self, reading: Reading, follows: str | None = None, in_use: Container[int | None] = ()
+    ) -> Conversation:
+        """The conversation that this request carries on, which may be a new one.
+
+        A request that is sent again stays in its conversation, unless another agent has that
+        `in_use`: then there are two agents with the same words.
+        """
         for conversation in self._recent.values() if follows else ():
             if conversation.kept_as == follows:
                 return conversation
@@ -136,6 +142,8 @@ class Conversations:
         # A common last word ("OK") is not enough: most of the rest has to be there as well.
         best, most = None, 0
         for conversation in reversed(self._recent.values()):
+            if conversation.number in in_use and drafts and drafts[-1].key in conversation.tips[:1]:
+                continue
             if not keys.isdisjoint(conversation.tips):
                 earlier = {link.key for link in conversation.links}
                 shared = len(keys & earlier)

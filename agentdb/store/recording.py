@@ -121,6 +121,11 @@ class Recording:
             )
         return self.steps[number]
 
+    def left_behind(self, step: Step) -> bool:
+        """Whether the program came to its own end without it, as it does with a daemon thread."""
+        has_exited = self.run.status in ("ok", "error") and (self.run.exit_code or 0) >= 0
+        return step.end is None and has_exited and not step.children
+
     def ancestors(self, step: Step) -> list[Step]:
         """From the step's parent outward."""
         parent = self.steps.get(step.start.parent_step or 0)

@@ -47,7 +47,7 @@ def _checkpoints(marks: list[Event]) -> Iterator[str]:
     own = [mark for mark in marks if mark.kind == CHECKPOINT and mark.number is None]
     if labels := [mark for mark in own if mark.type == "label"]:
         yield f"⚑ {cut(labels[-1].name or 'checkpoint', 30)}{times(len(labels))}"
-    if hits := len(own) - len(labels):
+    if hits := sum(mark.type == "breakpoint" for mark in own):
         yield f"● {count(hits, 'hit')}"
 
 

@@ -5,6 +5,7 @@ from importlib import import_module
 
 _MODULES = (
     "aiohttp",
+    "done_sets",
     "effects",
     "frameworks",
     "futures",

@@ -62,7 +62,7 @@ class _Tool:
                     else None
                 )
 
-            taken = scope.recorder.requests.take(scope.step, fits)
+            taken = scope.recorder.requests.take(scope, fits)
         call = ToolCall(scope, signature, values, taken, function=self._function)
         await call.begin(asynchronous)
         if call.changed is None:

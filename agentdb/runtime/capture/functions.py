@@ -51,7 +51,7 @@ class FunctionSite:
         named = dict(zip(signature.parameters, values, strict=True))
         try:
             taken = scope.recorder.requests.take(
-                scope.step, lambda each: match(signature, named, each, frame)
+                scope, lambda each: match(signature, named, each, frame)
             )
         except Exception:  # an argument that misbehaves when looked at is not the model's
             taken = None

@@ -16,7 +16,7 @@ from agentdb.runtime.capture.timeouts import waiting_project
 from agentdb.runtime.frames import live_frames
 from agentdb.runtime.importer import when_imported
 from agentdb.runtime.project import hidden
-from agentdb.runtime.scope import MAX_FRAMES, Lane, Scope
+from agentdb.runtime.scope import MAX_FRAMES, Lane, Scope, numbered
 
 
 def install() -> None:
@@ -61,7 +61,9 @@ def _patch_pool(module: Any) -> None:
     def submit(self: Any, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         with hidden:
             scope = _branch() if _shares_memory(self) else None
-            return original(self, fn if scope is None else _job(fn, scope), *args, **kwargs)
+            if scope is None:
+                return original(self, fn, *args, **kwargs)
+            return numbered(original(self, _job(fn, scope), *args, **kwargs))
 
     def _shares_memory(pool: Any) -> bool:
         return type(pool).__name__ != "InterpreterPoolExecutor"
@@ -100,6 +102,6 @@ def _patch_loop(module: Any) -> None:
                     context.run(scopes.active.set, held._replace(lane=scope.lane))
             scope.lane.is_projects = waiting_project(sys._getframe(1)) is not None
             with scopes.within(scope):  # the task copies the context
-                return original(self, coro, **options)
+                return numbered(original(self, coro, **options))
 
     module.BaseEventLoop.create_task = create_task

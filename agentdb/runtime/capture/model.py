@@ -84,10 +84,19 @@ class ModelCall(Exchange):
     # The request
 
     def before_numbering(self) -> None:
-        self._conversation = self.recorder.conversations.continued_by(
-            self._reading, self._asked.follows
-        )
+        self._find_conversation()
         self._settle(self._conversation.number, record=True)
+
+    def _find_conversation(self) -> None:
+        recorder = self.recorder
+        with recorder.lock:
+            taken = recorder.requests.held_by_others(self._scope.lane)
+            for other in recorder.open_steps.values():
+                if isinstance(other.call, ModelCall) and other.scope.lane is not self._scope.lane:
+                    taken.add(other.call._conversation.number)
+        self._conversation: Conversation = recorder.conversations.continued_by(
+            self._reading, self._asked.follows, taken
+        )
 
     def _settle(self, conversation: int | None, *, record: bool) -> None:
         results = []
@@ -96,12 +105,12 @@ class ModelCall(Exchange):
                 break
             if draft.role == "tool":
                 results.append(draft.message())
-        self.recorder.requests.settle(conversation, reversed(results), record=record)
+        self.recorder.requests.settle(conversation, self._scope.lane, results[::-1], record=record)
 
     def start_events(self, crossing: Crossing, start: Event) -> list[Event]:
         conversations, step = self.recorder.conversations, crossing.number
         if crossing.recorded:  # in the prefix, so it has not been through before_numbering
-            self._conversation = conversations.continued_by(self._reading, self._asked.follows)
+            self._find_conversation()
         conversation = self._conversation
         start.data["conversation"] = conversation.number
         url, body = self._edited(crossing, conversation)
@@ -234,7 +243,7 @@ class ModelCall(Exchange):
             and not (isinstance(requests[-1].args, dict) and requests[-1].args)
         ):
             requests.pop()
-        self.recorder.requests.offer(requests, self._step.number, self._scope.step, self._thread)
+        self.recorder.requests.offer(requests, self._step.number, self._scope, self._thread)
 
     def _received(self, reply: Reply) -> None:
         self._offer(reply)

@@ -1,4 +1,4 @@
-"""Project code's calls of the clock, `random`, `uuid` and `time.sleep`.
+"""Project code's calls of the clock, `random`, `uuid`, `time.sleep` and `traceback.format_exc`.
 
 `instrument/readings.py` passes each reference that might be one of these through a `ReadingSite`.
 Libraries get the real functions. The real one is always called too, so that it checks its
@@ -12,10 +12,14 @@ from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, Final
 
+from agentdb.core.events import digest
 from agentdb.core.rebuild import rebuild
+from agentdb.core.text import storable
 from agentdb.core.values import encode
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.ambient import Ambient
+from agentdb.runtime.call import describe
+from agentdb.runtime.capture.ties import state_of
 from agentdb.runtime.project import hidden
 from agentdb.runtime.scope import Scope
 from agentdb.runtime.timers import wait_in_turn
@@ -23,6 +27,7 @@ from agentdb.runtime.timers import wait_in_turn
 # Taped for one function and lane, between two steps. The rest are live.
 MOST_CLOCK_READS: Final = 1000
 MOST_DRAWS: Final = 10_000
+MOST_TRACEBACKS: Final = 20  # of one error
 
 _COUNTERS = ("time", "monotonic", "perf_counter")
 # These read the clock unless they are given a time after this many arguments.
@@ -36,9 +41,10 @@ _DRAWS = (
     *("binomialvariate", "paretovariate", "weibullvariate", "vonmisesvariate"),
 )
 _UUIDS = ("uuid1", "uuid4", "uuid6", "uuid7")
+_TRACEBACKS = ("format_exc", "format_exception")
 _OF_TIME = (*_COUNTERS, *(f"{name}_ns" for name in _COUNTERS), *_CALENDAR)
-NAMES: Final = frozenset((*_OF_TIME, "sleep", *_DATES, *_PICKS, *_DRAWS, *_UUIDS))
-MODULES: Final = ("time", "random", "uuid")
+NAMES: Final = frozenset((*_OF_TIME, "sleep", *_DATES, *_PICKS, *_DRAWS, *_UUIDS, *_TRACEBACKS))
+MODULES: Final = ("time", "random", "uuid", "traceback")
 
 
 class ReadingSite:
@@ -61,6 +67,8 @@ class ReadingSite:
 def _kind_of(function: Any) -> "type[_Reading] | None":
     name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
     if owner is None:
+        if name in _TRACEBACKS and function.__module__ == "traceback":
+            return _Traceback
         return _Draw if name in _UUIDS and function.__module__ == "uuid" else None
     if owner is time:
         return _Sleep if name == "sleep" else _Clock if name in _OF_TIME else None
@@ -125,6 +133,14 @@ class _Reading:
         ambient.note(scope, function, source, read.value if read else encode(live), read)
         return (rebuild(read.value, str), True) if read else (live, False)
 
+    def note_generator(self, scope: Scope) -> None:
+        """Tell each step around a draw where its generator stood, for when that step is served."""
+        generator, recorder = getattr(self.__wrapped__, "__self__", None), scope.recorder
+        for number in recorder.bodies_around(scope.step)[:-1] if generator else ():
+            step = recorder.open_steps.get(number or 0)
+            if step and generator not in (drawn := step.call.generators) and len(drawn) < 10:
+                drawn[generator] = state_of(generator)
+
     def source(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
         """A value that was drawn within other bounds is not this call's."""
         given = (*args, *kwargs.values())
@@ -134,6 +150,7 @@ class _Reading:
 
 class _Draw(_Reading):
     def read(self, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.note_generator(scope)
         live = self.__wrapped__(*args, **kwargs)
         return self.taped(scope, self.source(args, kwargs), live, MOST_DRAWS)[0]
 
@@ -142,6 +159,7 @@ class _Pick(_Reading):
     """The positions are taped, since the items may be anything."""
 
     def read(self, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.note_generator(scope)
         name = self.__name__
         if not args and _PICKS[name] in kwargs:
             args = (kwargs.pop(_PICKS[name]),)
@@ -209,6 +227,23 @@ class _Clock(_Reading):
 
 
 _FIELDS = ("year", "month", "day", "hour", "minute", "second", "microsecond", "fold")
+
+
+class _Traceback(_Reading):
+    """A served step's exception has none of the frames that it had, and agents quote them."""
+
+    def read(self, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        live, redactor = self.__wrapped__(*args, **kwargs), scope.recorder.redactor
+        given = (each for each in (*args, *kwargs.values()) if isinstance(each, BaseException))
+        if (error := next(given, sys.exception())) is None:
+            return live
+        source = f"{self.__name__} {digest(storable(redactor.text(describe(error))))}"
+        text = redactor.text(live if isinstance(live, str) else "\0".join(live))
+        text, served = self.taped(scope, source, text, MOST_TRACEBACKS)
+        if not served:
+            return live
+        text = redactor.restore(text)
+        return text if isinstance(live, str) else text.split("\0")
 
 
 class _Sleep(_Reading):

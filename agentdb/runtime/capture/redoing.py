@@ -38,8 +38,9 @@ def check_redone(crossing: Crossing, end: Event) -> None:
     now = _outcome(json.loads(end.value or "null"), end.data.get("error"))
     if found := tape.difference(step, then, now, {}):
         recorded, new = found.excerpts()
+        where = f" at {step.place}" if step.place else ""
         message = (
-            f"Diverged at {step} at {step.place}, which was run again for its changes to the "
+            f"Diverged at {step}{where}, which was run again for its changes to the "
             f"program's state: {found.path} differs.\n  recorded: {recorded}\n  now:      {new}"
         )
         hint = (

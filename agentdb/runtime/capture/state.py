@@ -45,13 +45,16 @@ _IMPLICIT = frozenset(
     f"__{name}__" for name in ("call", "setitem", "delitem", "iadd", "enter", "exit", "setattr")
 ) | {"__pydantic_private__"}
 _NAMESPACES = ("SimpleNamespace", "Namespace")
-_ATOMS = frozenset((str, int, float, bool, bytes, type(None)))
+_CONTAINERS = (dict, list, set, deque, bytearray, UserDict, UserList)
+ATOMS = frozenset((str, int, float, bool, bytes, type(None)))
 _SEQUENCES = (list, set, deque, bytearray, tuple, frozenset)
 _ITERATORS = (GeneratorType, cycle, type(iter([0])), type(iter((0,))), type(iter(range(0))))
 _ABSENT = object()
 
 # The tools, with the types of their arguments, that have turned out to change nothing.
 _harmless: set[tuple[Any, ...]] = set()
+# Those that can reach nothing that anyone could change.
+_self_contained: set[tuple[Any, ...]] = set()
 
 
 @lru_cache(maxsize=4096)
@@ -66,19 +69,37 @@ def _scan(code: CodeType) -> tuple[frozenset[str], bool]:
     return frozenset(names), writes or not _WRITING_NAMES.isdisjoint(names)
 
 
+def _key_of(project: Project, tool: Any, values: dict[str, Any]) -> tuple[Any, ...] | None:
+    code = tool.f_code if type(tool) is FrameType else getattr(tool, "__code__", None)
+    if type(code) is not CodeType or not project.name_of(code.co_filename):
+        return None
+    return (id(code), code.co_qualname, *map(type, values.values()))
+
+
 def watch_state(project: Project, tool: Any, values: dict[str, Any]) -> "Watch | None":
     """`tool` is a callable, or the frame of one that is starting. None if it changes nothing."""
-    code = tool.f_code if type(tool) is FrameType else getattr(tool, "__code__", None)
-    key = (id(code), getattr(code, "co_qualname", None), *map(type, values.values()))
-    if key in _harmless:
+    if (key := _key_of(project, tool, values)) in _harmless:
         return None
     try:
         watch = Watch(project, tool, values)
     except Exception:  # such as a container that another thread is changing
         return None
-    if not watch.may_write and code is not None and project.name_of(code.co_filename):
+    if key and not watch.may_write:
         _harmless.add(key)
     return watch if watch.may_write else None
+
+
+def reach_of(project: Project, tool: Any, values: dict[str, Any]) -> "Watch | None":
+    """A watch of any tool. None if it can reach nothing that might change."""
+    if (key := _key_of(project, tool, values)) in _self_contained:
+        return None
+    try:
+        watch = Watch(project, tool, values)
+    except Exception:
+        return None
+    if key and not (watch.mutables() or watch.has_unset_variables):
+        _self_contained.add(key)
+    return watch
 
 
 class Watch:
@@ -87,7 +108,7 @@ class Watch:
         self._unseen: str | None = None
         self._project = project
         self._views: list[tuple[str, Callable[[], list[Any]], list[Any]]] = []
-        self._seen: dict[int, Any] = {}
+        self._seen: dict[int, tuple[str, Any]] = {}
         self._names = set(_IMPLICIT)
         self._holders: list[tuple[str, Callable[[], Any], set[str]]] = []
         # In a large table, the entries that the arguments name are looked at first.
@@ -105,7 +126,7 @@ class Watch:
         while self._queue or self._follow_new_names():
             label, value, urgent = self._queue.popleft()
             if id(value) not in self._seen and len(self._seen) < MOST_OBJECTS:
-                self._seen[id(value)] = value
+                self._seen[id(value)] = (label, value)
                 self._visit(label, value, urgent)
 
     @property
@@ -113,6 +134,22 @@ class Watch:
         """Something within reach through which the tool could act without the fence seeing it."""
         imported_inside = self._names.intersection(BLIND_SPOTS, sys.modules)
         return self._unseen or min(imported_inside, default=None)
+
+    @property
+    def has_unset_variables(self) -> bool:
+        return any(len(before) == 1 and before[0] is None for *_, before in self._views)
+
+    def mutables(self) -> list[tuple[str, Any]]:
+        """The data within reach, each with the name that leads to it, in an order that repeats."""
+
+        def is_mutable(cls: type) -> bool:
+            is_own = not issubclass(cls, type) and self._is_own(cls)
+            return (
+                is_own or issubclass(cls, _CONTAINERS) or cls.__name__ in ("Random", *_NAMESPACES)
+            )
+
+        kinds = set(filter(is_mutable, {type(value) for _, value in self._seen.values()}))
+        return [each for each in self._seen.values() if type(each[1]) in kinds]
 
     def changed(self) -> str | None:
         """The name of the first thing that is not as it was."""
@@ -128,10 +165,10 @@ class Watch:
         return None
 
     def _differs(self, old: Any, new: Any) -> bool:
-        if old is new or (type(old) is type(new) and type(old) in _ATOMS and old == new):
+        if old is new or (type(old) is type(new) and type(old) in ATOMS and old == new):
             return False
         # A client that is made at first use will be made again at the next.
-        is_data = type(new) in _ATOMS or isinstance(new, (dict, *_SEQUENCES))
+        is_data = type(new) in ATOMS or isinstance(new, (dict, *_SEQUENCES))
         is_client = not is_data and type(new).__module__.partition(".")[0] not in _DATA_MODULES
         return not (old in (None, _ABSENT) if is_client and not self._is_own(type(new)) else False)
 
@@ -143,14 +180,14 @@ class Watch:
         self._follow(label, self._view(label, lambda: [read()]))
 
     def _follow(self, label: str, values: Iterable[Any], urgent: bool = False) -> None:
-        wanted = ((label, v, urgent) for v in values if type(v) not in _ATOMS and v is not _ABSENT)
+        wanted = ((label, v, urgent) for v in values if type(v) not in ATOMS and v is not _ABSENT)
         (self._queue.extendleft if urgent else self._queue.extend)(islice(wanted, MOST_OBJECTS))
 
     def _code(self, code: CodeType, namespace: dict[str, Any]) -> None:
         names, writes = _scan(code)
         self._names |= names
         self.may_write |= writes
-        for name in names:
+        for name in sorted(names):
             if name in namespace or (writes and name not in _BUILTINS):
                 self._variable(name, partial(namespace.get, name, _ABSENT))
         if "environ" in names:
@@ -166,7 +203,7 @@ class Watch:
             if names:
                 added = [name for name in names if name not in present]
                 self._view(label, partial(_those_of, read, added))
-            for name in names.intersection(present):
+            for name in sorted(names.intersection(present)):
                 self._variable(f"{label}.{name}", partial(_one_of, read, name))
         return bool(self._queue)
 

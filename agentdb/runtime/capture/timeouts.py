@@ -12,11 +12,14 @@ from agentdb.runtime import scope as scopes
 from agentdb.runtime.importer import when_imported
 from agentdb.runtime.passes import current_passes, run, scheduled_by
 from agentdb.runtime.project import hidden
-from agentdb.runtime.scope import Scope
+from agentdb.runtime.scope import Scope, numbered
 from agentdb.runtime.timers import POLL_SECONDS, Timer, set_timer, wait_in_turn
 
 # These only set a time-out on their caller's behalf.
-_GO_BETWEENS = ("asyncio.", "anyio.", "contextlib.", "concurrent.futures._base.")
+_GO_BETWEENS = (
+    *("asyncio.", "anyio.", "contextlib.", "concurrent.futures._base."),
+    "agentdb.runtime.capture.done_sets.",
+)
 
 
 def install() -> None:
@@ -118,7 +121,7 @@ def _patch_loop(module: Any) -> None:
             timer, job = scope and set_timer(scope, 1e-9), in_executor(loop, *args, **options)
         if not timer:
             return job
-        result = loop.create_future()
+        result = numbered(loop.create_future())
         alarm = _Alarm(loop, timer, partial(_copy_outcome, job, result), copy_context())
         alarm.held = result
         job.add_done_callback(lambda _: alarm.ring())

@@ -15,8 +15,10 @@ from agentdb.runtime import scope as scopes
 from agentdb.runtime.boundary import Crossing, cross
 from agentdb.runtime.call import Call, describe
 from agentdb.runtime.capture.detection import Binding, Signature
+from agentdb.runtime.capture.overlap import Change, let_leaders_change
 from agentdb.runtime.capture.redoing import check_redone, note_function
-from agentdb.runtime.capture.state import Watch, watch_state
+from agentdb.runtime.capture.state import Watch, reach_of, watch_state
+from agentdb.runtime.capture.ties import has_ties, may_be_shared, tie_again, ties_of
 from agentdb.runtime.editor import exception_for
 from agentdb.runtime.plan import Stopped
 from agentdb.runtime.project import hidden
@@ -47,7 +49,7 @@ class ToolCall(Call):
         `function` is the callable behind the tool, or its frame.
         """
         self._function = function
-        self._watch: Watch | None = None
+        self._change: Change | None = None
         self._scope = scope
         self._recorder = scope.recorder
         self._signature = signature
@@ -75,12 +77,26 @@ class ToolCall(Call):
         self._doubt_earlier_guess()
         self._step = step = await cross(self._scope, self, asynchronous, caller)
         self.replaced = isinstance(step, Served) or bool(step.edit and step.edit.op != "set-args")
+        recorder, function = self._recorder, self._function
+        if function is None or isinstance(step, Served) or self.replaced or recorder.only_guards:
+            return
+        note_function(recorder, self.name, function)
+        if step.recorded:
+            await let_leaders_change(step, asynchronous)
+        if watch := watch_state(recorder.project, function, self._arguments()):
+            self._change = Change(recorder, step.number, watch)
+
+    def _arguments(self) -> dict[str, Any]:
+        values = dict(self.changed or self._values)
+        keywords = values.pop(self._signature.keywords or "", {})  # that dictionary is its own
+        return {**values, **keywords}
+
+    def _take_reach(self, is_wanted: bool) -> Watch | None:
+        """The function's frame holds this call, so it is let go of here."""
         function, self._function = self._function, None
-        if function is not None and not self.replaced and not self._recorder.only_guards:
-            note_function(self._recorder, self.name, function)
-            values = dict(self.changed or self._values)
-            values |= values.pop(self._signature.keywords or "", {})  # that dictionary is its own
-            self._watch = watch_state(self._recorder.project, function, values)
+        if not is_wanted or function is None or self._recorder.only_guards:
+            return None
+        return reach_of(self._recorder.project, function, self._arguments())
 
     def start_events(self, crossing: Crossing, start: Event) -> list[Event]:
         edit = crossing.edit
@@ -200,8 +216,11 @@ class ToolCall(Call):
             return
         self._ended = True
         if isinstance(step, Served):
+            self._function = None
             step.end()
             return
+        change, self._change = self._change, None
+        changed = change.finish(step) if change else {}
         if self._items is not None:
             text: str | None = f"[{', '.join(self._items)}]"
         else:
@@ -219,12 +238,11 @@ class ToolCall(Call):
                 f"The result of {self.name} holds a {opaque[0]}, which cannot be stored. "
                 f"A replay will need --rerun {self.name}."
             )
-        watch, self._watch = self._watch, None
-        if watch and not self._decision and (changed := watch.changed()):
-            end.data["state"] = changed
-            if watch.unseen:
-                end.data["unseen"] = watch.unseen
+        end.data |= {} if self._decision else changed
+        is_read = may_be_shared(value) and not (self.replaced or "state" in end.data)
+        end.data |= ties_of(value, self._take_reach(is_read), self.generators)
         step.end(end)
+        recorder.changes.pop(step.number, None)
         if step.is_redone:
             check_redone(step, end)
         self._offer_again(error, handed_on="reenter" in end.data)
@@ -270,6 +288,8 @@ class ToolCall(Call):
             value = step.rebuilt(end.data.get("returned"))
         else:
             value = self._stored_value(step)
+        reach = self._take_reach(has_ties(end.data))
+        value = tie_again(value, end.data, reach, self._recorder.redactor.dump)
         self._offer_again(error)
         return value, error
 

@@ -57,7 +57,7 @@ def acknowledge(name: str, call_id: str | None) -> None:
     if scope := scopes.current():
         requests = scope.recorder.requests
         if taken := requests.take(
-            scope.step,
+            scope,
             lambda each: (
                 (each.name == name and each.id in (None, call_id) and not each.seen) or None
             ),
@@ -123,8 +123,8 @@ class FrameworkCall:
         if scope is None or scope.in_transport:
             return None
         signature = Signature(self.name, ("*",), frozenset(), "*", context=tuple(self.context))
-        taken = scope.recorder.requests.take(scope.step, self._is_exactly)
-        taken = taken or scope.recorder.requests.take(scope.step, self._has_the_name)
+        taken = scope.recorder.requests.take(scope, self._is_exactly)
+        taken = taken or scope.recorder.requests.take(scope, self._has_the_name)
         if taken is None and self._was_only_observed(scope):
             return None
         values = {**self.context, "*": self.args}
