@@ -64,6 +64,8 @@ class ToolCall(Call):
         self._left: list[Any] | None = None
         self.result: Any = None
         self._decision: Edit | None = None
+        self._decided: Any = None
+        self._has_own_result = False
         self._is_told = False
         self._cancelled: Any = None
         self._outer: Scope | None = None
@@ -131,9 +133,11 @@ class ToolCall(Call):
         if self._ended:
             self._suspend()
             return False
+        if error is None and self._has_own_result:  # decided too late, as it was returning
+            self._decision = None
         is_decided = bool(self._decision) and not isinstance(error, KeyboardInterrupt | Stopped)
         if is_decided and self._decision and isinstance(step := self._step, Crossing):
-            step.edit, error = self._decision, None
+            step.edit, self.result, error = self._decision, self._decided, None
             self._recorder.editor.mark(self._decision, step.number)
             if self._cancelled:
                 self._cancelled.uncancel()
@@ -146,7 +150,7 @@ class ToolCall(Call):
 
     def decide(self, edit: Edit, value: Any, owner: Owner) -> None:
         """A thread is interrupted at its next statement, and a task at once."""
-        self._decision, self.result = edit, value
+        self._decided, self._decision = value, edit
 
         def cancel() -> None:
             if not (self._ended or self._is_told):
@@ -173,8 +177,8 @@ class ToolCall(Call):
             scopes.active.set(self._outer)
 
     def returning(self, value: T) -> T:
-        if self._decision is None:
-            self.result = value
+        self._has_own_result = self._decision is None
+        self.result = value if self._has_own_result else self._decided
         return self.result  # type: ignore[no-any-return]
 
     def is_generator(self) -> None:
