@@ -84,6 +84,8 @@ def _print_edit(found: Record | list[Record]) -> None:
 def _edit(session: Session, op: str | None, words: tuple[str, ...], drop: bool) -> Any:
     """Make an edit, which is pending until the program goes on. Alone, list what this stop takes.
 
+    `set-branch-result` needs no stop: a program that is running takes it at once.
+
     \b
     Examples:
       agentdb session edit append-message --text 'Write up what you have.'

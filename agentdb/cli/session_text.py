@@ -41,6 +41,8 @@ def print_where(where: Record) -> None:
     )
     for edit in where.get("dropped", ()):
         remark(f"dropped the pending edit {edit_text(edit)}.")
+    for edit in where.get("applied", ()):
+        remark(applied_text(edit))
     for text in where.get("remarks", ()):
         remark(text)
     if where.get("forked_from"):
@@ -115,6 +117,10 @@ def usage_text(usage: Record) -> str:
 
 def edit_text(edit: Record) -> str:
     return f"{edit['op']} {phrases.arguments({k: v for k, v in edit.items() if k != 'op'})}"
+
+
+def applied_text(edit: Record) -> str:
+    return f"this ends step {edit['branch']}: a task at once, a thread at its next statement."
 
 
 def print_rows(rows: Sequence[Record], otherwise: str, *columns: str) -> None:

@@ -57,7 +57,8 @@ def _driver_name() -> str:
 
 
 def _exit_code(verb: str, state: str | None) -> int:
-    if verb in ("continue", "answer"):  # they do not wait, so what they catch sight of is chance
+    # They do not wait, so what they catch sight of is chance.
+    if verb in ("continue", "answer", "edit"):
         return 0
     if state == "ended":
         return ENDED

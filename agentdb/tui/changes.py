@@ -6,7 +6,7 @@ from typing import Any
 
 from agentdb.cli.edit_flags import json_or_text
 from agentdb.cli.output import print_block, print_heading
-from agentdb.cli.session_text import edit_text
+from agentdb.cli.session_text import applied_text, edit_text
 from agentdb.core.errors import BadInput, Refused
 from agentdb.core.text import count
 from agentdb.core.values import Record
@@ -45,6 +45,8 @@ def assigning(desk: Desk) -> Action:
 
 def _edit(desk: Desk, edit: Record) -> None:
     desk.where = desk.session.edit(edit)
+    if desk.where.get("applied"):
+        return desk.say(applied_text(edit).capitalize(), "yellow")
     how = "f forks with it" if desk.session.past else "it applies when the program goes on"
     desk.say(f"Pending: {edit_text(edit)}; {how}.", "yellow")
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from agentdb.core.errors import Refused
 from agentdb.debug.session import Session
 from support.live import eventually
 from support.project import AGENTDB
@@ -257,6 +258,58 @@ def test_branches_can_be_looked_into_and_decided(project, live):
     expected = "[{'by': 'task'}, {'by': 'thread'}]\n"
     assert live.output(process) == expected
     assert project.agentdb("replay").stdout == f"ready\n{expected}"
+
+
+STUCK = """
+    import asyncio, agentdb
+
+    @agentdb.tool
+    async def slow(n):
+        print("ready", flush=True)
+        await asyncio.Event().wait()
+
+    async def main():
+        print(agentdb.tool(lambda both: both, name="join")(await asyncio.gather(slow(1), slow(2))))
+
+    asyncio.run(main())
+"""
+
+
+def test_a_program_that_never_stops_takes_a_branchs_result(project, live):
+    process = looping(live, STUCK)
+    assert process.stdout.readline() == "ready\n"
+    session = Session.attach(process.pid, "cli", pause=False)
+    assert "edit" in session.where()["next"]
+    [taken] = session.edits()
+    assert (taken["op"], taken["choices"]) == ("set-branch-result", {"branch": [1, 2]})
+    with pytest.raises(Refused, match="set-branch-result"):
+        session.edit({"op": "set-model", "model": "other"})
+    with pytest.raises(Refused, match="numbered 9"):
+        session.edit({"op": "set-branch-result", "branch": 9, "value": 0})
+    for step in (2, 1):
+        assert session.edit({"op": "set-branch-result", "branch": step, "value": -step})["applied"]
+    session.store.close()
+    assert live.output(process) == project.agentdb("replay").stdout == "[-1, -2]\n"
+    assert project.agentdb("fork", "last", "--at", 3).stdout == "[-1, -2]\n"
+
+
+def test_a_result_that_comes_too_late_is_not_recorded_as_the_tools(project, live):
+    source = """
+        import contextlib, sys
+
+        def closing():
+            with contextlib.ExitStack() as stack:
+                stack.callback(sys.stdin.readline)
+                stack.callback(print, "ready", flush=True)
+                return "own"
+
+        print(closing())
+    """
+    process = looping(live, source, "--tool", "closing")
+    session = Session.attach(process.pid, "cli", pause=False)
+    session.edit({"op": "set-branch-result", "branch": 1, "value": "given"})
+    session.store.close()
+    assert live.output(process) == project.agentdb("replay").stdout == "own\n"
 
 
 GUARDED = """

@@ -23,7 +23,7 @@ class BridgeConversation(Conversation):
     def do_status(self, wait: float = 0) -> Record:
         status = super().do_status(wait)
         bridge = self._debugger
-        status["offers"]["only"] = ["set-local"]
+        status["offers"]["only"] = ["set-local"] * (status["state"] == "stopped")
         remarks = bridge.recorder.warnings[bridge.warned :]
         return status | {"adapter": bridge.client.adapter.name, "remarks": remarks}
 

@@ -5,13 +5,14 @@ from typing import Any
 from agentdb.core.values import Record
 
 
-def next_commands(where: Record) -> list[str]:
+def next_commands(where: Record, can_decide: bool = False) -> list[str]:
+    """`can_decide` is whether a tool call in flight could be given a result."""
     state, question = where["state"], where["question"]
     if question and state != "past":
         readers = ["frame", "eval"] * (state != "ended")
         return ["answer", *readers, *["edit", "guards"] * (question["kind"] == "guard"), "detach"]
     if state == "running":
-        return ["wait", "detach"] if where["reason"] else ["pause", "wait", "detach"]
+        return [*["pause"] * (not where["reason"]), "wait", *["edit"] * can_decide, "detach"]
     if state == "ended":
         return ["back", "rewind", "detach"] if where["usage"] else ["detach"]
     has = {"thread": "conversations", "branches": "branches", "guards": "guards"}

@@ -75,8 +75,8 @@ class Onlooker:
         top: Record = next(iter(where["stack"] or where["branches"][::-1]), {})
         where |= {key: top.get(key) for key in ("file", "line", "function")}
         where["text"] = next(iter(self._lines(where["file"])[(where["line"] or 1) - 1 :]), None)
-        where.pop("offers", None)
-        return where | {"next": next_commands(where)}
+        offers = where.pop("offers", {})
+        return where | {"next": next_commands(where, bool(offers.get("branches")))}
 
     def recording(self) -> Recording | None:
         """As it is now. None for a fork that has not yet gone live."""

@@ -13,7 +13,7 @@ from agentdb.debug.session.advice import edits_taken
 from agentdb.debug.session.facts import NOW
 from agentdb.debug.session.forking import start_fork
 from agentdb.debug.session.history import Point
-from agentdb.debug.session.link import Ended, Link, why_unreachable
+from agentdb.debug.session.link import Ended, Link, ended, why_unreachable
 from agentdb.debug.session.looking import Onlooker
 from agentdb.debug.session.past import Past
 from agentdb.debug.session.replies import read_reply
@@ -135,16 +135,26 @@ class Session(Onlooker):
     # Changing
 
     def edits(self) -> list[Record]:
-        """What this stop takes."""
+        """What this stop takes, or what the program takes without one."""
         if self.past:
             return edits_taken(self.past.offers())
-        self.stack()  # which says so if the program is running
-        return edits_taken(self._live().ask("status")["offers"])
+        status = self._live().ask("status")
+        if taken := edits_taken(status["offers"]):
+            return taken
+        if status["question"]:
+            raise Refused("The program takes no edits while it asks.", "`answer` it first.")
+        raise ended() if status["state"] == "ended" else still_running()
 
     def edit(self, edit: Mapping[str, Any]) -> Record:
-        """In its JSON form. It is pending until the program goes on."""
+        """In its JSON form. It is pending until the program goes on, unless it is `applied`."""
         if self.past:
             self.past.edit(dict(edit))
+        elif isinstance(edit, Mapping) and edit.get("op") == "set-branch-result":
+            self._live().send_on("edit", edit=edit, stop=self._seen)
+            where = self.where()
+            if not any(each.get("branch") == edit["branch"] for each in where["pending"]):
+                where["applied"] = [{"op": edit["op"], "branch": edit["branch"]}]
+            return where
         else:
             self._live().ask("edit", edit=edit, stop=self._seen)
         return self.where()

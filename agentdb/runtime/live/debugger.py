@@ -25,7 +25,15 @@ from agentdb.runtime.live.drivers import Driver, Drivers
 from agentdb.runtime.live.goals import Goal, goal_of, moment_of
 from agentdb.runtime.live.refusals import still_running
 from agentdb.runtime.live.stacks import levels_of
-from agentdb.runtime.live.steering import Halt, add_edit, commit_edits, drop_edits
+from agentdb.runtime.live.steering import (
+    Halt,
+    add_edit,
+    check_decision,
+    commit_decision,
+    commit_edits,
+    drop_edits,
+    offers,
+)
 from agentdb.runtime.scope import Lane, Scope, current_owner
 from agentdb.runtime.statements import Statement
 from agentdb.runtime.waiting import is_shutting_down
@@ -83,8 +91,24 @@ class Debugger:
         if (halt := self.current) is None:
             for question in list(self.recorder.questions.values()):
                 raise _asking(question)
-            raise still_running()
+            raise still_running(can_decide=bool(self.offers()["branches"]))
         return halt
+
+    def offers(self) -> dict[str, list[Any]]:
+        """What edits can name just now, and with no stop `only` which edit."""
+        known = offers(self.recorder)
+        if self.current:
+            return known
+        # What a replay or a fork runs again in its prefix has its result already.
+        branches = [] if self.recorder.in_prefix else known["branches"]
+        return known | {"only": ["set-branch-result"], "branches": branches}
+
+    def edit(self, edit: Edit) -> None:
+        if self.current or edit.op != "set-branch-result" or self.recorder.in_prefix:
+            return add_edit(self.stopped(), edit)
+        check_decision(self.recorder, edit)
+        self._deciding.add(commit_decision(self.recorder, edit))
+        self._arm()
 
     def move(self, driver: Driver, verb: str) -> None:
         halt = self.stopped()
@@ -154,6 +178,8 @@ class Debugger:
         self._arm()
 
     def _arm(self) -> None:
+        # A task that was cancelled has ended without coming to a statement.
+        self._deciding = {step for step in self._deciding if step in self.recorder.open_steps}
         wanted = self._goal or self.halt or self._deciding
         self.recorder.statements.watch_all(self.at_statement if wanted else None)
 

@@ -11,5 +11,8 @@ def no_branch(step: int) -> Refused:
     return Refused(f"Step {step} is not in flight.", "`branches` lists those that are.")
 
 
-def still_running() -> Refused:
-    return Refused("The program is running.", "Stop it with `pause`, and then `wait`.")
+def still_running(*, can_decide: bool = False) -> Refused:
+    hint = "Stop it with `pause`, and then `wait`."
+    if can_decide:
+        hint += " To end a tool call that is stuck: `edit set-branch-result STEP VALUE`"
+    return Refused("The program is running.", hint)

@@ -1,7 +1,11 @@
-"""The edits that are made at a stop. They are pending until the program moves on."""
+"""The edits that are made at a stop. They are pending until the program moves on.
+
+A branch's result needs no stop, since a program that is stuck in that branch never comes to one.
+"""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from agentdb.core.edits import OF_REQUESTS, Edit, Moment
@@ -9,6 +13,7 @@ from agentdb.core.errors import Refused
 from agentdb.core.limits import ROOT, guard_limit
 from agentdb.core.preview import preview
 from agentdb.core.rebuild import rebuild
+from agentdb.core.values import Record
 from agentdb.runtime.call import describe
 from agentdb.runtime.frames import assign
 from agentdb.runtime.live.stacks import Level
@@ -49,12 +54,7 @@ def add_edit(halt: Halt, edit: Edit) -> None:
     """Raises Refused if it does not fit."""
     recorder, detail = halt.scope.recorder, edit.detail
     known = offers(recorder)
-
-    def require(field: str, kind: str, noun: str) -> None:
-        if field in detail and detail[field] not in known[kind]:
-            listed = ", ".join(map(str, known[kind])) or "none"
-            raise Refused(f"There is no {noun} {detail[field]!r} here.", f"Its {kind}: {listed}.")
-
+    require = partial(_require, known, detail)
     if edit.op == "set-local":
         halt.pending.append(_set_local(halt, edit))
         return
@@ -63,8 +63,7 @@ def add_edit(halt: Halt, edit: Edit) -> None:
         if known["threads"]:  # before the first request, nothing is known of its tools
             require("tool", "tools", "tool")
     elif edit.op == "set-branch-result":
-        require("branch", "branches", "tool call in flight numbered")
-        _rebuilt(recorder, detail["value"])
+        check_decision(recorder, edit)
     elif edit.op in ("set-guard-limit", "disarm-guard"):
         if detail["guard"] == ROOT:
             raise Refused("The root budget takes no edits.")
@@ -78,6 +77,17 @@ def add_edit(halt: Halt, edit: Edit) -> None:
             "Go back to it with `rewind STEP`, make the edit there, and `continue` in a fork.",
         )
     halt.pending.append((edit, lambda: None))
+
+
+def _require(known: dict[str, list[Any]], detail: Record, field: str, kind: str, noun: str) -> None:
+    if field in detail and detail[field] not in known[kind]:
+        listed = ", ".join(map(str, known[kind])) or "none"
+        raise Refused(f"There is no {noun} {detail[field]!r} here.", f"Its {kind}: {listed}.")
+
+
+def check_decision(recorder: "Recorder", edit: Edit) -> None:
+    _require(offers(recorder), edit.detail, "branch", "branches", "tool call in flight numbered")
+    _rebuilt(recorder, edit.detail["value"])
 
 
 def _rebuilt(recorder: "Recorder", tree: Any) -> Any:
@@ -135,13 +145,22 @@ def commit_edits(halt: Halt) -> list[int]:
     """Record them, as the program goes on. Returns the steps whose results have been decided."""
     recorder, decided = halt.scope.recorder, []
     for edit, _ in halt.pending:
-        edit.step = edit.detail.get("branch") or recorder.latest + 1
+        if edit.op == "set-branch-result":
+            decided.append(commit_decision(recorder, edit))
+            continue
+        edit.step = recorder.latest + 1
         recorder.editor.add(edit)
         if edit.moment:
             recorder.editor.mark(edit, halt.moment.step, moment=asdict(edit.moment))
-        elif edit.op == "set-branch-result" and (step := recorder.open_steps.get(edit.step)):
-            step.call.decide(edit, _rebuilt(recorder, edit.detail["value"]), step.owner)
-            decided.append(edit.step)
     halt.pending.clear()
     recorder.guards.apply_edits(recorder.guards.open)
     return decided
+
+
+def commit_decision(recorder: "Recorder", edit: Edit) -> int:
+    """Record a branch's result, and give it to the call if that is in flight. Returns its step."""
+    edit.step = int(edit.detail["branch"])
+    recorder.editor.add(edit)
+    if step := recorder.open_steps.get(edit.step):
+        step.call.decide(edit, _rebuilt(recorder, edit.detail["value"]), step.owner)
+    return edit.step

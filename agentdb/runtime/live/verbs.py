@@ -20,7 +20,7 @@ from agentdb.runtime.live.fields import check_fields
 from agentdb.runtime.live.inspection import evaluate_safely, list_variables
 from agentdb.runtime.live.refusals import no_branch, no_frame
 from agentdb.runtime.live.stacks import Level, levels_of
-from agentdb.runtime.live.steering import Halt, add_edit, drop_edits, offers
+from agentdb.runtime.live.steering import Halt, drop_edits
 from agentdb.runtime.scope import Scope
 from agentdb.store.breakpoints import Breakpoint, check_breakpoint
 
@@ -151,7 +151,7 @@ class Conversation:
             "question": question,
             "question_changed": seen is not None and seen is not question,
             "pending": self._pending(halt),
-            "offers": offers(recorder),
+            "offers": debugger.offers(),
             "since": debugger.drivers.news_for(driver),
         }
 
@@ -207,7 +207,7 @@ class Conversation:
 
     def do_edit(self, edit: Any, stop: int | None = None) -> None:
         self._check_is_current(stop)
-        add_edit(self._debugger.stopped(), parse_edit(edit))
+        self._debugger.edit(parse_edit(edit))
 
     def do_drop(self) -> None:
         drop_edits(self._debugger.stopped())
