@@ -9,6 +9,8 @@ from agentdb.cli.output import print_block, print_lines, terminal_width
 from agentdb.cli.styled import Figure, Style, Text
 from agentdb.core.messages import text_of, tool_requests
 from agentdb.core.text import count, dollars, duration, shorten
+from agentdb.core.values import Record
+from agentdb.store.questions import Question
 from agentdb.store.recording import Recording, Step
 from agentdb.store.runs import Run
 
@@ -77,6 +79,12 @@ def outcome_of(recording: Recording, step: Step) -> Text:
     if calls:
         return (Text("asks ", "dim") + calls).cut(PREVIEW)
     return Text(shorten(text_of(result), PREVIEW) or preview(result))
+
+
+def asked(run_id: str, question: Record) -> str:
+    """With the commands that answer it, each on a line so that neither is wrapped."""
+    commands = Question(run_id, question["step"], question["text"]).commands("\n")
+    return f"{question['text']}\n{commands}"
 
 
 def marks_of(step: Step) -> list[str]:

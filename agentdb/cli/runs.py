@@ -157,7 +157,7 @@ def _facts(found: Overview) -> list[tuple[str, object]]:
     started = run.started_at and f"{_moment(run.started_at).astimezone():%Y-%m-%d %H:%M:%S %Z}"
     return [
         ("error", run.error),
-        *(("asks", f"{each['text']}\n{each['answer_with']}") for each in found.questions),
+        *(("asks", phrases.asked(run.run_id, each)) for each in found.questions),
         ("command", run.command),
         ("fork of", found.fork and _fork_text(found.fork)),
         ("started", started),

@@ -76,9 +76,10 @@ def headline(where: Record) -> str:
 
 
 def question_text(where: Record) -> str:
-    question, run = where["question"], where["run_id"]
-    how = f"\nagentdb approve {run} | agentdb deny {run}" if question["kind"] == "ask" else ""
-    return f"{question['text']}{how}"
+    question = where["question"]
+    if question["kind"] == "ask":
+        return phrases.asked(where["run_id"], question)
+    return str(question["text"])
 
 
 def _about_to(step: Record) -> str:

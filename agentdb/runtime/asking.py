@@ -18,7 +18,7 @@ from agentdb.runtime.capture.tools import Outcome, ToolCall
 from agentdb.runtime.journal import say
 from agentdb.runtime.scope import Scope
 from agentdb.runtime.waiting import is_shutting_down, pause
-from agentdb.store.questions import ASK, answer_event, answer_to
+from agentdb.store.questions import ASK, Question, answer_event, answer_to
 
 POLL_SECONDS: Final = 0.05
 _SIGNATURE = Signature(ASK, ("question",), frozenset(("question",)))
@@ -73,7 +73,8 @@ async def _await_answer(scope: Scope, question: str, asynchronous: bool) -> Any:
         return verdict
     recorder.record(asked)
     recorder.questions[step] = {"kind": "ask", "text": shown, "step": step}
-    say(f"suspended: {shown}\n  Answer with `agentdb approve {run}` or `agentdb deny {run}`.")
+    approve, deny = map(Question(run, step, shown).command, ("approve", "deny"))
+    say(f"suspended: {shown}\n  Answer with `{approve}`\n  or `{deny}`.")
     try:
         while True:
             recorder.record()  # the question itself may be waiting for the store

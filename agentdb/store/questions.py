@@ -17,8 +17,12 @@ class Question:
     step: int
     text: str
 
-    def commands(self) -> str:
-        return f"agentdb approve {self.run_id} | agentdb deny {self.run_id}"
+    def command(self, verb: str) -> str:
+        """It names the step, as the run may have asked more by the time that it is typed."""
+        return f"agentdb {verb} {self.run_id} --step {self.step}"
+
+    def commands(self, between: str = " | ") -> str:
+        return between.join(map(self.command, ("approve", "deny")))
 
 
 def _latest(store: Store, run_id: str) -> dict[int, Event]:

@@ -10,6 +10,7 @@ from agentdb.cli.session_text import applied_text, edit_text
 from agentdb.core.errors import BadInput, Refused
 from agentdb.core.text import count
 from agentdb.core.values import Record
+from agentdb.store.questions import Question
 from agentdb.tui.desk import Desk
 from agentdb.tui.rows import Action, Consent, Menu
 
@@ -61,7 +62,8 @@ def answers(desk: Desk) -> Menu:
     if not (question := desk.navigator.waits_for(desk.where)):
         raise Refused("The program is not asking anything.")
     if not desk.where["question"] or not desk.where["pid"]:
-        raise Refused(f"Answer from a shell: agentdb approve {desk.where['run_id']}, or deny.")
+        asked = Question(desk.where["run_id"], question["step"], question["text"])
+        raise Refused(f"Answer from a shell: {asked.command('approve')}, or deny.")
 
     def reply(words: str, make: Callable[[str], Any]) -> Action:
         return Action(

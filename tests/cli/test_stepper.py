@@ -130,7 +130,7 @@ def test_a_suspended_program_and_its_breakpoints(project, live, command):
 
     [(run_id,)] = project.rows("SELECT run_id FROM runs")
     shown = command("debug", "--cmd", "c;locals").stdout
-    assert f"agentdb approve {run_id} | agentdb deny {run_id}" in shown
+    assert f"agentdb approve {run_id} --step 1" in shown
     assert "usd = 5" in shown
     command("approve", run_id)
     eventually(lambda: process.poll() is not None)

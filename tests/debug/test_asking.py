@@ -90,6 +90,38 @@ def test_an_answer_after_the_process_is_gone(project, live, source, end):
     assert project.agentdb("replay").stdout == "True\n"
 
 
+SEVERAL = """
+    import asyncio, agentdb
+
+    @agentdb.tool
+    async def refund(usd):
+        return await agentdb.ask_async(f"Refund ${usd}?")
+
+    @agentdb.tool
+    async def other(until):
+        await asyncio.wait([until])
+
+    async def main():
+        both = asyncio.gather(refund(1), refund(2))
+        print((await asyncio.gather(both, other(both)))[0])
+
+    asyncio.run(main())
+"""
+
+
+def test_the_commands_that_are_printed_tell_several_questions_apart(project, live):
+    process = suspended(live, SEVERAL)
+    eventually(lambda: project.rows("SELECT 1 FROM events WHERE kind = 'question' AND step = 4"))
+    approve, deny = (f"{verb} {project.run_id()} --step" for verb in ("approve", "deny"))
+    for command in ("ls", "info"):
+        shown = project.agentdb(command).stdout
+        assert f"agentdb {approve} 2" in shown and f"agentdb {deny} 4" in shown
+    project.agentdb(*deny.split(), 4)
+    project.agentdb(*approve.split(), 2)
+    out, err = process.communicate(timeout=60)
+    assert out == "[True, False]\n" and f"`agentdb {approve} 2`" in err
+
+
 def test_rules_answer(project):
     project.write("agent.py", SYNC)
 

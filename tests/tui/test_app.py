@@ -173,7 +173,7 @@ def written(tmp_path, monkeypatch):
 def test_a_suspended_run_opens_with_its_question(tmp_path):
     async def script(person):
         await person.sees("Waiting for: Refund [b]$75[/b]?")
-        await person.sees(f"agentdb approve {run.run_id} | agentdb deny {run.run_id}")
+        await person.sees(f"agentdb deny {run.run_id} --step 3")
 
     with Store(tmp_path / "agent.db", create=True) as store:
         run = WrittenRun(store)

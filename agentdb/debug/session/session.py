@@ -19,6 +19,7 @@ from agentdb.debug.session.past import Past
 from agentdb.debug.session.replies import read_reply
 from agentdb.runtime.live.refusals import still_running
 from agentdb.store.breakpoints import Breakpoint
+from agentdb.store.questions import Question
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store
 
@@ -187,8 +188,9 @@ class Session(Onlooker):
         if question["kind"] == "guard":
             self._live().send_on("answer", approves=approves, stop=self._seen)
         elif self.link is None:
-            verb = "approve" if approves else "deny"
-            raise Refused("Its process is gone.", f"To carry on: agentdb {verb} {self.run_id}")
+            asked = Question(self.run_id, question["step"], question["text"])
+            command = asked.command("approve" if approves else "deny")
+            raise Refused("Its process is gone.", f"To carry on: {command}")
         else:
             recording = Recording(self.store, self.run_id)
             answer_question(recording, approves, value, self.driver, question["step"], wait=False)
