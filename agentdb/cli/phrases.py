@@ -10,7 +10,7 @@ from agentdb.cli.styled import Figure, Style, Text
 from agentdb.core.messages import text_of, tool_requests
 from agentdb.core.text import count, dollars, duration, shorten
 from agentdb.core.values import Record
-from agentdb.store.questions import Question
+from agentdb.store.questions import Question, state_of
 from agentdb.store.recording import Recording, Step
 from agentdb.store.runs import Run
 
@@ -66,12 +66,7 @@ def call_of(recording: Recording, step: Step) -> Text:
 def outcome_of(recording: Recording, step: Step) -> Text:
     if step.status != "ok":
         why = f": {shorten(str(step.error), PREVIEW)}" if step.error else ""
-        word = (
-            "unfinished"
-            if step.end is None and recording.run.status not in ("running", "suspended")
-            else None
-        )
-        return Text((word or step.status) + why, _STATUS_STYLES.get(step.status, "yellow"))
+        return Text(state_of(recording, step) + why, _STATUS_STYLES.get(step.status, "yellow"))
     result = recording.result(step)
     if step.kind != "model":
         return Text(preview(result))

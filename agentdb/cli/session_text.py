@@ -26,7 +26,7 @@ def print_where(where: Record) -> None:
     print_facts(
         [
             ("asks", where["question"] and question_text(where)),
-            ("next step", where["about_to"] and _about_to(where["about_to"])),
+            ("next step", where["about_to"] and _about_to(where["about_to"], where["question"])),
             ("stack", " › ".join(frame["function"] for frame in reversed(stack[:12]))),
             ("branches" if stack else "waiting on", "\n".join(map(branch_text, branches[:10]))),
             ("threads", " · ".join(map(thread_text, where["conversations"][-6:]))),
@@ -82,11 +82,12 @@ def question_text(where: Record) -> str:
     return str(question["text"])
 
 
-def _about_to(step: Record) -> str:
+def _about_to(step: Record, question: Record | None) -> str:
     args = "" if step["kind"] == "model" else f"({phrases.arguments(step['args'])})"
     outcome = step["error"] or phrases.preview(step["result"])
     if step["result"] is None and not step["error"] and step["status"] != "ok":
-        outcome = "has not ended"
+        is_asking = question and question.get("step") == step["step"]
+        outcome = "waiting for an answer" if is_asking else "has not ended"
     return f"{step['step']} {step['kind']} {step['name']}{args} → {shorten(outcome, 96)}"
 
 

@@ -22,6 +22,7 @@ from agentdb.core.compare import MISSING, differences
 from agentdb.core.messages import Message, text_of, tool_requests
 from agentdb.core.text import count, dollars, duration, shorten
 from agentdb.core.values import Record
+from agentdb.store.questions import state_of
 from agentdb.store.recording import Recording, Step
 
 _ROLE_STYLES: Final[dict[str, Style]] = {"system": "yellow", "assistant": "magenta", "tool": "cyan"}
@@ -39,7 +40,7 @@ def step_to_json(recording: Recording, step: Step, inspectors: Inspectors) -> Re
 def print_step(recording: Recording, step: Step, inspectors: Inspectors) -> None:
     print_block(f"Step {step.number} of {recording.run.label}", style="bold")
     print_lines("")
-    print_facts(_facts(step))
+    print_facts(_facts(recording, step))
     sent = recording.input(step.start)
     if step.kind == "model":
         _print_request(sent)
@@ -80,7 +81,7 @@ def _cell(value: Any) -> Any:
     return phrases.spaced_json(value) if isinstance(value, dict | list) else value
 
 
-def _facts(step: Step) -> list[tuple[str, object]]:
+def _facts(recording: Recording, step: Step) -> list[tuple[str, object]]:
     record = step_record(step)
     first_token = record.get("ttft_ms")
     took = None if step.duration_ms is None else duration(step.duration_ms)
@@ -90,7 +91,7 @@ def _facts(step: Step) -> list[tuple[str, object]]:
     inside = ", ".join(str(child.number) for child in step.children)
     return [
         (step.kind, step.name + (f" ({record['provider']})" if record.get("provider") else "")),
-        ("status", ", ".join([step.status, *phrases.marks_of(step)])),
+        ("status", ", ".join([state_of(recording, step), *phrases.marks_of(step)])),
         ("finish", record.get("finish_reason")),
         ("at", step.place),
         ("span", record["span"]),

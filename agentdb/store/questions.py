@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Final
 
 from agentdb.core.errors import Refused
-from agentdb.core.events import ANSWER, QUESTION, Event
+from agentdb.core.events import ANSWER, QUESTION, RUN_ENDED, Event
+from agentdb.store.recording import Recording, Step
 from agentdb.store.store import Store
 
 ASK: Final = "ask"  # the name of such a step
@@ -32,6 +33,19 @@ def _latest(store: Store, run_id: str) -> dict[int, Event]:
 def open_questions(store: Store, run_id: str) -> list[Question]:
     latest = _latest(store, run_id).items()
     return [Question(run_id, n, str(e.data.get("text"))) for n, e in latest if e.kind == QUESTION]
+
+
+def state_of(recording: Recording, step: Step) -> str:
+    """A step's status for people to read, which says why one has not ended."""
+    if step.end:
+        return step.status
+    if recording.run.status == "suspended":
+        asking = {each.step for each in open_questions(recording.store, recording.run_id)}
+        if any(each.number in asking for each in (step, *step.descendants())):
+            return "waiting for an answer"
+        # A run stays suspended after its process is gone.
+        return "unfinished" if recording.events(RUN_ENDED) else step.status
+    return step.status if recording.run.status == "running" else "unfinished"
 
 
 def answer_to(store: Store, run_id: str, step: int) -> Event | None:

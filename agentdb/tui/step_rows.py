@@ -14,6 +14,7 @@ from agentdb.core.edits import OF_A_STEP, OF_REQUESTS
 from agentdb.core.messages import text_of, tool_requests
 from agentdb.core.text import shorten
 from agentdb.debug.session.navigator import current_step, latest_messages
+from agentdb.store.questions import state_of
 from agentdb.tui.changes import asking, editing
 from agentdb.tui.desk import Desk, Loaded
 from agentdb.tui.rows import Action, Listing, Row
@@ -74,7 +75,7 @@ def _step(desk: Desk, loaded: Loaded) -> Listing:
     if (step := recording.steps.get(current_step(desk.where) or 0)) is None:
         return Listing.of([], "No step has started yet.")
     with captured(desk.width) as lines:
-        about = (step.status, *phrases.marks_of(step))
+        about = (state_of(recording, step), *phrases.marks_of(step))
         figures = (phrases.time_figure(step.duration_ms), phrases.cost_figure(step))
         title = Text(f"{step.number} {step.name}", "bold") + Text(f" {', '.join(about)}", "dim")
         print_lines(sum((Text(" ") + figure for figure in figures if step.end), title))

@@ -5,6 +5,10 @@ import signal
 import pytest
 
 from agentdb.analysis.annotations.viewer import Viewer
+from agentdb.cli import phrases
+from agentdb.formats.writers import wording
+from agentdb.store.recording import Recording
+from agentdb.store.store import Store
 from support.live import eventually
 
 SYNC = """
@@ -116,6 +120,13 @@ def test_the_commands_that_are_printed_tell_several_questions_apart(project, liv
     for command in ("ls", "info"):
         shown = project.agentdb(command).stdout
         assert f"agentdb {approve} 2" in shown and f"agentdb {deny} 4" in shown
+    eventually(lambda: project.rows("SELECT 1 FROM steps WHERE name = 'other'"))
+    with Store(project.db) as store:
+        recording = Recording(store, project.run_id())
+        for say in (wording.status_of, lambda *of: phrases.outcome_of(*of).pieces[0][0]):
+            states = [say(recording, step) for step in recording.steps.values()]
+            assert states == ["waiting for an answer"] * 4 + ["running"]
+    assert project.rows("SELECT DISTINCT status FROM steps") == [("running",)]
     project.agentdb(*deny.split(), 4)
     project.agentdb(*approve.split(), 2)
     out, err = process.communicate(timeout=60)

@@ -74,5 +74,6 @@ def _call(recording: Recording, step: Step, caller: str, callee: str) -> str:
 
 def _answer(recording: Recording, step: Step, caller: str, callee: str) -> str:
     arrow = "-->>" if step.status == "ok" else "--x"
-    text = _brief(recording.result(step)) if step.status == "ok" else step.error or step.status
+    why = step.error or wording.status_of(recording, step)
+    text = _brief(recording.result(step)) if step.status == "ok" else why
     return f"{callee}{arrow}{caller}: {_label(f'{step.number}. {text}')}"

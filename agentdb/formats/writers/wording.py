@@ -7,6 +7,7 @@ from agentdb.core.events import EDIT, EDIT_APPLIED, Event
 from agentdb.core.messages import text_of, tool_requests
 from agentdb.core.text import dollars, duration
 from agentdb.core.values import to_json
+from agentdb.store.questions import state_of
 from agentdb.store.recording import Recording, Step
 from agentdb.store.runs import Run
 
@@ -46,7 +47,7 @@ def pieces(content: Any) -> list[tuple[str | None, Any]]:
 
 
 def status_of(recording: Recording, step: Step) -> str:
-    return "unfinished" if step.end is None and recording.run.status != "running" else step.status
+    return state_of(recording, step)
 
 
 def totals(run: Run) -> dict[str, str]:
