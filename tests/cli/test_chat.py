@@ -210,6 +210,22 @@ def test_chats_end_in_every_way_and_leave_no_process(project, chat):
     assert project.rows("SELECT status FROM runs WHERE name = 'idle'") == [("ok",)]
 
 
+@pytest.mark.parametrize(
+    ("source", "status"),
+    [
+        ("import click\nclick.prompt('you')", "ok"),
+        ("import click\nclick.command('bot')(lambda: click.prompt('you'))()", "ok"),
+        ("try:\n    input()\nexcept EOFError:\n    1 / 0", "error"),
+    ],
+    ids=["prompt", "command", "fault"],
+)
+def test_the_end_of_its_input_is_no_failure(project, chat, source, status):
+    project.write("bot.py", source)
+    chat("start", "bot.py")
+    chat("stop")
+    assert project.rows("SELECT status FROM runs") == [(status,)]
+
+
 def test_bad_input(project, chat):
     assert project.json("chat", "status", code=1) == {"name": "chat", "running": False}
     assert "no chat named" in chat("say", "hi", code=2).stderr

@@ -35,11 +35,30 @@ def _execute(conversation: Conversation, program: Program, compiler: Compiler) -
             execute(program, compiler, partial(_serve, conversation, program.target))
             if not conversation.has_begun and "livekit.agents" in sys.modules:
                 _livekit().serve_declared(vars(sys.modules["__main__"]), conversation)
-    except EOFError:
-        if not conversation.is_over:
+    except BaseException as error:
+        if not (conversation.is_over and _is_end_of_input(error)):
             raise
     finally:
         conversation.flush()
+
+
+def _is_end_of_input(error: BaseException | None) -> bool:
+    """An EOFError, or what was made of one on purpose. A fault while handling one is not."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        if isinstance(error, EOFError):
+            return True
+        if isinstance(error, BaseExceptionGroup):
+            return all(map(_is_end_of_input, error.exceptions))
+        # click and typer make it an Abort, and a command makes that exit code 1, with no context.
+        if isinstance(error, SystemExit) and error.__context__ is None:
+            return error.code == 1
+        quits = isinstance(error, SystemExit | KeyboardInterrupt) or type(error).__name__ == "Abort"
+        if not (quits or error.__suppress_context__):
+            break
+        error = error.__cause__ or error.__context__
+    return False
 
 
 def _patch_input(conversation: Conversation) -> None:
