@@ -125,7 +125,8 @@ def _say(
     """
     text = " ".join(words)
     if not words and not sys.stdin.isatty():
-        text = sys.stdin.buffer.read().decode(errors="replace").rstrip("\r\n")
+        data = sys.stdin.buffer.read()
+        text = data.decode(json.detect_encoding(data), "replace").rstrip("\r\n")
     if not (words or text):
         raise BadInput("There is nothing to say.", "Give the text as an argument, or on stdin.")
     turn = chat.say(text, timeout, logs)

@@ -20,6 +20,7 @@ from agentdb.debug.session import Session
 from agentdb.debug.session.navigator import Navigator, current_step
 from agentdb.debug.session.session import SETTLE_SECONDS
 from agentdb.debug.session.timing import timing
+from agentdb.runtime.chat.piped import follow_encoding
 from agentdb.store.recording import Step
 
 # Each command's other names, and what it takes.
@@ -81,6 +82,7 @@ class Stepper:
     def converse(self) -> bool:
         """Returns whether all went well, as it always does for a person, who sees each error."""
         if not (sys.stdin and sys.stdin.isatty()):
+            follow_encoding(sys.stdin)
             for line in sys.stdin or ():
                 if not self.obey(line):
                     return False

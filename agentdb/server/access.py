@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Final
 
 from agentdb.core.errors import BadInput
+from agentdb.core.text import decode_file
 
 TOKEN_VARIABLE: Final = "AGENTDB_SERVE_TOKEN"
 _TOKEN = re.compile(r"[!-~]{16,1000}")
@@ -27,9 +28,11 @@ class Refusal(Exception):
 
 def read_token(file: str | None) -> str | None:
     try:
-        token = Path(file).read_text("latin-1") if file else os.environ.get(TOKEN_VARIABLE)
+        token = decode_file(Path(file).read_bytes()) if file else os.environ.get(TOKEN_VARIABLE)
     except OSError as error:
         raise BadInput(f"Cannot read the token in {file}: {error.strerror}.") from None
+    except UnicodeError:
+        token = ""  # which is refused like any other that is not ASCII
     if token is not None and not _TOKEN.fullmatch(token := token.strip()):
         raise BadInput(
             f"The token in {file or TOKEN_VARIABLE} must be 16 to 1,000 ASCII characters, "

@@ -226,6 +226,16 @@ def test_the_end_of_its_input_is_no_failure(project, chat, source, status):
     assert project.rows("SELECT status FROM runs") == [(status,)]
 
 
+def test_turns_on_stdin_may_be_utf_16(project, chat):
+    project.write("bot.py", "while True:\n    print(ascii(input()))")
+    chat("start", "bot.py")
+    as_powershell = {"stdin": "é\r\n".encode("utf-16").decode("latin-1"), "encoding": "latin-1"}
+    assert "'\\xe9'" in project.agentdb("chat", "say", **as_powershell).stdout
+    chat("stop")
+    forked = project.agentdb("fork", "chat", "--at", 2, **as_powershell)
+    assert forked.stdout.count("'\\xe9'") == 2
+
+
 def test_bad_input(project, chat):
     assert project.json("chat", "status", code=1) == {"name": "chat", "running": False}
     assert "no chat named" in chat("say", "hi", code=2).stderr

@@ -118,6 +118,13 @@ def test_inspectors_add_views_and_broken_ones_are_reported_once(
     assert [row["id"] for row in views[0]["rows"]] == ["policy", "faq"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+def test_piped_commands_may_have_a_bom(project, written, command, encoding):
+    (file := project.path / "commands.txt").write_text("n\r\nn\r\n", encoding)
+    with file.open("rb") as piped:
+        assert command("debug", stdin=piped).stdout == command("debug", "--cmd", "n;n").stdout
+
+
 def test_a_suspended_program_and_its_breakpoints(project, live, command):
     source = "import agentdb\nusd = 5\nusd += 1\nprint(agentdb.ask(f'Refund ${usd}?'))\n"
     project.write("agent.py", source)

@@ -21,6 +21,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from agentdb.core.errors import BadInput
 from agentdb.server import access
+from agentdb.server.access import read_token
 from agentdb.server.app import MAX_REQUESTS
 from agentdb.store.store import Store
 from agentdb.store.verify import verify
@@ -84,6 +85,12 @@ def until(condition):
 
 def inbox_bytes(project):
     return b"".join(file.read_bytes() for file in project.db.parent.glob("*-inbox*"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_token_file_may_have_a_bom(tmp_path, encoding):
+    (file := tmp_path / "token.txt").write_text(f"{TOKEN}\r\n", encoding)
+    assert read_token(str(file)) == TOKEN
 
 
 def test_the_sdk_exports_to_it_with_a_token(project, serve, importer):

@@ -13,6 +13,7 @@ from agentdb.runtime import scope as scopes
 from agentdb.runtime.call import describe
 from agentdb.runtime.capture.frameworks.calls import Arguments, FrameworkCall
 from agentdb.runtime.chat.inbox import MARKS, Inbox
+from agentdb.runtime.chat.piped import follow_encoding
 from agentdb.runtime.plan import Plan
 from agentdb.runtime.project import hidden, without_our_frames
 from agentdb.runtime.recorder import Recorder
@@ -25,7 +26,7 @@ class Conversation:
 
     def __init__(self, plan: Plan, recorder: Recorder) -> None:
         self._recorder = recorder
-        self.has_begun = self.is_over = self._is_echoed = False
+        self.has_begun = self.is_over = self._is_echoed = self._has_read = False
         self.prints_replies = True
         self._printed = ""
         self._inbox: Inbox | None = None
@@ -61,9 +62,12 @@ class Conversation:
     def _listen(self, _: Arguments) -> str | None:
         if self._inbox:
             return self._inbox.take()
+        if not (self._has_read or sys.stdin.isatty()):
+            follow_encoding(sys.stdin)
+        self._has_read = True
         line = sys.stdin.readline()
         self._is_echoed = bool(line) and sys.stdin.isatty()
-        return line.removesuffix("\n") if line else None
+        return line.removesuffix("\n").removesuffix("\r") if line else None
 
     def _heard(self, result: object) -> str | None:
         self.is_over = result is None
