@@ -59,8 +59,12 @@ class Change:
                 drive(tape.schedule.wait(step.end, turns[-1:], crossing.inside, False))
         if not changed:
             return {}
-        found = {"state": changed, "unseen": self._watch.unseen, "follows": sorted(self._follows)}
-        found["changed_by"] = self._made_by if threading.active_count() > 1 else None
+        found = {
+            "state": changed,
+            "unseen": self._watch.unseen,
+            "follows": sorted(self._follows),
+            "changed_by": self._made_by if threading.active_count() > 1 else None,
+        }
         return {key: value for key, value in found.items() if value}
 
 
