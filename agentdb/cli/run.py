@@ -108,7 +108,7 @@ def run(
         store.check_writable()
     plan = Plan("run", str(store.path), program, new_run_id(), name, pairs, quiet)
     if debug:
-        plan.driver, plan.stops_at_entry = LAUNCHER, True
+        plan.driver, plan.stops_at_entry, plan.says_how_to_attach = LAUNCHER, True, True
     (click.get_current_context().obj or become)(plan)
 
 

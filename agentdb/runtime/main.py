@@ -103,13 +103,14 @@ class _Process:
             debugger.join(name)
             if self._plan.stops_at_entry:
                 debugger.pause("entry")
-                pid = os.getpid()
-                say(
-                    "stopped at the first statement. From another terminal: "
-                    f"`agentdb debug --attach {pid}`, or `agentdb session attach {pid}`."
-                )
             else:
                 debugger.changed.wait_for(lambda: debugger.has_begun, GRACE_SECONDS)
+        if self._plan.says_how_to_attach:
+            pid = os.getpid()
+            say(
+                "stopped at the first statement. From another terminal: "
+                f"`agentdb debug --attach {pid}`, or `agentdb session attach {pid}`."
+            )
 
     def run(self) -> None:
         scopes.of_process.append(self._scope)

@@ -61,6 +61,7 @@ class Plan:
     # is to stop at its first statement.
     driver: str | None = None
     stops_at_entry: bool = False
+    says_how_to_attach: bool = False
     # The rest is for replays and forks.
     parent: str | None = None
     # The position as it was written, and as either a step or a moment.

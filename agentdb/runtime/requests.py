@@ -103,11 +103,10 @@ class ToolRequests:
                     return pending, fit
         return None
 
-    def held_by_others(self, lane: Lane) -> set[int | None]:
-        """The conversations in which another lane has calls to make, or results to send."""
-        return {p.conversation for p in self._pending if p.lane != lane.name} | {
-            conversation for conversation, made in self._taken.items() if made[-1].lane != lane.name
-        }
+    def holders(self) -> dict[int | None, str]:
+        """The conversations with calls to make, or results to send, and the lane of each."""
+        made = (calls[-1] for calls in self._taken.values())
+        return {pending.conversation: pending.lane for pending in (*made, *self._pending)}
 
     def put_back(self, pending: Pending) -> None:
         with self._recorder.lock:

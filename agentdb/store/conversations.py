@@ -85,6 +85,12 @@ class Conversation:
     # The id under which the provider keeps the latest reply, and all that led to it.
     kept_as: str | None = None
 
+    def is_answered_by(self, drafts: list[Draft]) -> bool:
+        """Whether they are all that it holds, and then tool results."""
+        known, added = drafts[: len(self.links)], drafts[len(self.links) :]
+        is_whole = [draft.key for draft in known] == [link.key for link in self.links]
+        return is_whole and {draft.role for draft in added} == {"tool"}
+
     def with_held(self, drafts: list[Draft]) -> tuple[list[Draft], list[int]]:
         """A request that follows `kept_as` as the model saw it, and the slice that was not sent."""
         prompt = [draft for draft in drafts[:1] if draft.role == "system"]
@@ -127,17 +133,36 @@ class Conversations:
         return Reading(turns, known + fresh)
 
     def continued_by(
-        self, reading: Reading, follows: str | None = None, in_use: Container[int | None] = ()
+        self,
+        reading: Reading,
+        follows: str | None = None,
+        in_use: Container[int | None] = (),
+        awaiting: Sequence[int | None] = (),
     ) -> Conversation:
         """The conversation that this request carries on, which may be a new one.
 
-        A request that is sent again stays in its conversation, unless another agent has that
-        `in_use`: then there are two agents with the same words.
+        Two agents may have the same words. So a request that is sent again stays in its
+        conversation unless another agent has that `in_use`, and tool results go to the first
+        that they answer of those `awaiting` some.
         """
         for conversation in self._recent.values() if follows else ():
             if conversation.kept_as == follows:
                 return conversation
         drafts = reading.drafts
+        waiting = (self._recent[number] for number in awaiting if number in self._recent)
+        best = (
+            next((each for each in waiting if each.is_answered_by(drafts)), None)
+            or self._most_alike(drafts, in_use)
+            or Conversation(self.new_conversation())
+        )
+        best.reading = reading
+        best.tips = [draft.key for draft in drafts[-1:]]
+        self._remember(best)
+        return best
+
+    def _most_alike(
+        self, drafts: list[Draft], in_use: Container[int | None]
+    ) -> Conversation | None:
         keys = {draft.key for draft in drafts}
         # A common last word ("OK") is not enough: most of the rest has to be there as well.
         best, most = None, 0
@@ -150,11 +175,6 @@ class Conversations:
                 extends = keys.issuperset(conversation.tips) and 2 * shared > len(earlier)
                 if shared > most and (extends or 2 * shared > len(keys)):
                     best, most = conversation, shared
-        if best is None:
-            best = Conversation(self.new_conversation())
-        best.reading = reading
-        best.tips = [draft.key for draft in drafts[-1:]]
-        self._remember(best)
         return best
 
     def _remember(self, conversation: Conversation) -> None:

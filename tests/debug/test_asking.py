@@ -10,6 +10,7 @@ from agentdb.formats.writers import wording
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store
 from support.live import eventually
+from support.project import AGENTDB
 
 SYNC = """
     import agentdb
@@ -131,6 +132,27 @@ def test_the_commands_that_are_printed_tell_several_questions_apart(project, liv
     project.agentdb(*approve.split(), 2)
     out, err = process.communicate(timeout=60)
     assert out == "[True, False]\n" and f"`agentdb {approve} 2`" in err
+
+
+def test_a_question_that_is_still_open_is_put_again_in_the_fork(project, live):
+    source = """
+        import asyncio, agentdb
+        async def main():
+            print(await asyncio.gather(agentdb.ask_async("One?"), agentdb.ask_async("Two?")))
+        asyncio.run(main())
+    """
+    process = suspended(live, source)
+    asked = "SELECT run_id, step FROM events WHERE kind = 'question' ORDER BY position"
+    eventually(lambda: len(project.rows(asked)) == 2)
+    process.kill()
+    process.wait()
+    with project.start(AGENTDB, "deny", "a", "--step", 2) as denying:
+        try:
+            [fork] = eventually(lambda: [run for run, n in project.rows(asked)[2:] if n == 1])
+            project.agentdb("approve", fork, "--step", 1)
+            assert denying.communicate(timeout=60)[0] == "[True, False]\n"
+        finally:
+            denying.kill()
 
 
 def test_rules_answer(project):

@@ -183,3 +183,23 @@ def test_ids_that_a_library_makes_up_compare_by_first_appearance(project):
     assert parting() == "args.id[1]"
     project.write("agent.py", IDS % "one, library.new_id(), os.environ['ORDER']")
     assert parting() == "args.id[2]"
+
+
+@pytest.mark.parametrize("quoted", ["format_exc()", "format_exception(error)"])
+def test_a_traceback_that_the_program_quotes_is_as_it_was(project, quoted):
+    source = f"""
+        import traceback, agentdb
+
+        @agentdb.tool
+        def divide(by):
+            return 1 / by
+
+        try:
+            divide(0)
+        except ZeroDivisionError as error:
+            print(agentdb.tool(str)(traceback.{quoted}))
+    """
+    project.write("agent.py", source)
+    first = project.agentdb("run", "agent.py").stdout
+    assert "return 1 / by" in first
+    assert project.agentdb("replay").stdout == first

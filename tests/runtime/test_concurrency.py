@@ -9,7 +9,7 @@ from support.model_server import ModelServer, call
 
 TOOL = """
 import agentdb, asyncio, itertools, os, select, threading, time
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor, as_completed, wait
 tickets = itertools.count()
 
 @agentdb.tool
@@ -102,6 +102,16 @@ PROGRAMS = {
             print(*(done.result() for done in as_completed(jobs)))
         """,
         "a b c d e f g h",
+    ),
+    "the sets that wait gives": (
+        """
+        async def main():
+            done, _ = await asyncio.wait([asyncio.create_task(fetch(n, 0)) for n in "abcde"])
+            with ThreadPoolExecutor(1) as pool:
+                ended, _ = wait([pool.submit(block, name, 0) for name in "fghij"])
+            print(done.pop().result(), *(each.result() for each in (*done, *ended)))
+        """,
+        "a b c d e f g h i j",
     ),
     "to_thread": (
         """
@@ -203,6 +213,27 @@ def test_the_race_for_a_job_that_is_cancelled(project, how, winner):
     project.agentdb("fork", "--at", len(effects))
     assert project.lines("effects.txt") == [*effects, "after"]
     assert "out of order" not in project.agentdb("replay").stderr
+
+
+def test_a_step_that_the_run_left_behind_never_ends(project):
+    source = """
+        @agentdb.tool
+        def late():
+            open("begun", "w").close()
+            threading.Event().wait()
+
+        async def main():
+            threading.Thread(target=late, daemon=True).start()
+            while not os.path.exists("begun"):
+                os.sched_yield()
+            print(await fetch("first", 1), await fetch("second", 1))
+    """
+    write_program(project, source)
+    project.agentdb("run", "--name", "a", "agent.py")
+    assert project.agentdb("replay").stdout == "first second\n"
+    forked = project.agentdb("fork", "a", "--at", 3)
+    assert forked.stdout == "first second\n" and "ended without waiting for" in forked.stderr
+    assert project.lines("effects.txt") == ["first", "second", "second"]
 
 
 def test_a_branch_in_flight_can_be_given_a_result(project):

@@ -138,6 +138,31 @@ def test_a_redone_tool_is_checked_and_keeps_its_edit(project):
     assert [found[key] for key in ("step", "path", "recorded", "new")] == [1, "result", 5, 10]
 
 
+def test_tools_in_threads_make_their_changes_in_the_recorded_order(project):
+    source = """
+        import select, threading, agentdb
+        CART = []
+
+        @agentdb.tool
+        def add(item):
+            CART.append(item)
+            held = list(CART)
+            while item == "first" and len(CART) < 2:  # it changes first, and ends last
+                select.select([], [], [], 0.01)
+            select.select([], [], [], 0.2 * (item == "first"))
+            return held
+
+        threading.Thread(target=add, args=("first",)).start()
+        while not CART:
+            select.select([], [], [], 0.01)
+        print(add("second"))
+    """
+    project.write("agent.py", source)
+    first = project.agentdb("run", "agent.py").stdout
+    replayed = project.agentdb("replay")
+    assert replayed.stdout == first and "out of order" not in replayed.stderr
+
+
 SERVED = """
     import agentdb
     RATES = {"JPY": %s}

@@ -29,7 +29,10 @@ def decorate(function: Callable[..., Any], name: str | None) -> Callable[..., An
 class _Tool:
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         self._function = function
-        self._python = inspect.signature(function)
+        try:
+            self._python = inspect.signature(function)
+        except ValueError:  # much compiled code declares none
+            self._python = inspect.signature(lambda *args, **kwargs: None)
         parameters = self._python.parameters.values()
         fixed = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         self._is_plain = all(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)

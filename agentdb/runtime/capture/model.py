@@ -88,14 +88,16 @@ class ModelCall(Exchange):
         self._settle(self._conversation.number, record=True)
 
     def _find_conversation(self) -> None:
-        recorder = self.recorder
+        recorder, lane = self.recorder, self._scope.lane
         with recorder.lock:
-            taken = recorder.requests.held_by_others(self._scope.lane)
+            holders = recorder.requests.holders()
+            in_use = {number for number, holder in holders.items() if holder != lane.name}
             for other in recorder.open_steps.values():
-                if isinstance(other.call, ModelCall) and other.scope.lane is not self._scope.lane:
-                    taken.add(other.call._conversation.number)
+                if isinstance(other.call, ModelCall) and other.scope.lane is not lane:
+                    in_use.add(other.call._conversation.number)
+        nearest_first = sorted(holders, key=lambda number: -lane.kinship(holders[number]))
         self._conversation: Conversation = recorder.conversations.continued_by(
-            self._reading, self._asked.follows, taken
+            self._reading, self._asked.follows, in_use, nearest_first
         )
 
     def _settle(self, conversation: int | None, *, record: bool) -> None:
