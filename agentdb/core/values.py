@@ -64,6 +64,8 @@ def encode(value: Any, scrub: Callable[[str], str] = str) -> Any:
     """The value as a JSON tree. `scrub` sees text that the tree will hold in a disguised form."""
     if type(value) is str and value.isascii():
         return value
+    if type(value) is dict and _is_flat(copy := value.copy()):
+        return copy
     try:
         return _Encoder(scrub).encode(value)
     except _TooLarge:
@@ -80,6 +82,16 @@ def _is_plain_key(key: Any) -> bool:
     if type(key) is not str or key in (TAG, CLASS):
         return False
     return key.isascii() or not _SURROGATE.search(key)
+
+
+def _is_flat(mapping: dict[Any, Any]) -> bool:
+    """Whether it is its own tree, as most tools' arguments are. This is the quick way to tell."""
+    for key, item in mapping.items():
+        cls = type(item)
+        is_plain = item.isascii() if cls is str else cls is int and -(2**63) <= item < 2**63
+        if not (is_plain and _is_plain_key(key)):
+            return False
+    return True
 
 
 class _TooLarge(Exception):

@@ -26,9 +26,10 @@ def may_be_shared(result: Any) -> bool:
 def ties_of(result: Any, reach: Watch | None, drawn: dict[Any, list[int]]) -> dict[str, Any]:
     """For the `data` of the step's end."""
     ties: dict[str, Any] = {}
-    with suppress(RuntimeError):  # another thread is changing the result
-        if reach and (shared := _shared_parts(result, reach)):
-            ties["shared"] = shared
+    if reach:
+        with suppress(RuntimeError):  # another thread is changing the result
+            if shared := _shared_parts(result, reach):
+                ties["shared"] = shared
     if drawn:
         ties["draws"] = [[before, state_of(each)] for each, before in list(drawn.items())]
     return ties
