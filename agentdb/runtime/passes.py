@@ -133,6 +133,18 @@ def run(handles: list[Any]) -> None:
                 handle._run()
 
 
+def hold_for(loop: Any, job: Any, seconds: float) -> None:
+    """Keep the loop in this pass until a thread's outcome is in `job`, if that is soon."""
+    deadline = time.monotonic() + seconds
+    while not job.done() and time.monotonic() < deadline:
+        posted = (each for each in list(loop._ready) if each._args and each._args[0] is job)
+        if handle := next(posted, None):
+            run([handle])
+            handle.cancel()  # the loop has counted its handles, so none may be taken out
+        else:
+            time.sleep(0.0005)
+
+
 def current_passes() -> Passes | None:
     """None outside a loop, and in one that is not asyncio's own, such as uvloop's."""
     return getattr(running_loop(), "_agentdb_passes", None)

@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from bisect import bisect, bisect_left
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import accumulate, takewhile
 from typing import Final, NamedTuple
@@ -92,9 +92,18 @@ class Schedule:
             return all(entry.is_a_threads or entry.place in self._done for entry in ahead)
 
     async def wait(
-        self, end: Event, turns: list[int], scope: Scope, asynchronous: bool, not_before: float = 0
+        self,
+        end: Event,
+        turns: list[int],
+        scope: Scope,
+        asynchronous: bool,
+        not_before: float = 0,
+        is_busy: Callable[[], bool] = bool,
     ) -> Step | None:
-        """Wait for the last of `turns`. If it is taken early, returns the step that it overtook."""
+        """Wait for the last of `turns`. If it is taken early, returns the step that it overtook.
+
+        It is not taken early while whatever is to be delivered `is_busy` still.
+        """
         place, distance = (turns[-1], 0), distance_of(end, len(turns))
 
         def earliest() -> float:
@@ -115,8 +124,8 @@ class Schedule:
                 partial(self._follows_threads, place),
                 lambda: drive(self.waiters.until(is_due, lambda: LOOP_PATIENCE, False)),
             )
-            return await self._wait(place, asynchronous, gate)
-        overtaken = await self._wait(place, asynchronous)
+            return await self._wait(place, asynchronous, gate, is_busy)
+        overtaken = await self._wait(place, asynchronous, None, is_busy)
         if (left := earliest() - time.monotonic()) > 0:
             await pause(left, asynchronous)
         return overtaken
@@ -126,12 +135,18 @@ class Schedule:
             await self._wait(place, asynchronous)
 
     async def _wait(
-        self, place: Place, asynchronous: bool, gate: Gate | None = None
+        self,
+        place: Place,
+        asynchronous: bool,
+        gate: Gate | None = None,
+        is_busy: Callable[[], bool] = bool,
     ) -> Step | None:
         overtaken, is_due, stalls = None, partial(self._is_due, place), 0
         self._asking.add(place)
         try:
             while not await self.waiters.until(is_due, self.patience, asynchronous, gate):
+                if is_busy():
+                    continue
                 gate, stalls = None, stalls + 1
                 with self._lock:
                     # The earliest goes first, unless it cannot: its loop may be waiting for us.

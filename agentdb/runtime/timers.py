@@ -84,13 +84,13 @@ class Timer:
         """The real time that is still to be waited."""
         return 0 if self.is_skipped else max(0, self._began + self._seconds - time.monotonic())
 
-    async def await_turn(self, asynchronous: bool) -> None:
+    async def await_turn(self, asynchronous: bool, is_busy: Callable[[], bool] = bool) -> None:
         if self._tape and (end := self._taped_end) and self._owed:
             # What another thread or task does meanwhile may be on no tape, so it gets a moment.
             is_shared = asynchronous or threading.active_count() > 1
             moment = min(self._seconds, HEAD_START) if self._is_first and is_shared else 0
             await self._tape.schedule.wait(
-                end, self._owed, self._scope, asynchronous, self._began + moment
+                end, self._owed, self._scope, asynchronous, self._began + moment, is_busy
             )
 
     def is_early(self) -> bool:

@@ -176,6 +176,23 @@ def test_a_threads_result_between_two_of_one_pass(project):
     assert project.agentdb("replay").stdout == "2\n"
 
 
+def test_a_threads_result_reaches_the_loop_in_the_same_pass(project):
+    source = """
+        def dawdle(who):  # on no tape
+            select.select([], [], [], float(os.environ.get(who, 0)))
+
+        async def main():
+            job = asyncio.get_running_loop().run_in_executor(None, dawdle, "worker")
+            dawdle("program")
+            for _ in range(5):
+                await asyncio.sleep(0)
+            print(job.done())
+    """
+    write_program(project, source)
+    first = project.agentdb("run", "agent.py", env={"program": "0.5"}).stdout
+    assert project.agentdb("replay", env={"worker": "0.05"}).stdout == first
+
+
 CANCELLING = {
     "cancel": "job = pool.submit(work); linger(); job.cancel()",
     "shutdown": "pool.submit(work); linger(); pool.shutdown(cancel_futures=True)",

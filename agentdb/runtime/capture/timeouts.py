@@ -10,8 +10,9 @@ from typing import Any
 
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.importer import when_imported
-from agentdb.runtime.passes import current_passes, run, scheduled_by
+from agentdb.runtime.passes import current_passes, hold_for, run, scheduled_by
 from agentdb.runtime.project import hidden
+from agentdb.runtime.schedule import LOOP_PATIENCE
 from agentdb.runtime.scope import Scope, numbered
 from agentdb.runtime.timers import POLL_SECONDS, Timer, set_timer, wait_in_turn
 
@@ -123,9 +124,11 @@ def _patch_loop(module: Any) -> None:
             return job
         result = numbered(loop.create_future())
         alarm = _Alarm(loop, timer, partial(_copy_outcome, job, result), copy_context())
-        alarm.held = result
+        alarm.held, alarm.job = result, job
         job.add_done_callback(lambda _: alarm.ring())
         result.add_done_callback(lambda _: job.cancel())
+        if timer.is_skipped:
+            alarm.ring(at_once=False)
         return result
 
     module.BaseEventLoop.call_at, module.BaseEventLoop.run_in_executor = call_at, run_in_executor
@@ -144,6 +147,7 @@ class _Alarm:
     """Comes between a loop's timer and its callback."""
 
     held: Any  # what the program has, and may cancel
+    job: Any = None  # what it rings for, if that is a thread's work and not a time
 
     def __init__(self, loop: Any, timer: Timer, callback: Callable[[], None], context: Any) -> None:
         self._loop = loop
@@ -169,16 +173,21 @@ class _Alarm:
         else:
             awaited.add_done_callback(lambda _: self._advance(coroutine), context=self.context)
 
+    def _is_busy(self) -> bool:
+        return self.job is not None and not self.job.done()
+
     async def _ring(self, at_once: bool) -> None:
         timer, loop, sleep = self._timer, self._loop, sys.modules["asyncio"].sleep
         woken, began = [], (passes := current_passes()) and passes.count
         try:
-            await timer.await_turn(True)
+            await timer.await_turn(True, self._is_busy)
             if not at_once and (passes and passes.count) == began:
                 await sleep(0)  # never from inside the call that sets it
             if not at_once and (left := timer.left()):  # the fork point has come first
                 await sleep(left)
-            while timer.is_early() and not self.held.cancelled():
+            if self._is_busy() and timer.is_skipped:  # it had ended by now in the recording
+                hold_for(loop, self.job, LOOP_PATIENCE)
+            while (self._is_busy() or timer.is_early()) and not self.held.cancelled():
                 await sleep(POLL_SECONDS)
             if self.held.cancelled():
                 return
