@@ -133,16 +133,20 @@ def run(handles: list[Any]) -> None:
                 handle._run()
 
 
-def hold_for(loop: Any, job: Any, seconds: float) -> None:
-    """Keep the loop in this pass until a thread's outcome is in `job`, if that is soon."""
+def hold_for(loop: Any, job: Any, lane: str, seconds: float) -> None:
+    """Stay in this pass until `job` has the outcome of its `lane`, or that needs the loop."""
     deadline = time.monotonic() + seconds
     while not job.done() and time.monotonic() < deadline:
-        posted = (each for each in list(loop._ready) if each._args and each._args[0] is job)
-        if handle := next(posted, None):
-            run([handle])
-            handle.cancel()  # the loop has counted its handles, so none may be taken out
-        else:
-            time.sleep(0.0005)
+        for handle in list(loop._ready):
+            if handle._args and handle._args[0] is job:
+                run([handle])
+                handle.cancel()  # the loop has counted its handles, so none may be taken out
+                return
+            scope = handle._context.get(scopes.active)
+            is_its_own = scope and f"{scope.lane.name}.".startswith(f"{lane}.")
+            if is_its_own and handle._callback is not int and not _is_ours(handle._callback):
+                return
+        time.sleep(0.0002)
 
 
 def current_passes() -> Passes | None:

@@ -120,11 +120,11 @@ def _patch_loop(module: Any) -> None:
         with hidden:
             scope = waiting_project(sys._getframe(1))
             timer, job = scope and set_timer(scope, 1e-9), in_executor(loop, *args, **options)
-        if not timer:
+        if not (scope and timer):
             return job
         result = numbered(loop.create_future())
         alarm = _Alarm(loop, timer, partial(_copy_outcome, job, result), copy_context())
-        alarm.held, alarm.job = result, job
+        alarm.held, alarm.job, alarm.lane = result, job, scope.lane.youngest
         job.add_done_callback(lambda _: alarm.ring())
         result.add_done_callback(lambda _: job.cancel())
         if timer.is_skipped:
@@ -147,7 +147,9 @@ class _Alarm:
     """Comes between a loop's timer and its callback."""
 
     held: Any  # what the program has, and may cancel
-    job: Any = None  # what it rings for, if that is a thread's work and not a time
+    # What it rings for, if that is a thread's work and not a time.
+    job: Any = None
+    lane = ""
 
     def __init__(self, loop: Any, timer: Timer, callback: Callable[[], None], context: Any) -> None:
         self._loop = loop
@@ -186,8 +188,10 @@ class _Alarm:
             if not at_once and (left := timer.left()):  # the fork point has come first
                 await sleep(left)
             if self._is_busy() and timer.is_skipped:  # it had ended by now in the recording
-                hold_for(loop, self.job, LOOP_PATIENCE)
-            while (self._is_busy() or timer.is_early()) and not self.held.cancelled():
+                hold_for(loop, self.job, self.lane, LOOP_PATIENCE)
+            if self._is_busy():
+                await sys.modules["asyncio"].wait([self.job])
+            while timer.is_early() and not self.held.cancelled():
                 await sleep(POLL_SECONDS)
             if self.held.cancelled():
                 return
