@@ -3,6 +3,7 @@
 import gc
 import importlib
 import os
+import re
 import sys
 from typing import Any
 
@@ -54,6 +55,11 @@ COMMANDS = {
 }
 
 
+def _without_passwords(text: str) -> str:
+    """A remote's URL may be given to any command by mistake, and a path folds its two slashes."""
+    return re.sub(r"(\w:/{1,2}[^\s/:@]{0,200}:)\S{1,500}@", r"\1***@", text)
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -84,10 +90,13 @@ class _Commands(click.Group):
             sys.stdout.flush()
             return result
         except AgentdbError as error:
-            click.echo(
-                f"{click.style('error:', 'red', bold=True)} {printable(str(error))}", err=True
-            )
+            text = printable(_without_passwords(str(error)))
+            click.echo(f"{click.style('error:', 'red', bold=True)} {text}", err=True)
             ctx.exit(2)
+        except click.UsageError as error:
+            if (text := _without_passwords(error.message)) != error.message:
+                raise click.UsageError(text, error.ctx) from None
+            raise
         except KeyboardInterrupt:
             ctx.exit(130)
         except BrokenPipeError:  # as in `agentdb show | head`

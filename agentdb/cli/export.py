@@ -10,6 +10,7 @@ from agentdb.analysis.locations import is_url, shown
 from agentdb.cli.options import db_option, open_run, open_store
 from agentdb.cli.output import remark
 from agentdb.cli.progress import progress_bar
+from agentdb.cli.waiting_spans import mention_waiting_spans
 from agentdb.core.errors import BadInput
 from agentdb.core.text import count
 from agentdb.formats.references import as_trace_file
@@ -45,7 +46,7 @@ def export(runs: tuple[str, ...], to: str | None, output: str | None, drop_prune
       agentdb export monday.jsonl --to md
       agentdb export --to parquet -o s3://team/runs
     """
-    to = to or format_of(output)
+    to = to or ("parquet" if (output or "").lower().endswith(".parquet") else format_of(output))
     if to == "parquet":
         return _export_parquet(runs, output, drop_pruned)
     if drop_pruned or is_url(output or ""):
@@ -85,6 +86,14 @@ def _export_parquet(references: tuple[str, ...], output: str | None, drop_pruned
                 f"The export may still hold what was redacted from {run_id} here: it has a copy "
                 "that another store redacted. Redact the same secrets there, and export from there."
             )
+        if done.partial:
+            remark(
+                f"The export may lack rows of {count(len(done.partial), 'run')}, such as "
+                f"{done.partial[0]}, as a file was deleted or another export was interrupted. "
+                "Export from the store that has them."
+            )
+        if not runs:
+            mention_waiting_spans(store)
         if done.pruned:
             remark(
                 f"The export keeps {count(len(done.pruned), 'run')} that this store has pruned, "

@@ -10,6 +10,7 @@ from agentdb.cli.options import chosen_db, db_option, json_option, open_store
 from agentdb.cli.output import print_block, print_json, remark
 from agentdb.cli.progress import progress_bar
 from agentdb.cli.secrets import finder_options, print_findings
+from agentdb.cli.waiting_spans import mention_waiting_spans
 from agentdb.core.text import count
 from agentdb.store.store import Store
 
@@ -63,6 +64,7 @@ def push(
             print_findings(refusal.findings)
         remark(str(refusal))
         click.get_current_context().exit(1)
+    mention_waiting_spans(store)
     _report(done, "Pushed", "to", as_json)
 
 
@@ -109,7 +111,8 @@ def _report(done: "Transfer", verb: str, way: str, as_json: bool) -> None:
         remark(f"Left out {run_id}: {why}.")
     if done.failed:
         remark(
-            "Both copies are as they were. Remove the wrong one and transfer the run again: "
+            "Nothing was changed on either side. If one of two copies is wrong, remove it and "
+            "transfer the run again: "
             "`agentdb prune RUN` does that here, and docs/team.md says how on a remote."
         )
         click.get_current_context().exit(1)

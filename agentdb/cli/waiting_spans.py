@@ -1,4 +1,4 @@
-"""For the commands that clean the store: the spans of `serve` that are not in it yet."""
+"""For commands that clean or copy a store: the spans of `serve` that are not in it yet."""
 
 from contextlib import suppress
 

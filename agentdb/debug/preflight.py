@@ -229,19 +229,27 @@ def _program_of(recording: Recording, options: Options) -> Program:
     program = Program(**data["program"])
     # A project that was moved or copied, with its store inside it, is executed where it is now.
     then, now = Path(data.get("store", "")).parent, recording.store.path.parent
-    if then.name == now.name == ".agentdb" and Path(program.cwd).is_relative_to(then.parent):
-        program.cwd = str(now.parent / Path(program.cwd).relative_to(then.parent))
     foreign = data.get("host") != host_name() or recording.events(IMPORTED)
     if recording.events(IMPORTED):  # its folder is on another machine, so it runs in this project
-        inside = Path(program.cwd).is_relative_to(root := str(data.get("root")))
-        program.cwd = str(
-            load_config().root / (Path(program.cwd).relative_to(root) if inside else "")
-        )
+        here = load_config().root
+        program = _moved(program, Path(str(data.get("root"))), here, elsewhere=str(here))
+    elif then.name == now.name == ".agentdb":
+        program = _moved(program, then.parent, now.parent, elsewhere=program.cwd)
     if foreign and not options.trust:
         raise Refused(
             f"{run.label} was recorded elsewhere. It would execute this, in {program.cwd}:\n"
             f"  python {program.command}",
             "If you trust that, add --trust.",
         )
-    check_program(program)
+    check_program(program, is_recorded=True)
     return program
+
+
+def _moved(program: Program, then: Path, now: Path, *, elsewhere: str) -> Program:
+    """`elsewhere` is its folder if that lay outside the project."""
+
+    def moved(path: str) -> str | None:
+        return str(now / Path(path).relative_to(then)) if Path(path).is_relative_to(then) else None
+
+    script = moved(program.target) if program.kind == "script" and then != now else None
+    return replace(program, cwd=moved(program.cwd) or elsewhere, target=script or program.target)

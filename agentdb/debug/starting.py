@@ -10,17 +10,16 @@ from agentdb.runtime.boot import boot_code
 from agentdb.runtime.plan import Plan, Program
 
 
-def check_program(program: Program) -> None:
+def check_program(program: Program, *, is_recorded: bool = False) -> None:
     if not os.path.isdir(program.cwd):
         raise BadInput(f"The run's folder, {program.cwd}, no longer exists.")
     if program.kind == "script" and not os.access(Path(program.cwd, program.target), os.R_OK):
-        is_python = Path(program.target).name.startswith("python")
-        raise BadInput(
-            f"Cannot open the script {program.target} in {program.cwd}.",
-            "Leave out `python`: agentdb run agent.py"
-            if is_python
-            else "For a module, use -m MODULE.",
-        )
+        hint = "For a module, use -m MODULE."
+        if is_recorded:
+            hint = "Put it back, or name a function that does the same, with --entry MODULE:FUNC."
+        elif Path(program.target).name.startswith("python"):
+            hint = "Leave out `python`: agentdb run agent.py"
+        raise BadInput(f"Cannot open the script {program.target} in {program.cwd}.", hint)
 
 
 def become(plan: Plan) -> NoReturn:

@@ -10,6 +10,7 @@ from typing import Any, Final
 
 from agentdb.config import load_config
 from agentdb.core.errors import StoreError
+from agentdb.core.events import REDACTED
 from agentdb.core.redaction import Redactor
 from agentdb.core.text import count
 from agentdb.formats.documents import decoded
@@ -50,6 +51,19 @@ class Collector:
         self._sink = self._new_sink()
         self._started = time.time()
         self.inbox = Inbox(store.path)
+        self._files = self._identities()
+
+    def _identities(self) -> list[tuple[int, int] | None]:
+        found = (it.stat() if it.exists() else None for it in (self._store.path, self.inbox.path))
+        return [each and (each.st_dev, each.st_ino) for each in found]
+
+    def _check_files(self) -> None:
+        """SQLite goes on writing to a file that has been deleted."""
+        if self._identities() != self._files:
+            raise StoreError(
+                f"The store at {self._store.path}, or its inbox, has been removed or replaced, "
+                "so the server must be started again."
+            )
 
     def _new_sink(self) -> Sink:
         sink = Sink(self._store, self._config, self._redactor, {})
@@ -61,6 +75,7 @@ class Collector:
 
     def receive(self, spans: Sequence[Span]) -> None:
         self.inbox.add([self._redacted(span) for span in spans])
+        self._check_files()
 
     def _redacted(self, span: Span) -> Span:
         text = self._redactor.text
@@ -85,6 +100,7 @@ class Collector:
 
     def build_due(self) -> bool:
         """Take one turn at making runs. Returns whether there is more to do."""
+        self._check_files()
         now = time.time()
         # Nobody could send while the server was down, so that time does not count as quiet.
         settled, abandoned = (
@@ -96,6 +112,7 @@ class Collector:
 
     def finish(self, *, with_gaps: bool) -> None:
         """Make runs of the traces that look whole now, or of all."""
+        self._check_files()
         self._store.wait_at_most()
         now = time.time()
         while self._build(self.inbox.due(now, now if with_gaps else -math.inf, -math.inf)):
@@ -108,7 +125,7 @@ class Collector:
         with self._store.transaction():
             deadline = time.monotonic() + _TURN_SECONDS
             for trace, overdue in due:
-                known = Outline(self._store, self._sink.run_id(trace), trace).spans.keys()
+                key, known = self._destination(trace)
                 if not overdue and self.inbox.missing_parents(trace) - known:
                     with_gaps.append(trace)
                 else:
@@ -116,7 +133,7 @@ class Collector:
                     stored[trace] = max(spans, default=0)
                     # Repeats are normal, as after a kill between this commit and the inbox's.
                     if new := [span for span in spans.values() if span.id not in known]:
-                        changes |= self._add(trace, new)
+                        changes |= self._add(key, new)
                 if time.monotonic() > deadline:
                     break
         self.inbox.update(stored, with_gaps)
@@ -126,26 +143,39 @@ class Collector:
             )
         return len(stored) + len(with_gaps) < len(due)
 
-    def _add(self, trace: str, spans: list[Span]) -> dict[str, str]:
+    def _destination(self, trace: str) -> tuple[str, set[str]]:
+        """The key of the run that is to take its new spans, and the ids of those that are stored.
+
+        Nothing is added to a run that has been redacted, so later spans make another.
+        """
+        key, known = trace, set[str]()
+        while True:
+            run_id = self._sink.run_id(key)
+            known.update(Outline(self._store, run_id, trace).spans)
+            if not self._store.events(run_id, REDACTED):
+                return key, known
+            key += "+"
+
+    def _add(self, key: str, spans: list[Span]) -> dict[str, str]:
         """A span that the reader cannot take has been acknowledged, so it is kept as text."""
-        if not self._read(trace, spans):
-            bad = {span for span in spans if not self._read(trace, [span], trial=True)}
-            if not self._read(trace, [_as_text(span) if span in bad else span for span in spans]):
+        if not self._read(key, spans):
+            bad = {span for span in spans if not self._read(key, [span], trial=True)}
+            if not self._read(key, [_as_text(span) if span in bad else span for span in spans]):
                 bad = set(spans)
-                read_trace(self._sink, trace, map(_as_text, spans)).close()
-            unread = f"{count(len(bad), 'span')} of run {self._sink.run_id(trace)}"
+                self._write(key, list(map(_as_text, spans)))
+            unread = f"{count(len(bad), 'span')} of run {self._sink.run_id(key)}"
             self._say(f"warning: Kept {unread} as text, without understanding them.")
         summary, self._sink.summary = self._sink.summary, Summary()
         for warning in summary.warnings:
             self._say(f"warning: {warning}")
         return summary.runs
 
-    def _read(self, trace: str, spans: list[Span], *, trial: bool = False) -> bool:
+    def _read(self, key: str, spans: list[Span], *, trial: bool = False) -> bool:
         """Whether the reader took them. If not, or in a `trial`, nothing is left of them."""
         self._store.rows("SAVEPOINT trace")
         taken = False
         try:
-            read_trace(self._sink, trace, spans).close()
+            self._write(key, spans)
             taken = True
         except StoreError:
             raise
@@ -158,6 +188,9 @@ class Collector:
             self._store.rows("ROLLBACK TO trace")
         self._store.rows("RELEASE trace")
         return taken
+
+    def _write(self, key: str, spans: list[Span]) -> None:
+        read_trace(self._sink, key, spans, tags={"trace_id": spans[0].trace_id}).close()
 
 
 def _as_text(span: Span) -> Span:

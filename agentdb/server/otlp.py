@@ -111,7 +111,8 @@ def _parsed(body: bytes) -> dict[str, Any]:
 
 def _records(request: dict[str, Any]) -> Iterator[tuple[dict[str, Any], Any]]:
     for group in _objects(request, "resourceSpans"):
-        for scope in _objects(group, "scopeSpans"):
+        # The second is what exporters from before OTLP 1.0 call it.
+        for scope in _objects(group, "scopeSpans") + _objects(group, "instrumentationLibrarySpans"):
             for record in _objects(scope, "spans"):
                 yield record, group.get("resource")
 

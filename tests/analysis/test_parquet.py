@@ -138,6 +138,17 @@ def test_two_stores_and_pruning(store, other, out):
     ]
 
 
+def test_a_deleted_file_is_reported_until_every_store_has_exported(store, other, out):
+    for each, run in ((store, "a"), (other, "b")):
+        each.append(run, whole_run())
+        assert export_parquet(each, str(out)).partial == []
+    next(out.glob("tool_calls/*/*.parquet")).unlink()
+    for _ in range(2):
+        assert export_parquet(store, str(out)).partial == ["b"]
+    assert export_parquet(other, str(out)).partial == []
+    assert read(out, "tool_calls", "run_id") == [("a",), ("b",)]
+
+
 def test_an_interrupted_export_is_repaired(store, other, out, monkeypatch):
     store.append("a", whole_run())
     export_parquet(store, str(out))

@@ -1,6 +1,7 @@
 import gzip
 import json
 import random
+import shutil
 import signal
 import socket
 import sqlite3
@@ -20,6 +21,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from agentdb.core.errors import BadInput
+from agentdb.core.events import REDACTED, Event
 from agentdb.server import access
 from agentdb.server.access import read_token
 from agentdb.server.app import MAX_REQUESTS
@@ -264,6 +266,30 @@ def test_overload_and_a_locked_store(project, serve):
     server.stop()
     traces = project.rows("SELECT value FROM tags WHERE key = 'trace_id' ORDER BY 1")
     assert [int(trace) for (trace,) in traces] == [1, 3]
+
+
+def test_a_store_that_is_replaced_is_not_written_to_unseen(project, serve):
+    server = serve()
+    shutil.rmtree(project.db.parent)
+    Store(project.db, create=True).close()
+    assert server.ask(export([otlp_span(1, 1, None, TOOL)]))[0] == 503
+    server.wait_for("removed or replaced")
+
+
+def test_a_late_span_of_a_redacted_run_makes_another(project, serve):
+    server = serve("--settle", "0s")
+    server.send([first := otlp_span(1, 1, None, TOOL)])
+    server.wait_for("Stored 1 run")
+    with Store(project.db) as store:
+        store.append(project.run_id(), [Event(REDACTED)])
+    server.send([first, otlp_span(1, 2, 1, TOOL)])
+    server.wait_for("Stored 1 run")
+    # Under the name that older exporters use.
+    old = json.dumps(export([otlp_span(1, 3, 1, TOOL)]))
+    assert server.ask(old.replace("scopeSpans", "instrumentationLibrarySpans"))[0] == 200
+    server.stop()
+    sql = "SELECT steps, value + 0 FROM runs JOIN tags USING (run_id) WHERE key = 'trace_id'"
+    assert sorted(project.rows(sql)) == [(1, 1), (2, 1)]
 
 
 def test_another_address_needs_a_token(monkeypatch):

@@ -118,6 +118,8 @@ def test_servers_that_cannot_be_used(server, store_of, project, monkeypatch):
         db.execute("UPDATE alembic_version SET version_num = %s", [f"{FORMAT + 1:04}"])
         assert "newer agentdb" in refusal(ann, server)
         assert db.execute("SELECT count(DISTINCT run_id) FROM events").fetchone() == (1,)
+        db.execute(f"CREATE DATABASE {db.info.dbname}_old ENCODING 'LATIN1' TEMPLATE template0")
+        assert "ENCODING 'UTF8'" in refusal(ann, server + "_old")
     monkeypatch.setitem(sys.modules, "psycopg", None)
     assert "'.[postgres]'" in refusal(ann, server)
 
@@ -153,6 +155,13 @@ def test_addresses_that_cannot_be_used(store_of, tmp_path, monkeypatch):
             Store(f"postgresql://me:hunter2@{host}/db", create=True)
         assert "hunter2" not in str(caught.value)
     assert sorted(tmp_path.iterdir()) == before
+
+
+@pytest.mark.parametrize("command", ["import", "show", "doctor"])
+def test_a_url_that_is_given_to_another_command_keeps_its_password(project, command):
+    Store(project.db, create=True).close()
+    done = project.agentdb(command, "postgresql://ann:hunter2@127.0.0.1/runs", code=2)
+    assert "ann:***@" in done.stderr and "hunter2" not in done.stdout + done.stderr
 
 
 def test_a_silent_server_is_given_up(store_of):

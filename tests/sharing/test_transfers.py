@@ -23,6 +23,7 @@ from agentdb.store.questions import answer_event, answer_to
 from agentdb.store.runs import read_run
 from agentdb.store.verify import verify
 from support.project import Project
+from support.traces import export, otlp_span
 from support.written_runs import WrittenRun, says
 
 KEY = "ghp_" + "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7cF0hJ3kL6"
@@ -204,6 +205,16 @@ def test_a_longer_import_and_a_real_end_win(store_of, tmp_path):
     assert verify(team).ok
 
 
+def test_two_parts_of_a_trace_are_not_called_a_mistake(store_of, tmp_path):
+    ann, bob = store_of("ann"), store_of("bob")
+    for number, store in enumerate((ann, bob), 2):
+        spans = [otlp_span(1, number, 1, {"gen_ai.tool.name": "look"})]
+        (trace := tmp_path / "trace.json").write_text(json.dumps(export(spans)))
+        import_traces(store, [trace])
+    [why] = push(ann, bob.path).failed.values()
+    assert "different parts of its trace" in why and "keep both" in why
+
+
 def test_a_redacted_or_altered_run_is_never_mixed(store_of):
     def redact(store, secret):
         (finder := Finder({})).name(secret, "the test")
@@ -257,7 +268,8 @@ def test_a_recorded_run_goes_round(project, tmp_path, server):
     bob = Project(tmp_path / "bob")
     for each in (project, bob):
         each.write("agent.py", source)
-    project.agentdb("run", "agent.py")
+    project.agentdb("run", project.path / "agent.py")
+    bob.write("agent.py", source + "    print('as Bob has it')")
     out = project.agentdb("push", server).stdout
     assert "1 new" in out and "hunter2" not in out
     pulled = bob.json("pull", server, "last")
@@ -267,7 +279,7 @@ def test_a_recorded_run_goes_round(project, tmp_path, server):
     with agentdb.open(bob.db) as theirs, agentdb.open(project.db) as ours:
         with pytest.raises(Refused, match="--trust"):
             theirs.replay()
-        bob.agentdb("replay", "--trust")
+        assert "as Bob has it" in bob.agentdb("replay", "--trust").stdout
         tag(theirs._store, project.run_id(), 1, seen="yes")
         assert theirs.push(server, theirs.run()).events == 1
         assert ours.pull(server).events == 1

@@ -27,6 +27,7 @@ class Outcome:
     pruned: list[str] = field(default_factory=list)  # gone from the store, and kept in the export
     behind: list[str] = field(default_factory=list)  # the export holds a later version
     clashing: list[str] = field(default_factory=list)  # it holds one that was redacted otherwise
+    partial: list[str] = field(default_factory=list)  # rows may be lost, and not ours to write
 
 
 def export_parquet(
@@ -63,6 +64,7 @@ def export_parquet(
         if not parts:  # a view with no file at all could not be read
             writer.change(Part(ledger.UNDATED, 0), {})
         writer.breakpoints(origin)
+        outcome.partial = [run for part in parts for run in part.unsettled]
     return outcome
 
 

@@ -19,6 +19,9 @@ _ONCE: Final = (kinds.RUN_STARTED, kinds.FORK, kinds.STEP_STARTED)
 _START: Final = (kinds.RUN_STARTED, None)
 _END: Final = (kinds.RUN_ENDED, None)
 _DIFFERENT: Final = "the two copies disagree about what happened in it"
+_SPLIT: Final = (
+    "the two copies may hold different parts of its trace, which cannot be joined. If so, keep both"
+)
 
 Slot = tuple[str, Any]
 
@@ -57,6 +60,7 @@ class Copy:
         self.counts: Counter[bytes] = Counter()
         self.last: dict[Slot, _Entry] = {}
         self.recorded = False  # and not read from a trace, which may grow
+        self.is_of_spans = False
         for row in rows:
             said = hashlib.blake2b(ascii(row[1:]).encode(), digest_size=16).digest()
             self.counts[said] += 1
@@ -69,6 +73,7 @@ class Copy:
                 self.last[slot] = entry
             if slot == _START:
                 self.recorded = '"host"' in (row.data or "")
+                self.is_of_spans = row.type == "otel"
         self.redactions = {entry.said for entry in self.entries if entry.kind == kinds.REDACTED}
 
     def has(self, entry: _Entry) -> bool:
@@ -119,11 +124,13 @@ def _check(source: Copy, target: Copy, new: list[_Entry]) -> None:
     altered = {entry.kind for entry in new if entry.place in places}
     if altered and source.redactions != target.redactions:
         raise Unfit("the two copies have been redacted differently")
+    # Only a run that is made of spans can be built up in parts.
+    different = _SPLIT if source.is_of_spans and target.is_of_spans else _DIFFERENT
     altered -= {*PERSONAL, kinds.RUN_ENDED}
     if altered and not _has_grown(source, target):
-        raise Unfit(_DIFFERENT)
+        raise Unfit(different)
     for entry in new:
         if entry.slot and (other := target.last.get(entry.slot)) and not source.has(other):
             fixed = entry.kind == kinds.MESSAGE and {entry.status, other.status} != {"reply"}
             if fixed or entry.kind in _ONCE:
-                raise Unfit(_DIFFERENT)
+                raise Unfit(different)

@@ -1,5 +1,6 @@
 """One side of a transfer: the same two tables through SQLAlchemy Core, in either database."""
 
+import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -141,6 +142,9 @@ def of_store(store: Store, *, read_only: bool = False) -> Iterator[Side]:
 def of_server(url: sa.URL, *, read_only: bool = False) -> Iterator[Side]:
     """Unless `read_only`, the tables are made or migrated."""
     name = shown(url)
+    # With no handler, the driver's own remarks on a lost connection would be printed.
+    if not (logger := logging.getLogger("psycopg")).handlers:
+        logger.addHandler(logging.NullHandler())
     settings = {key: value for key, value in _CONNECTION.items() if key not in url.query}
     try:
         engine = sa.create_engine(
@@ -160,6 +164,12 @@ def of_server(url: sa.URL, *, read_only: bool = False) -> Iterator[Side]:
         side = Side(connection, name)
         with side.reading():
             version = _format_of(connection, name)
+            encoding = connection.scalar(sa.text("SHOW server_encoding"))
+        if encoding not in ("UTF8", "SQL_ASCII"):
+            raise StoreError(
+                f"{name} keeps its text as {encoding}, which cannot hold every character.",
+                "Create a database with ENCODING 'UTF8' TEMPLATE template0.",
+            )
         if read_only and version < SAME_TABLES:
             raise StoreError(f"There is no store at {name}.", "The first `agentdb push` makes it.")
         if not read_only and version < FORMAT:
@@ -199,7 +209,9 @@ def _translated(name: str, store: Store | None) -> Iterator[None]:
     except sa.exc.DBAPIError as error:
         cause = _cause(error)
         hint = next(hint for sign, hint in _HINTS.items() if re.search(sign, cause))
-        if store:
+        if store and "malformed" in cause:
+            hint = "`agentdb verify --db` with that path says how far the damage goes."
+        elif store:
             hint = "Check its permissions and free space, and that no program keeps it locked."
         raise StoreError(f"Cannot use the store at {name}: {cause}.", hint) from None
 

@@ -49,8 +49,8 @@ class SecretsFound(Refused):
         secrets = count(len({finding.secret for finding in findings}), "secret")
         super().__init__(
             f"Nothing was pushed: found {secrets} in the runs to send.",
-            "Run `agentdb redact` and push again, or choose other runs. "
-            "To send them as they are, add --allow-secrets.",
+            "Run `agentdb redact`, with the same options for finding secrets, and push again. "
+            "Or choose other runs. To send them as they are, add --allow-secrets.",
         )
         self.findings = findings
 
