@@ -72,6 +72,7 @@ def print_status(status: dict[str, Any]) -> None:
         [
             ("chat", status["name"]),
             ("state", status["ended"] or status["state"]),
+            ("asks", status["asks"]),
             ("run", status["run_id"]),
             *((name, status[name]) for name in ("project", "entrypoint", "pid", "agent")),
             ("tools", ", ".join(status["tools"] or ())),

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import IO, Any, Final
 
 from agentdb.config import load_config
-from agentdb.core.edits import Edit
 from agentdb.core.errors import BadInput, Refused
 from agentdb.core.events import STEP_ENDED
 from agentdb.core.redaction import Redactor
-from agentdb.debug.fork import Fork, Forker
+from agentdb.debug.carrying_on import carrying_on
+from agentdb.debug.fork import Fork
 from agentdb.debug.preflight import Options
 from agentdb.store.liveness import is_alive
 from agentdb.store.questions import Question, answer_event, ask_again, give_answer, open_questions
@@ -40,23 +40,28 @@ def answer_question(
     """Without `wait`, a process that is gone is not carried on."""
     store, question = recording.store, _find(recording, step)
     text = Redactor(os.environ, load_config().secrets).dump(value)
-
-    def forker() -> Forker:
-        parent, edits = Recording(store, recording.run_id), [Edit("set-result", {"value": value})]
-
-        return Forker(parent, question.step, edits, options or Options(), name=parent.run.name)
-
+    answer = answer_event(question.step, approves, text, by)
     store.check_writable()
-    ready = None if is_alive(store.path, recording.run_id) else forker()
-    give_answer(store, question, answer_event(question.step, approves, text, by))
-    if (ready is None and _is_taken(recording, question)) or not wait:
-        return Answered(question)
+    if is_alive(store.path, recording.run_id) or not wait:
+        give_answer(store, question, answer)
+        if not wait or _is_taken(recording, question):
+            return Answered(question)
+        ask_again(store, question)
+
+    parent = Recording(store, recording.run_id)
+    others = [each for each in open_questions(store, parent.run_id) if each != question]
+    forker = carrying_on(parent, question, value, options or Options())
+    # The fork puts the others again. Answered here as well, they would make a second one.
+    with store.transaction():
+        give_answer(store, question, answer)
+        for other in others:
+            give_answer(store, other, answer_event(other.step, None, None, "a fork of its run"))
     made = None
     try:
-        made = (ready or forker()).fork(stdout)
+        made = forker.fork(stdout)
     finally:
-        if made is None or made.run is None:
-            ask_again(store, question)
+        for each in (question, *others) if made is None or made.run is None else ():
+            ask_again(store, each)
     return Answered(question, made)
 
 

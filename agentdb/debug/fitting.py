@@ -11,6 +11,7 @@ from agentdb.core.limits import ROOT, guard_limit
 from agentdb.core.messages import assistant_message
 from agentdb.core.text import count, shorten
 from agentdb.debug.positions import Position, before_step
+from agentdb.store.questions import open_questions
 from agentdb.store.recording import Recording, Step
 from agentdb.store.sources import Sources
 
@@ -68,7 +69,7 @@ def _fitted(recording: Recording, sources: Sources, at: int, edit: Edit) -> Edit
     if edit.op in OF_A_STEP and not at:
         raise BadInput(f"The edit {edit.op} is of a step, so the position must be a step number.")
     if edit.op == "set-branch-result":
-        return fitted_to_step(_branch(recording, recording.step(at), edit.detail["branch"]), edit)
+        return fitted_to_step(_branch(recording, at, edit.detail["branch"]), edit)
     if edit.op == "set-result":
         _check_not_continued(recording, recording.step(at))
     if edit.op in OF_A_STEP:
@@ -150,8 +151,12 @@ def _fitted_to_guard(recording: Recording, at: int, edit: Edit) -> Edit:
     return replace(edit, detail=guard_limit(label, limits[label], edit.detail["amount"]))
 
 
-def _branch(recording: Recording, at: Step, number: int) -> Step:
+def _branch(recording: Recording, position: int, number: int) -> Step:
     step = recording.step(number)
+    asking = {each.step for each in open_questions(recording.store, recording.run_id)}
+    if number < position and (step.end is None or number in asking):
+        return step
+    at = recording.step(position)
     ended_before = step.end is not None and step.end.seq < at.start.seq
     # One that began later is parallel only if it did so before this one ended.
     began_after = at.end is not None and at.end.seq < step.start.seq

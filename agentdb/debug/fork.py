@@ -140,8 +140,12 @@ class Forker:
         name: str | None = None,
         tags: Mapping[str, Any] | None = None,
         budget: Mapping[str, float] | None = None,
+        again: Sequence[Step] = (),
     ) -> None:
-        """Raises BadInput for an edit that does not fit, and Refused if an effect would repeat."""
+        """Raises BadInput for an edit that does not fit, and Refused if an effect would repeat.
+
+        `again` are steps before the position that were cut short, and are to be performed.
+        """
         check_strategy(strategy)
         parent.store.check_writable()
         self._parent = parent
@@ -151,7 +155,8 @@ class Forker:
         plan.name, plan.tags, plan.strategy = name, dict(tags or {}), strategy
         plan.edits = fit_edits(parent, preflight.sources, position, plan.edits, edits)
         plan.program.budget |= budget or {}
-        self._plan = preflight.checked()
+        plan.carries_on = bool(again) and any(edit.op == "set-branch-result" for edit in edits)
+        self._plan = preflight.checked(again)
 
     def cautions(self) -> list[str]:
         """What a person should know before a playback fork starts."""

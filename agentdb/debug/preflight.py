@@ -71,8 +71,8 @@ class Preflight:
             parse_template(text)
             plan.logs.append((*find_line(self.sources, place), text))
 
-    def checked(self) -> Plan:
-        """Raises Refused if executing it would repeat an effect."""
+    def checked(self, again: Sequence[Step] = ()) -> Plan:
+        """Raises Refused if it would repeat an effect. `again` are to be performed, not served."""
         recording, plan = self._recording, self.plan
         tools = {step.name for step in recording.steps.values() if step.kind == "tool"}
         if unknown := sorted(set(self._options.rerun) - tools):
@@ -83,13 +83,10 @@ class Preflight:
         prefix = {n: step for n, step in recording.steps.items() if plan.at is None or n < plan.at}
         reruns = (s for s in prefix.values() if s.kind == "tool" and s.name in self._options.rerun)
         plan.rerun = [step.number for step in reruns if not step.observed]
-        if self.position and self.position.inside:
+        inside = [*map(recording.step, self.position.inside if self.position else ()), *again]
+        if inside:
             # Where the position is inside that tool, its earlier calls are still served.
-            around = [
-                s
-                for n in self.position.inside
-                for s in (recording.step(n), *recording.ancestors(recording.step(n)))
-            ]
+            around = [each for step in inside for each in (step, *recording.ancestors(step))]
             names, numbers = {s.name for s in around}, {s.number for s in around}
             plan.rerun = [n for n in plan.rerun if n in numbers or prefix[n].name not in names]
         decided = [
@@ -98,7 +95,7 @@ class Preflight:
             if e.op == "set-branch-result" and not e.inherited
         ]
 
-        bodies = [*plan.rerun, *(self.position.inside if self.position else ())]
+        bodies = [*plan.rerun, *(step.number for step in inside)]
         bodies += (n for n, step in prefix.items() if step.end and step.end.data.get("reenter"))
         if plan.mode == "fork":  # a question that is still open is put again
             bodies += (n for n, step in prefix.items() if _is_open_question(step))
@@ -110,9 +107,9 @@ class Preflight:
         skipped = {each.number for step in decided for each in (step, *step.descendants())}
         plan.redone = self._to_redo([s for s in prefix.values() if s.number not in skipped])
         plan.entered = sorted({*plan.entered, *plan.redone})
-        served = (s for n, s in prefix.items() if n not in skipped and n not in plan.entered)
+        served = [s for n, s in prefix.items() if n not in skipped and n not in plan.entered]
         redact = Redactor(os.environ, self._config.secrets).text
-        plan.warnings = list(changed_tools(recording, self.sources, served, redact))
+        plan.warnings = [*changed_tools(recording, self.sources, served, redact), *_losses(served)]
 
         if self.position and (moment := self.position.moment):
             plan.moment = replace(moment, nth=self.position.arrivals({None, *plan.entered}))
@@ -201,6 +198,24 @@ class Preflight:
                     f"The run ended before {step} did, so what it had done by then is not known.",
                     f"To perform it again: {command}{remedy}",
                 )
+
+
+def _losses(served: list[Step]) -> list[str]:
+    """What serving leaves out, though running the tool again would be no safer."""
+    found = {}
+    for step in reversed(served):
+        data = step.end.data if step.end else {}
+        if changed := data.get("cut_short"):
+            found[step.name, changed] = (
+                f"An edit ended {step} after it had changed {changed}. It is served without that "
+                "change, so the program may go another way."
+            )
+        if data.get("outlived"):
+            found[step.name, None] = (
+                f"Serving {step} leaves out the thread or task that it left running. "
+                f"To start that: --rerun {step.name}"
+            )
+    return list(found.values())
 
 
 def _is_open_question(step: Step) -> bool:

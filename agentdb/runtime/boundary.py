@@ -62,7 +62,10 @@ async def cross(
     crossing = Crossing(scope, call, recorded)
     if crossing.edit and crossing.edit.op == "set-branch-result":
         # It was still in flight at the fork point, so it may not end sooner.
-        await tape.schedule.waiters.until(lambda: tape.live, tape.schedule.patience, asynchronous)
+        schedule = tape.schedule
+        await schedule.waiters.until(lambda: tape.is_spent, schedule.patience, asynchronous)
+        if tape.is_spent and not tape.live:
+            recorder.keep_fork()
     return crossing
 
 

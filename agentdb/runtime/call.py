@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agentdb.core.edits import Edit
@@ -41,6 +42,8 @@ class Call:
         self.stack: list[Frame] = []
         # The random generators that its body has drawn from, and where each stood before.
         self.generators: dict[Any, list[int]] = {}
+        # Whether each thread, task or pool job that its own code started is over.
+        self.started: list[Callable[[], bool]] = []
 
     @property
     def place(self) -> Frame | None:

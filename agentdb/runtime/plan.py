@@ -68,6 +68,8 @@ class Plan:
     position: str | None = None
     at: int | None = None
     moment: Moment | None = None
+    # Whether it goes live once all before the position is asked for, without waiting for more.
+    carries_on: bool = False
     # A replay ends at the position, if it has an expression to evaluate there.
     expression: str | None = None
     frame: int = 0

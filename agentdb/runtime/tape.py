@@ -29,7 +29,7 @@ class Tape:
         self.until: int | None = None
         self._goes_live = plan.mode == "fork"
         at = recording.steps.get(plan.at or 0)
-        self._waits_for_target = plan.moment is None and not (at and at.observed)
+        self._waits_for_target = not (plan.moment or plan.carries_on or (at and at.observed))
         self.capture: int = recording.started.data.get("capture", 1)
         # Whether an entry stands in for a block that was recorded in a program already running.
         self.began_late = plan.program.kind == "entry" and "program" not in recording.started.data

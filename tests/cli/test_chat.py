@@ -248,3 +248,14 @@ def test_bad_input(project, chat):
     assert "is no handler" in chat("start", "bot:nothing", code=2).stderr
     project.write("broken.py", "1 / 0")
     assert "ZeroDivisionError" in chat("start", "broken.py", code=2).stderr
+
+
+def test_a_question_is_shown_at_once(project, chat):
+    project.write("bot.py", "import agentdb\nwhile True:\n    print(agentdb.ask(input()))")
+    chat("start", "bot.py")
+    approve = f"approve {project.run_id()} --step 2"
+    for said in (project.agentdb("chat", "say", text, code=1).stderr for text in ("Pay?", "Well?")):
+        assert "waiting for an answer: Pay?" in said and approve in said
+    assert approve in project.json("chat", "status")["asks"]
+    project.agentdb(*approve.split())
+    assert project.json("chat", "status")["asks"] is None

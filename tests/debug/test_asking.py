@@ -7,6 +7,7 @@ import pytest
 from agentdb.analysis.annotations.viewer import Viewer
 from agentdb.cli import phrases
 from agentdb.formats.writers import wording
+from agentdb.store.questions import open_questions
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store
 from support.live import eventually
@@ -134,25 +135,74 @@ def test_the_commands_that_are_printed_tell_several_questions_apart(project, liv
     assert out == "[True, False]\n" and f"`agentdb {approve} 2`" in err
 
 
-def test_a_question_that_is_still_open_is_put_again_in_the_fork(project, live):
-    source = """
-        import asyncio, agentdb
-        async def main():
-            print(await asyncio.gather(agentdb.ask_async("One?"), agentdb.ask_async("Two?")))
-        asyncio.run(main())
-    """
-    process = suspended(live, source)
-    asked = "SELECT run_id, step FROM events WHERE kind = 'question' ORDER BY position"
-    eventually(lambda: len(project.rows(asked)) == 2)
-    process.kill()
+FAN_OUT = """
+    import asyncio, os, agentdb
+
+    def note(text):
+        open("ledger.txt", "a").write(f"{text}\\n")
+
+    @agentdb.tool
+    async def refund(usd):
+        await asyncio.sleep(0)
+        if await agentdb.ask_async(f"Refund ${usd}?"):
+            note(usd)
+        return usd
+
+    @agentdb.tool
+    async def mail(to):
+        note(to)
+        await asyncio.sleep(600 * (to == os.environ.get("STUCK")))
+
+    async def meanwhile():
+        await asyncio.sleep(0.05)
+        await mail("x"), await mail("y")
+
+    async def main():
+        print(await asyncio.gather(*map(refund, %s), meanwhile()))
+
+    asyncio.run(main())
+"""
+
+
+def asking(project):
+    """The text, run and step of each open question."""
+    with Store(project.db) as store:
+        runs = [run for (run,) in store.rows("SELECT run_id FROM runs")]
+        return [(q.text, run, q.step) for run in runs for q in open_questions(store, run)]
+
+
+@pytest.mark.parametrize("end", [signal.SIGKILL, signal.SIGINT], ids=["killed", "interrupted"])
+def test_carrying_on_repeats_nothing_that_another_branch_has_done(project, live, end):
+    process = suspended(live, FAN_OUT % "[1, 2]")
+    eventually(lambda: len(project.rows("SELECT 1 FROM steps WHERE status = 'ok'")) == 2)
+    process.send_signal(end)
     process.wait()
-    with project.start(AGENTDB, "deny", "a", "--step", 2) as denying:
+    (_, run, step), _ = asking(project)
+    with project.start(AGENTDB, "approve", run, "--step", step) as approving:
         try:
-            [fork] = eventually(lambda: [run for run, n in project.rows(asked)[2:] if n == 1])
-            project.agentdb("approve", fork, "--step", 1)
-            assert denying.communicate(timeout=60)[0] == "[True, False]\n"
+            eventually(lambda: "1" in project.lines("ledger.txt"))
+            [(text, fork, step)] = eventually(lambda: asking(project))
+            assert text == "Refund $2?" and fork != run
+            project.agentdb("deny", fork, "--step", step)
+            assert approving.communicate(timeout=60)[0] == "[1, 2, None]\n"
         finally:
-            denying.kill()
+            approving.terminate()
+    assert project.agentdb("replay").stdout == "[1, 2, None]\n"
+    assert project.lines("ledger.txt") == ["x", "y", "1"] and asking(project) == []
+
+
+@pytest.mark.parametrize("end", [signal.SIGKILL, signal.SIGINT], ids=["killed", "interrupted"])
+def test_a_tool_that_was_in_flight_beside_the_question_needs_rerun(project, live, end):
+    project.env["STUCK"] = "y"
+    process = suspended(live, FAN_OUT % "[1]")
+    eventually(lambda: "y" in project.lines("ledger.txt"))
+    process.send_signal(end)
+    process.wait()
+    del project.env["STUCK"]
+    assert "--rerun mail" in project.agentdb("approve", "a", code=1).stderr
+    assert project.agentdb("approve", "a", "--rerun", "mail").stdout == "[1, None]\n"
+    assert sorted(project.lines("ledger.txt")) == ["1", "x", "y", "y"]
+    assert project.agentdb("replay").stdout == "[1, None]\n"
 
 
 def test_rules_answer(project):

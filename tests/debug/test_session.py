@@ -293,6 +293,18 @@ def test_a_program_that_never_stops_takes_a_branchs_result(project, live):
     assert project.agentdb("fork", "last", "--at", 3).stdout == "[-1, -2]\n"
 
 
+def test_a_replay_says_what_a_tool_had_changed_before_it_was_given_a_result(project, live):
+    source = STUCK.replace("def slow(n):", "def slow(n, seen=[]):\n        seen.append(n)")
+    process = looping(live, source)
+    assert process.stdout.readline() == "ready\n"
+    session = Session.attach(process.pid, "cli", pause=False)
+    for step in (2, 1):
+        session.edit({"op": "set-branch-result", "branch": step, "value": 0})
+    session.store.close()
+    live.output(process)
+    assert "An edit ended step 1 (tool slow) after it had" in project.agentdb("replay").stderr
+
+
 def test_a_result_that_comes_too_late_is_not_recorded_as_the_tools(project, live):
     source = """
         import contextlib, sys

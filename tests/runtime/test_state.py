@@ -50,6 +50,15 @@ CHANGES = """
     @agentdb.tool
     def around_one():
         return a_global("inner")
+    @agentdb.tool
+    def a_database_made_at_first_use():
+        global lazy
+        lazy = lazy or sqlite3.connect(":memory:")
+        lazy.execute("CREATE TABLE made (a)")
+    @agentdb.tool
+    def its_own_attribute():
+        its_own_attribute.calls += 1
+    its_own_attribute.calls, lazy = 0, None
     def closure():
         calls = 0
         @agentdb.tool
@@ -72,6 +81,8 @@ CHANGES = """
     shop.through_a_method("a"), shop.an_attribute("Ada"), a_global("b"), rebinding(5)
     an_argument(mine), another_module("c"), deep_in_a_large_table(19_999), a_counter()
     a_database_in_memory(), the_environment(), around_one(), only_its_own("d", x=1)
+    a_database_made_at_first_use(), its_own_attribute()
+    print(lazy.execute("SELECT * FROM made").fetchall(), its_own_attribute.calls)
     print(shop, CART, TOTAL, mine, basket.ITEMS, ORDERS[19_999], next(ids), closure())
     print(memory.execute("SELECT * FROM t").fetchall(), os.environ.get("MODE"))
 """
@@ -83,11 +94,11 @@ def test_every_way_of_changing_state_is_redone(project):
     first = project.agentdb("run", "--name", "a", "agent.py").stdout
     assert first == project.python("agent.py").stdout
     assert project.agentdb("replay").stdout == first
-    assert project.agentdb("fork", "a", "--at", 14).stdout == first
-    assert project.rows("SELECT count(*) FROM steps WHERE inherited") == [(13,)]
+    assert project.agentdb("fork", "a", "--at", 16).stdout == first
+    assert project.rows("SELECT count(*) FROM steps WHERE inherited") == [(15,)]
     assert project.agentdb("replay").stdout == first
     assert project.lines("ledger.txt") == ["paid"] * 2
-    assert project.agentdb("replay", "--allow", "state").stdout != first
+    assert project.agentdb("replay", "--allow", "state", code=None).stdout != first
 
 
 BOTH = """

@@ -57,3 +57,36 @@ def test_a_seeded_generator_goes_on_from_where_a_served_tool_left_it(project):
     assert first == project.python("agent.py").stdout
     for step in (2, 3):
         assert project.agentdb("fork", "a", "--at", step).stdout == first
+
+
+BACKGROUND = """
+    import asyncio, threading, agentdb
+    from concurrent.futures import ThreadPoolExecutor
+
+    @agentdb.tool
+    async def thread(go):
+        threading.Thread(target=go.wait).start()
+    @agentdb.tool
+    async def job(go):
+        ThreadPoolExecutor().submit(go.wait)
+    @agentdb.tool
+    async def task():
+        asyncio.create_task(asyncio.sleep(60))
+    @agentdb.tool
+    async def tidy():
+        await asyncio.gather(asyncio.sleep(0), asyncio.to_thread(int))
+        asyncio.create_task(asyncio.sleep(60)).cancel()
+
+    async def main():
+        await thread(go := threading.Event()), await job(go), await task(), await tidy()
+        go.set()
+
+    asyncio.run(main())
+"""
+
+
+def test_work_that_a_served_tool_left_running_is_named(project):
+    project.write("agent.py", BACKGROUND)
+    project.agentdb("run", "agent.py")
+    warnings = project.json("replay")["warnings"]
+    assert sorted(each.split()[-1] for each in warnings) == ["job", "task", "thread"]

@@ -21,6 +21,7 @@ from agentdb.debug.starting import check_program
 from agentdb.runtime.chat import inbox
 from agentdb.runtime.plan import Plan, Program
 from agentdb.store.connection import locate
+from agentdb.store.questions import open_questions
 from agentdb.store.store import Store
 
 DEFAULT_NAME: Final = "chat"
@@ -77,13 +78,23 @@ class Chat:
         return True
 
     def _wait_for_turn(self, state: State, deadline: float) -> bool:
-        """Until the program asks for a turn that it has not been sent, or ends."""
+        """Until it wants a turn that it has not been sent, or ends. A question cuts that short."""
 
         def is_ready() -> bool:
             step = waiting_at(self.store, state.run_id)
             return (step or 0) > state.sent or not self.folder.is_alive()
 
-        return self._wait(is_ready, deadline)
+        self._wait(lambda: is_ready() or self._asks(state), deadline)
+        return is_ready()
+
+    def _asks(self, state: State) -> str:
+        """What the agent is waiting for a person to answer, and how."""
+        questions = open_questions(self.store, state.run_id)
+        return "\n".join(f"{each.text}\n{each.commands()}" for each in questions)
+
+    def _why_not(self, state: State, otherwise: str) -> str:
+        asks = self._asks(state)
+        return f"The agent is waiting for an answer: {asks}" if asks else otherwise
 
     def start(self, what: Program | Plan, idle: float, timeout: float, logs: bool = False) -> Turn:
         """Returns the greeting. An `idle` time-out of 0 is none."""
@@ -109,7 +120,8 @@ class Chat:
             folder.write(state)
             turn = Turn(None)
             if not self._wait_for_turn(state, began + timeout):
-                turn.timed_out = f"The agent is still starting after {duration(timeout * 1000)}."
+                starting = f"The agent is still starting after {duration(timeout * 1000)}."
+                turn.timed_out = self._why_not(state, starting)
             elif not folder.is_alive():
                 raise self._failure_to_start()
             return self._report(turn, state, began, logs)
@@ -147,7 +159,8 @@ class Chat:
                 return Turn(text, duration_ms=round(timeout * 1000), timed_out=unsent)
             state = self.state()
             if not self._wait_for_turn(state, began + timeout):
-                turn.timed_out = unsent
+                why = self._why_not(state, "")
+                turn.timed_out = f"This was not sent. {why}" if why else unsent
                 return self._report(turn, state, began, logs)
             self._require_running()
             turn.step = state.sent = waiting_at(self.store, state.run_id) or 0
@@ -155,7 +168,8 @@ class Chat:
             self.folder.send(text)
             self.folder.write(state)
             if not self._wait_for_turn(state, began + timeout):
-                turn.timed_out = f"No reply within {limit}. The agent is still at work."
+                at_work = f"No reply within {limit}. The agent is still at work."
+                turn.timed_out = self._why_not(state, at_work)
             return self._report(turn, state, sent, logs)
 
     def _require_running(self) -> None:
@@ -215,6 +229,7 @@ class Chat:
             "running": running,
             "state": transcript.state if running else "ended",
             "ended": None if running else why,
+            "asks": (running and self._asks(state)) or None,
             "run_id": state.run_id if began or running else None,
             "project": program.cwd,
             "entrypoint": program.target,

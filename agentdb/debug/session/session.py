@@ -19,6 +19,7 @@ from agentdb.debug.session.past import Past
 from agentdb.debug.session.replies import read_reply
 from agentdb.runtime.live.refusals import still_running
 from agentdb.store.breakpoints import Breakpoint
+from agentdb.store.liveness import is_alive
 from agentdb.store.questions import Question
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store
@@ -119,6 +120,8 @@ class Session(Onlooker):
         link, log = start_fork(past, self.driver, self._holds, self._breakpoints)
         left, self.link, self._seen = self.link, link, None
         self.run_id, self.past, self.log, self._sources = str(link.run_id), None, str(log), {}
+        if not is_alive(self.store.path, past.recording.run_id):
+            left = None
         self.left += [left] if left else []
         return self.where() | {"forked_from": past.recording.run_id, "left": left and left.pid}
 

@@ -37,6 +37,14 @@ def _branch() -> Scope | None:
     return scope._replace(lane=scope.lane.branch(origin, tuple(frames)))
 
 
+def _note_start(scope: Scope, is_over: Callable[[], bool]) -> None:
+    if step := scope.recorder.open_steps.get(scope.step or 0):
+        started = step.call.started
+        if len(started) % 64 == 63:  # each keeps its task, and that its result
+            started[:] = (each for each in started if not each())
+        started.append(is_over)
+
+
 def _patch_thread() -> None:
     original = threading.Thread.start
 
@@ -48,6 +56,8 @@ def _patch_thread() -> None:
         if not is_worker and (scope := _branch()):
             scopes.of_thread[self] = scope
             scope.lane.is_projects = waiting_project(sys._getframe(1)) is not None
+            if scope.lane.is_projects:
+                _note_start(scope, lambda: not self.is_alive())
         with hidden:
             original(self)
 
@@ -63,7 +73,10 @@ def _patch_pool(module: Any) -> None:
             scope = _branch() if _shares_memory(self) else None
             if scope is None:
                 return original(self, fn, *args, **kwargs)
-            return numbered(original(self, _job(fn, scope), *args, **kwargs))
+            future = numbered(original(self, _job(fn, scope), *args, **kwargs))
+            if waiting_project(sys._getframe(1)):
+                _note_start(scope, future.done)
+            return future
 
     def _shares_memory(pool: Any) -> bool:
         return type(pool).__name__ != "InterpreterPoolExecutor"
@@ -102,6 +115,9 @@ def _patch_loop(module: Any) -> None:
                     context.run(scopes.active.set, held._replace(lane=scope.lane))
             scope.lane.is_projects = waiting_project(sys._getframe(1)) is not None
             with scopes.within(scope):  # the task copies the context
-                return numbered(original(self, coro, **options))
+                task = numbered(original(self, coro, **options))
+            if scope.lane.is_projects:
+                _note_start(scope, lambda: task.done() or bool(task.cancelling()))
+            return task
 
     module.BaseEventLoop.create_task = create_task

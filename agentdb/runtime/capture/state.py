@@ -168,7 +168,7 @@ class Watch:
         if old is new or (type(old) is type(new) and type(old) in ATOMS and old == new):
             return False
         # A client that is made at first use will be made again at the next.
-        is_data = type(new) in ATOMS or isinstance(new, (dict, *_SEQUENCES))
+        is_data = type(new) in ATOMS or isinstance(new, (dict, *_SEQUENCES)) or _holds_data(new)
         is_client = not is_data and type(new).__module__.partition(".")[0] not in _DATA_MODULES
         return not (old in (None, _ABSENT) if is_client and not self._is_own(type(new)) else False)
 
@@ -243,6 +243,8 @@ class Watch:
     def _function(self, label: str, function: FunctionType) -> None:
         code = function.__code__
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+        if vars(function):
+            self._holders.append((label, partial(vars, function), set()))
         if self._project.name_of(code.co_filename):
             self._code(code, function.__globals__)
             self._follow(label, function.__defaults__ or ())
@@ -284,7 +286,7 @@ class Watch:
         elif cls.__name__.endswith("Queue") and package in ("queue", "asyncio"):
             self._follow(label, map(own_dict(value).get, ("queue", "_queue")))
         elif package == "sqlite3" and cls.__name__ == "Connection":
-            self._view(label, lambda: [_changes_in_memory(value)])
+            self._view(label, lambda: [value.total_changes if _is_in_memory(value) else 0])
         else:
             self._follow(label, [own_dict(value).get("__wrapped__")], True)
 
@@ -314,11 +316,21 @@ def _contents(cell: CellType) -> Any:
         return _ABSENT
 
 
-def _changes_in_memory(connection: Any) -> int:
+def _holds_data(value: Any) -> bool:
+    """Whether a library's new object is more than a client, so that a fresh one would not do."""
+    cls = type(value)
+    package = cls.__module__.partition(".")[0]
+    if package == "sqlite3" and cls.__name__ == "Connection":
+        return _is_in_memory(value)
+    if cls.__name__.endswith("Queue") and package in ("queue", "asyncio"):
+        return any(map(own_dict(value).get, ("queue", "_queue")))
+    return cls in (count, io.StringIO, io.BytesIO, *_ITERATORS) or cls.__name__ in _NAMESPACES
+
+
+def _is_in_memory(connection: Any) -> bool:
     """What is written to a file is an effect instead."""
     sqlite3 = sys.modules["sqlite3"]
     try:
-        file = sqlite3.Cursor(connection).execute("PRAGMA database_list").fetchone()[2]
+        return not sqlite3.Cursor(connection).execute("PRAGMA database_list").fetchone()[2]
     except sqlite3.Error:
-        return 0
-    return 0 if file else int(connection.total_changes)
+        return False

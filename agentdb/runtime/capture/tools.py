@@ -242,7 +242,9 @@ class ToolCall(Call):
                 f"The result of {self.name} holds a {opaque[0]}, which cannot be stored. "
                 f"A replay will need --rerun {self.name}."
             )
-        end.data |= {} if self._decision else changed
+        end.data |= {"cut_short": changed["state"]} if self._decision and changed else changed
+        if any(not is_over() for is_over in self.started):
+            end.data["outlived"] = True
         is_read = may_be_shared(value) and not (self.replaced or "state" in end.data)
         end.data |= ties_of(value, self._take_reach(is_read), self.generators)
         step.end(end)

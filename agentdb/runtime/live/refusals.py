@@ -12,7 +12,7 @@ def no_branch(step: int) -> Refused:
 
 
 def still_running(*, can_decide: bool = False) -> Refused:
-    hint = "Stop it with `pause`, and then `wait`."
+    hint = "Stop it with `pause`, and then `wait`. While all of it waits on calls, it cannot stop."
     if can_decide:
         hint += " To end a tool call that is stuck: `edit set-branch-result STEP VALUE`"
     return Refused("The program is running.", hint)
