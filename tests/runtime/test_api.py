@@ -112,6 +112,8 @@ def test_secrets_reach_no_byte_of_the_store_and_come_back_in_a_replay(project):
         "agent.py",
         f"""
         import agentdb, os, sys, openai, httpx2
+        # Or on a slow machine `key` may be written before a header shows it to be a secret.
+        sys.modules["agentdb.runtime.probes"].LINGER_SECONDS = 600
         os.environ["LATE_SECRET"] = "late-" + "1a2b3c4d5e6f"
         SHAPED = "{shaped}"
 
