@@ -111,8 +111,8 @@ def _report(done: "Transfer", verb: str, way: str, as_json: bool) -> None:
         remark(f"Left out {run_id}: {why}.")
     if done.failed:
         remark(
-            "Nothing was changed on either side. If one of two copies is wrong, remove it and "
-            "transfer the run again: "
+            "What was left out is as it was on both sides. If one of two copies is wrong, "
+            "remove it and transfer the run again: "
             "`agentdb prune RUN` does that here, and docs/team.md says how on a remote."
         )
         click.get_current_context().exit(1)

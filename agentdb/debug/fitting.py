@@ -154,7 +154,8 @@ def _fitted_to_guard(recording: Recording, at: int, edit: Edit) -> Edit:
 def _branch(recording: Recording, position: int, number: int) -> Step:
     step = recording.step(number)
     asking = {each.step for each in open_questions(recording.store, recording.run_id)}
-    if number < position and (step.end is None or number in asking):
+    is_left_at_the_end = step.end is None and position not in recording.steps
+    if number < position and (is_left_at_the_end or number in asking):
         return step
     at = recording.step(position)
     ended_before = step.end is not None and step.end.seq < at.start.seq

@@ -199,6 +199,9 @@ def test_a_tool_that_was_in_flight_beside_the_question_needs_rerun(project, live
     process.send_signal(end)
     process.wait()
     del project.env["STUCK"]
+    [(around, asked)] = project.rows("SELECT parent_step, step FROM steps WHERE name = 'ask'")
+    refused = project.agentdb("fork", "a", "--at", asked, "--branch", f"{around}=0", code=2)
+    assert "not a parallel step" in refused.stderr
     assert "--rerun mail" in project.agentdb("approve", "a", code=1).stderr
     assert project.agentdb("approve", "a", "--rerun", "mail").stdout == "[1, None]\n"
     assert sorted(project.lines("ledger.txt")) == ["1", "x", "y", "y"]
