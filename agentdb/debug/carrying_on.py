@@ -9,7 +9,8 @@ from typing import Any, Final
 from agentdb.core.edits import Edit
 from agentdb.core.errors import Refused
 from agentdb.debug.fork import Forker
-from agentdb.debug.preflight import Options
+from agentdb.debug.preflight import Options, unfinished
+from agentdb.runtime.scope import descends
 from agentdb.store.questions import Question, open_questions
 from agentdb.store.recording import Recording, Step
 
@@ -52,10 +53,11 @@ def _check_winding_up(
 
     def lane_of(step: Step) -> str:
         outermost = (step, *recording.ancestors(step))[-1]
-        return f"{outermost.start.data.get('lane', '')}.".lstrip(".")
+        return str(outermost.start.data.get("lane", ""))
 
     for step in later:
-        if not any(lane_of(each).startswith(lane_of(step)) for each in waiting):
+        lane = lane_of(step)  # which is empty for the program's own
+        if lane and not any(descends(lane_of(each), lane) for each in waiting):
             raise Refused(
                 f"Another branch went on to {step} after the question was interrupted, "
                 "and carrying on would repeat that.",
@@ -67,7 +69,4 @@ def _check_winding_up(
 def _check_harmless(recording: Recording, step: Step, options: Options) -> None:
     if step.kind not in ("model", "input") and step.name not in options.rerun:
         command = f"agentdb fork {recording.run_id} --at {step.number}"
-        raise Refused(
-            f"The run ended before {step} did, so what it had done by then is not known.",
-            f"To perform it again: {f'--rerun {step.name}' if step.kind == 'tool' else command}",
-        )
+        raise unfinished(step, f"--rerun {step.name}" if step.kind == "tool" else command)

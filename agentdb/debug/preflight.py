@@ -194,10 +194,14 @@ class Preflight:
                 )
             else:
                 remedy = f", or --rerun {step.name}" if step.kind == "tool" else ""
-                raise Refused(
-                    f"The run ended before {step} did, so what it had done by then is not known.",
-                    f"To perform it again: {command}{remedy}",
-                )
+                raise unfinished(step, command + remedy)
+
+
+def unfinished(step: Step, remedy: str) -> Refused:
+    return Refused(
+        f"The run ended before {step} did, so what it had done by then is not known.",
+        f"To perform it again: {remedy}",
+    )
 
 
 def _losses(served: list[Step]) -> list[str]:

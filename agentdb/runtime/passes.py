@@ -143,7 +143,7 @@ def hold_for(loop: Any, job: Any, lane: str, seconds: float) -> None:
                 handle.cancel()  # the loop has counted its handles, so none may be taken out
                 return
             scope = handle._context.get(scopes.active)
-            is_its_own = scope and f"{scope.lane.name}.".startswith(f"{lane}.")
+            is_its_own = scope and scopes.descends(scope.lane.name, lane)
             if is_its_own and handle._callback is not int and not _is_ours(handle._callback):
                 return
         time.sleep(0.0002)

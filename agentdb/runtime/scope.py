@@ -44,6 +44,11 @@ def numbered(future: Any) -> Any:
     return future
 
 
+def descends(lane: str, branch: str) -> bool:
+    """Whether a lane is that branch, or was started from it."""
+    return f"{lane}.".startswith(f"{branch}.")
+
+
 def stack_text(stack: list[Frame]) -> list[str]:
     return [f"{file}:{line} {function}" for file, line, function in stack]
 

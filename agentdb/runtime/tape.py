@@ -13,7 +13,7 @@ from agentdb.runtime.call import Call
 from agentdb.runtime.generated import GeneratedIds
 from agentdb.runtime.plan import STATE, Plan, Stop
 from agentdb.runtime.schedule import Schedule
-from agentdb.runtime.scope import Scope
+from agentdb.runtime.scope import Scope, descends
 from agentdb.runtime.turns import turns_in, turns_of
 from agentdb.store.recording import Recording, Step
 
@@ -189,7 +189,7 @@ class Tape:
     def awaits(self, inside: int | None, lane: str) -> bool:
         """Whether a lane, or one that it starts, has a step of the prefix still to ask for."""
         steps = (step for step in list(self.unasked.values()) if step.start.parent_step == inside)
-        return any(f"{_lane(step)}.".startswith(f"{lane}.") for step in steps)
+        return any(descends(_lane(step), lane) for step in steps)
 
     def _next_in_lane(self, scope: Scope) -> Step | None:
         return next((s for s in self.unasked.values() if self._shares_lane(s, scope)), None)

@@ -6,8 +6,7 @@ import pytest
 
 from agentdb.analysis.annotations.viewer import Viewer
 from agentdb.cli import phrases
-from agentdb.formats.writers import wording
-from agentdb.store.questions import open_questions
+from agentdb.store.questions import open_questions, state_of
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store
 from support.live import eventually
@@ -125,7 +124,7 @@ def test_the_commands_that_are_printed_tell_several_questions_apart(project, liv
     eventually(lambda: project.rows("SELECT 1 FROM steps WHERE name = 'other'"))
     with Store(project.db) as store:
         recording = Recording(store, project.run_id())
-        for say in (wording.status_of, lambda *of: phrases.outcome_of(*of).pieces[0][0]):
+        for say in (state_of, lambda *of: phrases.outcome_of(*of).pieces[0][0]):
             states = [say(recording, step) for step in recording.steps.values()]
             assert states == ["waiting for an answer"] * 4 + ["running"]
     assert project.rows("SELECT DISTINCT status FROM steps") == [("running",)]

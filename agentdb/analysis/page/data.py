@@ -10,6 +10,7 @@ from agentdb.core.events import Event
 from agentdb.core.text import dollars, duration, printable, shorten
 from agentdb.formats.writers import wording
 from agentdb.formats.writers.images import without_images
+from agentdb.store.questions import state_of
 from agentdb.store.recording import Recording, Step
 
 _PREVIEW: Final = 120
@@ -81,7 +82,7 @@ def _step(recording: Recording, step: Step, pool: _Pool) -> _Object:
         "parent": step.start.parent_step,
         "kind": step.kind,
         "name": printable(step.name),
-        "status": wording.status_of(recording, step),
+        "status": state_of(recording, step),
         "error": step.error and printable(str(step.error)),
         # An inherited step has its parent's time, which may be days before the rest.
         "at": None if step.start.inherited else step.start.at,

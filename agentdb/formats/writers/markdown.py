@@ -14,6 +14,7 @@ from agentdb.core.events import Event
 from agentdb.core.text import count, printable, shorten
 from agentdb.formats.writers import wording
 from agentdb.formats.writers.images import without_images
+from agentdb.store.questions import state_of
 from agentdb.store.recording import Recording, Step
 
 LONGEST_VALUE: Final = 4000
@@ -86,7 +87,7 @@ def _report(recording: Recording) -> Iterator[str]:
 
 
 def _step(recording: Recording, step: Step, said: list[Event]) -> Iterator[str]:
-    status = "" if step.status == "ok" else f" ({_code(wording.status_of(recording, step))})"
+    status = "" if step.status == "ok" else f" ({_code(state_of(recording, step))})"
     yield f"### {step.number}. {_code(f'{step.kind} {step.name}')}{status}"
     if facts := wording.step_facts(step):
         yield " · ".join(f"{label} {_code(text)}" for label, text in facts.items())

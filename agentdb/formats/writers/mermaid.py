@@ -7,6 +7,7 @@ from typing import Any, Final, TextIO
 from agentdb.core.text import count, printable, shorten
 from agentdb.formats.writers import wording
 from agentdb.formats.writers.images import without_images
+from agentdb.store.questions import state_of
 from agentdb.store.recording import Recording, Step
 
 # Mermaid refuses to draw more than 50,000 characters.
@@ -74,6 +75,6 @@ def _call(recording: Recording, step: Step, caller: str, callee: str) -> str:
 
 def _answer(recording: Recording, step: Step, caller: str, callee: str) -> str:
     arrow = "-->>" if step.status == "ok" else "--x"
-    why = step.error or wording.status_of(recording, step)
+    why = step.error or state_of(recording, step)
     text = _brief(recording.result(step)) if step.status == "ok" else why
     return f"{callee}{arrow}{caller}: {_label(f'{step.number}. {text}')}"

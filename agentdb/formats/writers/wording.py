@@ -7,7 +7,6 @@ from agentdb.core.events import EDIT, EDIT_APPLIED, Event
 from agentdb.core.messages import text_of, tool_requests
 from agentdb.core.text import dollars, duration
 from agentdb.core.values import to_json
-from agentdb.store.questions import state_of
 from agentdb.store.recording import Recording, Step
 from agentdb.store.runs import Run
 
@@ -44,10 +43,6 @@ def pieces(content: Any) -> list[tuple[str | None, Any]]:
         else (None, part.get("text", part) if part["type"] == "text" else part)
         for part in content
     ]
-
-
-def status_of(recording: Recording, step: Step) -> str:
-    return state_of(recording, step)
 
 
 def totals(run: Run) -> dict[str, str]:

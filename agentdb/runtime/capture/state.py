@@ -283,9 +283,9 @@ class Watch:
                 self._unseen = f"the open file {label}"
         elif package == "_csv":
             self._unseen = f"the open file of {label}"
-        elif cls.__name__.endswith("Queue") and package in ("queue", "asyncio"):
-            self._follow(label, map(own_dict(value).get, ("queue", "_queue")))
-        elif package == "sqlite3" and cls.__name__ == "Connection":
+        elif contents := _queued(value):
+            self._follow(label, contents)
+        elif _is_connection(value):
             self._view(label, lambda: [value.total_changes if _is_in_memory(value) else 0])
         else:
             self._follow(label, [own_dict(value).get("__wrapped__")], True)
@@ -319,12 +319,24 @@ def _contents(cell: CellType) -> Any:
 def _holds_data(value: Any) -> bool:
     """Whether a library's new object is more than a client, so that a fresh one would not do."""
     cls = type(value)
-    package = cls.__module__.partition(".")[0]
-    if package == "sqlite3" and cls.__name__ == "Connection":
+    if _is_connection(value):
         return _is_in_memory(value)
-    if cls.__name__.endswith("Queue") and package in ("queue", "asyncio"):
-        return any(map(own_dict(value).get, ("queue", "_queue")))
+    if contents := _queued(value):
+        return any(contents)
     return cls in (count, io.StringIO, io.BytesIO, *_ITERATORS) or cls.__name__ in _NAMESPACES
+
+
+def _queued(value: Any) -> list[Any]:
+    """Where a queue may keep its items. Empty for anything else."""
+    cls = type(value)
+    if cls.__name__.endswith("Queue") and cls.__module__.partition(".")[0] in ("queue", "asyncio"):
+        return [*map(own_dict(value).get, ("queue", "_queue"))]
+    return []
+
+
+def _is_connection(value: Any) -> bool:
+    cls = type(value)
+    return cls.__name__ == "Connection" and cls.__module__.partition(".")[0] == "sqlite3"
 
 
 def _is_in_memory(connection: Any) -> bool:
