@@ -159,6 +159,15 @@ def test_breakpoints_logpoints_and_checkpoints(shown):
     assert shown.hint("agentdb.breakpoint") == "● 1 hit"
 
 
+def test_a_debuggers_stops_are_not_hits_of_a_breakpoint(project, live):
+    project.write("agent.py", "first = 1\nsecond = 2\n")
+    live("launch", "agent.py")
+    assert live.stop("next")["line"] == 2
+    live("continue")
+    live("wait", code=2)
+    assert Shown(project).hint("second") == "second = 2"
+
+
 def test_a_use_of_a_variable_has_the_history_of_its_own_scope(shown):
     assert shown.details("earned > 10") == {
         "earned: 3 values": "# line 19\n0  # hit 1\n75  # hit 2\n9  # hit 3"

@@ -217,6 +217,13 @@ def test_credentials_are_not_printed(store, url):
     assert "hunter2" not in str(refusal.value) + locations.cause(f"{url} is bad", url)
 
 
+def test_the_format_is_taken_from_the_name(project):
+    with Store(project.db, create=True) as store:
+        store.append("a", [started(), ended()])
+    project.agentdb("export", "-o", "runs.PARQUET")
+    assert read(project.path / "runs.PARQUET", "runs", "run_id") == [("a",)]
+
+
 def test_the_command_and_redact(project):
     with Store(project.db, create=True) as store:
         store.append("a", [started(), *tool_step(1, "pin-73519046"), ended()])

@@ -118,6 +118,16 @@ def test_going_back_to_before_the_attach_makes_a_fork(project, live, source):
     assert project.lines("ledger.txt").count("1") == 1
 
 
+def test_a_program_that_has_ended_is_not_said_to_be_left_stopped(project, live):
+    project.write("agent.py", SYNC.replace("10**9", "0"))
+    live("launch", "agent.py")
+    live("continue")
+    live("wait", code=2)
+    live("rewind", 4)
+    assert live("continue")["left"] is None
+    live("wait", code=2)
+
+
 def test_continue_exits_0_however_soon_the_program_ends(project, live, monkeypatch):
     where = Session.where
     monkeypatch.setattr(Session, "where", lambda self, wait=0: where(self, 60))  # a slow driver
