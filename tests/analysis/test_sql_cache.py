@@ -216,6 +216,16 @@ def test_a_killed_build_leaves_nothing_that_counts(store, tmp_path, monkeypatch)
     assert sorted(file.suffix for file in folder.iterdir()) == [".json", ".parquet"]
 
 
+def test_what_a_build_left_after_its_commit_goes_at_the_next_query(store):
+    query(store, COUNT)
+    folder = cache_folder(store.path) / "steps"
+    kept = set(folder.iterdir())
+    for name in ("rows.ndjson", "merged.parquet"):
+        (folder / name).touch()
+    assert runs_copied(store) == 0
+    assert set(folder.iterdir()) == kept
+
+
 def test_several_readers_and_a_writer_at_once(store):
     readers = []
     for prefix in "bcde":

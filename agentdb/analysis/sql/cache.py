@@ -138,10 +138,10 @@ class ViewCache:
     def catch_up(self, execute: Callable[[str], object], progress: Progress | None) -> None:
         """Move the fresh runs that have finished into a segment, if there are enough of them."""
         finished = {run: extent for run, extent in self.fresh.items() if extent.finished}
-        if sum(extent.events for extent in finished.values()) < WORTH_CACHING:
-            return
-        self._folder.mkdir(mode=0o700, exist_ok=True)
         try:
+            if sum(extent.events for extent in finished.values()) < WORTH_CACHING:
+                return
+            self._folder.mkdir(mode=0o700, exist_ok=True)
             segments = self._add_segment(finished, execute, progress)
             open_runs = [run for run in self.fresh if run not in finished]
             manifest = Manifest(self._snapshot.position, open_runs, segments)
@@ -149,8 +149,8 @@ class ViewCache:
                 draft.write(json.dumps([self._seal(manifest), *astuple(manifest)]).encode())
             self._adopt(manifest)
         finally:
-            # Merged segments go, and so does whatever a killed build left.
-            for file in set(self._folder.iterdir()) - {self._folder / _MANIFEST, *self.files}:
+            # Merged segments go, and so does whatever a killed build left, even after its commit.
+            for file in set(self._folder.glob("*")) - {self._folder / _MANIFEST, *self.files}:
                 file.unlink()
 
     def _add_segment(
