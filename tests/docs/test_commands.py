@@ -2,64 +2,33 @@
 
 import os
 import re
-import shutil
-import sys
-from contextlib import chdir, closing
-from pathlib import Path
 
 import click
 import pytest
 
 import agentdb
 from agentdb import cli
-from agentdb.cli import run
-from agentdb.debug import evaluate, fork, replay
 from support.commands import in_process
-from support.manual import blocks, commands, help_examples
-from support.model_server import ModelServer
-from support.project import Project
-from support.refunds import refund_script
-from support.zygote import Zygote
-
-SHELL = [*blocks("sh", "bash", "console", "yaml", ""), *help_examples()]
-# Each command once, with the first place that has it.
-COMMANDS = {str(each): (block.place, each) for block in SHELL[::-1] for each in commands(block)}
+from support.manual import COMMANDS, blocks
+from support.stories import TOLD
 
 # Any other command is only parsed, as it may be slow or never end: a server, say.
 RUNNABLE = re.compile(
     r"(run|ls|info|show|grep|tag|sql|query|diff|diverge|replay|eval|fork|break|debug|session"
-    r"|import|export|scan|redact|prune|verify|skills)\b"
+    r"|import|export|scan|redact|prune|verify|skills|tail|completion)\b"
 )
+# These need a process of their own. The servers among them end when their input does.
+APART = ("demo", "doctor", "lsp", "dap", "mcp")
 CANNOT_RUN = {
     r"^(sql|debug|debug --attach.*)$": "needs a terminal",
     r"^session (attach|launch)\b": "needs a program that stays alive",
-    r"^session (branch|answer)\b": "needs a step in flight, or a question",
     r"^session eval orders": "is for a C program",
-    r"(^| )(RUN|FILE|PATH|URL)( |$)": "has a placeholder",
     r"://|\bspark\b|\$[A-Z{]": "needs a server, or a variable that names one",
     r"^run .*--debug\b": "waits for a debugger",
     r"--tools\b": "needs a trace of the agent that those tools belong to",
-    r"^run .*-m ": "names a module that the project lacks",
 }
-# Commands that need one program kept alive between them.
-LIVE = (
-    r"session launch agent.py 5",
-    r"session pause",
-    r"session wait --for 5m",
-    r"session checkpoint \S+",
-    r"session save stop.json",
-    r"session terminate",
-    r"session load stop.json",
-)
-CHAT = (
-    r"chat start agent.py",
-    r"chat say .*",
-    r"chat (history|ls|status --json|logs --last \d+)",
-    r"chat stop --history",
-    r"replay chat",
-)
 FILE = re.compile(
-    r"(?:[\w~.-]*/)*[\w-]+\.(?:py|c|db|sql|txt|json|jsonl|gz|parquet)\b|~/.*|[\w.]+/$"
+    r"(?:[\w~.-]*/)*[\w-]+\.(?:py|c|db|sql|txt|json|jsonl|gz|parquet)(?:\.gz)?\b|~/.*|[\w.]+/$"
 )
 MADE_BY = ("-o", "--output", "--dir", "save")
 
@@ -103,64 +72,16 @@ def reason_not_to_run(command, folder):
             return f"names {file[0]}, which the project lacks"
 
 
-@pytest.fixture(scope="module")
-def prepared(tmp_path_factory):
-    """The project that the docs tell of. Its last run is `bad`."""
-    project = Project(tmp_path_factory.mktemp("docs") / "shop")
-    for name in ("agent.py", "refund_agent.py"):
-        shutil.copy(Path(__file__).with_name("refund_agent.py"), project.path / name)
-    project.write("report.sql", "SELECT name FROM runs")
-    with (
-        ModelServer(refund_script) as server,
-        closing(Zygote()) as zygote,
-        pytest.MonkeyPatch.context() as patch,
-    ):
-        secrets = {"SHOP_PIN": "pin-83920174", "SHOP_PHRASE": "open sesame, please"}
-        for name, value in {**server.env, **secrets, "AGENTDB_DRIVER": "cli"}.items():
-            patch.setenv(name, value)
-        patch.setattr(run, "become", lambda plan: sys.exit(zygote.execute(plan).exit_code))
-        for module in (evaluate, fork, replay):
-            patch.setattr(module, "execute", zygote.execute)
-        with chdir(project.path):
-            assert in_process("run", "--name", "good", "--tag", "suite=golden", "agent.py") == 0
-            assert in_process("run", "--name", "bad", "agent.py", 5) == 1
-            for args in (
-                ("tag", "good", "reward=1", "task_id=1"),
-                ("tag", "bad", "reward=0", "task_id=1", "passed=false"),
-                ("export", "good", "-o", "monday.jsonl"),
-                ("export", "bad", "-o", "tuesday.jsonl"),
-                ("export", "bad", "-o", "trace.jsonl.gz"),
-                ("break", "add", "get_order", "--if", "False"),
-                ("break", "add", "get_rate", "--if", "False"),
-                ("sql", "SELECT count(*) FROM runs"),
-            ):
-                assert in_process(*args) == 0
-            os.mkdir("traces")
-            shutil.copy("monday.jsonl", "traces")
-            shutil.copy(project.db, "backup.db")
-        yield project
-
-
-@pytest.fixture
-def shop(prepared, tmp_path, monkeypatch):
-    """A copy, since commands change the store."""
-    project = Project(tmp_path / "shop")
-    shutil.copytree(prepared.path, project.path, dirs_exist_ok=True)
-    monkeypatch.chdir(project.path)
-    monkeypatch.setenv("HOME", str(tmp_path))
-    return project
-
-
 @pytest.mark.parametrize("line", sorted(COMMANDS), ids=lambda line: line.replace(" ", "_"))
 def test_command(line, prepared, request, monkeypatch, capfd):
     place, command = COMMANDS[line]
-    verb, args = command.args[0], list(command.args)
+    verb, args = command.args[0], ["bad" if word == "RUN" else word for word in command.args]
     if any(re.match(r"\[(--|[A-Z])", word) for word in args):  # a synopsis
         known = cli.agentdb.get_command(click.Context(cli.agentdb), verb).params
         assert set(re.findall(r"--[\w-]+", line)) <= {flag for p in known for flag in p.opts}
         return
     parse(args)
-    if any(command in told(story) for story in (LIVE, CHAT)):
+    if command in TOLD or verb in APART:
         return
     if reason := reason_not_to_run(command, prepared.path):
         pytest.skip(f"Parsed only: it {reason}.")
@@ -193,30 +114,12 @@ def test_command(line, prepared, request, monkeypatch, capfd):
     assert code == expected, said
 
 
-def told(story):
-    """The commands that each of the story's patterns matches, in its order."""
-    every = [COMMANDS[line][1] for line in sorted(COMMANDS)]
-    return [c for pattern in story for c in every if re.fullmatch(pattern, " ".join(c.args))]
-
-
-@pytest.mark.parametrize(
-    ("story", "ending"),
-    [(LIVE, ("session", "terminate")), (CHAT, ("chat", "stop"))],
-    ids=["live", "chat"],
-)
-def test_commands_that_share_a_program(story, ending, shop, monkeypatch, capfd):
-    if story is CHAT:
-        shop.write("agent.py", "while True:\n    print('You said', input())")
-        shop.write("complaint.txt", "It came late.")
-    assert [pattern for pattern in story if not told([pattern])] == [], "No longer in the docs."
-    try:
-        for command in told(story):
-            with open(command.stdin or os.devnull) as stdin:
-                monkeypatch.setattr("sys.stdin", stdin)
-                code = in_process(*command.args)
-            assert code == 0, f"{command}: {capfd.readouterr()}"
-    finally:
-        in_process(*ending)
+@pytest.mark.slow
+@pytest.mark.parametrize("line", sorted(c for c in COMMANDS if c.split()[1] in APART))
+def test_command_in_its_own_process(line, shop):
+    if line.split()[1] == "mcp":
+        pytest.importorskip("mcp")
+    assert "Traceback" not in shop.agentdb(*COMMANDS[line][1].args).stderr
 
 
 @pytest.mark.parametrize("block", list(blocks("sql")), ids=lambda block: block.place)

@@ -73,3 +73,8 @@ def commands(block):
             words, command = [], Command(stdin="|" if token == "|" else None)
         elif not token.startswith("#"):
             words += shlex.split(token)
+
+
+SHELL = [*blocks("sh", "bash", "console", "yaml", ""), *help_examples()]
+# Each command once, with the first place that has it.
+COMMANDS = {str(each): (block.place, each) for block in SHELL[::-1] for each in commands(block)}
