@@ -65,6 +65,8 @@ def _answer(
         print_json({**vars(question), "approved": approves, "fork": fork and fork.to_json()})
     if fork is None or fork.run:
         remark(f"{'approved' if approves else 'denied'}: {question.text}")
+    if answered.is_unread:
+        remark("The program has yet to read that. Should it end first, answer again.")
     if fork:
         report_fork(fork)
         sys.exit(fork.exit_code if fork.exit_code >= 0 else 128 - fork.exit_code)

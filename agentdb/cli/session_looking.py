@@ -64,7 +64,7 @@ _THREADS = ("thread", "model", "span", "messages", "step", "active")
 @verb("threads", lambda rows: text.print_rows(rows, "No model has been asked yet.", *_THREADS))
 def _threads(session: Session) -> list[Record]:
     """List the conversations."""
-    return list(session.where()["conversations"])
+    return list(session.where(shown=False)["conversations"])
 
 
 @verb("thread", text.print_messages, "--last 4")
@@ -79,7 +79,7 @@ def _thread(session: Session, number: int | None, last: int | None) -> list[Reco
 @verb("branches", partial(_lines, text.branch_text, "No step is in flight."))
 def _branches(session: Session) -> list[Record]:
     """List the steps in flight."""
-    return list(session.where()["branches"])
+    return list(session.where(shown=False)["branches"])
 
 
 def _print_branch(found: Record) -> None:
@@ -102,14 +102,14 @@ def _branch(session: Session, step: int) -> Record:
 @verb("guards", partial(_lines, text.guard_text, "No guard is in force."))
 def _guards(session: Session) -> list[Record]:
     """Show each guard's spend against its budget."""
-    return list(session.where()["guards"])
+    return list(session.where(shown=False)["guards"])
 
 
 @verb("source", text.print_source)
 @click.option("--context", default=5, type=click.IntRange(0), metavar="N", help="Lines each side.")
 def _source(session: Session, context: int) -> list[Record]:
     """Show the source around the current line."""
-    where = session.where()
+    where = session.where(shown=False)
     if not where["file"]:
         raise Refused("The program is at no line of the project.", "`where` says what it is doing.")
     lines = session.source(where["file"], where["line"], context)

@@ -43,6 +43,8 @@ def print_where(where: Record) -> None:
         remark(f"dropped the pending edit {edit_text(edit)}.")
     for edit in where.get("applied", ()):
         remark(applied_text(edit))
+    if answered := where.get("answered"):
+        remark(f"{'approved' if answered['approved'] else 'denied'}: {answered['text']}")
     for text in where.get("remarks", ()):
         remark(text)
     if where.get("forked_from"):

@@ -156,7 +156,7 @@ class Server:
     # Looking
 
     def on_threads(self, _: Arguments) -> Record:
-        where = self.moving.session.where()
+        where = self.moving.session.where(shown=False)
         threads = [{"id": THREAD, "name": where["command"] or "main"}]
         for step in where["branches"] if where["stack"] else ():
             name = f"step {step['step']} {step['kind']} {step['name']}"
@@ -182,7 +182,8 @@ class Server:
     def on_evaluate(self, given: Arguments) -> Record:
         expression, context = given.get("expression", str), given.get("context", str, None)
         session = self.moving.session
-        if context == "repl" and expression.startswith("answer ") and session.where()["question"]:
+        is_answer = context == "repl" and expression.startswith("answer ")
+        if is_answer and session.where(shown=False)["question"]:
             reply = expression.removeprefix("answer ").strip()
             with suppress(ValueError):
                 reply = json.loads(reply)

@@ -2,18 +2,28 @@
 
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any, Final
 
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput, Refused
-from agentdb.core.events import STEP_ENDED
 from agentdb.core.redaction import Redactor
 from agentdb.debug.carrying_on import carrying_on
 from agentdb.debug.fork import Fork
 from agentdb.debug.preflight import Options
 from agentdb.store.liveness import is_alive
-from agentdb.store.questions import Question, answer_event, ask_again, give_answer, open_questions
+from agentdb.store.questions import (
+    FOR_PROCESS,
+    PROGRAM,
+    Question,
+    answer_event,
+    answer_to,
+    ask_again,
+    give_answer,
+    open_questions,
+    reopen_unread,
+    was_read,
+)
 from agentdb.store.recording import Recording
 
 TAKING_SECONDS: Final = 2.0  # that a live program gets to take an answer, before it is left to it
@@ -24,6 +34,8 @@ class Answered:
     question: Question
     # The run that carried on, if the process was gone.
     fork: Fork | None = None
+    # Whether the process is there, but has yet to read the answer.
+    is_unread: bool = False
 
 
 def answer_question(
@@ -38,15 +50,19 @@ def answer_question(
     wait: bool = True,
 ) -> Answered:
     """Without `wait`, a process that is gone is not carried on."""
-    store, question = recording.store, _find(recording, step)
+    store, run_id = recording.store, recording.run_id
+    store.check_writable()
+    if not (alive := is_alive(store.path, run_id)) and not recording.run.incomplete:
+        reopen_unread(store, run_id)
+    question = _find(recording, step)
     text = Redactor(os.environ, load_config().secrets).dump(value)
     answer = answer_event(question.step, approves, text, by)
-    store.check_writable()
-    if is_alive(store.path, recording.run_id) or not wait:
-        give_answer(store, question, answer)
-        if not wait or _is_taken(recording, question):
-            return Answered(question)
-        ask_again(store, question)
+    if alive or not wait:
+        give_answer(store, question, replace(answer, data=answer.data | {FOR_PROCESS: True}))
+        is_read = _is_read_soon(recording, question) if wait else False
+        if is_read is not None:
+            return Answered(question, is_unread=not is_read)
+        reopen_unread(store, run_id)
 
     parent = Recording(store, recording.run_id)
     others = [each for each in open_questions(store, parent.run_id) if each != question]
@@ -68,6 +84,13 @@ def answer_question(
 def _find(recording: Recording, step: int | None) -> Question:
     label, questions = recording.run.label, open_questions(recording.store, recording.run_id)
     meant = [each for each in questions if step in (None, each.step)]
+    if step and not meant and (earlier := answer_to(recording.store, recording.run_id, step)):
+        by = earlier.data["by"]
+        command = f"agentdb fork {recording.run_id} --at {step}"
+        raise Refused(
+            f"{label} is not waiting at step {step}: that was {earlier.status} by {by}.",
+            f"To put it again, repeating every later step: {command}" if by == PROGRAM else None,
+        )
     if not questions:
         raise Refused(
             f"{label} is not waiting for an answer.", "`agentdb ls` shows which runs are."
@@ -78,15 +101,14 @@ def _find(recording: Recording, step: int | None) -> Question:
     return meant[0]
 
 
-def _is_taken(recording: Recording, question: Question) -> bool:
-    """False if the process died before it had read the answer."""
+def _is_read_soon(recording: Recording, question: Question) -> bool | None:
+    """None if the process has died without reading the answer."""
     store, deadline = recording.store, time.monotonic() + TAKING_SECONDS
-    sql = "SELECT 1 FROM events WHERE kind = ? AND run_id = ? AND step = ? AND status = 'ok'"
     while time.monotonic() < deadline:
         alive = is_alive(store.path, recording.run_id)
-        if store.rows(sql, (STEP_ENDED, recording.run_id, question.step)):
+        if was_read(store, recording.run_id, question.step):
             return True
         if not alive:
-            return False
+            return None
         time.sleep(0.02)
-    return True
+    return False

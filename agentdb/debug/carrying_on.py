@@ -3,14 +3,15 @@
 Other branches went on while the question waited, so that may be long after the question's step.
 """
 
+import json
 import math
+import shlex
 from typing import Any, Final
 
 from agentdb.core.edits import Edit
 from agentdb.core.errors import Refused
 from agentdb.debug.fork import Forker
 from agentdb.debug.preflight import Options, unfinished
-from agentdb.runtime.scope import descends
 from agentdb.store.questions import Question, open_questions
 from agentdb.store.recording import Recording, Step
 
@@ -19,9 +20,11 @@ _UNWINDING_SECONDS: Final = 1.0  # within which one Ctrl-C has cancelled every t
 
 def carrying_on(recording: Recording, question: Question, value: Any, options: Options) -> Forker:
     """Raises Refused if a step would be repeated, or may be."""
+    began = recording.step(question.step).start.seq
     asking = [recording.step(q.step) for q in open_questions(recording.store, recording.run_id)]
+    # An open question has an end only if it was interrupted. The program got past an earlier one.
+    asking = [step for step in asking if step.end is None or step.end.seq > began]
     waiting = {each.number: each for step in asking for each in (step, *recording.ancestors(step))}
-    # An open question has an end only if the program was interrupted.
     ends = [step.end for step in asking if step.end]
     stopped_seq = min((end.seq for end in ends), default=math.inf)
     stopped_at = min((end.at or 0 for end in ends), default=math.inf)
@@ -31,42 +34,32 @@ def carrying_on(recording: Recording, question: Question, value: Any, options: O
         return step.end is None or (step.status == "cancelled" and bool(is_late))
 
     steps = [step for step in recording.steps.values() if not step.observed]
-    later = [step for step in steps if step.start.seq > stopped_seq]
-    _check_winding_up(recording, later, list(waiting.values()), question)
-    at = later[0].number if later else len(recording.steps) + 1
+    later = {step.number: step for step in steps if step.start.seq > stopped_seq}
+    at = min(later, default=len(recording.steps) + 1)
     others = [s for s in steps if s.number < at and s.number not in waiting and is_cut_short(s)]
     for step in others:
-        _check_harmless(recording, step, options)
+        if not _may_repeat(step, options):
+            raise unfinished(step, _remedy(step, f"--at {step.number}", recording))
+    for step in later.values():
+        if step.start.parent_step not in later and not _may_repeat(step, options):
+            answered = f"--at {question.step} --result {shlex.quote(json.dumps(value))}"
+            raise Refused(
+                f"The program went on to {step} after the question was interrupted, "
+                "and carrying on may repeat that.",
+                f"To let it: {_remedy(step, answered, recording)}",
+            )
 
-    if at == question.step + 1:
-        at, edit = question.step, Edit("set-result", {"value": value})
-    else:
-        edit = Edit("set-branch-result", {"branch": question.step, "value": value})
-    again = [step for step in (*waiting.values(), *others) if step.number < at]
+    # The question is part of the prefix, so the answer goes to no question that reads otherwise.
+    edit = Edit("set-branch-result", {"branch": question.step, "value": value})
+    again = [*waiting.values(), *others, *later.values()]
     return Forker(recording, at, [edit], options, name=recording.run.name, again=again)
 
 
-def _check_winding_up(
-    recording: Recording, later: list[Step], waiting: list[Step], question: Question
-) -> None:
-    """Steps after an interruption are left out. That is right only for the program's clean-up."""
-
-    def lane_of(step: Step) -> str:
-        outermost = (step, *recording.ancestors(step))[-1]
-        return str(outermost.start.data.get("lane", ""))
-
-    for step in later:
-        lane = lane_of(step)  # which is empty for the program's own
-        if lane and not any(descends(lane_of(each), lane) for each in waiting):
-            raise Refused(
-                f"Another branch went on to {step} after the question was interrupted, "
-                "and carrying on would repeat that.",
-                f"To do so all the same: agentdb fork {recording.run_id} --at {question.step} "
-                "--result JSON",
-            )
+def _may_repeat(step: Step, options: Options) -> bool:
+    return step.kind in ("model", "input") or step.name in options.rerun
 
 
-def _check_harmless(recording: Recording, step: Step, options: Options) -> None:
-    if step.kind not in ("model", "input") and step.name not in options.rerun:
-        command = f"agentdb fork {recording.run_id} --at {step.number}"
-        raise unfinished(step, f"--rerun {step.name}" if step.kind == "tool" else command)
+def _remedy(step: Step, fork_flags: str, recording: Recording) -> str:
+    if step.kind == "tool":
+        return f"--rerun {step.name}"
+    return f"agentdb fork {recording.run_id} {fork_flags}"

@@ -144,7 +144,7 @@ class Forker:
     ) -> None:
         """Raises BadInput for an edit that does not fit, and Refused if an effect would repeat.
 
-        `again` are steps before the position that were cut short, and are to be performed.
+        `again` are given to carry a run on: steps that are to be performed, though they began.
         """
         check_strategy(strategy)
         parent.store.check_writable()
@@ -155,7 +155,7 @@ class Forker:
         plan.name, plan.tags, plan.strategy = name, dict(tags or {}), strategy
         plan.edits = fit_edits(parent, preflight.sources, position, plan.edits, edits)
         plan.program.budget |= budget or {}
-        plan.carries_on = bool(again) and any(edit.op == "set-branch-result" for edit in edits)
+        plan.carries_on = bool(again)
         self._plan = preflight.checked(again)
 
     def cautions(self) -> list[str]:

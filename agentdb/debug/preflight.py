@@ -151,7 +151,7 @@ class Preflight:
     def _check_effects(self) -> None:
         plan, position = self.plan, self.position
         # Where a line's hit lies among the effects is not known. The fence will stop each in time.
-        end = math.inf if position is None else position.seq or 0
+        end = math.inf if position is None or plan.carries_on else position.seq or 0
 
         repeated = [
             effect

@@ -18,7 +18,7 @@ from agentdb.runtime.capture.tools import Outcome, ToolCall
 from agentdb.runtime.journal import say
 from agentdb.runtime.scope import Scope
 from agentdb.runtime.waiting import is_shutting_down, pause
-from agentdb.store.questions import ASK, Question, answer_event, answer_to
+from agentdb.store.questions import ASK, PROGRAM, Question, answer_event, answer_to
 
 POLL_SECONDS: Final = 0.05
 _SIGNATURE = Signature(ASK, ("question",), frozenset(("question",)))
@@ -83,9 +83,12 @@ async def _await_answer(scope: Scope, question: str, asynchronous: bool) -> Any:
                     return rebuild(store.value(answer), recorder.redactor.restore)
             await pause(POLL_SECONDS, asynchronous)
     except BaseException as error:
-        # After Ctrl-C the question stays open, for a fork to carry on from.
-        if not (isinstance(error, KeyboardInterrupt) or is_shutting_down()):
-            recorder.record(answer_event(step, None, None, "the program"))
+        # When the program is being ended, the question stays open for a fork to carry on from.
+        endings = (
+            isinstance(e, KeyboardInterrupt | SystemExit) for e in (error, error.__context__)
+        )
+        if not (any(endings) or is_shutting_down()):
+            recorder.record(answer_event(step, None, None, PROGRAM))
         raise
     finally:
         del recorder.questions[step]

@@ -27,7 +27,7 @@ class Tape:
         self.recording = recording
         # The first step that is not served, once that is known.
         self.until: int | None = None
-        self._goes_live = plan.mode == "fork"
+        self._goes_live, self._carries_on = plan.mode == "fork", plan.carries_on
         at = recording.steps.get(plan.at or 0)
         self._waits_for_target = not (plan.moment or plan.carries_on or (at and at.observed))
         self.capture: int = recording.started.data.get("capture", 1)
@@ -248,6 +248,11 @@ class Tape:
             return Stop("unfinished", message, hint, run.steps + 1, file, line)
         command = f"agentdb fork {self.recording.run_id} --at {step.number}"
         hint = f"To run today's code from there: {command}"
+        if self._carries_on:
+            hint = (
+                "The question stays open. Undo what has changed, and answer again.\n"
+                f"To run today's code from there instead, repeating every later step: {command}"
+            )
         found = self._difference(call, step, {}) if alike(step) else None
         if found is None:
             message = f"Diverged at {step}: {asked} instead."

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from typing import Final
 
 from agentdb.core.errors import Refused
-from agentdb.core.events import ANSWER, QUESTION, RUN_ENDED, Event
+from agentdb.core.events import ANSWER, QUESTION, RUN_ENDED, STEP_ENDED, Event
 from agentdb.store.recording import Recording, Step
 from agentdb.store.store import Store
 
 ASK: Final = "ask"  # the name of such a step
+PROGRAM: Final = "the program"  # who withdraws a question by cancelling it
+FOR_PROCESS: Final = "for_process"  # marks an answer that was left for a live program to read
 
 
 @dataclass(frozen=True)
@@ -73,3 +75,18 @@ def ask_again(store: Store, question: Question) -> None:
     step = question.step
     again = Event(QUESTION, time.time(), step, step, data={"text": question.text})
     store.append(question.run_id, [again])
+
+
+def was_read(store: Store, run_id: str, step: int) -> bool:
+    """An answer reaches the program only once its step's end is committed."""
+    sql = "SELECT 1 FROM events WHERE kind = ? AND run_id = ? AND step = ? AND status = 'ok'"
+    return bool(store.rows(sql, (STEP_ENDED, run_id, step)))
+
+
+def reopen_unread(store: Store, run_id: str) -> None:
+    """For a run whose process is gone: ask again what was answered too late for it."""
+    with store.transaction():
+        texts = {e.step: str(e.data.get("text")) for e in store.events(run_id, QUESTION)}
+        for step, event in _latest(store, run_id).items():
+            if event.data.get(FOR_PROCESS) and not was_read(store, run_id, step):
+                ask_again(store, Question(run_id, step, texts[step]))

@@ -66,9 +66,10 @@ def answers(desk: Desk) -> Menu:
         raise Refused(f"Answer from a shell: {asked.command('approve')}, or deny.")
 
     def reply(words: str, make: Callable[[str], Any]) -> Action:
-        return Action(
-            "", "", lambda typed: desk.go(lambda: desk.session.answer(make(typed))), words
-        )
+        def answer(typed: str) -> None:
+            desk.go(lambda: desk.session.answer(make(typed), question))
+
+        return Action("", "", answer, words)
 
     choices = [reply("approve", lambda _: "approve"), reply("deny", lambda _: "deny")]
     valued = reply("approve with a value", lambda t: {"type": "approve", "value": json_or_text(t)})

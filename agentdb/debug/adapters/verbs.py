@@ -20,8 +20,8 @@ class BridgeConversation(Conversation):
             raise Refused("A program under an adapter has no steps, and so no branches.")
         return self._debugger.view
 
-    def do_status(self, wait: float = 0) -> Record:
-        status = super().do_status(wait)
+    def do_status(self, wait: float = 0, shown: bool = False) -> Record:
+        status = super().do_status(wait, shown)
         bridge = self._debugger
         status["offers"]["only"] = ["set-local"] * (status["state"] == "stopped")
         remarks = bridge.recorder.warnings[bridge.warned :]

@@ -50,12 +50,16 @@ class Onlooker:
         self._read = lru_cache(1)(lambda run_id, _: Recording(self.store, run_id))
         self._facts = lru_cache(1)(Facts)
 
-    def where(self, wait: float = 0) -> Record:
-        """With `wait`, a running program gets that many seconds to stop, ask or end."""
-        live = self._status(0 if self.past else wait)
+    def where(self, wait: float = 0, *, shown: bool = True) -> Record:
+        """With `wait`, a running program gets that many seconds to stop, ask or end.
+
+        `shown` is False for a caller that keeps the question from the person who would answer it.
+        """
+        live = self._status(0 if self.past else wait, shown)
         recording = self.recording()
         if self.past:
-            held = {key: live[key] for key in ("pid", "drivers", "since")} if live else {}
+            kept = ("pid", "drivers", "since", "question_changed")
+            held = {key: live[key] for key in kept} if live else {}
             found = {**self.past.status(), **held, "state": "past"}
         else:
             found = live or {"state": "ended"}
@@ -68,7 +72,7 @@ class Onlooker:
             if where["state"] == "ended" or where["reason"] == "end":
                 where |= {"status": run.status, "exit_code": run.exit_code, "error": run.error}
             for asked in open_questions(self.store, self.run_id)[: where["question"] is None]:
-                if not self.past or where["step"] + 1 >= asked.step:
+                if where["step"] + 1 >= asked.step if self.past else not live:
                     where["question"] = {"kind": "ask", "text": asked.text, "step": asked.step}
         if where["state"] == "ended" and self.log and (refusal := why_stopped(Path(self.log))):
             where["error"] = str(refusal)
@@ -90,12 +94,14 @@ class Onlooker:
             (self.past.point.seq, self.past.facts) if self.past else (NOW, self._facts(recording))
         )
 
-    def _status(self, wait: float) -> Record | None:
+    def _status(self, wait: float, shown: bool = False) -> Record | None:
         deadline = time.monotonic() + wait
         while self.link:
             part = max(0, min(deadline - time.monotonic(), 60))
             try:
-                status: Record = self.link.ask("status", wait=part, patience=part + REPLY_SECONDS)
+                status: Record = self.link.ask(
+                    "status", wait=part, shown=shown, patience=part + REPLY_SECONDS
+                )
             except Ended:
                 break
             if status["state"] == "ended":

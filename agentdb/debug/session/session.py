@@ -179,12 +179,12 @@ class Session(Onlooker):
         self._live().ask("checkpoint", label=label)
         return str(self.checkpoints()[-1]["position"])
 
-    def answer(self, reply: Any) -> Record:
-        """To a guard that has tripped, or to `agentdb.ask()`."""
+    def answer(self, reply: Any, meant: Record | None = None) -> Record:
+        """To a guard that has tripped, or to `agentdb.ask()`: that `meant`, or that last shown."""
         where = self.where()
         if (question := where["question"]) is None:
             raise Refused("The program is not asking anything.", "`where` shows what it is doing.")
-        if where.get("question_changed"):
+        if meant != question if meant else where.get("question_changed"):
             now = f"Now it asks: {question['text']}"
             raise Refused("The question that you saw has been answered.", now)
         approves, value = read_reply(reply, takes_value=question["kind"] != "guard")
@@ -198,7 +198,7 @@ class Session(Onlooker):
             recording = Recording(self.store, self.run_id)
             answer_question(recording, approves, value, self.driver, question["step"], wait=False)
         self.past = None
-        return self.where()
+        return self.where() | {"answered": question | {"approved": approves}}
 
     def detach(self, *, terminate: bool = False) -> None:
         """With no other driver, the program runs on."""

@@ -6,10 +6,11 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
 from agentdb.core.edits import parse_edit, parse_json
-from agentdb.core.errors import AgentdbError, BadInput, Refused
+from agentdb.core.errors import AgentdbError, BadInput, Refused, StoreError
 from agentdb.core.text import shorten, storable
 from agentdb.core.values import Record
 from agentdb.runtime.call import describe
@@ -23,6 +24,7 @@ from agentdb.runtime.live.stacks import Level, levels_of
 from agentdb.runtime.live.steering import Halt, drop_edits
 from agentdb.runtime.scope import Scope
 from agentdb.store.breakpoints import Breakpoint, check_breakpoint
+from agentdb.store.questions import answer_to
 
 if TYPE_CHECKING:
     from agentdb.runtime.recorder import Recorder
@@ -121,13 +123,16 @@ class Conversation:
         is_other = seen is not None and (halt is None or halt.number != seen)
         self._debugger.drivers.check_is_current(self._driver, is_other)
 
-    def do_status(self, wait: float = 0) -> Record:
-        """With `wait`, returns once the program is stopped or asks something, or in that time."""
+    def do_status(self, wait: float = 0, shown: bool = False) -> Record:
+        """With `wait`, returns once the program is stopped or asks something, or in that time.
+
+        `shown` says that the driver will see the question, and so may answer it.
+        """
         debugger, recorder, driver = self._debugger, self._debugger.recorder, self._driver
         deadline = time.monotonic() + float(wait)
         driver.present += 1
         try:
-            while not (debugger.current or recorder.questions or recorder.finished):
+            while not (debugger.current or _unanswered(recorder) or recorder.finished):
                 left = deadline - time.monotonic()
                 if left <= 0 or select.select([self._connection], [], [], 0)[0]:  # it has hung up
                     break
@@ -135,10 +140,12 @@ class Conversation:
         finally:
             driver.present, driver.heard = driver.present - 1, time.monotonic()
         halt = debugger.current
-        state = "stopped" if halt else "asking" if recorder.questions else "running"
+        question = (halt and halt.question) or _unanswered(recorder)
+        state = "stopped" if halt else "asking" if question else "running"
         steps = [step.describe(number) for number, step in list(recorder.open_steps.items())]
-        question = halt.question if halt else next(iter(recorder.questions.values()), None)
-        seen, driver.question = driver.question, question
+        seen = driver.question
+        if shown:
+            driver.question = question
         return {
             **_summary(recorder),
             "state": "ended" if recorder.finished else state,
@@ -233,9 +240,20 @@ def debugger_of(recorder: "Recorder") -> Debugger:
         return recorder.debugger
 
 
+def _unanswered(recorder: "Recorder") -> Record | None:
+    """The first open question. A program that is stopped has not read its answers."""
+    store = recorder.journal.store
+    for step, question in list(recorder.questions.items()):
+        with suppress(StoreError):
+            if store and answer_to(store, recorder.run_id, step):
+                continue
+        return question
+    return None
+
+
 def _summary(recorder: "Recorder") -> Record:
     debugger = recorder.debugger
-    state = "asking" if recorder.questions else "running"
+    state = "asking" if _unanswered(recorder) else "running"
     return {
         "pid": os.getpid(),
         "run_id": recorder.run_id,
