@@ -7,6 +7,7 @@ from typing import IO, Any, Final
 
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput, Refused
+from agentdb.core.events import ANSWER
 from agentdb.core.redaction import Redactor
 from agentdb.debug.carrying_on import carrying_on
 from agentdb.debug.fork import Fork
@@ -55,6 +56,8 @@ def answer_question(
     if not (alive := is_alive(store.path, run_id)) and not recording.run.incomplete:
         reopen_unread(store, run_id)
     question = _find(recording, step)
+    if approves:
+        _check_not_denied(recording, question)
     text = Redactor(os.environ, load_config().secrets).dump(value)
     answer = answer_event(question.step, approves, text, by)
     if alive or not wait:
@@ -99,6 +102,17 @@ def _find(recording: Recording, step: int | None) -> Question:
         listed = "\n".join(f"  --step {each.step}  {each.text}" for each in questions)
         raise BadInput(f"Say which question of {label} you mean:\n{listed}")
     return meant[0]
+
+
+def _check_not_denied(recording: Recording, question: Question) -> None:
+    """A denial stands, though the question is open again because nothing read it."""
+    for event in recording.store.events(recording.run_id, ANSWER):
+        if (event.step, event.status) == (question.step, "denied") and FOR_PROCESS in event.data:
+            raise Refused(
+                f"{question.text!r} was denied by {event.data['by']}, "
+                "though the program ended before it had read that.",
+                f"To carry on with that answer: {question.command('deny')}",
+            )
 
 
 def _is_read_soon(recording: Recording, question: Question) -> bool | None:

@@ -98,7 +98,8 @@ def outcome_of(recording: Recording) -> str:
     """How a run ended, and the last thing that its model said."""
     run = recording.run
     error = run.error and shorten(run.error, 80)
-    outcome = run.status if run.status == "crashed" else describe_outcome(run.exit_code, error)
+    has_none = run.status in ("crashed", "suspended")
+    outcome = run.status if has_none else describe_outcome(run.exit_code, error)
     last = next(
         (
             s

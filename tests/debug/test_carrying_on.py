@@ -163,14 +163,17 @@ def test_a_question_outlasts_a_graceful_shutdown(project, live, asks):
     assert project.lines("ledger.txt") == ["pay Ann"]
 
 
-def test_an_answer_that_was_never_read_can_be_given_again_and_once_only(project, live):
+@pytest.mark.parametrize(("verb", "done"), [("approve", "pay Ann"), ("deny", "refuse")])
+def test_an_answer_that_was_never_read_can_be_given_again_and_once_only(project, live, verb, done):
     process = suspended(live, PAYS + "    pay('Ann')")
     process.send_signal(signal.SIGSTOP)
     run = project.run_id()
     try:
-        assert "has yet to read" in project.agentdb("approve", run).stderr
+        assert "has yet to read" in project.agentdb(verb, run).stderr
     finally:
         ended(process, signal.SIGKILL)
-    project.agentdb("approve", run)
-    assert "that was approved by" in project.agentdb("deny", run, "--step", 1, code=1).stderr
-    assert project.lines("ledger.txt") == ["pay Ann"]
+    if verb == "deny":
+        assert "was denied by" in project.agentdb("approve", run, code=1).stderr
+    assert "before:   suspended" in project.agentdb(verb, run).stderr
+    assert "not waiting at step 1" in project.agentdb(verb, run, "--step", 1, code=1).stderr
+    assert project.lines("ledger.txt") == [done]
