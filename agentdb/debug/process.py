@@ -106,7 +106,7 @@ def _signals_left_to(child: "subprocess.Popen[bytes]") -> Iterator[None]:
 
     def pass_on(number: int, _: object) -> None:
         # A terminal has already sent its Ctrl-C to the child.
-        if number != signal.SIGINT or not os.isatty(0):
+        if number != signal.SIGINT or not _hears_the_keyboard():
             child.send_signal(number)
 
     before = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}
@@ -115,3 +115,11 @@ def _signals_left_to(child: "subprocess.Popen[bytes]") -> Iterator[None]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def _hears_the_keyboard() -> bool:
+    """A shell's foreground job does, though its input is a pipe. A script may signal us alone."""
+    if sys.platform != "win32" and not os.isatty(0):
+        with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp() != os.getpgid(os.getppid())
+    return os.isatty(0)

@@ -1,12 +1,16 @@
 """Replaying and forking the booking agent, whose step 7 has a side effect."""
 
+import fcntl
 import json
+import os
+import pty
 import shutil
+import termios
 
 import pytest
 
 from support.model_server import Failure
-from support.project import Project
+from support.project import AGENTDB, Project
 
 
 @pytest.fixture
@@ -246,3 +250,35 @@ def test_other_requests_are_steps_too(project, model):
     assert len(model.other) == 2
     project.agentdb("fork", "a", "--at", 2, "--args", json.dumps({"url": model.url + "/else"}))
     assert model.other[-1][1].endswith("/else")
+
+
+def test_one_ctrl_c_reaches_a_fork_once_though_its_input_is_a_pipe(project):
+    project.write(
+        "agent.py",
+        """
+        import os, signal, sys, agentdb
+        agentdb.tool(str.upper)("a")
+        if sys.stdin.readline():
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            os.kill(os.getppid(), signal.SIGSTOP)  # so that a second would not merge with the first
+            print("ready", flush=True)
+            signal.sigwait([signal.SIGINT])
+            os.kill(os.getppid(), signal.SIGCONT)
+            print(signal.sigtimedwait([signal.SIGINT], 1) and "twice")
+        """,
+    )
+    project.agentdb("run", "agent.py")
+    keyboard, terminal = pty.openpty()
+    with project.start(
+        *(AGENTDB, "fork", "--at", 1),
+        env={"AGENTDB_NO_ATTACH": "1"},  # whose thread would take the signal
+        start_new_session=True,
+        preexec_fn=lambda: fcntl.ioctl(terminal, termios.TIOCSCTTY, 0),
+    ) as process:
+        print("go", file=process.stdin, flush=True)
+        assert process.stdout.readline() == "ready\n"
+        os.write(keyboard, b"\x03")
+        assert process.stdout.readline() == "None\n"
+        process.communicate(timeout=60)
+    os.close(keyboard)
+    os.close(terminal)
