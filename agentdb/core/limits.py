@@ -11,7 +11,7 @@ from agentdb.core.errors import BadInput
 
 ROOT: Final = "root"  # the label of a run's own budget
 
-_NUMBER = r"(?:\d+\.?\d*|\.\d+)"
+_NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
 _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 _EXAMPLES = {"cost": "0.50 or $0.50", "tokens": "20000", "steps": "10", "time": "30s, 2m or 1h30m"}
 

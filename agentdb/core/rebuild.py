@@ -254,18 +254,20 @@ class _Builder:
         return self._set(value, tree.get("attributes", {}))
 
     def _exception(self, cls: Any, tree: dict[str, Any]) -> Any:
-        base, attributes = native_base(cls), tree.get("attributes", {})
+        base, attributes = native_base(cls), list(_entries(tree.get("attributes", {})))
         args = tree["args"]
         if class_name(base) == PYDANTIC_ERROR:
             error, args = self._begin(base.from_exception_data(*self._all(args))), ()
         else:
             parts = []
             if issubclass(base, BaseExceptionGroup):  # these two cannot be set afterwards
-                attributes = dict(attributes)
-                parts = self._all([attributes.pop("message"), attributes.pop("exceptions")])
+                own = ("message", "exceptions")
+                given = {name: item for name, item in attributes if name in own}
+                attributes = [entry for entry in attributes if entry[0] not in own]
+                parts = self._all([given[name] for name in own])
             error = self._begin(base.__new__(cls, *parts))
         vars(BaseException)["args"].__set__(error, map(self._or_absent, args))
-        for name, item in _entries(attributes):
+        for name, item in attributes:
             set_attribute(error, self.build(name), self._or_absent(item))
         if isinstance(cause := self._or_absent(tree.get("cause")), BaseException):
             vars(BaseException)["__cause__"].__set__(error, cause)

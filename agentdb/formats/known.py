@@ -31,7 +31,8 @@ def fingerprint(event: Event, *, placed: bool = False) -> str:
         address,
     )
     place = (event.step, event.parent_step) if placed else ()
-    return digest(repr((said, [n and float(n) for n in numbers], place, json.dumps(event.data))))
+    amounts = [None if n is None else n + 0.0 for n in numbers]  # the store gives 0.0 for 0 or -0.0
+    return digest(repr((said, amounts, place, json.dumps(event.data))))
 
 
 class KnownMessage(NamedTuple):

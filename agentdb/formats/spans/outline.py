@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from agentdb.core.events import KEPT, Event
+from agentdb.core.rebuild import unescape
+from agentdb.core.values import TAG
 from agentdb.formats.builder import RunBuilder
 from agentdb.formats.spans import conventions
 from agentdb.formats.spans.calls import Node
@@ -31,7 +33,7 @@ class Outline:
         self.keys: dict[str, str] = {}
         for event in store.events(run_id, KEPT):
             for row in store.value(event) if event.name == _NAME else ():
-                self._recall(trace_id, dict(zip(_FIELDS, row, strict=False)))
+                self._recall(trace_id, dict(zip(_FIELDS, map(_untagged, row), strict=False)))
 
     def _recall(self, trace_id: str, row: dict[str, Any]) -> None:
         span_id, role = row["id"], row.get("role")
@@ -63,6 +65,11 @@ class Outline:
         ]
         if rows:
             run.add(Event(KEPT, step=run.latest, name=_NAME, value=run.dump(rows)))
+
+
+def _untagged(cell: Any) -> Any:
+    """Text with a lone surrogate is stored in a tagged form."""
+    return unescape(cell["text"]) if isinstance(cell, dict) and cell.get(TAG) == "str" else cell
 
 
 def _state(span: Span) -> tuple[object, ...]:
