@@ -62,12 +62,11 @@ def answer_question(
     answer = answer_event(question.step, approves, text, by)
     if alive or not wait:
         give_answer(store, question, replace(answer, data=answer.data | {FOR_PROCESS: True}))
-        is_read = _is_read_soon(recording, question) if wait else False
-        if is_read is not None:
-            return Answered(question, is_unread=not is_read)
+        if not (wait and _dies_without_reading(recording, question)):
+            return Answered(question, is_unread=not was_read(store, run_id, question.step))
         reopen_unread(store, run_id)
 
-    parent = Recording(store, recording.run_id)
+    parent = Recording(store, run_id)
     others = [each for each in open_questions(store, parent.run_id) if each != question]
     forker = carrying_on(parent, question, value, options or Options())
     # The fork puts the others again. Answered here as well, they would make a second one.
@@ -79,8 +78,9 @@ def answer_question(
     try:
         made = forker.fork(stdout)
     finally:
-        for each in (question, *others) if made is None or made.run is None else ():
-            ask_again(store, each)
+        if made is None or made.run is None:
+            for each in (question, *others):
+                ask_again(store, each)
     return Answered(question, made)
 
 
@@ -115,14 +115,14 @@ def _check_not_denied(recording: Recording, question: Question) -> None:
             )
 
 
-def _is_read_soon(recording: Recording, question: Question) -> bool | None:
-    """None if the process has died without reading the answer."""
+def _dies_without_reading(recording: Recording, question: Question) -> bool:
+    """Waits a moment to see."""
     store, deadline = recording.store, time.monotonic() + TAKING_SECONDS
     while time.monotonic() < deadline:
         alive = is_alive(store.path, recording.run_id)
         if was_read(store, recording.run_id, question.step):
-            return True
+            return False
         if not alive:
-            return None
+            return True
         time.sleep(0.02)
     return False

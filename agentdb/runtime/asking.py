@@ -72,8 +72,9 @@ async def _await_answer(scope: Scope, question: str, asynchronous: bool) -> Any:
         recorder.record(asked, answer_event(step, verdict, json.dumps(verdict), "a rule"))
         return verdict
     recorder.record(asked)
-    recorder.questions[step] = {"kind": "ask", "text": shown, "step": step}
-    approve, deny = map(Question(run, step, shown).command, ("approve", "deny"))
+    waiting = Question(run, step, shown)
+    recorder.questions[step] = waiting.to_json()
+    approve, deny = map(waiting.command, ("approve", "deny"))
     say(f"suspended: {shown}\n  Answer with `{approve}`\n  or `{deny}`.")
     try:
         while True:

@@ -6,6 +6,7 @@ from typing import Final
 
 from agentdb.core.errors import Refused
 from agentdb.core.events import ANSWER, QUESTION, RUN_ENDED, STEP_ENDED, Event
+from agentdb.core.values import Record
 from agentdb.store.recording import Recording, Step
 from agentdb.store.store import Store
 
@@ -19,6 +20,10 @@ class Question:
     run_id: str
     step: int
     text: str
+
+    def to_json(self) -> Record:
+        """As a session shows it."""
+        return {"kind": "ask", "text": self.text, "step": self.step}
 
     def command(self, verb: str) -> str:
         """It names the step, as the run may have asked more by the time that it is typed."""

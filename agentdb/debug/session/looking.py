@@ -72,8 +72,10 @@ class Onlooker:
             if where["state"] == "ended" or where["reason"] == "end":
                 where |= {"status": run.status, "exit_code": run.exit_code, "error": run.error}
             for asked in open_questions(self.store, self.run_id)[: where["question"] is None]:
-                if where["step"] + 1 >= asked.step if self.past else not live:
-                    where["question"] = {"kind": "ask", "text": asked.text, "step": asked.step}
+                # A live program names its own question.
+                is_due = (where["step"] + 1 >= asked.step) if self.past else not live
+                if is_due:
+                    where["question"] = asked.to_json()
         if where["state"] == "ended" and self.log and (refusal := why_stopped(Path(self.log))):
             where["error"] = str(refusal)
         top: Record = next(iter(where["stack"] or where["branches"][::-1]), {})

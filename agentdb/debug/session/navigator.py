@@ -64,8 +64,7 @@ class Navigator:
     def waits_for(self, where: Record) -> Record | None:
         """The run's open question, at whichever point of it the session stands."""
         asked = open_questions(self.session.store, self.session.run_id)
-        first = ({"kind": "ask", "text": each.text, "step": each.step} for each in asked)
-        return where["question"] or next(first, None)
+        return where["question"] or (asked[0].to_json() if asked else None)
 
     def by_step(self, direction: int) -> Record:
         """To the next step, or with -1 the previous one."""

@@ -184,7 +184,8 @@ class Session(Onlooker):
         where = self.where()
         if (question := where["question"]) is None:
             raise Refused("The program is not asking anything.", "`where` shows what it is doing.")
-        if meant != question if meant else where.get("question_changed"):
+        has_changed = (meant != question) if meant else where.get("question_changed")
+        if has_changed:
             now = f"Now it asks: {question['text']}"
             raise Refused("The question that you saw has been answered.", now)
         approves, value = read_reply(reply, takes_value=question["kind"] != "guard")
