@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
-from typing import Any, Final
+from typing import Final
 
 from agentdb.config import load_config
 from agentdb.core.errors import AgentdbError, Refused
@@ -29,6 +29,7 @@ from agentdb.runtime.program import execute, home_of
 from agentdb.runtime.project import Project, hidden
 from agentdb.runtime.recorder import Recorder
 from agentdb.runtime.scope import Frame, Lane, Scope
+from agentdb.runtime.termination import Termination
 from agentdb.store.breakpoints import Breakpoint
 from agentdb.store.recording import Recording
 from agentdb.store.runs import tag_events
@@ -88,9 +89,7 @@ class _Process:
         instrument_imports(project, self._load)
         # Registered first, so it runs last: after the program's threads and its own handlers.
         atexit.register(self._finish)
-        for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
-            if signal.getsignal(number) is signal.SIG_DFL:
-                signal.signal(number, self._on_signal)
+        Termination(self._end_by_signal).install()
 
     def _await_driver(self, name: str) -> None:
         from agentdb.runtime.live.verbs import debugger_of
@@ -175,13 +174,9 @@ class _Process:
                 summary.announce(Recording(self._store, plan.run_id))
             self._store.close()
 
-    def _on_signal(self, number: int, _: Any) -> None:
+    def _end_by_signal(self, number: int) -> None:
         self._exit_code, self._error = -number, f"Ended by {signal.Signals(number).name}"
-        try:
-            self._finish()
-        finally:
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
+        self._finish()
 
     def _see_that_it_ends(self) -> None:
         """A stopped program may swallow the exception, or wait for a thread that it killed."""

@@ -210,6 +210,47 @@ def test_signals(project, number, status):
     assert (run["status"], run["steps"]) == (status, 1)
 
 
+FORKS = """
+    import os, signal, threading, time
+
+    def ending_of(work, number, when_ready):
+        ready, tell = os.pipe()
+        if not (pid := os.fork()):
+            os.write(tell, b".")
+            work()
+            os._exit(0)
+        if when_ready:
+            os.read(ready, 1)
+        os.kill(pid, number)
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+    def newborn():
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            print({ending_of(lambda: time.sleep(1), number, False) for _ in range(20)})
+        print(signal.pthread_sigmask(signal.SIG_BLOCK, []), flush=True)
+
+    def waits():
+        for _ in range(100):
+            time.sleep(0.01)
+
+    newborn()
+    (thread := threading.Thread(target=newborn)).start()
+    thread.join()
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+    print(ending_of(waits, signal.SIGHUP, True), len(signal.pthread_sigmask(signal.SIG_BLOCK, [])))
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(7))
+    print(ending_of(waits, signal.SIGTERM, True))
+"""
+
+
+def test_a_forked_child_takes_signals_as_under_python(project):
+    """From its first instant, from any thread, and by the program's own mask and handlers."""
+    project.write("agent.py", FORKS)
+    expected = "{-15}\n{-1}\nset()\n" * 2 + "0 1\n7\n"
+    assert project.python("agent.py").stdout == expected
+    assert project.agentdb("run", "agent.py").stdout == expected
+
+
 def test_the_hash_seed_is_restored(project):
     project.write("agent.py", "print(list({str(n) for n in range(30)}))")
     assert project.agentdb("run", "agent.py").stdout == project.agentdb("replay").stdout
