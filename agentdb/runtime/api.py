@@ -2,7 +2,6 @@
 
 import os
 import sys
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -29,6 +28,7 @@ from agentdb.runtime.children import parent_tag
 from agentdb.runtime.frames import evaluate
 from agentdb.runtime.instrument.retrofit import Retrofit
 from agentdb.runtime.journal import say
+from agentdb.runtime.locks import process_lock
 from agentdb.runtime.plan import Plan
 from agentdb.runtime.project import Project, hidden
 from agentdb.runtime.recorder import Recorder
@@ -41,7 +41,7 @@ from agentdb.store.store import Store
 F = TypeVar("F", bound=Callable[..., Any])
 
 # A server's first requests may come at once, and a hook that is put in twice records twice.
-_setting_up = threading.RLock()
+_setting_up = process_lock()
 
 
 @overload

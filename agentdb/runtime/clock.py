@@ -1,9 +1,10 @@
 """The time that a run has taken."""
 
-import threading
 import time
 
-_counting = threading.RLock()
+from agentdb.runtime.locks import process_lock
+
+_counting = process_lock()
 
 
 class Clock:

@@ -1,6 +1,5 @@
 """Budgets over a block of the program. The check comes before each step."""
 
-import threading
 import time
 from collections.abc import Iterable, Sequence
 from itertools import count
@@ -11,13 +10,14 @@ from agentdb.core.events import GUARD, Event
 from agentdb.core.limits import ROOT, describe_amount
 from agentdb.runtime.call import Call
 from agentdb.runtime.clock import Clock
+from agentdb.runtime.locks import process_lock
 from agentdb.runtime.scope import Frame, Scope
 from agentdb.store.recording import Step
 
 if TYPE_CHECKING:
     from agentdb.runtime.recorder import Recorder
 
-_spending = threading.RLock()  # a guard may enclose several runs, each with a lock of its own
+_spending = process_lock()  # a guard may enclose several runs, each with a lock of its own
 
 
 class Guard:

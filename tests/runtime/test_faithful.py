@@ -251,6 +251,41 @@ def test_a_forked_child_takes_signals_as_under_python(project):
     assert project.agentdb("run", "agent.py").stdout == expected
 
 
+def test_a_child_records_whatever_its_parents_threads_were_holding(project):
+    project.write(
+        "agent.py",
+        """
+        import agentdb, os, signal, sys, threading
+
+        square = agentdb.tool(lambda n: n * n, name="square")
+
+        def work(name):
+            with agentdb.record(name), agentdb.guard("few", steps=5):
+                print(square(3), flush=True)
+
+        def hold():
+            ours = [each for name, each in sys.modules.items() if name.startswith("agentdb.")]
+            for value in [value for module in ours for value in vars(module).values()]:
+                if type(value) is type(threading.RLock()):
+                    value.acquire()
+            held.set()
+            threading.Event().wait()
+
+        work("parent")
+        held = threading.Event()
+        threading.Thread(target=hold, daemon=True).start()
+        held.wait()
+        if not os.fork():
+            signal.alarm(20)
+            work("child")
+            os._exit(0)
+        print(os.wait()[1])
+        """,
+    )
+    assert project.python("agent.py").stdout == "9\n9\n0\n"
+    assert project.rows("SELECT status, steps FROM runs") == [("ok", 1)] * 2
+
+
 def test_the_hash_seed_is_restored(project):
     project.write("agent.py", "print(list({str(n) for n in range(30)}))")
     assert project.agentdb("run", "agent.py").stdout == project.agentdb("replay").stdout

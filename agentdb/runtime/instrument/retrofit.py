@@ -2,7 +2,6 @@
 
 import ast
 import gc
-import threading
 import warnings
 from collections import Counter
 from collections.abc import Iterator
@@ -11,7 +10,10 @@ from pathlib import Path
 from types import CodeType, FunctionType
 
 from agentdb.runtime.instrument.compiler import Compiler, Parser
+from agentdb.runtime.locks import process_lock
 from agentdb.runtime.project import Project
+
+_seeking = process_lock()  # no run may call a tool while another is still seeking it
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -51,14 +53,13 @@ class Retrofit:
         self.project = project
         self._compiler = Compiler(tools)
         self._sought: set[str] = set()
-        self._lock = threading.RLock()  # no run may call a tool while another is still seeking it
         self._replace_code()
 
     def look_for(self, name: str) -> None:
-        with self._lock:
+        with _seeking:
             if name not in self._sought and len(self._sought) < 1000:
-                self._sought.add(name)
                 self._replace_code()
+                self._sought.add(name)
 
     def _parser_of(self, function: FunctionType) -> Parser:
         """What gave the tree that the function was compiled from."""
