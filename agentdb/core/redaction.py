@@ -127,14 +127,14 @@ class Redactor:
         self._clean = set()
 
     def _suspect(self, text: str) -> bool:
-        clean = self._clean
-        if text in clean:
+        clean, is_short = self._clean, len(text) < 80
+        if is_short and text in clean:
             return False
         if self._rules.may_hold(text) or any(
             map(text.__contains__, (*self._variables, *self._watched))
         ):
             return True
-        if len(text) < 80 and len(clean) < 5000:
+        if is_short and len(clean) < 5000:
             clean.add(text)
         return False
 

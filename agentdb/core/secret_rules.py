@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from typing import Final
 
+from agentdb.core.words import Words
+
 Span = tuple[int, int]
 
 LONGEST: Final = 16_384  # of a secret that is found in running text
@@ -143,7 +145,7 @@ class Rules:
         """`names` are more names whose values are always secret."""
         self._listed = {name.lower() for name in names if name}
         words = (*_NAME_WORDS, *(word for word, _ in _BY_WORD))
-        self._triggers = (*dict.fromkeys(w for w in words if w not in _EVERYDAY), *self._listed)
+        self._triggers = Words(sorted({*words}.difference(_EVERYDAY) | self._listed))
         self._name_words = (*_NAME_WORDS, *self._listed)
         ends = "|".join((*map(re.escape, sorted(self._listed)), _NAME_ENDS))
         self._assignment = rf"(?P<end>(?i:{ends})){_ASSIGNS}"
@@ -151,10 +153,9 @@ class Rules:
     def may_hold(self, text: str) -> bool:
         """A quick test, which any text with a secret passes, as does JSON with a secret field."""
         lower = text.lower()
-        # Every value of every step comes here, and loops are much quicker than `any`.
-        for word in self._triggers:
-            if word in lower:
-                return True
+        if self._triggers.any_in(lower):
+            return True
+        # Every value of every step comes here, and a loop is much quicker than `any`.
         for word in _EVERYDAY:
             if word in lower and _compiled(word + _NAMES_A_VALUE).search(lower):
                 return True

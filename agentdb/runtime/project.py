@@ -13,6 +13,7 @@ PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _EVENT_LOOP = os.path.join("asyncio", "events.py")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages", "node_modules", "__pypackages__"}
+_ON_EVERY_STACK = ("agentdb.runtime", "agentdb.runtime.capture")
 
 
 class Project:
@@ -58,7 +59,9 @@ class Project:
         """The project's frames in this thread or task, from `frame` outward, with their files."""
         passed_over = self._passed_over
         while frame is not None:
-            if (filename := frame.f_code.co_filename) not in passed_over:
+            # Reading `f_code` calls the audit hook, which our own frames can be spared.
+            is_ours = frame.f_globals.get("__package__") in _ON_EVERY_STACK
+            if not is_ours and (filename := frame.f_code.co_filename) not in passed_over:
                 if name := self.name_of(filename):
                     yield frame, name
                 elif filename.endswith(_EVENT_LOOP):

@@ -197,6 +197,7 @@ class Store:
                     with connection:
                         connection.execute("BEGIN IMMEDIATE")
                         self._insert(rows, contents)
+                        connection.execute("COMMIT")  # the driver would parse its own each time
             except sqlite3.Error:
                 with translated(self.path):
                     raise

@@ -259,7 +259,7 @@ def test_hides_does_not_try_every_way_to_split_a_text():
 # Each text takes milliseconds. With a quadratic pattern, it would take minutes.
 @pytest.mark.parametrize("start", ["", 'password="', f"{BEGIN}\n{RANDOM}"])
 def test_no_pattern_is_quadratic(start):
-    triggers = (*Rules()._triggers, "key", "secret", "pass", "token")
+    triggers = (*Rules()._triggers.all, "key", "secret", "pass", "token")
     units = [
         *"aA1- \\\"'\n",
         "eyJ",
