@@ -5,6 +5,7 @@ import select
 import pytest
 
 from agentdb.debug.dap_wire import BadBody, Malformed, Wire
+from support.asking import asking, stopped_with_two_questions
 from support.dap_client import Editor
 from support.live import eventually
 
@@ -117,6 +118,23 @@ def test_an_editor_attaches_pauses_and_leaves_the_program_running(project, live)
         editor.ask("setVariable", variablesReference=editor.scope(), name="go", value="False")
         editor.ask("disconnect")
     assert live.output(process) == "out\n"
+
+
+def test_the_console_answers_only_the_question_that_it_showed(project, live):
+    pid = stopped_with_two_questions(live)
+    answer = {"expression": "answer approve", "context": "repl"}
+    with Editor(project) as editor:
+        editor.ask("attach", pid=pid)
+        editor.ask("configurationDone")
+        editor.event("stopped")
+        assert "A\nEnter `answer approve`" in editor.output
+        live("answer", "no")
+        editor.ask("threads")
+        assert "Now it asks: B" in editor.ask("evaluate", fails=True, **answer)
+        assert [text for text, _, _ in asking(project)] == ["B"]
+        editor.ask("evaluate", **answer)
+        assert asking(project) == []
+    live("terminate")
 
 
 def test_stopping_ends_a_stubborn_program_and_its_children(project, live):

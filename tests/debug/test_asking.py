@@ -7,7 +7,7 @@ from agentdb.cli import phrases
 from agentdb.store.questions import state_of
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store
-from support.asking import ASYNC, SYNC, asking, suspended
+from support.asking import ASYNC, SYNC, asking, stopped_with_two_questions, suspended
 from support.live import eventually
 
 
@@ -73,19 +73,7 @@ def test_the_commands_that_are_printed_tell_several_questions_apart(project, liv
 
 @pytest.mark.parametrize("looks_at", ["branches", "source", "edit"])
 def test_a_stopped_program_takes_an_answer_only_to_the_question_shown(project, live, looks_at):
-    source = """
-        import asyncio, agentdb
-        async def main():
-            asked = asyncio.gather(*map(agentdb.ask_async, "AB"))
-            await asyncio.sleep(0.01)
-            agentdb.breakpoint()
-            print(await asked)
-        asyncio.run(main())
-    """
-    project.write("agent.py", source)
-    live("launch", "agent.py")
-    live("continue")
-    eventually(lambda: live("where")["state"] == "stopped")
+    stopped_with_two_questions(live)
     assert live("where")["question"]["text"] == "A"
     live("attach", live("where")["pid"], "--as", "sam")
     assert live("answer", "no", "--as", "sam")["answered"]["text"] == "A"

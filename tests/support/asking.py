@@ -41,6 +41,24 @@ def suspended(live, source):
     return process
 
 
+def stopped_with_two_questions(live):
+    """A and B are open, and the program is at a breakpoint. Returns its pid."""
+    source = """
+        import asyncio, agentdb
+        async def main():
+            asked = asyncio.gather(*map(agentdb.ask_async, "AB"))
+            await asyncio.sleep(0.01)
+            agentdb.breakpoint()
+            print(await asked)
+        asyncio.run(main())
+    """
+    live.project.write("agent.py", source)
+    live("launch", "agent.py")
+    live("continue")
+    eventually(lambda: live("where")["state"] == "stopped")
+    return live("where")["pid"]
+
+
 def asking(project):
     """The text, run and step of each open question."""
     with Store(project.db) as store:

@@ -10,6 +10,7 @@ from agentdb.debug.session import Session
 from agentdb.store.breakpoints import list_breakpoints
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store
+from support.asking import asking, stopped_with_two_questions
 from support.live import eventually
 from support.piloting import drive
 from support.plugins import install_inspectors
@@ -136,6 +137,23 @@ def test_a_live_run_is_paused_changed_shared_and_let_go(project, live):
 
     drive(script, lambda: Session.attach(process.pid, "terminal", hold=True))
     assert live.output(process) == "7\n"
+
+
+def test_a_menu_answers_only_the_question_that_it_shows(project, live):
+    pid = stopped_with_two_questions(live)
+
+    async def script(person):
+        await person.until(lambda: person.where["question"])
+        await person.press("a")
+        await person.sees("approve with a value")
+        live("answer", "no")
+        await person.until(lambda: person.where["question"]["text"] == "B")
+        await person.press("enter")
+        await person.sees("has been answered")
+        assert [text for text, _, _ in asking(project)] == ["B"]
+
+    drive(script, lambda: Session.attach(pid, "terminal", hold=True))
+    live("terminate")
 
 
 def test_killing_the_real_app_lets_the_program_go(project, live):
