@@ -5,7 +5,8 @@ import pytest
 
 from support.model_server import ModelServer, call
 
-pytestmark = pytest.mark.skipif(not find_spec("agents"), reason="needs openai-agents")
+# Without the SDK, the name finds the folder tests/agents, which has no origin.
+pytestmark = pytest.mark.skipif(not find_spec("agents").origin, reason="needs openai-agents")
 
 AGENT = """
     import asyncio
