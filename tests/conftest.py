@@ -31,10 +31,20 @@ def isolated_environment(tmp_path_factory):
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp().parent / "agentdb-cache"))
         # Short, as a socket's path must be.
         patch.setenv("AGENTDB_SOCKETS", sockets := tempfile.mkdtemp(prefix="agentdb-", dir="/tmp"))
-        # A shell's background job ignores SIGINT, and its children would too.
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         yield
         shutil.rmtree(sockets, ignore_errors=True)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ordinary_signals():
+    """Children inherit what is ignored: SIGINT in a shell's background job, SIGHUP under nohup."""
+    numbers = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in numbers:
+        if signal.getsignal(number) is signal.SIG_IGN:
+            # Still nothing to the tests themselves, but a handler does not survive exec.
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture
