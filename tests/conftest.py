@@ -2,7 +2,10 @@ import os
 import shutil
 import signal
 import tempfile
+import time
+from pathlib import Path
 
+import certifi
 import pytest
 from hypothesis import settings
 
@@ -17,6 +20,21 @@ settings.register_profile("quick", derandomize=True, deadline=None, database=Non
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` chooses
+def pytest_collection_modifyitems(items):
+    seen = set()
+    for item in items:
+        if item.get_closest_marker("slow_after_first"):
+            if item.function in seen:
+                item.add_marker("slow")
+            seen.add(item.function)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and time.time() > float(os.getenv("SLOW_UNTIL", "inf")):
+        pytest.skip("no time left for slow tests")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def isolated_environment(tmp_path_factory):
     """No test sees the developer's store, keys, proxy or price cache."""
@@ -29,6 +47,10 @@ def isolated_environment(tmp_path_factory):
         patch.delenv("PYTHONUNBUFFERED", raising=False)
         patch.setenv("NO_PROXY", "127.0.0.1,localhost")
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp().parent / "agentdb-cache"))
+        # Each HTTP client would take a tenth of a second to load authorities that no test needs.
+        first = "".join(Path(certifi.where()).read_text().partition("END CERTIFICATE-----")[:2])
+        (authorities := tmp_path_factory.mktemp("tls") / "one.pem").write_text(first)
+        patch.setenv("SSL_CERT_FILE", str(authorities))
         # Short, as a socket's path must be.
         patch.setenv("AGENTDB_SOCKETS", sockets := tempfile.mkdtemp(prefix="agentdb-", dir="/tmp"))
         yield

@@ -14,6 +14,7 @@ def ended(process, how):
     process.wait()
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("source", "end"),
     [

@@ -78,6 +78,7 @@ def test_a_fork_runs_todays_code_and_accounts_for_what_it_inherits(bad, model):
     assert len(model.requests) == 3
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("at", range(1, 9))
 def test_a_fork_at_any_step_inherits_exactly_its_prefix(bad, model, at):
     bad.agentdb("fork", "--at", at, code=1)
@@ -159,6 +160,7 @@ def test_times_tallies_outcomes(bad, model):
     assert len(bad.json("ls")) == 4
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("form", ["[{},\r\n{}]", "{}\r\n\r\n{}\r\n"])
 def test_edits_from_a_file(bad, encoding, form):

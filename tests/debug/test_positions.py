@@ -36,6 +36,7 @@ def shop(project):
     return project
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("at", "expression", "value"),
     [
@@ -90,6 +91,7 @@ def test_log_adds_a_print_statement(shop):
     assert shop.lines("charges.txt") == ["24"]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("at", "setting", "paid", "forked_at"),
     [

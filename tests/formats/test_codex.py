@@ -83,6 +83,7 @@ def test_usage_finds_its_response_wherever_it_is_written(importer, order):
     assert importer.rows("SELECT error FROM tool_calls") == [("exit code 2: no rule",), (None,)]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     "rows", [FORK, COMPACTED, *(timed(OPENING + rows) for rows in ORDERS.values())]
 )

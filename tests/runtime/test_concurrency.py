@@ -200,6 +200,7 @@ CANCELLING = {
 }
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("winner", ["worker", "program"])
 @pytest.mark.parametrize("how", CANCELLING)
 def test_the_race_for_a_job_that_is_cancelled(project, how, winner):

@@ -222,6 +222,7 @@ def test_a_program_behaves_the_same_plain_recorded_and_replayed(project, site, c
     assert site.connections == opened
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("client", POSTS)
 def test_edits(project, site, client):
     with ModelServer(lambda seen: f"told {seen.system}") as model:

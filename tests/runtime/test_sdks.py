@@ -18,9 +18,13 @@ NAMES = ["find_fare", "count_seats", "count_seats", "book"]
 # The SDKs share their HTTP client, except Gemini's async one, so not every pairing is needed.
 PAIRINGS = [(api, how) for api in APIS for how in ("sync whole", "async stream")]
 PAIRINGS += [("chat", "sync stream"), ("chat", "async whole"), ("gemini", "async whole")]
+ONE_EACH = {("chat", "async stream"), ("claude", "sync whole"), ("gemini", "async stream")}
 
 
-@pytest.mark.parametrize(("api", "how"), PAIRINGS)
+@pytest.mark.parametrize(
+    ("api", "how"),
+    [pytest.param(*each, marks=[pytest.mark.slow] * (each not in ONE_EACH)) for each in PAIRINGS],
+)
 def test_record_and_replay(project, model, api, how):
     recorded = project.agentdb("run", "sdk_agent.py", api, *how.split(), "OSL")
     assert recorded.stdout == "Booked for 31000.\n"

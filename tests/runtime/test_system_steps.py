@@ -18,6 +18,7 @@ PROCESSES = [
 ]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("call", PROCESSES)
 def test_a_subprocess_is_served_and_not_run_again(project, call):
     shown = "type(e), getattr(e, 'returncode', None), e.output"

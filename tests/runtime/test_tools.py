@@ -149,6 +149,7 @@ def write_agent(project, source):
     file.write_text("from loop import *\n" + file.read_text())
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("style", STYLES)
 def test_a_tool_is_found_served_and_edited(project, weather, style):
     write_agent(project, STYLES[style])
