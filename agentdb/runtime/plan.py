@@ -12,7 +12,7 @@ from agentdb.runtime.boot import environment_with, restore_own_seed
 
 STOPPED = 125  # the exit code of a program that agentdb stopped or refused to start
 # Goes up when what counts as a step changes, so that an older recording is read as it was made.
-CAPTURE = 2
+CAPTURE = 3
 STATE = "state"  # what --allow takes, to serve a tool without its changes to the program's state
 
 _VARIABLE = "AGENTDB_PLAN_"

@@ -16,7 +16,6 @@ from agentdb.runtime.capture.model import exchange_for
 from agentdb.runtime.capture.response import Decoder, Playing, Tap
 from agentdb.runtime.importer import when_imported
 from agentdb.runtime.journal import say
-from agentdb.runtime.plan import CAPTURE
 from agentdb.runtime.project import hidden
 from agentdb.runtime.scope import Scope, within
 from agentdb.runtime.served import Served
@@ -51,7 +50,7 @@ def _scope_of_old_recording() -> Scope | None:
     """What a library requested on its own account used to be a step."""
     scope = scopes.current()
     tape = scope and not scope.in_transport and scope.recorder.tape
-    is_old = tape and tape.capture < CAPTURE
+    is_old = tape and tape.capture < 2
     return (
         scope if tape and is_old and any(s.kind == "http" for s in tape.unasked.values()) else None
     )

@@ -1,10 +1,9 @@
-"""Steps that the standard library takes: a subprocess run to its end, and a person's answer.
+"""Steps that the standard library takes: a subprocess run to its end.
 
 A bare `Popen` has no one outcome to serve, nor has a process that writes to the program's files.
 Both stay effects for the fence.
 """
 
-import builtins
 import os
 import sys
 from collections.abc import Callable
@@ -25,12 +24,11 @@ Values = dict[str, Any]
 
 
 def install() -> None:
-    _patch_input()
     _patch_system()
     when_imported("subprocess", _patch_subprocess)
 
 
-def _step(
+def take_step(
     kind: str, name: str, values: Values, perform: Callable[[Values], Any]
 ) -> tuple[Any, bool]:
     """The outcome, and whether it stands in for `perform`, which gets the values as edited."""
@@ -47,29 +45,6 @@ def _step(
         with call:
             return call.returning(perform(call.changed or values)), False
         return call.result, True
-
-
-def _patch_input() -> None:
-    original = builtins.input
-
-    @wraps(original)
-    def ask(prompt: object = "", /) -> str:
-        unshown = True
-
-        def perform(values: Values) -> str:
-            nonlocal unshown
-            unshown = False
-            with hidden:
-                return original(values["prompt"])
-
-        with hidden:
-            try:
-                return str(_step("input", "input", {"prompt": str(prompt)}, perform)[0])
-            finally:
-                if unshown and sys.stdout:
-                    print(prompt, end="", flush=True)
-
-    builtins.input = ask
 
 
 def _process(command: Any, options: Values, start: Callable[[Any], Values]) -> tuple[Values, bool]:
@@ -94,7 +69,7 @@ def _process(command: Any, options: Values, start: Callable[[Any], Values]) -> t
             return start(command if now["command"] == values["command"] else now["command"])
 
     with hidden:
-        result, replaced = _step("process", os.path.basename(first), values, perform)
+        result, replaced = take_step("process", os.path.basename(first), values, perform)
     # An edit may give just the output.
     given = result if isinstance(result, dict) else {"stdout": str(result)}
     return {"returncode": 0, **given}, replaced

@@ -15,7 +15,6 @@ from agentdb.runtime import scope as scopes
 from agentdb.runtime.boundary import Crossing
 from agentdb.runtime.capture.detection import Binding, Signature, known_names
 from agentdb.runtime.capture.tools import ToolCall, result_of
-from agentdb.runtime.plan import CAPTURE
 from agentdb.runtime.project import hidden
 from agentdb.runtime.requests import Pending
 from agentdb.runtime.scope import Scope, within
@@ -135,10 +134,10 @@ class FrameworkCall:
     def _was_only_observed(self, scope: Scope) -> bool:
         """A recording made without the adapter may have no step to serve."""
         tape = scope.recorder.tape
-        if tape is None or tape.live or not (tape.observed or tape.capture < CAPTURE):
+        if tape is None or tape.live or not (tape.observed or tape.capture < 2):
             return False
         steps = [step for step in tape.recording.steps.values() if step.name == self.name]
-        was_unseen = tape.capture < CAPTURE and bool(tape.unasked or tape.until is None)
+        was_unseen = tape.capture < 2 and bool(tape.unasked or tape.until is None)
         return all(s.observed for s in steps) and (was_unseen or any(map(tape.in_prefix, steps)))
 
     def _is_exactly(self, request: Pending) -> Binding | None:

@@ -1,0 +1,1 @@
+"""Files and databases as they were at a step, and a private view of them."""
