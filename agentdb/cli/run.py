@@ -10,10 +10,12 @@ from agentdb.cli.options import budget_options, chosen_db, db_option, parse_pair
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput
 from agentdb.core.events import new_run_id
-from agentdb.debug.starting import become, check_program
-from agentdb.runtime.boot import new_hash_seed, restore_own_seed
+from agentdb.debug.commands import is_python, program_from
+from agentdb.debug.starting import become
+from agentdb.runtime.boot import restore_own_seed
+from agentdb.runtime.installed import installed_command
 from agentdb.runtime.live.drivers import LAUNCHER
-from agentdb.runtime.plan import Plan, Program
+from agentdb.runtime.plan import Plan
 from agentdb.store.store import Store
 
 
@@ -36,8 +38,10 @@ class _RunCommand(click.Command):
 
 
 def _has_no_rule(rest: list[str]) -> bool:
-    """What follows a bare --approve is another option, or the script."""
-    return not rest[1:] or rest[0].startswith("-") or os.path.isfile(rest[0])
+    """What follows a bare --approve is another option, or the program."""
+    if not rest[1:] or rest[0].startswith("-") or os.path.isfile(rest[0]):
+        return True
+    return is_python(rest[0]) or installed_command(rest[0]) is not None
 
 
 @click.command(cls=_RunCommand, context_settings={"allow_interspersed_args": False})
@@ -65,7 +69,7 @@ def _has_no_rule(rest: list[str]) -> bool:
 @click.option("-q", "--quiet", is_flag=True, help="Do not print the closing line.")
 @click.option("-m", "is_module", is_flag=True, help="Run a module, as `python -m` does.")
 @db_option
-@click.argument("target", metavar="(SCRIPT | -m MODULE)")
+@click.argument("target", metavar="(SCRIPT | COMMAND | -m MODULE)")
 @click.argument("args", nargs=-1, type=click.UNPROCESSED)
 def run(
     name: str | None,
@@ -83,26 +87,20 @@ def run(
 ) -> None:
     """Run a Python program as `python` would, and record it.
 
-    Everything after SCRIPT or MODULE goes to the program, and its exit code is this command's.
+    COMMAND is `python`, or a Python command of this environment, such as `pytest`. Everything after
+    SCRIPT, COMMAND or MODULE goes to the program, and its exit code is this command's.
 
     \b
-    Example:
+    Examples:
       agentdb run --name bad --tag order=5 refund_agent.py 5
+      agentdb run python -u refund_agent.py 5
     """
     if name is not None and (not name or name.partition("~")[0] == "last"):
         raise BadInput(f"A run cannot be named {name!r}.")
-    program = Program(
-        "module" if is_module else "script",
-        target,
-        list(args),
-        os.getcwd(),
-        new_hash_seed(),
-        list(tools),
-    )
-    program.lines, program.budget = not no_lines, budget
+    program = program_from([target, *args], is_module=is_module)
+    program.tools, program.lines, program.budget = list(tools), not no_lines, budget
     program.approve, program.reject = list(approve), list(reject)
     pairs = parse_pairs(tags, "--tag prompt=v2")
-    check_program(program)
     load_config()
     with Store(chosen_db(), create=True) as store:
         store.check_writable()
@@ -121,6 +119,7 @@ def plan_here() -> Plan:
         if not plans:
             raise
     restore_own_seed()
-    if "alembic" in sys.modules:  # the store was upgraded, and the program is not to inherit that
+    # Only a starting Python takes options. And a program is not to inherit what upgraded the store.
+    if plans[0].program.python_options or "alembic" in sys.modules:
         become(plans[0])
     return plans[0]

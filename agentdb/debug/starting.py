@@ -7,24 +7,36 @@ from typing import NoReturn
 
 from agentdb.core.errors import BadInput
 from agentdb.runtime.boot import boot_code
+from agentdb.runtime.installed import installed_command
 from agentdb.runtime.plan import Plan, Program
 
 
 def check_program(program: Program, *, is_recorded: bool = False) -> None:
     if not os.path.isdir(program.cwd):
         raise BadInput(f"The run's folder, {program.cwd}, no longer exists.")
-    if program.kind == "script" and not os.access(Path(program.cwd, program.target), os.R_OK):
-        hint = "For a module, use -m MODULE."
-        if is_recorded:
-            hint = "Put it back, or name a function that does the same, with --entry MODULE:FUNC."
-        elif Path(program.target).name.startswith("python"):
-            hint = "Leave out `python`: agentdb run agent.py"
-        raise BadInput(f"Cannot open the script {program.target} in {program.cwd}.", hint)
+    hint = "For a module, use -m MODULE."
+    if is_recorded:
+        hint = "Put it back, or name a function that does the same, with --entry MODULE:FUNC."
+    if program.kind == "command" and program.command_file is None:
+        if installed_command(program.target) is None:
+            raise BadInput(
+                f"The command {program.target} is not installed in {sys.prefix}.",
+                "Install it there, or use the agentdb of the environment that has it.",
+            )
+    elif program.kind in ("script", "command"):
+        script = program.command_file or program.target
+        if not os.access(Path(program.cwd, script), os.R_OK):
+            raise BadInput(f"Cannot open the script {script} in {program.cwd}.", hint)
+
+
+def python_command(program: Program, *options: str) -> list[str]:
+    """The command that starts a program's process, which finds its plan in the environment."""
+    return [sys.executable, *options, *program.python_options, "-c", boot_code()]
 
 
 def become(plan: Plan) -> NoReturn:
     """Replace this process with the program's, so that signals reach it directly."""
-    command = [sys.executable, "-c", boot_code()]
+    command = python_command(plan.program)
     if sys.platform == "win32":
         import subprocess
 

@@ -25,9 +25,13 @@ def host_name() -> str:
 
 @dataclass
 class Program:
-    """Enough to execute a run again."""
+    """Enough to execute a run again.
 
-    kind: Literal["script", "module", "entry"]
+    The target is a script's path, a module's name, an entry's MODULE:FUNC, a command's name (such
+    as `pytest`), or the code that followed `python -c`.
+    """
+
+    kind: Literal["script", "module", "entry", "command", "code"]
     target: str
     args: list[str]
     cwd: str
@@ -41,11 +45,18 @@ class Program:
     # Globs on the questions of `agentdb.ask()` that are answered without a person.
     approve: list[str] = field(default_factory=list)
     reject: list[str] = field(default_factory=list)
+    # The interpreter as it was typed, if it was, and the options that it starts with, such as -u.
+    python: str | None = None
+    python_options: list[str] = field(default_factory=list)
+    # A command's file. None if it is installed in the environment, where it is found by its name.
+    command_file: str | None = None
 
     @property
     def command(self) -> str:
-        flag = {"script": [], "module": ["-m"], "entry": ["--entry"]}[self.kind]
-        return shlex.join([*flag, self.target, *self.args])
+        """What followed `agentdb run`."""
+        python = [self.python, *self.python_options] if self.python else []
+        flag = {"module": ["-m"], "entry": ["--entry"], "code": ["-c"]}.get(self.kind, [])
+        return shlex.join([*python, *flag, self.target, *self.args])
 
 
 @dataclass

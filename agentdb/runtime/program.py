@@ -10,18 +10,30 @@ from pathlib import Path
 from typing import Any
 
 from agentdb.runtime.importer import Compiler
+from agentdb.runtime.installed import installed_command, is_installed
 from agentdb.runtime.plan import Program
 
 
 def home_of(program: Program) -> Path:
-    """The folder that goes first on `sys.path`."""
-    if program.kind != "script":
+    """The folder whose files count as the project's, wherever the project's root is."""
+    script = script_of(program)
+    if script is None or is_installed(script):
         return Path.cwd()
-    return (
-        Path(program.target).absolute()
-        if _is_bundle(program.target)
-        else Path(program.target).resolve().parent
-    )
+    return _folder_of(script)
+
+
+def script_of(program: Program) -> str | None:
+    """The file that a script or a command is executed from."""
+    if program.kind == "command":
+        return program.command_file or installed_command(program.target)
+    return program.target if program.kind == "script" else None
+
+
+def _folder_of(script: str) -> Path:
+    """The folder that Python puts first on `sys.path` for a script."""
+    if _is_bundle(script):
+        return Path(script).absolute()
+    return Path(script).resolve().parent
 
 
 def _is_bundle(path: str) -> bool:
@@ -33,27 +45,32 @@ def execute(
     program: Program, compiler: Compiler, serve: Callable[[Any], None] | None = None
 ) -> None:
     """`serve` is given an entry's function, which is otherwise just called."""
-    home = home_of(program)
+    script = script_of(program)
     if not sys.flags.safe_path:
-        sys.path.insert(0, str(home))
-        _make_way_for(home)
-    flag = ["-m"] if program.kind == "module" else []
-    sys.orig_argv[sys.orig_argv.index("-c") :] = [*flag, program.target, *program.args]
-    sys.argv[:] = ["-m" if flag else program.target, *program.args]
+        first = _folder_of(script) if script else Path.cwd()
+        sys.path.insert(0, "" if program.kind == "code" else str(first))
+        _make_way_for(first)
+    flag = {"module": ["-m"], "code": ["-c"]}.get(program.kind, [])
+    target = script or program.target
+    sys.orig_argv[sys.orig_argv.index("-c") :] = [*flag, target, *program.args]
+    sys.argv[:] = [*(flag or [target]), *program.args]
+    main = vars(sys.modules["__main__"])
     if program.kind == "module":
-        runpy._run_module_as_main(program.target)  # type: ignore[attr-defined]
+        runpy._run_module_as_main(target)  # type: ignore[attr-defined]
     elif program.kind == "entry":
-        _call_entry(program.target, serve)
-    elif _is_bundle(program.target):
+        _call_entry(target, serve)
+    elif program.kind == "code":
+        exec(compile(target, "<string>", "exec", dont_inherit=True), main)
+    elif _is_bundle(target):
         runpy._run_module_as_main("__main__", alter_argv=False)  # type: ignore[attr-defined]
     else:
-        path = os.path.join(os.getcwd(), program.target)
-        main = vars(sys.modules["__main__"])
+        path = os.path.join(os.getcwd(), target)
         main.update(__file__=path, __loader__=SourceFileLoader("__main__", path))
         if sys.version_info < (3, 15):
             main["__cached__"] = None
         source = Path(path).read_bytes()
-        exec(compiler(source, compile(source, path, "exec", dont_inherit=True)), main)
+        code = compile(source, path, "exec", dont_inherit=True)
+        exec(code if is_installed(path) else compiler(source, code), main)
 
 
 def _make_way_for(home: Path) -> None:

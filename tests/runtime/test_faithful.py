@@ -292,7 +292,7 @@ def test_the_hash_seed_is_restored(project):
 
 
 def test_a_missing_script_creates_nothing(project):
-    assert "Leave out `python`" in project.agentdb("run", "python", "a.py", code=2).stderr
+    assert "Cannot open the script a.py" in project.agentdb("run", "python", "a.py", code=2).stderr
     assert not project.db.parent.exists()
 
 

@@ -8,27 +8,23 @@ from dataclasses import replace
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput
 from agentdb.debug.chat.transcript import latest_turn
+from agentdb.debug.commands import program_from
 from agentdb.debug.fork import Forker
 from agentdb.debug.preflight import Options
-from agentdb.debug.starting import check_program
 from agentdb.runtime.boot import new_hash_seed
 from agentdb.runtime.plan import Plan, Program
 from agentdb.store.recording import Recording
 
 
 def program_for(target: str, args: Sequence[str], tools: Sequence[str]) -> Program:
-    is_entry = re.fullmatch(r"[\w./-]+:[\w.]+", target) and not os.path.exists(target)
-    if not (is_entry or os.path.exists(target)):
-        raise BadInput(
-            f"There is no script {target} in {os.getcwd()}.",
-            "Name a file, such as agent.py, or a handler, such as agent:reply.",
-        )
-    target = target.removeprefix("./") if is_entry else target
-    kind = "entry" if is_entry else "script"
-    program = Program(kind, target, list(args), os.getcwd(), new_hash_seed(), list(tools))  # type: ignore[arg-type]
-    check_program(program)
+    if re.fullmatch(r"[\w./-]+:[\w.]+", target) and not os.path.exists(target):
+        entry = target.removeprefix("./")
+        program = Program("entry", entry, list(args), os.getcwd(), new_hash_seed())
+    else:
+        hint = "Name a file, such as agent.py, a command, or a handler, such as agent:reply."
+        program = program_from([target, *args], if_missing=hint)
     load_config()
-    return replace(program, chat=True)
+    return replace(program, tools=list(tools), chat=True)
 
 
 def plan_to_carry_on(parent: Recording, at: str | None, options: Options) -> Plan:

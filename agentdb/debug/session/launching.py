@@ -11,13 +11,12 @@ from typing import Final
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput, Refused
 from agentdb.core.events import new_run_id
+from agentdb.debug.commands import NotPython, program_from
 from agentdb.debug.process import start_detached
 from agentdb.debug.session.session import Session
-from agentdb.debug.starting import check_program
-from agentdb.runtime.boot import new_hash_seed
 from agentdb.runtime.live.address import attach_is_off, sockets_folder
 from agentdb.runtime.live.drivers import LAUNCHER
-from agentdb.runtime.plan import Plan, Program
+from agentdb.runtime.plan import Plan
 from agentdb.store.store import Store
 
 ENTRY_SECONDS: Final = 20.0  # for a program to get to its first statement
@@ -60,17 +59,11 @@ def launch_python(
     idle: float | None = None,
 ) -> Session:
     """As `agentdb run --debug` would, from the working folder."""
-    program = Program(
-        "module" if is_module else "script", target, list(args), str(Path.cwd()), new_hash_seed()
-    )
-    check_program(program)
-    if not is_module and Path(target).is_file():
-        with open(target, "rb") as file:
-            if b"\0" in file.read(1024) and not target.endswith((".pyc", ".pyz", ".zip")):
-                raise BadInput(
-                    f"{target} is not a Python program.",
-                    "Name its debugger with --adapter. `agentdb session adapters` lists them.",
-                )
+    try:
+        program = program_from([target, *args], is_module=is_module)
+    except NotPython as error:
+        hint = "Name its debugger with --adapter. `agentdb session adapters` lists them."
+        raise BadInput(error.message, hint) from None
     load_config()
     store, run_id, log = prepare(db, name)
     plan = Plan("run", str(store.path), program, run_id, name)
