@@ -27,6 +27,8 @@ async def cross(
     """`caller` is the frame that made the call, if that is not simply the project's innermost."""
     recorder = scope.recorder
     recorder.raise_if_stopped()
+    for tell in tuple(recorder.at_boundary):
+        tell(scope, call)
     call.stack = list(islice(recorder.project.stack(scope.lane, caller), MAX_FRAMES))
     scope.lane.crossings += 1
     scope.lane.reads.clear()
@@ -148,6 +150,8 @@ class Crossing:
 
     def ending(self, value: str | None = None, error: BaseException | None = None) -> Event:
         """The event that would end the step, for the caller to add to."""
+        for tell in tuple(self.recorder.at_boundary):
+            tell(self.inside, None)
         end = Event(kinds.STEP_ENDED, time.time(), self.number, status="ok", value=value)
         end.duration_ms = self.elapsed_ms
         if error is not None:

@@ -16,7 +16,7 @@ from agentdb.core.events import Event
 from agentdb.core.redaction import PLACEHOLDER, Redactor
 from agentdb.core.text import storable
 from agentdb.runtime.ambient import Ambient
-from agentdb.runtime.call import OpenStep
+from agentdb.runtime.call import Call, OpenStep
 from agentdb.runtime.costs import Costs
 from agentdb.runtime.editor import Editor
 from agentdb.runtime.fence import Fence
@@ -91,6 +91,9 @@ class Recorder:
         self.warnings: list[str] = []
         # What must be wound up if the run ends first, such as a stream that nobody closed.
         self.loose_ends: set[Callable[[], None]] = set()
+        # Told first when a scope begins a step, or with None when its body ends. An exchange with
+        # a long-lived process has no end of its own, so it ends there.
+        self.at_boundary: set[Callable[[Scope, Call | None], None]] = set()
         self._began = time.perf_counter()
 
         self.tape: Tape | None = None

@@ -1,5 +1,6 @@
 """A step whose outcome comes from the tape."""
 
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from agentdb.core.rebuild import NotRebuildable, rebuild
@@ -129,8 +130,11 @@ class Served:
             raise
         self.refuse("mismatch", "was cancelled in the recording, and this time it was not")
 
-    def end(self) -> None:
-        """The program has all that it wants of the step."""
+    def end(self, hand_over: Callable[[], None] | None = None) -> None:
+        """The program has all that it wants of the step.
+
+        `hand_over` gives it the last part, once the step is over and before any later turn.
+        """
         if self._ended:
             return
         self._ended = True
@@ -153,6 +157,8 @@ class Served:
             if self._scope.guards:
                 recorder.guards.charge_served(self._scope, steps, tape.trips_inside(steps))
                 recorder.record(*recorder.guards.report(self._scope, step.number))
+        if hand_over:
+            hand_over()
         if step.end:
             tape.schedule.ended(step.end, self._scope.lane)
         self._tape.schedule.give(*self._turns)
