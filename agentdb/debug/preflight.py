@@ -257,7 +257,7 @@ def _program_of(recording: Recording, options: Options) -> Program:
     if foreign and not options.trust:
         raise Refused(
             f"{run.label} was recorded elsewhere. It would execute this, in {program.cwd}:\n"
-            f"  python {program.command}",
+            f"  agentdb run {program.command}",
             "If you trust that, add --trust.",
         )
     check_program(program, is_recorded=True)

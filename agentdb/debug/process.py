@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from agentdb.runtime.boot import boot_code
+from agentdb.debug.starting import python_command
 from agentdb.runtime.plan import Plan, Stop, Verdict
 from agentdb.store.files import appending
 from agentdb.store.scratch import scratch_folder
@@ -22,7 +22,7 @@ def start_detached(
     """Start a program that outlives this command, with its output going to a file."""
     with appending(log) as output:
         return subprocess.Popen(
-            [sys.executable, "-u", "-c", boot_code()],
+            python_command(plan.program, "-u"),
             cwd=plan.program.cwd,
             env=plan.environment(),
             stdin=stdin,
@@ -76,7 +76,7 @@ def execute(
     with scratch_folder() as folder:
         verdict_file = Path(folder, "verdict.json")
         plan.verdict_file = str(verdict_file)
-        command = [sys.executable, "-c", boot_code()]
+        command = python_command(plan.program)
         environment = plan.environment()
         with (
             subprocess.Popen(

@@ -46,6 +46,7 @@ def other(tmp_path):
         f"python3.{sys.version_info.minor} -m probe --name x",
         "python3 -c 'import probe' 5",
         "./probe.py 5",
+        "python -O -W error::ResourceWarning probe.py",
     ],
 )
 def test_a_command_runs_and_replays_as_it_does_alone(project, command):
