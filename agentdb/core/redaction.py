@@ -75,6 +75,8 @@ class Redactor:
         # And back, from a placeholder's label.
         self._from_variables: dict[str, str] = {}
         self._originals: dict[str, str] = {}
+        # What a person typed unseen, to its placeholder.
+        self._hidden: dict[str, str] = {}
         # Short texts that hold no secret. Replaced whenever there is a new one to look for.
         self._clean: set[str] = set()
         # Whether a secret has characters that JSON escapes, which a search of JSON would miss.
@@ -117,6 +119,17 @@ class Redactor:
             self._look_out_for(secret)
         return f"[secret:{label}]"
 
+    def learn_hidden(self, answer: str) -> None:
+        """Learn an answer that was typed unseen.
+
+        A short word or a number is not looked for inside other texts, where a PIN would be found in
+        any timestamp. It is still replaced wherever it is a whole value.
+        """
+        self._hidden[answer] = self.learn(answer)
+        if not answer.isdigit() and len(answer) >= (8 if answer.isalpha() else 6):
+            self._learn_as(label_of(answer), answer)
+        self._look_out_for(answer)
+
     def learn_field(self, name: str, value: str) -> None:
         """Learn a header's or parameter's value, if its name says that it is a secret."""
         if (start := self._rules.in_header(name, value)) is not None and "[secret:" not in value:
@@ -131,7 +144,7 @@ class Redactor:
         if is_short and text in clean:
             return False
         if self._rules.may_hold(text) or any(
-            map(text.__contains__, (*self._variables, *self._watched))
+            map(text.__contains__, (*self._variables, *self._watched, *self._hidden))
         ):
             return True
         if is_short and len(clean) < 5000:
@@ -139,6 +152,8 @@ class Redactor:
         return False
 
     def text(self, text: str) -> str:
+        if self._hidden and text in self._hidden:
+            return self._hidden[text]
         if len(text) < 4 or not self._suspect(text):
             return text
         text = self._without_known(text)

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Final, NamedTuple, Protocol
 
 from agentdb.core.events import AMBIENT, Event
+from agentdb.runtime.piped import STDIN, Piped
 from agentdb.runtime.scope import Scope
 
 if TYPE_CHECKING:
@@ -41,7 +42,9 @@ class Ambient:
         # For each clock, how far the served time is from the time that the program has felt.
         self._offsets: dict[str, float] = {}
         self._may_have_missed = bool(recorder.tape and recorder.tape.began_late)
-        for event in recorder.tape.recording.events(AMBIENT) if recorder.tape else ():
+        events = recorder.tape.recording.events(AMBIENT) if recorder.tape else []
+        self.stdin = Piped(recorder, [event for event in events if event.name == STDIN])
+        for event in events:
             for lane, *place, values in event.data["reads"]:
                 queue = self._taped[event.parent_step, *place].setdefault(lane, deque())
                 queue += (Read(value, event.step or 0) for value in values)
@@ -107,7 +110,8 @@ class Ambient:
         """The events for all that was read since the last step. Call with the recorder's lock."""
         while self._full:
             self._full.pop().is_full = False
-        return list(self._events()) if self._unwritten else []
+        piped = self.stdin.flush()
+        return [*piped, *self._events()] if self._unwritten else piped
 
     def _events(self) -> Iterator[Event]:
         groups: dict[tuple[int, int | None], dict[tuple[Any, ...], list[Any]]] = defaultdict(dict)

@@ -2,6 +2,7 @@
 
 An id counts as made up only if this process drew it from `os.urandom`, or it is a UUID that says
 it was made since the process began. Any other id that differs is a mismatch, like any other field.
+The times that libraries write are explained here too, by `library_times.py`.
 """
 
 import os
@@ -9,10 +10,13 @@ import re
 import time
 from collections.abc import Callable
 from functools import cache, cached_property
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 from agentdb.runtime.importer import when_imported
 from agentdb.store.recording import Recording, Step
+
+if TYPE_CHECKING:
+    from agentdb.runtime.library_times import LibraryTimes
 
 _HEAD: Final = 8  # the hex digits by which an id is known, as it may have been cut short
 _HEX = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{8,}")
@@ -56,8 +60,25 @@ class GeneratedIds:
         self.known: dict[str, str] = {}
 
     def explain(self, step: Step, recorded: Any, now: Any, pairs: dict[str, str]) -> bool:
-        """Whether two texts differ only in made-up ids. New pairs of them are added to `pairs`."""
-        if not (isinstance(recorded, str) and isinstance(now, str) and len(recorded) == len(now)):
+        """Whether two texts differ only in made-up ids and in readings of a library's clock.
+
+        New pairs of ids are added to `pairs`.
+        """
+        if not (isinstance(recorded, str) and isinstance(now, str)):
+            return False
+        if self._explain_ids(step, recorded, now, pairs):
+            return True
+        mended = self._times.mend(step, recorded, now)
+        return mended != now and self._explain_ids(step, recorded, mended, pairs)
+
+    @cached_property
+    def _times(self) -> "LibraryTimes":
+        from agentdb.runtime.library_times import LibraryTimes  # most replays never need it
+
+        return LibraryTimes(self._recording, _BEGAN_MS / 1000)
+
+    def _explain_ids(self, step: Step, recorded: str, now: str, pairs: dict[str, str]) -> bool:
+        if len(recorded) != len(now):
             return False
         mended = now
         for found in _HEX.finditer(now):

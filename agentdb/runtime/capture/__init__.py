@@ -12,6 +12,7 @@ _MODULES = (
     "httpx",
     "jobs",
     "lanes",
+    "prompts",
     "stdin",
     "system",
     "timeouts",

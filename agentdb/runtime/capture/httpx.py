@@ -4,9 +4,10 @@ A client asks `_transport_for_url` for each request's transport, so wrapping the
 custom transports too, and leaves auth, redirects, cookies and event hooks to the library.
 """
 
+import re
 from collections.abc import AsyncIterator, Iterator
-from functools import wraps
-from typing import Any
+from functools import lru_cache, wraps
+from typing import Any, Final
 
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.boundary import cross
@@ -21,6 +22,9 @@ from agentdb.runtime.scope import Scope, within
 from agentdb.runtime.served import Served
 from agentdb.runtime.waiting import drive
 from agentdb.store.wire import Wire
+
+# httpx's own two, and those of Starlette's, Litestar's and other frameworks' test clients.
+_APP_TRANSPORT: Final = re.compile(r"(ASGI|WSGI|TestClient)\w*Transport$")
 
 
 def install() -> None:
@@ -41,9 +45,36 @@ def _wrapping(original: Any, library: "_Library") -> Any:
     @wraps(original)
     def transport_for_url(client: Any, url: Any) -> Any:
         transport, scope = original(client, url), accountable_scope() or _scope_of_old_recording()
-        return transport if scope is None else _Transport(transport, scope, library)
+        if scope is None or (_calls_an_app(transport) and not _had_apps_as_steps(scope)):
+            return transport
+        return _Transport(transport, scope, library)
 
     return transport_for_url
+
+
+def _calls_an_app(transport: Any) -> bool:
+    """Whether the request goes to an app in this process, which is then part of the program.
+
+    As a step it would hide all that the app does. The transport may be wrapped, as for retries.
+    """
+    wrapped = getattr(transport, "__dict__", {}).values()
+    return any(map(_is_app_transport, map(type, (transport, *wrapped))))
+
+
+@lru_cache(maxsize=256)
+def _is_app_transport(cls: type) -> bool:
+    return any(_APP_TRANSPORT.search(base.__name__) for base in cls.__mro__)
+
+
+def _had_apps_as_steps(scope: Scope) -> bool:
+    tape = scope.recorder.tape
+    if tape is None or tape.capture >= 3:
+        return False
+    scope.recorder.warn(
+        "This recording holds each call of an app in the same process as one HTTP step, so the "
+        "app's code is not checked. Record it again to see inside."
+    )
+    return True
 
 
 def _scope_of_old_recording() -> Scope | None:
