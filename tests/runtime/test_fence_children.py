@@ -10,9 +10,7 @@ STARTS = {
     "with ProcessPoolExecutor(1) as pool: pool.submit(abs, 1).result()": "multiprocessing",
     "with mp.Manager() as manager: manager.list().append(1)": "multiprocessing",
     "os.wait() if os.fork() else os._exit(0)": "fork",
-    "subprocess.Popen([sys.executable, '-V']).wait()": "python -V",
-    "await (await asyncio.create_subprocess_exec(sys.executable, '-V')).communicate()": "-V",
-    "await (await asyncio.create_subprocess_shell(f'A=1 {sys.executable} -V')).wait()": "-V'",
+    "subprocess.Popen([sys.executable, '-V'], pass_fds=os.pipe()).wait()": "python -V",
 }
 STARTER = """
 import asyncio, multiprocessing as mp, os, subprocess, sys
@@ -29,7 +27,7 @@ def test_each_way_to_start_python_is_one_effect_and_one_flag_lets_all_run(projec
     said = project.agentdb("run", "agent.py").stderr
     assert "agent.py:4 starts the Python process multiprocessing, whose calls are not" in said
     effects = project.json("info")["effects_outside_steps"]
-    assert [(e["line"], e["how"]) for e in effects] == [(n, "python") for n in range(4, 13)]
+    assert [(e["line"], e["how"]) for e in effects] == [(n, "python") for n in range(4, 11)]
     assert all(
         effect["target"].endswith(end) for effect, end in zip(effects, STARTS.values(), strict=True)
     )
@@ -38,8 +36,14 @@ def test_each_way_to_start_python_is_one_effect_and_one_flag_lets_all_run(projec
     project.agentdb("replay", "--allow", "process")
 
 
-def test_a_step_that_runs_python_is_remarked_on_once(project):
-    run = "subprocess.run([sys.executable, '-V'])\n"
+@pytest.mark.parametrize(
+    "run",
+    [
+        "subprocess.run([sys.executable, '-V'])\n",
+        "subprocess.Popen(f'A=1 {sys.executable} -V', shell=True).wait()\n",
+    ],
+)
+def test_a_step_that_runs_python_is_remarked_on_once(project, run):
     project.write("agent.py", f"import subprocess, sys\nsubprocess.run('true')\n{run}{run}")
     said = project.agentdb("run", "-q", "agent.py").stderr
     assert said == "agentdb: agent.py:3 starts a Python process, whose calls are not recorded.\n"
@@ -73,7 +77,7 @@ def test_a_child_that_records_gets_its_own_run_tagged_with_its_parent(project):
     runs = {run["name"]: (run["steps"], run["tags"]) for run in project.json("ls")}
     child = (30, {"agentdb.parent": project.run_id("parent")})
     names = ("fork", "spawn", "forkserver", "command")
-    assert runs == {"parent": (30, {}), **dict.fromkeys(names, child)}
+    assert runs == {"parent": (31, {}), **dict.fromkeys(names, child)}
     project.agentdb("verify")
 
 

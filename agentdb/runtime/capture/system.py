@@ -1,20 +1,20 @@
-"""Steps that the standard library takes: a subprocess run to its end.
-
-A bare `Popen` has no one outcome to serve, nor has a process that writes to the program's files.
-Both stay effects for the fence.
-"""
+"""A subprocess that one call runs to its end, as a step. `popen.py` has all the others."""
 
 import os
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from functools import wraps
 from typing import Any
 
-from agentdb.runtime import scope as scopes
+from agentdb.runtime.capture import popen
 from agentdb.runtime.capture.detection import Signature
-from agentdb.runtime.capture.effects.processes import is_python
 from agentdb.runtime.capture.housekeeping import accountable_scope
+from agentdb.runtime.capture.process_command import (
+    name_of,
+    note_if_python,
+    real_folder,
+    values_of,
+)
 from agentdb.runtime.capture.tools import ToolCall, result_of
 from agentdb.runtime.importer import when_imported
 from agentdb.runtime.project import hidden
@@ -26,6 +26,7 @@ Values = dict[str, Any]
 def install() -> None:
     _patch_system()
     when_imported("subprocess", _patch_subprocess)
+    popen.install()
 
 
 def take_step(
@@ -48,34 +49,36 @@ def take_step(
 
 
 def _process(command: Any, options: Values, start: Callable[[Any], Values]) -> tuple[Values, bool]:
-    """`start` runs a command. The environment is left out, as it is full of secrets."""
-    words = list(command) if isinstance(command, list | tuple) else [command]
-    words = [os.fsdecode(w) if isinstance(w, bytes | os.PathLike) else w for w in words]
-    values = {"command": words if isinstance(command, list | tuple) else words[0]}
+    """Return a command's result, and whether it stands in for `start`, which runs the command.
+
+    An edit of the step's input or folder is written into `options`.
+    """
+    scope = accountable_scope()
+    if scope is None:
+        with hidden:
+            return start(command), False
+    values = values_of(scope.recorder, command, options.get("cwd"))
     if options.get("input") is not None:
         values["input"] = options["input"]
-    first = str(words[0] if words else "")
-    first = first if isinstance(command, list | tuple) else next(iter(first.split()), "")
-
-    is_step = accountable_scope() is not None
 
     def perform(now: Values) -> Values:
         if "input" in now:
             options["input"] = now["input"]
-        with suppress(TypeError):  # subprocess will say what is wrong with the command
-            if is_step and is_python(now["command"]) and (scope := scopes.current()):
-                scope.recorder.fence.note_child(scope)
+        if now.get("cwd") != values.get("cwd"):
+            options["cwd"] = real_folder(scope.recorder.project.root, now["cwd"])
+        note_if_python(scope, now["command"])
         with hidden:
             return start(command if now["command"] == values["command"] else now["command"])
 
     with hidden:
-        result, replaced = take_step("process", os.path.basename(first), values, perform)
+        result, replaced = take_step("process", name_of(values["command"]), values, perform)
     # An edit may give just the output.
     given = result if isinstance(result, dict) else {"stdout": str(result)}
     return {"returncode": 0, **given}, replaced
 
 
-def _writes_to_a_file(options: Values) -> bool:
+def _is_redirected(options: Values) -> bool:
+    """Whether the output goes to a file or pipe of the program's. `Popen` then takes the step."""
     # The negative numbers are PIPE, STDOUT and DEVNULL.
     others = (None, -1, -2, -3, sys.stdout, sys.stderr)
     return any(options.get(stream) not in others for stream in ("stdout", "stderr"))
@@ -86,8 +89,18 @@ def _patch_system() -> None:
 
     @wraps(original)
     def system(command: Any) -> Any:
+        options: Values = {}
+
+        def start(command: Any) -> Values:
+            if "cwd" in options:
+                import shlex
+
+                command = f"cd {shlex.quote(options['cwd'])} || exit; {os.fsdecode(command)}"
+            with hidden:
+                return {"returncode": original(command)}
+
         with hidden:
-            return _process(command, {}, lambda c: {"returncode": original(c)})[0]["returncode"]
+            return _process(command, options, start)[0]["returncode"]
 
     os.system = system
 
@@ -98,7 +111,7 @@ def _patch_subprocess(module: Any) -> None:
 
     @wraps(original_run)
     def run(*args: Any, **options: Any) -> Any:
-        if _writes_to_a_file(options):
+        if _is_redirected(options):
             with hidden:
                 return original_run(*args, **options)
         command = args[0] if args else options.pop("args", ())
@@ -125,7 +138,7 @@ def _patch_subprocess(module: Any) -> None:
 
     @wraps(original_call)
     def call(*args: Any, **options: Any) -> Any:
-        if _writes_to_a_file(options):
+        if _is_redirected(options):
             with hidden:
                 return original_call(*args, **options)
         command = args[0] if args else options.pop("args", ())

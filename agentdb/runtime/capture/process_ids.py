@@ -1,0 +1,78 @@
+"""The functions of `os` that take a process id, for the ids of processes that are steps.
+
+A served process has an id that no real process can have, so a signal for it never reaches a
+stranger. asyncio learns of an exit through `waitpid` and `pidfd_open`, so it needs no other hook.
+"""
+
+import os
+from collections.abc import Callable
+from functools import wraps
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from agentdb.runtime.importer import when_imported
+from agentdb.runtime.project import hidden
+
+if TYPE_CHECKING:
+    from agentdb.runtime.capture.process_child import Child
+
+children: dict[int, "Child"] = {}
+unused_pid = count(2**22 + 1).__next__  # Linux allows the most, and stops at 2**22
+real_waitpid = os.waitpid
+
+
+def install() -> None:
+    os.register_at_fork(after_in_child=children.clear)
+    _route(os, "getpgid", lambda child: child.group())
+    _route(os, "killpg", lambda child, number: child.signal(number, to_group=True))
+    _route(os, "pidfd_open", lambda child, flags=0: child.ends.open_exit_notice())
+    _route(os, "waitpid", _waitpid)
+    _patch_kill()
+    when_imported("resource", _patch_limits)
+
+
+def _route(module: Any, name: str, instead: Callable[..., Any]) -> None:
+    """Have a function call `instead` when its first argument is the id of a child."""
+    original = getattr(module, name, None)
+    if original is None:
+        return
+
+    @wraps(original)
+    def function(*args: Any, **options: Any) -> Any:
+        with hidden:
+            child = children.get(args[0]) if args and isinstance(args[0], int) else None
+            if child is None:
+                return original(*args, **options)
+            return instead(child, *args[1:], **options)
+
+    setattr(module, name, function)
+
+
+def _patch_kill() -> None:
+    original = os.kill
+
+    @wraps(original)
+    def kill(pid: int, number: int, /) -> None:
+        with hidden:
+            child = children.get(abs(pid)) if isinstance(pid, int) else None
+            if child is None:
+                original(pid, number)
+            else:
+                child.signal(number, to_group=pid < 0)
+
+    os.kill = kill
+
+
+def _patch_limits(module: Any) -> None:
+    original = getattr(module, "prlimit", None)
+    _route(module, "prlimit", lambda child, *args: child.set_limit(original, *args))
+
+
+def _waitpid(child: "Child", options: int) -> tuple[int, int]:
+    if not options & os.WNOHANG:
+        child.ends.wait_for_exit(None)
+    returncode = child.reap()
+    if returncode is None:
+        return 0, 0
+    # A wait status holds either a signal's number, or the exit code in its second byte.
+    return child.pid, -returncode if returncode < 0 else returncode << 8
