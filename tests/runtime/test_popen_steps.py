@@ -50,6 +50,8 @@ ONE_STEP = {
             got += more
         print(got, p.wait())
     """,
+    "os.wait": "p = sh('exit 3'); print(os.wait()[1])",
+    "os.wait4": "p = sh('exit 3'); print(os.wait4(p.pid, 0)[1])",
     "os.popen": "pipe = os.popen('echo a; exit 1'); print(pipe.read(), pipe.close())",
     "time-out": """
         p = sh("echo early; sleep 60", stdout=PIPE, start_new_session=True)

@@ -249,3 +249,33 @@ def test_another_interpreter_is_served_and_never_resumed_empty(project):
     edit = ("fork", "r", "--at", 3, "--result", 0)
     assert "cannot be resumed" in project.agentdb(*edit, code=125).stderr
     assert project.agentdb(*edit, "--allow", "process").stdout == recorded + "7\n\n"
+
+
+def test_a_shell_on_a_terminal_is_served_and_never_resumed_empty(project):
+    pytest.importorskip("pexpect")
+    source = """
+        import pexpect
+        print(len(pexpect.run("seq 30000")), pexpect.run("false", withexitstatus=True))
+        shell = pexpect.spawn("/bin/sh", env={"PS1": "ready> "}, encoding="utf-8")
+        shell.setecho(False)
+        shell.expect("ready> ")
+        @agentdb.tool
+        def run(command):
+            shell.sendline(command)
+            if shell.expect(["ready> ", "asleep"]):
+                shell.sendintr()
+                shell.expect("ready> ")
+            return shell.before.strip()
+        print([run(command) for command in COMMANDS])
+        shell.close()
+        print(shell.isalive())
+    """
+    write_agent(project, source, ["cd sub", "sh -c 'echo asleep; exec sleep 60'", "ls"])
+    plain = project.python("agent.py").stdout
+    assert "'file']" in plain
+    assert project.agentdb("run", "--name", "r", "agent.py").stdout == plain
+    again = project.agentdb("replay", "r")
+    assert (again.stdout, again.stderr.count("\n")) == (plain, 1)
+    fork = ("fork", "r", "--at", step_that_wrote(project, '"ls'))
+    assert "--allow /bin/sh\n" in project.agentdb(*fork, code=125).stderr
+    assert project.agentdb(*fork, "--allow", "/bin/sh").stdout == plain

@@ -10,9 +10,8 @@ from contextlib import suppress
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
-from agentdb.runtime.capture import process_ids
-from agentdb.runtime.capture.housekeeping import accountable_scope
-from agentdb.runtime.capture.process_command import predates_popen_steps
+from agentdb.runtime.capture import process_ids, process_waiting
+from agentdb.runtime.capture.process_command import scope_for_popen
 from agentdb.runtime.importer import when_imported
 from agentdb.runtime.project import hidden
 
@@ -26,6 +25,13 @@ _COLLECTING_SECONDS = 0.03
 def install() -> None:
     if os.name == "posix":
         when_imported("subprocess", _patch)
+        when_imported("ptyprocess.ptyprocess", _patch_terminal)
+
+
+def _patch_terminal(module: Any) -> None:
+    from agentdb.runtime.capture import process_terminal
+
+    process_terminal.patch(module.PtyProcess)
 
 
 def _child_of(process: Any) -> "Child | None":
@@ -46,8 +52,8 @@ def _patch_start(cls: Any) -> None:
     @wraps(original)
     def execute_child(self: Any, *args: Any) -> None:
         with hidden:
-            scope = accountable_scope()
-            if scope is None or scope.recorder.only_guards or predates_popen_steps(scope.recorder):
+            scope = scope_for_popen()
+            if scope is None:
                 return original(self, *args)  # type: ignore[no-any-return]
             # Many programs import subprocess and never start a process.
             from agentdb.runtime.capture.process_child import Child
@@ -69,7 +75,7 @@ def _patch_polling(cls: Any) -> None:
     def poll(self: Any) -> Any:
         with hidden:
             child = _child_of(self)
-            if child and self.returncode is None and not child.poll():
+            if child and self.returncode is None and not process_waiting.poll(child):
                 return None
             return original_poll(self)
 
@@ -95,7 +101,7 @@ def _patch_wait(module: Any) -> None:
             child = _child_of(self)
             if child is None or self.returncode is not None:
                 return original(self, timeout)
-            if not child.wait(timeout):
+            if not process_waiting.wait(child, timeout):
                 raise module.TimeoutExpired(self.args, timeout)
             return self._internal_poll()
 
@@ -108,9 +114,7 @@ def _patch_communicate(module: Any) -> None:
     def collect(self: Any, child: "Child", timeout: float | None) -> Any:
         """Read both pipes to their end, or to where the time ran out."""
         with hidden:
-            if timeout is None:
-                return original(self)
-            seconds = child.time_left(timeout, for_output=True)
+            seconds = process_waiting.time_left(child, timeout, for_output=True)
             while True:
                 is_all_in_pipes = child.ends.is_flushed()
                 try:
@@ -118,7 +122,7 @@ def _patch_communicate(module: Any) -> None:
                 except module.TimeoutExpired as expired:
                     if seconds != 0 or is_all_in_pipes:
                         expired.timeout = timeout
-                        child.note_time_out()
+                        process_waiting.note_time_out(child)
                         raise
 
     @wraps(original)
@@ -127,7 +131,8 @@ def _patch_communicate(module: Any) -> None:
             child, stdin = _child_of(self), self.stdin
             if child is None or (input and self._communication_started):
                 return original(self, input, timeout)
-            with child.communicating():
+            child.is_communicating = True
+            try:
                 # The input is given in one piece, so that it is redacted and matched as a whole.
                 if stdin and not stdin.closed:
                     with suppress(BrokenPipeError):
@@ -136,9 +141,8 @@ def _patch_communicate(module: Any) -> None:
                     with suppress(BrokenPipeError):
                         stdin.close()
                 self.stdin = None
-                try:
-                    return collect(self, child, timeout)
-                finally:
-                    self.stdin = stdin
+                return collect(self, child, timeout)
+            finally:
+                self.stdin, child.is_communicating = stdin, False
 
     module.Popen.communicate = communicate

@@ -12,13 +12,9 @@ the recording (`process_stand_in.py`). A fork may change from the second to the 
 import errno
 import os
 import signal
-import threading
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, Final
 
-from agentdb.core.events import PROCESS_WENT_ON, Event
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.boundary import Crossing, cross
 from agentdb.runtime.call import Call
@@ -31,60 +27,58 @@ from agentdb.runtime.capture.process_command import (
     values_of,
 )
 from agentdb.runtime.capture.process_exchange import Exchange, ProcessCall, edited_result
-from agentdb.runtime.capture.process_launch import Launch
+from agentdb.runtime.capture.process_launch import Startable
+from agentdb.runtime.capture.process_log import Log
 from agentdb.runtime.capture.process_pipes import Ends, Inlet, Outlet
 from agentdb.runtime.capture.process_real import RealProcess
 from agentdb.runtime.capture.process_resuming import saved_shell_for
 from agentdb.runtime.capture.process_stand_in import StandIn
 from agentdb.runtime.capture.process_transcript import (
     OUTPUTS,
-    Happening,
-    Transcript,
     as_bytes,
     happenings_of,
     readable,
 )
-from agentdb.runtime.capture.shell_watch import ShellWatch, is_plain_shell
+from agentdb.runtime.capture.shell_watch import ShellWatch
 from agentdb.runtime.editor import exception_for
 from agentdb.runtime.project import hidden
 from agentdb.runtime.scope import Lane, Scope, descends
 from agentdb.runtime.served import Served
 from agentdb.runtime.waiting import drive
 
-MOST_POLLS: Final = 1000  # taped for one function and lane, between two steps
 _FATAL: Final = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 
 
 class Child:
-    def __init__(self, scope: Scope, launch: Launch) -> None:
+    def __init__(self, scope: Scope, launch: Startable) -> None:
         """Take the first step, which starts the process or serves it."""
-        self._recorder = recorder = scope.recorder
+        self.recorder = recorder = scope.recorder
         self._launch = launch
-        self._lock = threading.RLock()
         self._values = values_of(recorder, launch.command, launch.cwd)
         self._name = name_of(self._values["command"])
         self._real: RealProcess | None = None
-        self._stand_in: StandIn | None = None
+        self.stand_in: StandIn | None = None
         self._shell: ShellWatch | None = None
         self._limits: list[Callable[[int], Any]] = []
-        self._is_communicating = self._is_reaped = self._ignores_input = False
+        self.is_communicating = self.is_reaped = self._ignores_input = False
         self._edited_input: bytes | None = None
         self._strays: list[bytes] = []
 
-        # Of its latest step: the number, the scope that asked for it, and how far it has got.
-        self._first = self._latest = 0
+        self.first_step = 0
+
+        # Of its latest step: the scope that asked for it, and how far it has got.
         self._scope = scope
-        self._exchange: Exchange | None = None
         self._is_open = self._is_written = self._is_interrupted = False
 
         streams = launch.take_streams()
         self.ends = Ends({name: Outlet(streams[name]) for name in OUTPUTS if name in streams})
+        self.log = Log(recorder, self.ends)
         self._takes_input = "stdin" in streams
-        self._is_shell = self._takes_input and is_plain_shell(launch)
+        self._is_shell = self._takes_input and launch.is_plain_shell()
         if self._takes_input:
-            inlet = Inlet(streams["stdin"], self.write, self._take_stray, self.close_input)
-            launch.replace_stdin(inlet.take_over)
-        launch.let_go_of_popen()
+            close = self._hang_up if launch.is_terminal else self.close_input
+            inlet = Inlet(streams["stdin"], self.write, self._take_stray, close)
+            launch.hook_input(inlet)
         try:
             with hidden:
                 self._start(scope, list(streams))
@@ -107,13 +101,13 @@ class Child:
         if self._is_shell:
             data["shell"] = True
         editable = ["command", "cwd", "input"] if self._takes_input else ["command", "cwd"]
-        call = ProcessCall(self._recorder, self._name, self._values, editable, data)
+        call = ProcessCall(self.recorder, self._name, self._values, editable, data)
         with hidden:
             step = self._cross(scope, call)
-            self._first = step.number
+            self.first_step = step.number
             if isinstance(step, Served):
                 self._launch.put_off()
-                self._stand_in = StandIn(step, self.ends, self._launch)
+                self.stand_in = StandIn(step, self.ends, self._launch)
                 return self._serve(step, self._values)
             if step.edit and step.edit.op != "set-args":
                 self._launch.put_off()
@@ -122,9 +116,9 @@ class Child:
             changes = call.changes
             if "command" in changes:
                 self._launch.change(command=changes["command"])
-                self._is_shell = self._takes_input and is_plain_shell(self._launch)
+                self._is_shell = self._takes_input and self._launch.is_plain_shell()
             if "cwd" in changes:
-                self._launch.change(cwd=real_folder(self._recorder.project.root, changes["cwd"]))
+                self._launch.change(cwd=real_folder(self.recorder.project.root, changes["cwd"]))
             if "input" in changes:
                 self._edited_input = as_bytes(changes["input"])
             note_if_python(scope, self._launch.command)
@@ -133,10 +127,12 @@ class Child:
     def _continue(self, scope: Scope, data: bytes | None) -> None:
         """Begin an exchange with a write, or with the end of the input if `data` is None."""
         self._settle()
-        previous = self._latest
-        values = {"command": self._values["command"], "started_at_step": self._first}
+        previous = self.log.latest
+        values = {"command": self._values["command"], "started_at_step": self.first_step}
         values["input"] = None if data is None else readable(data)
-        call = ProcessCall(self._recorder, self._name, values, ["input"], {"process": self._first})
+        call = ProcessCall(
+            self.recorder, self._name, values, ["input"], {"process": self.first_step}
+        )
         with hidden:
             step = self._cross(scope, call)
             self._is_written = True
@@ -156,25 +152,26 @@ class Child:
     def _cross(self, scope: Scope, call: ProcessCall) -> Crossing | Served:
         with hidden:
             step = drive(cross(scope, call, False))
-        with self._lock:
+        with self.log.lock:
             self._scope, self._is_open, self._is_interrupted = scope, True, False
-        self._recorder.at_boundary.add(self._at_boundary)
-        self._recorder.loose_ends.add(self._wind_up)
+            self.log.body = scope.step
+        self.recorder.at_boundary.add(self._at_boundary)
+        self.recorder.loose_ends.add(self._wind_up)
         if isinstance(step, Served) or (step.edit and step.edit.op != "set-args"):
-            self._latest = step.number
+            self.log.latest = step.number
         return step
 
     def _serve(self, served: Served, values: Values) -> None:
         end = served.step.end
         assert end is not None
-        if self._stand_in is None or "exception" in end.data:
+        if self.stand_in is None or "exception" in end.data:
             error = drive(served.conclude())
             with hidden:
                 if error is not None:
                     raise error
             served.refuse("mismatch", "belongs to a process that is really running this time")
         self._ignores_input = end.data.get("served") == "edit"
-        self._stand_in.serve(served, values)
+        self.stand_in.serve(served, values)
 
     def _give_edit(self, crossing: Crossing) -> None:
         """Answer with an edit's result. The process is neither started nor told."""
@@ -185,12 +182,12 @@ class Child:
             crossing.end(crossing.ending(None, error))
             with hidden:
                 raise error
-        tape = self._recorder.tape
+        tape = self.recorder.tape
         recorded = tape.recording.steps.get(crossing.number) if tape else None
         was = tape.recording.result(recorded) if tape and recorded else None
         stays_running = isinstance(was, dict) and was.get("returncode") is None
         result = edited_result(crossing, stays_running and self._takes_input)
-        crossing.end(crossing.ending(self._recorder.redactor.dump(result)))
+        crossing.end(crossing.ending(self.recorder.redactor.dump(result)))
         self._ignores_input = True
         for what, *detail in happenings_of(result):
             if what == "end":
@@ -200,20 +197,20 @@ class Child:
 
     def _perform(self, crossing: Crossing) -> None:
         """Open a step for the real process, which is started if it is not yet running."""
-        with self._lock:
-            self._exchange = Exchange(crossing, list(self.ends.outlets))
-            self._latest, self._ignores_input = crossing.number, False
+        with self.log.lock:
+            self.log.exchange = Exchange(crossing, list(self.ends.outlets))
+            self.log.latest, self._ignores_input = crossing.number, False
         if self._real:
             return
         try:
             with hidden, scopes.within(crossing.inside):
                 saved = None
-                if self._stand_in:
-                    self._stand_in.dismiss()
-                    saved = saved_shell_for(self._recorder, self._stand_in.history)
-                self._real, self._stand_in = self._launch.start(), None
+                if self.stand_in:
+                    self.stand_in.dismiss()
+                    saved = saved_shell_for(self.recorder, self.stand_in.history)
+                self._real, self.stand_in = self._launch.start(), None
         except BaseException as error:
-            self._exchange, self._is_open = None, False
+            self.log.exchange, self._is_open = None, False
             crossing.end(crossing.ending(None, error))
             with hidden:
                 raise
@@ -221,7 +218,7 @@ class Child:
             set_limit(self._real.pid)
         if self._is_shell:
             self._shell = ShellWatch(crossing.inside, self._real, saved)
-        self._real.follow(self.ends, self._on_output, self._on_end)
+        self._real.follow(self.ends, self.log.output, self._on_end)
 
     # Ending a step
 
@@ -251,110 +248,78 @@ class Child:
             self._settle()
 
     def _has_answered(self) -> bool:
-        exchange = self._exchange
+        exchange = self.log.exchange
         if exchange is None or not exchange.is_answered or exchange.owes_a_write():
             return False
         return self._shell is None or self._shell.is_idle()
 
     def _settle(self) -> None:
         """End the open step, though the process goes on."""
-        is_busy = self._exchange and self._shell and not self._shell.wait_until_idle()
-        with self._lock:
+        is_busy = self.log.exchange and self._shell and not self._shell.wait_until_idle()
+        with self.log.lock:
             was_open, self._is_open = self._is_open, False
-            exchange, self._exchange = self._exchange, None
-            if exchange:
-                exchange.end(**({"busy": True} if is_busy else {}))
+            self.log.end_step(**({"busy": True} if is_busy else {}))
         if self._shell:
             self._shell.collect()
-        if was_open and self._stand_in:
+        if was_open and self.stand_in:
             with hidden:
-                self._stand_in.settle()
+                self.stand_in.settle()
 
     def _wind_up(self) -> None:
-        if self._stand_in:
-            self._stand_in.wind_up()
+        if self.stand_in:
+            self.stand_in.wind_up()
             return
         self._settle()
         if self._shell:
-            self._shell.save_last_state(self._latest)
+            self._shell.save_last_state(self.log.latest)
             self._shell.close()
 
-    # What the real process does
-
-    def _on_output(self, stream: str, data: bytes) -> None:
-        with self._lock:
-            exchange = self._note([stream, len(data)], data)
-            if exchange:
-                exchange.take_turn()
-            self.ends.send(stream, data)
-            if exchange:
-                exchange.take_turn()
-
     def _on_end(self, closed: list[str], returncode: int | None) -> None:
-        is_over = self.ends.would_be_over(closed, returncode)
-        with self._lock:
-            try:
-                exchange = self._note(["end", closed, returncode])
-                if exchange:
-                    exchange.take_turn()
-                if exchange and is_over:
-                    self._exchange, self._is_open = None, False
-                    exchange.end()
-                elif exchange:
-                    exchange.take_turn()
-                if self._shell and is_over:
-                    self._shell.close()
-            finally:
-                self.ends.end(closed, returncode)
+        if self._shell and self.ends.would_be_over(closed, returncode):
+            self._shell.close()
+        self.log.end(closed, returncode)
         self._forget_if_over()
 
-    def _note(self, happening: Happening, data: bytes = b"") -> Exchange | None:
-        """Record something in the open step, which is returned, or else in an event of its own."""
-        recorder = self._recorder
-        with self._lock:
-            if self._exchange:
-                self._exchange.add(happening, data)
-                return self._exchange
-            if not recorder.finished:
-                alone = Transcript(list(self.ends.outlets))
-                alone.add(happening, data)
-                body = self._scope.step if self._scope.step in recorder.open_steps else None
-                event = Event(PROCESS_WENT_ON, time.time(), recorder.latest, body)
-                event.value = recorder.redactor.dump(alone.value())
-                event.data = {"after": self._latest, "happened": [happening]}
-                recorder.record(event)
-        return None
-
     def _forget_if_over(self) -> None:
-        if self.ends.is_over and self._is_reaped:
-            if process_ids.children.get(self.pid) is self:
-                del process_ids.children[self.pid]
-            self._recorder.at_boundary.discard(self._at_boundary)
-            self._recorder.loose_ends.discard(self._wind_up)
+        if not self.ends.is_over:
+            return
+        self._is_open = False
+        self._launch.close()
+        self.recorder.at_boundary.discard(self._at_boundary)
+        self.recorder.loose_ends.discard(self._wind_up)
+        if self.is_reaped and process_ids.children.get(self.pid) is self:
+            del process_ids.children[self.pid]
 
     # What the program does
 
-    def _current_scope(self) -> Scope | None:
+    def current_scope(self) -> Scope | None:
         """Return the scope that is acting. None if the run that started the process is over."""
-        if self._recorder.finished:
+        if self.recorder.finished:
             return None
         scope = scopes.current()
-        if scope and scope.recorder is self._recorder and not scope.in_transport:
+        if scope and scope.recorder is self.recorder and not scope.in_transport:
             return scope
         return self._scope._replace(lane=Lane())
 
     def _is_gone(self) -> bool:
         if self.ends.returncode is not None:
             return True
-        return self._stand_in is not None and self._stand_in.is_about_to_exit()
+        return self.stand_in is not None and self.stand_in.is_about_to_exit()
 
-    def write(self, data: bytes) -> None:
-        scope = self._current_scope()
+    def write(self, data: bytes, blocks: bool) -> None:
         with hidden:
-            if scope and self._stand_in and self._stand_in.take_write(data):
+            self._write(data)
+        # `communicate` goes on to read meanwhile.
+        if blocks and self._real and self._real.stdin and not self.is_communicating:
+            self._real.stdin.wait_until_flushed()
+
+    def _write(self, data: bytes) -> None:
+        scope = self.current_scope()
+        with hidden:
+            if scope and self.stand_in and self.stand_in.take_write(data):
                 self._is_written = True
                 return
-            with self._lock:
+            with self.log.lock:
                 if self._is_gone():
                     if self._ignores_input:
                         return
@@ -362,8 +327,8 @@ class Child:
                 if scope is None:
                     self._send(data)
                     return
-                if self._exchange and self._belongs_to(self._exchange, scope):
-                    self._exchange.add(["write", scope.step], data)
+                if self.log.exchange and self._belongs_to(self.log.exchange, scope):
+                    self.log.exchange.add(["write", scope.step], data)
                     self._is_written = True
                     edited, self._edited_input = self._edited_input, None
                     self._send(data if edited is None else edited)
@@ -382,7 +347,7 @@ class Child:
     def _send(self, data: bytes) -> None:
         if self._shell:
             # A script that is given whole is never resumed.
-            data = self._shell.prepared(data, is_whole=self._is_communicating)
+            data = self._shell.prepared(data, is_whole=self.is_communicating)
         if self._real:
             self._real.send(data)
 
@@ -395,24 +360,24 @@ class Child:
             self._real.send(data)
 
     def close_input(self) -> None:
-        scope, took_input = self._current_scope(), self._takes_input
+        scope, took_input = self.current_scope(), self._takes_input
         strays, self._strays = b"".join(self._strays), []
         try:
-            if scope is None or not took_input or self._recorder.stopped:
+            if scope is None or not took_input or self.recorder.stopped:
                 return
             with hidden:
-                if self._stand_in and strays:
-                    self._stand_in.take_write(strays)
-                if self._stand_in and self._stand_in.take_close():
+                if self.stand_in and strays:
+                    self.stand_in.take_write(strays)
+                if self.stand_in and self.stand_in.take_close():
                     return
-                with self._lock:
+                with self.log.lock:
                     if self._is_gone():
                         return
                     is_own = scope.step == self._scope.step and not self._is_interrupted
-                    if self._exchange and is_own:
+                    if self.log.exchange and is_own:
                         if strays:
-                            self._exchange.add(["write", scope.step], strays)
-                        self._exchange.add(["close", scope.step])
+                            self.log.exchange.add(["write", scope.step], strays)
+                        self.log.exchange.add(["close", scope.step])
                         if self._edited_input is not None:
                             self._send(self._edited_input)
                         return
@@ -423,28 +388,38 @@ class Child:
                 self._real.close_input()
 
     def signal(self, number: int, to_group: bool) -> None:
-        is_fatal, scope = number in _FATAL, self._current_scope()
+        is_fatal, scope = number in _FATAL, self.current_scope()
         if self._real:
-            if self._shell and is_fatal and self._exchange is None:
-                self._shell.save_last_state(self._latest)
-            with self._lock:
+            if self._shell and is_fatal and self.log.exchange is None:
+                self._shell.save_last_state(self.log.latest)
+            with self.log.lock:
                 if number and not self.ends.is_over:
-                    self._note(["signal", scope.step if scope else None])
+                    self.log.note(["signal", scope.step if scope else None])
             # The program has a served id, so it could not tell whether that leads a group.
             has_own_id = self.pid == self._real.pid
             leads_group = self._real.group == self._real.pid
             with hidden:
                 self._real.signal(number, to_group and (has_own_id or leads_group))
-        elif number and self._stand_in and self._stand_in.heeds_a_signal():
-            self._stand_in.prompt("signal")
+        elif number and self.stand_in and self.stand_in.heeds_a_signal():
+            self.stand_in.prompt("signal")
         elif is_fatal and not self.ends.is_over:
-            if self._stand_in:
-                self._stand_in.dismiss()
-            self._note(["signal", scope.step if scope else None])
+            if self.stand_in:
+                self.stand_in.dismiss()
+            self.log.note(["signal", scope.step if scope else None])
             self._on_end(list(self.ends.outlets), -number)
+
+    def _hang_up(self) -> None:
+        """The program has closed the terminal."""
+        self.signal(signal.SIGHUP, to_group=False)
 
     def group(self) -> int:
         return self._real.group if self._real and self._real.pid == self.pid else self.pid
+
+    def usage(self) -> Any:
+        """Return what `os.wait4` says of it. A served process has used nothing."""
+        import resource
+
+        return (self._real and self._real.usage) or resource.struct_rusage((0,) * 16)
 
     def set_limit(self, prlimit: Callable[..., Any], resource: int, *limits: Any) -> Any:
         if self._real:
@@ -455,63 +430,6 @@ class Child:
     def reap(self) -> int | None:
         returncode = self.ends.returncode
         if returncode is not None:
-            self._is_reaped = True
+            self.is_reaped = True
             self._forget_if_over()
         return returncode
-
-    def poll(self) -> bool:
-        """Return whether it has exited. That is a race, so the answer is taped."""
-        scope, recorder = scopes.current(), self._recorder
-        has_exited = self.ends.returncode is not None
-        if scope is None or scope.recorder is not recorder or scope.in_transport:
-            return has_exited
-        place = next(recorder.project.stack(scope.lane), None)
-        function, source = place.function if place else "", f"poll {self._first}"
-        if not recorder.ambient.admit(scope, function, source, MOST_POLLS):
-            return has_exited
-        taped = recorder.ambient.taped(scope, function, source)
-        if taped and self._stand_in:
-            has_exited = taped.value and not self._stand_in.times_out(
-                0, lambda: self.ends.returncode is not None
-            )
-        recorder.ambient.note(scope, function, source, has_exited, taped)
-        return has_exited
-
-    def wait(self, timeout: float | None) -> bool:
-        """Return whether it has exited in time."""
-        if timeout is None or self._is_communicating:
-            has_exited = self.ends.wait_for_exit(timeout)
-        else:
-            has_exited = self.ends.wait_for_exit(self.time_left(timeout, for_output=False))
-            if not has_exited:
-                self.note_time_out()
-        if self._stand_in:
-            self._recorder.raise_if_stopped()
-        return has_exited
-
-    def time_left(self, timeout: float, for_output: bool) -> float | None:
-        """Return how long really to wait for the exit, and perhaps for the end of the output."""
-        if self._stand_in is None:
-            return timeout
-
-        def is_done() -> bool:
-            return self.ends.is_over if for_output else self.ends.returncode is not None
-
-        return 0 if self._stand_in.times_out(timeout, is_done) else None
-
-    def note_time_out(self) -> None:
-        scope = self._current_scope()
-        if self._stand_in:
-            self._stand_in.prompt("timeout")
-        elif scope:
-            self._note(["timeout", scope.step])
-
-    @contextmanager
-    def communicating(self) -> Iterator[None]:
-        """Inside `communicate`, which writes all the input and sees to its own time-out."""
-        self._is_communicating = True
-        try:
-            with hidden:
-                yield
-        finally:
-            self._is_communicating = False

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from agentdb.runtime.capture.effects.processes import is_python
+from agentdb.runtime.capture.housekeeping import accountable_scope
 from agentdb.runtime.recorder import Recorder
 from agentdb.runtime.scope import Scope
 
@@ -21,6 +22,14 @@ _MADE_UP = re.compile(r"(tmp[a-z0-9_]{8}|pytest-of-[^/]+/pytest-\d+(/popen-gw\d+
 
 def predates_popen_steps(recorder: Recorder) -> bool:
     return recorder.tape is not None and recorder.tape.capture < FIRST_CAPTURE_WITH_POPEN
+
+
+def scope_for_popen() -> Scope | None:
+    """Return the current scope, if a `Popen` is a step there."""
+    scope = accountable_scope()
+    if scope is None or scope.recorder.only_guards or predates_popen_steps(scope.recorder):
+        return None
+    return scope
 
 
 def values_of(recorder: Recorder, command: Any, cwd: Any) -> Values:

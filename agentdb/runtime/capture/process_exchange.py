@@ -54,10 +54,6 @@ class Exchange:
         if data:
             self.is_answered = happening[0] != "write"
 
-    def take_turn(self) -> None:
-        with self.crossing.recorder.lock:
-            self.crossing.deliver()
-
     def end(self, **data: Any) -> None:
         crossing = self.crossing
         end = crossing.ending(crossing.recorder.redactor.dump(self.transcript.value()))

@@ -5,8 +5,10 @@ stranger. asyncio learns of an exit through `waitpid` and `pidfd_open`, so it ne
 """
 
 import os
+import time
 from collections.abc import Callable
-from functools import wraps
+from contextlib import suppress
+from functools import cache, wraps
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
@@ -18,15 +20,17 @@ if TYPE_CHECKING:
 
 children: dict[int, "Child"] = {}
 unused_pid = count(2**22 + 1).__next__  # Linux allows the most, and stops at 2**22
-real_waitpid = os.waitpid
 
 
+@cache
 def install() -> None:
     os.register_at_fork(after_in_child=children.clear)
     _route(os, "getpgid", lambda child: child.group())
     _route(os, "killpg", lambda child, number: child.signal(number, to_group=True))
     _route(os, "pidfd_open", lambda child, flags=0: child.ends.open_exit_notice())
+    _route(os, "wait4", lambda child, options: (*_waitpid(child, options), child.usage()))
     _route(os, "waitpid", _waitpid)
+    _patch_wait_for_any()
     _patch_kill()
     when_imported("resource", _patch_limits)
 
@@ -63,6 +67,39 @@ def _patch_kill() -> None:
     os.kill = kill
 
 
+def _patch_wait_for_any() -> None:
+    """A thread of ours reaps each child, so `os.wait()` would otherwise find none."""
+    original_waitpid, original_wait = os.waitpid, os.wait
+
+    def wait_for_any(options: int) -> tuple[int, int]:
+        while waiting := [child for child in list(children.values()) if not child.is_reaped]:
+            for child in waiting:
+                if child.ends.has_exited():
+                    return _waitpid(child, 0)
+            # Another kind of child may have exited. Looking leaves ours for our thread.
+            other = None
+            with suppress(ChildProcessError, AttributeError):
+                other = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            if other and other.si_pid not in children:
+                return original_waitpid(other.si_pid, options)
+            if options & os.WNOHANG:
+                return 0, 0
+            time.sleep(0.005)
+        return original_waitpid(-1, options)
+
+    @wraps(original_waitpid)
+    def waitpid(pid: int, options: int, /) -> tuple[int, int]:
+        with hidden:
+            return wait_for_any(options) if pid == -1 else original_waitpid(pid, options)
+
+    @wraps(original_wait)
+    def wait() -> tuple[int, int]:
+        with hidden:
+            return wait_for_any(0) if children else original_wait()
+
+    os.waitpid, os.wait = waitpid, wait
+
+
 def _patch_limits(module: Any) -> None:
     original = getattr(module, "prlimit", None)
     _route(module, "prlimit", lambda child, *args: child.set_limit(original, *args))
@@ -71,6 +108,8 @@ def _patch_limits(module: Any) -> None:
 def _waitpid(child: "Child", options: int) -> tuple[int, int]:
     if not options & os.WNOHANG:
         child.ends.wait_for_exit(None)
+    elif not child.ends.is_flushed():  # a real one would still be trying to write
+        return 0, 0
     returncode = child.reap()
     if returncode is None:
         return 0, 0

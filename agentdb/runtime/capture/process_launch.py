@@ -4,15 +4,19 @@ import os
 import stat
 import sys
 import threading
+import weakref
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Final
 
-from agentdb.runtime.capture.process_pipes import Outlet
+from agentdb.runtime.capture.process_pipes import Inlet, Outlet
 from agentdb.runtime.capture.process_real import RealProcess
 
 _UNSET: Final = -1
+_SHELLS: Final = ("bash", "sh", "dash")
+_FLAGS: Final = ("--norc", "--noprofile", "--login", "--posix", "-l", "-s", "-e", "-u", "-eu")
 
 # The parameters of `Popen._execute_child`, by the names that it gives them. `p2c` is stdin's pipe,
 # and `c2p` is stdout's.
@@ -32,17 +36,63 @@ _ENDS = {
 _fed_by_steps: deque[int] = deque(maxlen=256)
 
 
-class Launch:
+class Startable(ABC):
+    """A way to start a process. `process_terminal.py` has the other one."""
+
+    command: Any
+    cwd: Any
+    is_terminal = False
+
+    @abstractmethod
+    def take_streams(self) -> dict[str, int]:
+        """Return our ends of the program's pipes, by the stream's name."""
+
+    @abstractmethod
+    def hook_input(self, inlet: Inlet) -> None:
+        """Have the program's writes go to `inlet`."""
+
+    @abstractmethod
+    def change(self, command: Any = None, cwd: str | None = None) -> None:
+        """Apply an edit."""
+
+    @abstractmethod
+    def start(self) -> RealProcess:
+        """Really start it."""
+
+    def is_plain_shell(self) -> bool:
+        """Whether it is a POSIX shell that reads its commands from stdin, and shows no prompt."""
+        return False
+
+    def put_off(self) -> None:
+        """It is served for now."""
+        return
+
+    def files(self) -> list[int]:
+        """Return the descriptors of the program's files that take the output."""
+        return []
+
+    def skip_past_output(self) -> None:
+        """Move the program's files past what a served process wrote, as a real one would have."""
+        with suppress(OSError):
+            for descriptor in self.files():
+                os.lseek(descriptor, 0, os.SEEK_END)
+
+    def close(self) -> None:
+        """It will not be started from here on."""
+        return
+
+
+class Launch(Startable):
     def __init__(self, process: Any, execute: Callable[..., None], args: tuple[Any, ...]) -> None:
         """`execute` is the real `Popen._execute_child`, and `args` are its arguments."""
-        self._process = process
+        # The program's object must be collected as it would be, which closes its pipes.
+        self._process: Any = weakref.proxy(process)
         self._execute = execute
         self._given = given = dict(zip(_PARAMETERS, args, strict=False))
         self._rest = args[len(_PARAMETERS) :]
         if not isinstance(given["args"], str | bytes | os.PathLike):
             given["args"] = list(given["args"])
         self.command, self.cwd = given["args"], given["cwd"]
-        self.executable, self.is_for_shell = given["executable"], given["shell"]
         self._is_merged = given["errwrite"] == given["c2pwrite"] != _UNSET
         self._relayed: list[str] = []
         self._kept: dict[str, int] = {}  # copies of the descriptors that it is given as they are
@@ -89,9 +139,23 @@ class Launch:
         # A file's changes are recorded by its path, and a `TemporaryFile` has none.
         return is_pipe or (stat.S_ISREG(status.st_mode) and status.st_nlink == 0)
 
-    def replace_stdin(self, replace: Callable[[Any], Any]) -> None:
+    def hook_input(self, inlet: Inlet) -> None:
         if self._process.stdin is not None:
-            self._process.stdin = replace(self._process.stdin)
+            self._process.stdin = inlet.take_over(self._process.stdin)
+
+    def is_plain_shell(self) -> bool:
+        given = self.command if isinstance(self.command, list) else [self.command]
+        try:
+            words = [os.fsdecode(word) for word in given]
+        except TypeError:
+            return False
+        if self._given["shell"]:
+            words = words[0].removeprefix("exec ").split() if len(words) == 1 else []
+        elif self._given["executable"]:
+            words[:1] = [os.fsdecode(self._given["executable"])]
+        if not words or os.path.basename(words[0]) not in _SHELLS:
+            return False
+        return all(word in _FLAGS for word in words[1:])
 
     def put_off(self) -> None:
         """Note the environment and the folder, which may have changed when it is really started."""
@@ -102,10 +166,6 @@ class Launch:
         # To hold another process's pipe open would keep that process from ending.
         if "stdin" in self._kept:
             os.close(self._kept.pop("stdin"))
-
-    def let_go_of_popen(self) -> None:
-        """The program's object must be collected as it would be, which closes its pipes."""
-        self._process = None
 
     def change(self, command: Any = None, cwd: str | None = None) -> None:
         if command is not None:
@@ -145,19 +205,13 @@ class Launch:
         return RealProcess(hidden_popen.pid, stdin, ours)
 
     def files(self) -> list[int]:
-        """Return the descriptors of the program's files that take the output."""
-        outputs = (each for stream, each in self._kept.items() if stream != "stdin")
+        outputs = (each for stream, each in list(self._kept.items()) if stream != "stdin")
         return [each for each in outputs if stat.S_ISREG(os.fstat(each).st_mode)]
 
-    def skip_past_output(self) -> None:
-        """Move the program's files past what a served process wrote, as a real one would have."""
-        with suppress(OSError):
-            for descriptor in self.files():
-                os.lseek(descriptor, 0, os.SEEK_END)
-
     def close(self) -> None:
-        while self._kept:
-            os.close(self._kept.popitem()[1])
+        with suppress(KeyError):  # either of two threads may take the last
+            while True:
+                os.close(self._kept.popitem()[1])
 
 
 def _is_standard(descriptor: int) -> bool:

@@ -1,16 +1,18 @@
 """Our side of the pipes that the program holds, whether a real process or a tape is behind them."""
 
+import errno
 import io
 import os
 import select
 import signal
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, wraps
 from typing import Any, Final
-from weakref import WeakSet
+from weakref import WeakSet, WeakValueDictionary
 
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.plan import Stopped
@@ -19,7 +21,17 @@ from agentdb.runtime.project import hidden
 READ_SIZE: Final = 65536
 
 _outlets: WeakSet["Outlet"] = WeakSet()
-_inlets: dict[int, "Inlet"] = {}  # by the descriptor that the program writes to
+_inlet_files: WeakValueDictionary[int, "InletFile"] = WeakValueDictionary()  # by descriptor
+
+
+def read_some(descriptor: int, size: int = READ_SIZE) -> bytes:
+    """Read what there is. A terminal says by an error that its other side has closed."""
+    try:
+        return os.read(descriptor, size)
+    except OSError as error:
+        if error.errno != errno.EIO:
+            raise
+        return b""
 
 
 def start_thread(work: Callable[[], None]) -> None:
@@ -55,6 +67,10 @@ class Outlet:
     @property
     def is_flushed(self) -> bool:
         return not self._backlog
+
+    def wait_until_flushed(self) -> None:
+        while self._backlog:
+            time.sleep(0.001)
 
     def send(self, data: bytes) -> None:
         with self._lock:
@@ -106,7 +122,7 @@ class Outlet:
 
 def _close_outlets() -> None:
     """A forked child must not hold them open, or their readers would never see the end."""
-    _inlets.clear()
+    _inlet_files.clear()
     for outlet in list(_outlets):
         outlet.abandon()
 
@@ -128,6 +144,9 @@ class Ends:
     @property
     def is_over(self) -> bool:
         return self.returncode is not None and not self._open
+
+    def has_exited(self) -> bool:
+        return self.returncode is not None
 
     def would_be_over(self, closed: list[str], returncode: int | None) -> bool:
         has_exited = returncode is not None or self.returncode is not None
@@ -180,12 +199,12 @@ class Inlet:
     def __init__(
         self,
         descriptor: int,
-        write: Callable[[bytes], None],
+        write: Callable[[bytes, bool], None],
         stray: Callable[[bytes], None],
         close: Callable[[], None],
     ) -> None:
+        """`write` also takes whether the program's descriptor is a blocking one."""
         self.write = write
-        self.inode = os.fstat(descriptor).st_ino
         self._descriptor = descriptor
         self._stray = stray
         self._close = close
@@ -213,7 +232,7 @@ class Inlet:
             if first:
                 first()
             while self._is_reading and ready({self._descriptor: select.POLLIN}, 0):
-                data = os.read(self._descriptor, READ_SIZE)
+                data = read_some(self._descriptor)
                 if data:
                     self._stray(data)
                 else:
@@ -222,10 +241,9 @@ class Inlet:
 
     def take_over(self, stdin: Any) -> Any:
         """Return a file like this `Popen.stdin`, which is closed, whose writes come here."""
-        _patch_write()
         is_text = isinstance(stdin, io.TextIOWrapper)
         binary = stdin.buffer if is_text else stdin
-        file: Any = _InletFile(os.dup(stdin.fileno()), self)
+        file: Any = InletFile(os.dup(stdin.fileno()), self)
         if isinstance(binary, io.BufferedWriter):
             file = io.BufferedWriter(file)
         if is_text:
@@ -236,10 +254,15 @@ class Inlet:
         return file
 
 
-class _InletFile(io.FileIO):
+class InletFile(io.FileIO):
+    """The program's end. While it is open, `os.write` to its descriptor goes to the inlet too."""
+
     def __init__(self, descriptor: int, inlet: Inlet) -> None:
         super().__init__(descriptor, "wb")
-        self._inlet = _inlets[descriptor] = inlet
+        _patch_write()
+        self.inlet, self.inode = inlet, os.fstat(descriptor).st_ino
+        self._owner = os.getpid()
+        _inlet_files[descriptor] = self
 
     def write(self, data: Any, /) -> int:
         with hidden:
@@ -247,9 +270,9 @@ class _InletFile(io.FileIO):
 
     def close(self) -> None:
         with hidden:
-            if not self.closed and self.fileno() in _inlets:
-                del _inlets[self.fileno()]
-                self._inlet.drain(first=super().close)
+            if not self.closed and os.getpid() == self._owner:
+                _inlet_files.pop(self.fileno(), None)
+                self.inlet.drain(first=super().close)
             super().close()
 
 
@@ -260,13 +283,13 @@ def _patch_write() -> None:
     @wraps(original)
     def write(descriptor: int, data: Any, /) -> int:
         with hidden:
-            inlet = _inlets.get(descriptor)
+            file = _inlet_files.get(descriptor)
             # The program may have closed the descriptor by its number, which is then used again.
-            if inlet is None or os.fstat(descriptor).st_ino != inlet.inode:
+            if file is None or os.fstat(descriptor).st_ino != file.inode:
                 return original(descriptor, data)
             given = bytes(memoryview(data))
             if given:
-                inlet.write(given)
+                file.inlet.write(given, os.get_blocking(descriptor))
             return len(given)
 
     os.write = write

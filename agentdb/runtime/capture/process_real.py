@@ -3,21 +3,30 @@
 import os
 import posix
 import select
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Final
+from typing import Any, Final
 
-from agentdb.runtime.capture.process_ids import real_waitpid
-from agentdb.runtime.capture.process_pipes import READ_SIZE, Ends, Outlet, ready, start_thread
+from agentdb.runtime.capture.process_pipes import (
+    READ_SIZE,
+    Ends,
+    Outlet,
+    read_some,
+    ready,
+    start_thread,
+)
 
 # Output is held back this long after a write. A program often writes a command and then a marker,
 # and an answer between the two would make them two exchanges.
 _BETWEEN_WRITES: Final = 0.003
+_LONGEST_HOLD: Final = 0.05  # on a busy machine, the writer may be waiting for a processor
 # The end of a stream waits this long for the exit, so that the step is over when it is seen.
 _FOR_THE_EXIT: Final = 0.1
 _WHILE_FULL: Final = 0.002
 _LARGEST_PIPE: Final = 2**20
+_LAST_READS: Final = 20  # a terminal gives little at a time
 
 
 class RealProcess:
@@ -27,17 +36,19 @@ class RealProcess:
         with suppress(OSError):
             self.group = posix.getpgid(pid)
         self.returncode: int | None = None
+        self.usage: Any = None
         self.stdin = stdin
         self._outputs = outputs
-        self._quiet_until = 0.0
+        self._written_at = 0.0
+        self._writer = 0  # the thread that wrote last
 
     def send(self, data: bytes) -> None:
-        self._quiet_until = time.monotonic() + _BETWEEN_WRITES
+        self._written_at, self._writer = time.monotonic(), threading.get_native_id()
         if self.stdin:
             self.stdin.send(data)
 
     def close_input(self) -> None:
-        self._quiet_until = 0.0
+        self._written_at = 0.0
         if self.stdin:
             self.stdin.close()
 
@@ -62,7 +73,8 @@ class RealProcess:
 
         def wait() -> None:
             try:
-                self.returncode = os.waitstatus_to_exitcode(real_waitpid(self.pid, 0)[1])
+                _, status, self.usage = posix.wait4(self.pid, 0)
+                self.returncode = os.waitstatus_to_exitcode(status)
             except ChildProcessError:  # SIGCHLD is ignored, and then subprocess says 0 too
                 self.returncode = 0
             notice.close()
@@ -81,8 +93,7 @@ class RealProcess:
                 seconds = _WHILE_FULL
             watched = [*wanted, exited] if is_running else wanted
             found = ready(dict.fromkeys(watched, select.POLLIN), seconds)
-            while (left := self._quiet_until - time.monotonic()) > 0:
-                time.sleep(left)
+            self._let_writes_finish()
 
             if is_running and exited in found:
                 is_running = False
@@ -100,14 +111,22 @@ class RealProcess:
                     closed_at = None
                     self._report(None)
 
+    def _let_writes_finish(self) -> None:
+        began = time.monotonic()
+        while time.monotonic() - began < _LONGEST_HOLD:
+            since = time.monotonic() - self._written_at
+            if since >= _LONGEST_HOLD or (since >= _BETWEEN_WRITES and not _runs(self._writer)):
+                return
+            time.sleep(_BETWEEN_WRITES / 2)
+
     def _read_what_is_left(self) -> None:
         """Take what it wrote before it exited, and see whether anything still holds each pipe."""
-        for name in [*self._outputs, *self._outputs]:
+        for name in list(self._outputs) * _LAST_READS:
             if name in self._outputs and ready({self._outputs[name]: select.POLLIN}, 0):
                 self._read(name, _LARGEST_PIPE)
 
     def _read(self, name: str, size: int) -> None:
-        data = os.read(self._outputs[name], size)
+        data = read_some(self._outputs[name], size)
         if data:
             self._on_output(name, data)
         # If the program has closed its end, the process is to meet a broken pipe too.
@@ -118,3 +137,10 @@ class RealProcess:
     def _report(self, returncode: int | None) -> None:
         closed, self._closed = self._closed, []
         self._on_end(closed, returncode)
+
+
+def _runs(thread: int) -> bool:
+    """Whether a thread of ours is running or ready to. Only Linux says."""
+    with suppress(OSError), open(f"/proc/self/task/{thread}/stat", "rb") as file:
+        return file.read().rpartition(b")")[2].split()[0] == b"R"
+    return False

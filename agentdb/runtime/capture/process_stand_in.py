@@ -12,7 +12,7 @@ from typing import Any, Final
 from weakref import WeakKeyDictionary
 
 from agentdb.core.rebuild import rebuild
-from agentdb.runtime.capture.process_launch import Launch
+from agentdb.runtime.capture.process_launch import Startable
 from agentdb.runtime.capture.process_pipes import Ends, start_thread
 from agentdb.runtime.capture.process_transcript import (
     OUTPUTS,
@@ -43,7 +43,7 @@ class _Dismissed(Exception):
 
 
 class StandIn:
-    def __init__(self, first: Served, ends: Ends, launch: Launch) -> None:
+    def __init__(self, first: Served, ends: Ends, launch: Startable) -> None:
         self._recorder = recorder = first.recorder
         assert recorder.tape is not None
         self._tape = tape = recorder.tape
@@ -172,17 +172,25 @@ class StandIn:
             elif not self._was_passed_over(part):
                 return
 
-    def times_out(self, seconds: float, is_done: Callable[[], bool]) -> bool:
+    def times_out(self, seconds: float | None, is_done: Callable[[], bool]) -> bool:
         """Wait until it is known whether a wait of the program's runs out.
 
         One that ran out in the recording does so at once. One that did not is held back, unless
         the process is itself waiting for the program.
         """
-        deadline = time.monotonic() + seconds
+        began = time.monotonic()
         with self._changed:
             while not is_done():
                 is_idle = self._awaited is not None or self._is_dismissed
-                if self._awaited == "timeout" or (is_idle and time.monotonic() >= deadline):
+                if seconds is None:
+                    if self._is_dismissed:
+                        return True
+                    # The signal may have gone by a way that knows no served id, such as psutil.
+                    if self._awaited == "signal" and self._tape.schedule.has_stalled(began):
+                        self.prompt("signal")
+                elif self._awaited == "timeout" or (
+                    is_idle and time.monotonic() - began >= seconds
+                ):
                     return True
                 self._changed.wait(_POLL_SECONDS)
         return False
@@ -361,10 +369,10 @@ class StandIn:
     def _next_chunk(
         self, result: dict[str, Any], given: Counter[str], stream: str, size: int
     ) -> bytes:
-        output = result[stream] = as_bytes(result.get(stream))
-        if self._ids:
-            for recorded, today in list(self._ids.items()):
-                output = output.replace(recorded.encode(), today.encode())
+        output = as_bytes(result.get(stream))
+        for recorded, today in list(self._ids.items()):
+            output = output.replace(recorded.encode(), today.encode())
+        result[stream] = output
         start = given[stream]
         given[stream] += size
         # A secret's placeholder has another length, so the last chunk takes whatever is left.

@@ -22,7 +22,6 @@ from agentdb.config import load_config
 from agentdb.core.events import SHELL_STATE, Event
 from agentdb.core.redaction import Redactor
 from agentdb.runtime import scope as scopes
-from agentdb.runtime.capture.process_launch import Launch
 from agentdb.runtime.capture.process_real import RealProcess
 from agentdb.runtime.capture.process_resuming import SavedShell
 from agentdb.runtime.capture.shell_state import (
@@ -34,26 +33,8 @@ from agentdb.runtime.capture.shell_state import (
     restoring_script,
 )
 
-_SHELLS: Final = ("bash", "sh", "dash")
-_FLAGS: Final = ("--norc", "--noprofile", "--login", "--posix", "-l", "-s", "-e", "-u", "-eu")
 _TO_BECOME_IDLE: Final = 0.1
 _TO_DESCRIBE_ITSELF: Final = 1.0
-
-
-def is_plain_shell(launch: Launch) -> bool:
-    """Whether it is a POSIX shell that reads its commands from stdin, and shows no prompt."""
-    given = launch.command if isinstance(launch.command, list) else [launch.command]
-    try:
-        words = [os.fsdecode(word) for word in given]
-    except TypeError:
-        return False
-    if launch.is_for_shell:
-        words = words[0].removeprefix("exec ").split() if len(words) == 1 else []
-    elif launch.executable:
-        words[:1] = [os.fsdecode(launch.executable)]
-    if not words or os.path.basename(words[0]) not in _SHELLS:
-        return False
-    return all(word in _FLAGS for word in words[1:])
 
 
 class ShellWatch:
