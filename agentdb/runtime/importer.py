@@ -1,15 +1,26 @@
 """The import hook: it instruments project files, and tells capture modules when libraries load."""
 
+import ast
 import sys
 from collections.abc import Callable, Sequence
+from functools import cache, partial, wraps
 from importlib.machinery import ModuleSpec, SourceFileLoader
+from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, Protocol
 
+from agentdb.runtime import scope as scopes
 from agentdb.runtime.project import Project, hidden
 
-# Given a file's source and its plain code, returns the code to execute.
-Compiler = Callable[[bytes, CodeType], CodeType]
+# Changes a syntax tree in place, as pytest does to the `assert` statements of a test module.
+Rewriter = Callable[[ast.Module], None]
+
+
+class Compiler(Protocol):
+    def __call__(
+        self, source: bytes, plain: CodeType, /, rewrite: Rewriter | None = None
+    ) -> CodeType:
+        """Given a file's source and its plain code, return the code to execute."""
 
 
 class _Loader(SourceFileLoader):
@@ -87,3 +98,49 @@ def when_imported(name: str, callback: Callable[[Any], None]) -> None:
 def instrument_imports(project: Project, compiler: Compiler) -> None:
     _finder.instrumenting = (project, compiler)
     _install()
+    _instrument_other_loaders()
+
+
+@cache
+def _instrument_other_loaders() -> None:
+    """A file that is loaded by its path, or by pytest, never comes to our finder."""
+    get_code = SourceFileLoader.get_code
+
+    @wraps(get_code)
+    def get_instrumented_code(loader: SourceFileLoader, fullname: str) -> CodeType | None:
+        with hidden:
+            plain = get_code(loader, fullname)
+            compiler = type(loader) is SourceFileLoader and _compiler_for(loader.path)
+            return compiler(loader.get_data(loader.path), plain) if compiler and plain else plain
+
+    SourceFileLoader.get_code = get_instrumented_code  # type: ignore[method-assign,assignment]
+    when_imported("_pytest.assertion.rewrite", _instrument_test_modules)
+
+
+def _instrument_test_modules(rewriting: Any) -> None:
+    """pytest reads a test module from its own cache, or compiles it and writes that cache.
+
+    Either way it ends by calling `exec`, which is where the instrumented code is put in.
+    """
+
+    def execute(plain: CodeType, namespace: dict[str, Any]) -> None:
+        path = namespace.get("__file__", "")
+        config = getattr(namespace.get("__loader__"), "config", None)
+        with hidden:
+            if compiler := _compiler_for(path):
+                source = Path(path).read_bytes()
+                rewrite = partial(
+                    rewriting.rewrite_asserts, source=source, module_path=path, config=config
+                )
+                plain = compiler(source, plain, rewrite)
+            exec(plain, namespace)
+
+    rewriting.exec = execute
+
+
+def _compiler_for(path: str) -> Compiler | None:
+    scope = scopes.current()
+    if _finder.instrumenting is None or scope is None or not scope.recorder.requests.looks_further:
+        return None
+    project, compiler = _finder.instrumenting
+    return compiler if project.name_of(path) else None

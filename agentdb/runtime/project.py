@@ -23,6 +23,7 @@ class Project:
         self._roots = [self.root, *(Path(os.path.realpath(folder)) for folder in also)]
         self._exclude = tuple(exclude)
         self._names: dict[str, str | None] = {}
+        self._excluded: set[str] = set()
         self._passed_over: set[str] = set()  # every step walks through these files' frames
 
     def name_of(self, filename: str) -> str | None:
@@ -32,6 +33,10 @@ class Project:
         except KeyError:
             name = self._names[filename] = self._classify(filename)
             return name
+
+    def excludes(self, filename: str) -> bool:
+        """Whether the settings say that this file of the project is to be left as it is."""
+        return self.name_of(filename) is None and filename in self._excluded
 
     def known_files(self) -> list[str]:
         """The project files that have been met so far, as Python names them."""
@@ -50,7 +55,10 @@ class Project:
                 return None
         name = self.relative(path)
         excluded = (fnmatch(name, glob) or name.startswith(f"{glob}/") for glob in self._exclude)
-        return None if any(excluded) else name
+        if any(excluded):
+            self._excluded.add(filename)
+            return None
+        return name
 
     def relative(self, path: Path) -> str:
         return (path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix()

@@ -3,8 +3,10 @@
 import json
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from enum import IntEnum
+from types import CodeType
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from agentdb.core import events as kinds
 from agentdb.core.edits import Edit
@@ -14,10 +16,44 @@ from agentdb.runtime.scope import Lane, Scope
 from agentdb.store.conversations import REMEMBERED
 
 if TYPE_CHECKING:
+    from agentdb.runtime.capture.detection import Signature
+    from agentdb.runtime.capture.registrations import Registration
     from agentdb.runtime.recorder import Recorder
+
+MOST_MENTIONS: Final = 200  # that are kept, of replies that no request has followed
 
 # Every project function checks this as it starts. While it is empty, none can be a tool.
 expecting: set["ToolRequests"] = set()
+
+
+class Evidence(IntEnum):
+    """Why a function may be the tool of some name, from the weakest reason to the strongest."""
+
+    EXECUTOR = 1  # it is a method such as `execute`, of an installed agent's own
+    NAME = 2  # it has the name
+    TABLE = 3  # it is listed under the name
+    TOOL = 4  # it belongs to an object with the name and a description
+
+
+class Found(NamedTuple):
+    code: CodeType
+    signature: "Signature"
+    evidence: Evidence
+
+
+@dataclass(slots=True)
+class Memory:
+    """What a run has learnt about its tools, by name. It decides which searches are needed."""
+
+    # A call was answered by a project function that no search had found.
+    guessed: set[str] = field(default_factory=set)
+    # The latest call was answered by no function at all.
+    missed: set[str] = field(default_factory=set)
+    # A reply has called it in its text, and in code.
+    mentioned: set[str] = field(default_factory=set)
+    called_from_code: set[str] = field(default_factory=set)
+    # What a search of the whole process gave.
+    far_away: dict[str, list["Registration"]] = field(default_factory=dict)
 
 
 @dataclass(slots=True, eq=False)
@@ -35,6 +71,15 @@ class Pending:
     seen: bool = False
     # The function that was only guessed to be the tool, and the edit of its step.
     guess: tuple[str, Edit | None] | None = None
+    # The functions that are registered under the name, by the id of their code.
+    found: dict[int, Found] = field(default_factory=dict)
+    # Whether the model had to ask for it, which is how programs get structured output.
+    is_forced: bool = False
+    # Whether a framework's adapter has the call in hand.
+    is_adapted: bool = False
+    # For a call that is only mentioned in a reply's text: that text, and whether it is code.
+    text: str | None = None
+    is_code: bool = False
 
 
 class ToolRequests:
@@ -46,25 +91,65 @@ class ToolRequests:
         self._taken: dict[int | None, list[Pending]] = {}
         # Replies still being streamed, each with a way to offer what it holds so far.
         self._streams: set[Callable[[], None]] = set()
+        # Calls in the text of replies, newest first. Their arguments are not known yet.
+        self._mentions: list[Pending] = []
+        self.memory = Memory()
+        # Each conversation's tools that the tape has as observed. They are missed as they were.
+        self._skipped: dict[int | None, set[str]] = {}
         self.observed: dict[str, None] = {}
         self.on_request: Callable[[str], None] = lambda name: None
 
+    @property
+    def looks_further(self) -> bool:
+        """False in replays and forks of runs from before tools were sought outside the project.
+
+        What was no step in such a run is not on its tape.
+        """
+        tape = self._recorder.tape
+        return tape is None or tape.capture >= 3
+
     def offer(
         self, requests: list[ToolRequest], step: int, scope: Scope, conversation: int | None
-    ) -> None:
-        """A reply asks for these. A stream offers more of the same list as it grows."""
+    ) -> list[Pending]:
+        """A reply asks for these. A stream offers more of the same list as it grows.
+
+        Returns those that are new.
+        """
+        new = []
         with self._recorder.lock:
             skipped = self._recorded_as_observed(step)
             for index in range(self._offered.get(step, 0), len(requests)):
                 request = requests[index]
                 args = request.args if isinstance(request.args, dict) else {"input": request.args}
-                if index not in skipped:
+                if index in skipped:
+                    self._skipped.setdefault(conversation, set()).add(request.name)
+                else:
                     self.on_request(request.name)
                     place = (step, scope.step, index, conversation, scope.lane.name)
-                    self._pending.append(Pending(request.name, args, request.id, *place))
+                    new.append(Pending(request.name, args, request.id, *place))
+            self._pending += new
             if self._streams:
                 self._offered[step] = max(len(requests), self._offered.get(step, 0))
             self._changed()
+        return new
+
+    def mention(self, mention: Pending) -> None:
+        """A reply's text calls a tool. It stays on offer until its conversation goes on."""
+        with self._recorder.lock:
+            place = (mention.name, mention.parent, mention.lane)
+            others = [
+                each for each in self._mentions if (each.name, each.parent, each.lane) != place
+            ]
+            self._mentions = [mention, *others][:MOST_MENTIONS]
+            self._changed()
+
+    def take_mention(
+        self, scope: Scope, fits: Callable[[Pending], Any]
+    ) -> tuple[Pending, Any] | None:
+        """Like `take`, but the mention stays, as code may call a tool any number of times."""
+        offered = [each for each in self._mentions if each.parent == scope.step]
+        fitting = [(each, fit) for each in offered if (fit := fits(each)) is not None]
+        return max(fitting, key=lambda pair: scope.lane.kinship(pair[0].lane), default=None)
 
     def _recorded_as_observed(self, step: int) -> set[int]:
         """What was not intercepted in the prefix is not on the tape, and must not be now."""
@@ -120,10 +205,13 @@ class ToolRequests:
         """A call that a new request answers, but that no step was made of, is observed."""
         with self._recorder.lock:
             made = {pending.id for pending in self._taken.pop(conversation, []) if pending.id}
+            self.memory.missed |= self._skipped.pop(conversation, set())
             for result in results:
                 pending = self._answered_by(result, conversation, result.get("call_id") in made)
                 if pending is not None:
                     self._pending.remove(pending)
+                    if not pending.seen:
+                        self.memory.missed.add(pending.name)
                     if record and not pending.seen:
                         self._observe(pending, result)
             # With no results, it may be another agent that has opened with the same words.
@@ -132,6 +220,7 @@ class ToolRequests:
                 for p in self._pending
                 if p.conversation != conversation or not (results or p.lane == lane.name)
             ]
+            self._mentions = [each for each in self._mentions if each.conversation != conversation]
             self._changed()
 
     def _answered_by(
@@ -165,7 +254,8 @@ class ToolRequests:
         expecting.discard(self)
 
     def _changed(self) -> None:
-        if (self._pending or self._streams) and not self._recorder.finished:
+        is_waiting = self._pending or self._mentions or self._streams
+        if is_waiting and not self._recorder.finished:
             expecting.add(self)
         else:
             expecting.discard(self)

@@ -8,7 +8,7 @@ from types import CodeType, FunctionType
 import pytest
 from _pytest.assertion.rewrite import rewrite_asserts  # pytest has no public name for it
 
-from agentdb.runtime.importer import instrument_imports
+from agentdb.runtime.importer import Rewriter, instrument_imports
 from agentdb.runtime.instrument.compiler import Parser
 from agentdb.runtime.instrument.retrofit import Retrofit
 from agentdb.runtime.project import Project
@@ -29,10 +29,11 @@ class _UnderPytest(Retrofit):
         rewrite_asserts(tree, source, path, self._session)
         return tree
 
-    def _load(self, source: bytes, plain: CodeType) -> CodeType:
+    def _load(self, source: bytes, plain: CodeType, rewrite: Rewriter | None = None) -> CodeType:
         path = plain.co_filename
+        name = self.project.name_of(path) or path
         try:
-            return self._compiler.instrumented(source, path, self.project.name_of(path) or path)
+            return self._compiler.instrumented(source, path, name, rewrite=rewrite)
         except (SyntaxError, ValueError, RecursionError):  # nested to the compiler's limit already
             return plain
 

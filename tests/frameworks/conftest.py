@@ -8,6 +8,8 @@ QUIET = {
     "LANGSMITH_TRACING": "false",
     "LANGCHAIN_TRACING_V2": "false",
     "FASTMCP_CHECK_FOR_UPDATES": "off",
+    "AGNO_TELEMETRY": "false",
+    "HF_HUB_OFFLINE": "1",
 }
 
 

@@ -4,31 +4,9 @@ import json
 
 import pytest
 
-from support.model_server import ModelServer, call
+from support.weather import weather, write_agent  # noqa: F401 - a fixture
 
-LOOP = """
-import asyncio, inspect, json, os, httpx2
-
-def effect(what):
-    with open("effects.txt", "a") as file:
-        file.write(what + "\\n")
-
-def ask(messages):
-    url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
-    request = {"model": "gpt-4o-mini", "messages": messages}
-    return httpx2.post(url, json=request, verify=False).json()["choices"][0]["message"]
-
-def converse(perform):
-    messages = [{"role": "user", "content": "Weather?"}]
-    while (reply := ask(messages)).get("tool_calls"):
-        messages.append(reply)
-        for each in reply["tool_calls"]:
-            result = perform(each["function"]["name"], json.loads(each["function"]["arguments"]))
-            if inspect.iscoroutine(result):
-                result = asyncio.run(result)
-            messages.append({"role": "tool", "tool_call_id": each["id"], "content": str(result)})
-    print(reply["content"])
-"""
+pytestmark = pytest.mark.usefixtures("weather")
 
 STYLES = {
     "by name": """
@@ -129,29 +107,9 @@ STYLES = {
 }
 
 
-@pytest.fixture
-def weather(project):
-    def script(seen):
-        return (
-            f"It is {seen.results[0][1]}."
-            if seen.results
-            else [call("weather", city="Oslo", days=2)]
-        )
-
-    with ModelServer(script) as server:
-        project.env.update(server.env)
-        project.write("loop.py", LOOP)
-        yield server
-
-
-def write_agent(project, source):
-    file = project.write("agent.py", source)
-    file.write_text("from loop import *\n" + file.read_text())
-
-
 @pytest.mark.slow_after_first
 @pytest.mark.parametrize("style", STYLES)
-def test_a_tool_is_found_served_and_edited(project, weather, style):
+def test_a_tool_is_found_served_and_edited(project, style):
     write_agent(project, STYLES[style])
     recorded = project.agentdb("run", "agent.py")
     assert recorded.stdout.endswith("It is Oslo 2.\n")
@@ -177,13 +135,13 @@ GUESSED = """
 """
 
 
-def test_a_validator_is_not_taken_for_the_tool(project, weather):
+def test_a_validator_is_not_taken_for_the_tool(project):
     write_agent(project, GUESSED.format(first="validate"))
     project.agentdb("run", "agent.py")
     assert project.rows("SELECT result FROM tool_calls") == [('"Oslo"',)]
 
 
-def test_a_wrong_guess_is_reported_and_repeats_nothing(project, weather):
+def test_a_wrong_guess_is_reported_and_repeats_nothing(project):
     write_agent(project, GUESSED.format(first="prepare"))
     assert "both prepare() and run()" in project.agentdb("run", "--name", "a", "agent.py").stderr
     project.agentdb("replay")
@@ -194,7 +152,7 @@ def test_a_wrong_guess_is_reported_and_repeats_nothing(project, weather):
     assert project.rows(sql, project.run_id()) == [('"Oslo"', 1)]
 
 
-def test_a_declared_tool_answers_a_request_whatever_it_is_given(project, weather):
+def test_a_declared_tool_answers_a_request_whatever_it_is_given(project):
     source = (
         "def weather(city, days): return city\nconverse(lambda _, a: weather(a['city'].lower(), 1))"
     )
@@ -232,7 +190,7 @@ def test_an_errors_response_is_rebuilt_and_what_was_not_stored_stops_the_replay(
     assert "--rerun fetch" in stderr and "Traceback" not in stderr
 
 
-def test_a_call_with_other_arguments_is_not_the_tool(project, weather):
+def test_a_call_with_other_arguments_is_not_the_tool(project):
     write_agent(
         project,
         """
@@ -245,7 +203,7 @@ def test_a_call_with_other_arguments_is_not_the_tool(project, weather):
     assert project.rows("SELECT result FROM tool_calls") == [('"Oslo 2"',)]
 
 
-def test_a_retried_tool_is_served_each_time(project, weather):
+def test_a_retried_tool_is_served_each_time(project):
     write_agent(
         project,
         """
@@ -273,7 +231,7 @@ def test_a_retried_tool_is_served_each_time(project, weather):
     assert len(project.lines("effects.txt")) == 2
 
 
-def test_a_call_seen_only_in_the_conversation_is_observed(project, weather):
+def test_a_call_seen_only_in_the_conversation_is_observed(project):
     write_agent(project, "converse(lambda name, args: args['city'].upper())")
     assert "replay will execute it" in project.agentdb("run", "--name", "a", "agent.py").stderr
     expected = [(2, "weather", '"OSLO"', 1, 1)]

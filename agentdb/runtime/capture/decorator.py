@@ -6,7 +6,7 @@ from functools import wraps
 from typing import Any
 
 from agentdb.runtime import scope as scopes
-from agentdb.runtime.capture.detection import Binding, Signature, declared, known_names, match
+from agentdb.runtime.capture.detection import Binding, Signature, declared, introduce, match
 from agentdb.runtime.capture.tools import ToolCall, result_of
 from agentdb.runtime.project import hidden
 from agentdb.runtime.requests import Pending, expecting
@@ -42,7 +42,7 @@ class _Tool:
             frozenset(p.name for p in fixed if p.default is p.empty) - {"self", "cls"},
             next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), None),
         )
-        known_names.add(name)
+        introduce(self._signature)
         declared.add(self._signature)
 
     async def _begin(
@@ -60,7 +60,7 @@ class _Tool:
 
             def fits(request: Pending) -> Binding | None:
                 return (
-                    match(signature, values, request, None)
+                    match(signature, values, request, None, scope.recorder.requests.looks_further)
                     if request.name == signature.name
                     else None
                 )

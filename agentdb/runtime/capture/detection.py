@@ -7,10 +7,15 @@ from enum import Enum
 from types import CodeType, FrameType
 from typing import Any
 
-from agentdb.runtime.requests import Pending
+from agentdb.core.objects import own_dict
+from agentdb.runtime.requests import Evidence, Pending
 
 # The names of the project's functions, and of decorated tools.
 known_names: set[str] = set()
+# The names of tools whose calls a framework's adapter makes steps of.
+adapted_names: set[str] = set()
+# The project's functions, by the name of the tool that each would be.
+_by_name: dict[str, set["Signature"]] = {}
 # The functions that a decorator, --tool or the settings say are tools.
 declared: set["Signature"] = set()
 # Functions that are given a tool's arguments on the way to it.
@@ -18,6 +23,8 @@ _BYSTANDER = re.compile(
     r"_*(valid|verif|check|allow|approv|authori|permit|confirm|should|can_|is_|needs|requires"
     r"|pars|saniti|normali|log_|audit|trace|describ)"
 )
+_VALIDATING_PACKAGES = ("pydantic", "marshmallow", "attr", "cattrs", "voluptuous")
+_VALIDATOR_DEPTH = 5  # frames between such a package and a validator's helper
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +37,15 @@ class Signature:
     returns_value: bool = True
     # Values that come with a call and are no part of its input.
     context: tuple[str, ...] = ("self", "cls")
+    # The name of the function that makes and returns this one, and whether this one is such.
+    factory: str | None = None
+    is_factory: bool = False
+    # Whether it was given its prologue later, as a function outside the project is.
+    is_diverted: bool = False
+
+    def takes(self, args: dict[str, Any]) -> bool:
+        """Whether it has a parameter for each of these arguments."""
+        return bool(self.keywords) or args.keys() <= set(self.parameters)
 
     def supplied(self, values: dict[str, Any]) -> dict[str, Any]:
         """A call's arguments by name, without `self`, for a call that no model asked for."""
@@ -45,6 +61,10 @@ class Binding:
     places: dict[str, str] = field(default_factory=dict)
     # Or the one parameter that holds them all.
     whole: str | None = None
+    # The key under which that parameter has them, if it holds the entire call.
+    inside: str | None = None
+    # The step's input, where that is neither the model's arguments nor all of the function's.
+    args: dict[str, Any] | None = None
     guessed: bool = False
     # False for a declared tool that was given other arguments than the model supplied.
     fits: bool = True
@@ -54,6 +74,11 @@ class Binding:
     ) -> dict[str, Any]:
         """The parameters' values after an edit. Raises KeyError for an argument with no place."""
         values = dict(values)
+        if self.whole and self.inside:
+            call = values[self.whole]
+            merged = _merged(_parts_of(call)[self.inside], changes)
+            values[self.whole] = _merged(call, {self.inside: merged})
+            return values
         if self.whole:
             values[self.whole] = _merged(values[self.whole], changes)
             return values
@@ -76,10 +101,148 @@ def _merged(held: Any, changes: dict[str, Any]) -> Any:
     return type(held)(**{**vars(held), **changes})
 
 
+def introduce(signature: Signature) -> None:
+    """Note a function that has a prologue or a decorator."""
+    if signature.is_diverted:
+        return
+    known_names.add(signature.name)
+    if not signature.is_factory:
+        for name in (signature.name, signature.factory):
+            _by_name.setdefault(name or signature.name, set()).add(signature)
+
+
+def is_projects_own(request: Pending) -> bool:
+    """Whether the project has a function of the tool's name, which could take the arguments."""
+    return any(each.takes(request.args) for each in list(_by_name.get(request.name, ())))
+
+
 def match(
+    signature: Signature,
+    values: dict[str, Any],
+    request: Pending,
+    frame: FrameType | None,
+    is_current: bool,
+) -> Binding | None:
+    """How a call answers the request, or None if it is not that tool.
+
+    `values` are the function's parameters, and `frame` is its own. `is_current` is false for a
+    run from before tools were sought by their registrations, whose steps must be found as then.
+    """
+    if not is_current:
+        return _match_by_name_or_guess(signature, values, request, frame)
+    is_declared = signature in declared
+    if signature.is_factory and not is_declared:
+        return None
+    if signature.is_diverted and (request.is_adapted or request.name in adapted_names):
+        return None
+
+    found = request.found.get(id(frame.f_code)) if frame else None
+    if found and _is_another_tools(values.get("self"), request, found.evidence):
+        return None
+    if found and (binding := _bind_found(signature, values, request, found.evidence)):
+        return binding
+    has_name = request.name in (signature.name, signature.factory)
+    if is_declared:
+        return _bind_declared(signature, values, request, frame, has_name or bool(found))
+    if signature.is_diverted:
+        return None
+    if has_name:
+        return _bind(signature, values, request.args)
+    binding = _match_by_name_or_guess(signature, values, request, frame)
+    if binding and binding.guessed and _is_bad_guess(values, request, frame):
+        return None
+    return binding
+
+
+def _is_another_tools(owner: Any, request: Pending, evidence: Evidence) -> bool:
+    """Objects of one class share their methods, and each may be a tool with a name of its own."""
+    name = own_dict(owner).get("name")
+    is_tool = evidence is Evidence.TOOL and "description" in own_dict(owner)
+    return is_tool and type(name) is str and name != request.name
+
+
+def _bind_found(
+    signature: Signature, values: dict[str, Any], request: Pending, evidence: Evidence
+) -> Binding | None:
+    """The weaker the evidence for a function, the better its arguments must fit."""
+    args = request.args
+    binding = _bind(signature, values, args)
+    if binding is None or (args and not binding.places and not binding.whole):
+        binding = _bind_entire_call(values, request) or binding
+    if binding is None or evidence is Evidence.TOOL:
+        return binding
+    unexplained = signature.required - {binding.whole, *binding.places.values()}
+    is_complete = bool(binding.whole) or len(binding.places) == len(args)
+    if evidence is Evidence.TABLE:
+        return binding if args or not (signature.is_diverted and unexplained) else None
+    if evidence is Evidence.NAME:
+        is_by_name = all(name == place for name, place in binding.places.items())
+        return binding if is_complete and is_by_name and not unexplained else None
+    binding.guessed = True
+    is_told_name = any(_is_text(values[each], request.name) for each in unexplained)
+    return binding if args and is_complete and len(unexplained) <= is_told_name else None
+
+
+def _bind_declared(
+    signature: Signature,
+    values: dict[str, Any],
+    request: Pending,
+    frame: FrameType | None,
+    is_listed: bool,
+) -> Binding | None:
+    """A function that is a step anyway must not leave its request to be listed as well."""
+    binding = _bind(signature, values, request.args) or _bind_entire_call(values, request)
+    if is_listed or (frame and _is_registered(request.name, frame)):
+        supplied = signature.supplied(values)
+        # What the model did not name was injected, unless the parameters have other names.
+        asked = {name: value for name, value in supplied.items() if name in request.args}
+        is_renamed = bool(request.args) and not asked
+        return binding or Binding(fits=False, args=None if is_renamed else asked)
+    has_owner = is_projects_own(request) or request.name in adapted_names or _is_listed(request)
+    if binding is None or has_owner:
+        return None
+    if any(_is_text(value, request.name) for value in values.values()):
+        return binding
+    is_complete = bool(binding.whole) or len(binding.places) == len(request.args)
+    return binding if request.args and is_complete else None
+
+
+def _is_listed(request: Pending) -> bool:
+    """Whether a function is registered under the tool's name, and could take the arguments."""
+    listed = (each for each in request.found.values() if each.evidence >= Evidence.TABLE)
+    return any(each.signature.takes(request.args) for each in listed)
+
+
+def _is_bad_guess(values: dict[str, Any], request: Pending, frame: FrameType | None) -> bool:
+    if _is_listed(request):  # this function is on the way to that one
+        return True
+    if any(_is_text(value, request.name) for value in values.values()):
+        return False  # a dispatcher
+    # Whatever is given a structured output is the program's own logic.
+    return request.is_forced or _is_validating(frame)
+
+
+def _is_validating(frame: FrameType | None) -> bool:
+    """Whether the function was called to check or finish an object that is being built."""
+    for _ in range(_VALIDATOR_DEPTH):
+        if frame is None:
+            break
+        module = str(frame.f_globals.get("__name__"))
+        if module.partition(".")[0] in _VALIDATING_PACKAGES:
+            return not module.endswith("_validate_call")  # which calls a tool, having checked
+        if frame.f_code.co_name in ("__post_init__", "model_post_init"):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _is_text(value: Any, text: str | None) -> bool:
+    return type(value) is str and value == text
+
+
+def _match_by_name_or_guess(
     signature: Signature, values: dict[str, Any], request: Pending, frame: FrameType | None
 ) -> Binding | None:
-    """`values` are the function's parameters. `frame` is its own, to look for a table of tools."""
     binding = _bind(signature, values, request.args)
     if binding is None and signature.name == request.name and signature in declared:
         return Binding(fits=False)
@@ -91,7 +254,7 @@ def match(
         return None
     # No function has the name, so it is the one given exactly the arguments, or a dispatcher.
     rest = [values[name] for name in signature.required - {binding.whole, *binding.places.values()}]
-    dispatches = any(type(value) is str and value == request.name for value in values.values())
+    dispatches = any(_is_text(value, request.name) for value in values.values())
     exact = bool(request.args) and not rest and len(binding.places) == len(request.args)
     binding.guessed = signature not in declared
     # After one guess, only a function with nothing else to its call can be a better one.
@@ -139,6 +302,28 @@ def _bind_whole(values: dict[str, Any], args: dict[str, Any]) -> Binding | None:
         if (args or type(value) is dict) and name not in ("self", "cls") and _same(args, value):
             return Binding(whole=name)
     return None
+
+
+def _bind_entire_call(values: dict[str, Any], request: Pending) -> Binding | None:
+    """Find a parameter that holds the arguments together with the call's id or the tool's name.
+
+    That is `{"id": ..., "input": {"city": "Oslo"}}`, or `{"id": ..., "city": "Oslo"}`.
+    """
+    for name, value in values.items():
+        parts = {} if name in ("self", "cls") else _parts_of(value)
+        if not any(
+            _is_text(part, request.id) or _is_text(part, request.name) for part in parts.values()
+        ):
+            continue
+        if inner := _bind_whole(parts, request.args):
+            return Binding(whole=name, inside=inner.whole)
+        if request.args and _has_fields(request.args, parts):
+            return Binding(whole=name)
+    return None
+
+
+def _parts_of(value: Any) -> dict[str, Any]:
+    return value if type(value) is dict else own_dict(value)
 
 
 def _same(wanted: Any, value: Any) -> bool:

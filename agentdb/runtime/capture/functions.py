@@ -10,9 +10,10 @@ from types import FrameType
 from typing import Any, TypeVar
 
 from agentdb.runtime import scope as scopes
-from agentdb.runtime.capture.detection import Signature, declared, known_names, match
-from agentdb.runtime.capture.tools import ToolCall, result_of
-from agentdb.runtime.project import hidden
+from agentdb.runtime.capture.detection import Signature, declared, introduce, match
+from agentdb.runtime.capture.mentions import match_mention
+from agentdb.runtime.capture.tools import ToolCall, is_step_already, result_of
+from agentdb.runtime.project import PACKAGE, hidden
 from agentdb.runtime.requests import expecting
 from agentdb.runtime.waiting import drive
 
@@ -22,19 +23,28 @@ T = TypeVar("T")
 class FunctionSite:
     def __init__(self, signature: Signature, *, generator: bool, always: bool) -> None:
         """A function that is `always` a tool is one whether or not a model asked for it."""
-        self._signature = signature
+        self.signature = signature
         self._generator = generator
-        self._always = always
-        self.wanted: object = always or expecting
+        self._always = False
+        self.wanted: object = expecting
         # The calls of this function that are steps and have not ended.
         self.calls: dict[FrameType, ToolCall] = {}
-        known_names.add(signature.name)
+        introduce(signature)
         if always:
-            declared.add(signature)
+            self.declare()
+
+    def declare(self) -> None:
+        """Make every call of the function a step."""
+        self._always = self.wanted = True
+        declared.add(self.signature)
+
+    def function_of(self, frame: FrameType) -> Any:
+        """The callable whose body the frame is about to run, or the frame if that is its own."""
+        return frame
 
     def __reduce__(self) -> tuple[Any, ...]:
         # cloudpickle sends a function's code to other processes, where it is no tool.
-        return (_inert, (self._signature,))
+        return (_inert, (self.signature,))
 
     def enter(self, values: tuple[Any, ...]) -> bool:
         """True if the body is not to run as it was called."""
@@ -45,19 +55,27 @@ class FunctionSite:
         return self._enter(sys._getframe(1), values, True)
 
     async def _enter(self, frame: FrameType, values: tuple[Any, ...], asynchronous: bool) -> bool:
-        scope, signature = scopes.current(), self._signature
+        scope, signature = scopes.current(), self.signature
         if scope is None or scope.in_transport:
+            return False
+        requests = scope.recorder.requests
+        is_current = requests.looks_further
+        if signature.is_diverted and (not is_current or _is_called_by_us(frame)):
+            return False
+        if self._always and is_current and is_step_already(scope, frame.f_code):
             return False
         named = dict(zip(signature.parameters, values, strict=True))
         try:
-            taken = scope.recorder.requests.take(
-                scope, lambda each: match(signature, named, each, frame)
+            taken = requests.take(
+                scope, lambda each: match(signature, named, each, frame, is_current)
+            ) or requests.take_mention(
+                scope, lambda each: match_mention(signature, named, each, frame, scope)
             )
         except Exception:  # an argument that misbehaves when looked at is not the model's
             taken = None
         if taken is None and not self._always:
             return False
-        call = ToolCall(scope, signature, named, taken, function=frame)
+        call = ToolCall(scope, signature, named, taken, function=self.function_of(frame))
         await call.begin(asynchronous, frame.f_back)
         if self._generator:
             call.is_generator()
@@ -73,7 +91,7 @@ class FunctionSite:
 
     def arguments(self) -> tuple[Any, ...]:
         changed = self._call().changed or {}
-        return tuple(changed[name] for name in self._signature.parameters)
+        return tuple(changed[name] for name in self.signature.parameters)
 
     def outcome(self) -> Any:
         with hidden:
@@ -119,6 +137,14 @@ class FunctionSite:
     def leave(self) -> None:
         if call := self.calls.pop(sys._getframe(1), None):
             call.__exit__(None, None, None)
+
+
+def _is_called_by_us(frame: FrameType) -> bool:
+    """agentdb may itself use a library's function that `--tool` names, such as `json.dumps`."""
+    caller = frame.f_back
+    filename = caller.f_code.co_filename if caller else ""
+    # Capture modules also pass the program's own calls on.
+    return filename.startswith(PACKAGE) and "capture" not in filename.removeprefix(PACKAGE)
 
 
 def _inert(signature: Signature) -> FunctionSite:

@@ -1,12 +1,14 @@
 """An HTTP request that is a model call: its messages, its edits, its reply and its cost."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
 from agentdb.core.edits import OF_REQUESTS, Edit
 from agentdb.core.events import Event
-from agentdb.core.messages import Reply, assistant_message, tool_requests
+from agentdb.core.messages import Reply, assistant_message, text_of, tool_requests
 from agentdb.providers import dialect_for, provider_of
 from agentdb.providers.dialect import Body, Dialect
 from agentdb.runtime.boundary import Crossing
@@ -19,7 +21,10 @@ from agentdb.runtime.capture.exchange import (
     parse_body,
     whole_response,
 )
+from agentdb.runtime.capture.seeking import seek_mentioned, seek_requested
+from agentdb.runtime.capture.tools import ToolCall
 from agentdb.runtime.plan import Stop
+from agentdb.runtime.requests import Pending
 from agentdb.runtime.scope import Scope
 from agentdb.runtime.served import Served
 from agentdb.store.conversations import Conversation, Reading, key_of
@@ -58,6 +63,10 @@ class ModelCall(Exchange):
             self._reading = scope.recorder.conversations.read(self._asked.turns, dialect.read_turn)
         self._model = self._asked.model
         scope.recorder.offered_tools.update(self._asked.tool_names)
+        for number in scope.recorder.bodies_around(scope.step):
+            around = scope.recorder.open_steps.get(number or 0)
+            if around and isinstance(around.call, ToolCall):
+                around.call.has_asked_model = True
         self._played_back = False
         self._chunks: list[bytes] = []
         self._read_up_to = 0
@@ -245,10 +254,52 @@ class ModelCall(Exchange):
             and not (isinstance(requests[-1].args, dict) and requests[-1].args)
         ):
             requests.pop()
-        self.recorder.requests.offer(requests, self._step.number, self._scope, self._thread)
+        recorder = self.recorder
+        new = recorder.requests.offer(requests, self._step.number, self._scope, self._thread)
+        if new and self._seeks_tools:
+            for request in new:
+                request.is_forced = self._forces(request.name)
+            with self._seeking():
+                seek_requested(recorder, new)
+
+    @property
+    def _seeks_tools(self) -> bool:
+        return self.recorder.requests.looks_further and not self.recorder.finished
+
+    @contextmanager
+    def _seeking(self) -> Iterator[None]:
+        """A search looks into the program's objects, and must not fail the call if one is odd."""
+        try:
+            with self.recorder.lock:
+                yield
+        except Exception as error:
+            self.recorder.warn(f"The search for a tool's function failed: {error!r}")
+
+    def _forces(self, tool: str) -> bool:
+        """Whether the request left the model no choice but to ask for this tool."""
+        settings = self._asked.settings
+        choice = settings.get("tool_choice") or settings.get("toolConfig")
+        written = json.dumps(choice)
+        must_call = any(word in written for word in ('"required"', '"any"', '"ANY"'))
+        return json.dumps(tool) in written or (must_call and self._asked.tool_names == [tool])
+
+    def _offer_mentions(self, text: str) -> None:
+        """A request with no `tools` may have offered them in its prompt."""
+        scope = self._scope
+        place = (self._step.number, scope.step, 0, self._thread, scope.lane.name)
+        with self._seeking():
+            for name, is_code, found in seek_mentioned(self.recorder, text, self._prompt):
+                mention = Pending(name, {}, None, *place, found=found, text=text, is_code=is_code)
+                self.recorder.requests.mention(mention)
+
+    def _prompt(self) -> str:
+        drafts = self._reading.drafts
+        return " ".join(draft.content for draft in drafts if draft.role in ("system", "user"))
 
     def _received(self, reply: Reply) -> None:
         self._offer(reply)
+        if reply.message and not self._asked.tool_names and self._seeks_tools:
+            self._offer_mentions(text_of(reply.message["content"]))
         self.recorder.requests.unwatch(self._offer_so_far, self._step.number)
 
     def served(self, served: Served, wire: Wire | None) -> None:

@@ -11,6 +11,7 @@ import os
 import sys
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from functools import cached_property, lru_cache, partial
 from itertools import chain, count, cycle, islice
 from opcode import opmap
@@ -20,6 +21,7 @@ from typing import Any, Final
 
 from agentdb.core.objects import attributes_of, own_dict
 from agentdb.runtime.blind_spots import BLIND_SPOTS
+from agentdb.runtime.capture.libraries import WithLibraries
 from agentdb.runtime.project import Project
 
 MOST_OBJECTS: Final = 2000
@@ -73,6 +75,8 @@ def _key_of(project: Project, tool: Any, values: dict[str, Any]) -> tuple[Any, .
     code = tool.f_code if type(tool) is FrameType else getattr(tool, "__code__", None)
     if type(code) is not CodeType or not project.name_of(code.co_filename):
         return None
+    if isinstance(project, WithLibraries):  # which may write in ways that its code does not show
+        return None
     return (id(code), code.co_qualname, *map(type, values.values()))
 
 
@@ -104,7 +108,7 @@ def reach_of(project: Project, tool: Any, values: dict[str, Any]) -> "Watch | No
 
 class Watch:
     def __init__(self, project: Project, tool: Any, values: dict[str, Any]) -> None:
-        self.may_write = False
+        self.may_write = isinstance(project, WithLibraries)
         self._unseen: str | None = None
         self._project = project
         self._views: list[tuple[str, Callable[[], list[Any]], list[Any]]] = []
@@ -265,6 +269,8 @@ class Watch:
         package = cls.__module__.partition(".")[0]
         if package in BLIND_SPOTS:
             self._unseen = package
+        elif cls is ContextVar:  # where a framework keeps the state of the current run
+            self._variable(label, partial(value.get, _ABSENT))
         elif cls is count:
             self._view(label, lambda: [repr(value)])
         elif cls in _ITERATORS and "next" in self._names:

@@ -1,9 +1,10 @@
 """A tool call as a step, however the function was found to be a tool."""
 
+import inspect
 import json
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import replace
-from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType
+from types import AsyncGeneratorType, CodeType, CoroutineType, FrameType, GeneratorType
 from typing import Any, TypeVar
 
 from agentdb.core.edits import Edit
@@ -14,14 +15,15 @@ from agentdb.core.values import encode, opaque_parts
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.boundary import Crossing, cross
 from agentdb.runtime.call import Call, describe
-from agentdb.runtime.capture.detection import Binding, Signature
+from agentdb.runtime.capture.detection import Binding, Signature, declared
+from agentdb.runtime.capture.libraries import WithLibraries
 from agentdb.runtime.capture.overlap import Change, let_leaders_change
 from agentdb.runtime.capture.redoing import check_redone, note_function
 from agentdb.runtime.capture.state import Watch, reach_of, watch_state
 from agentdb.runtime.capture.ties import has_ties, may_be_shared, tie_again, ties_of
 from agentdb.runtime.editor import exception_for
 from agentdb.runtime.plan import Stopped
-from agentdb.runtime.project import hidden
+from agentdb.runtime.project import Project, hidden
 from agentdb.runtime.requests import Pending
 from agentdb.runtime.scope import Owner, Scope
 from agentdb.runtime.served import Served
@@ -56,7 +58,15 @@ class ToolCall(Call):
         self._values = values
         self._request = request = taken[0] if taken else None
         self._binding = taken[1] if taken else Binding()
-        self._args = request.args if request and self._binding.fits else signature.supplied(values)
+        if self._binding.args is not None:
+            self._args = self._binding.args
+        elif request and self._binding.fits:
+            self._args = request.args
+        else:
+            self._args = signature.supplied(values)
+        # Whether nobody said that it is a tool, and it is not the project's to change.
+        self._is_discovered = signature.is_diverted and signature not in declared
+        self.has_asked_model = False
         # The function's parameters, if an edit has changed them.
         self.changed: dict[str, Any] | None = None
         self._given: Any = None
@@ -71,6 +81,7 @@ class ToolCall(Call):
         self._outer: Scope | None = None
         self._ended = False
         self._inside = False
+        self._has_entered = False
         data = {"requested_by": request.step} if request else {}
         name = request.name if request else signature.name
         super().__init__(kind, name, scope.recorder.redactor.dump(self._args), data)
@@ -85,8 +96,25 @@ class ToolCall(Call):
         note_function(recorder, self.name, function)
         if step.recorded:
             await let_leaders_change(step, asynchronous)
-        if watch := watch_state(recorder.project, function, self._arguments()):
+        if watch := watch_state(self._code_in_sight(function), function, self._arguments()):
             self._change = Change(recorder, step.number, watch)
+
+    def _code_in_sight(self, function: Any) -> Project:
+        """The code whose state the tool may change. A library's tool has its library's too."""
+        project = self._recorder.project
+        if not self._signature.is_diverted:
+            return project
+        return WithLibraries(project, function, self._arguments().values())
+
+    def is_call_of(self, code: CodeType) -> bool:
+        """Whether the step was opened around that function. It is true only once."""
+        function = self._function
+        if function is None or type(function) is FrameType:
+            return False
+        inner = getattr(inspect.unwrap(function), "__code__", None)
+        is_first = inner is code and not self._has_entered
+        self._has_entered |= is_first
+        return is_first
 
     def _arguments(self) -> dict[str, Any]:
         values = dict(self.changed or self._values)
@@ -234,8 +262,9 @@ class ToolCall(Call):
             end.status = "cancelled"
         elif self._items is not None and value is not None:
             end.data["returned"] = encode(value, recorder.redactor.text)
-        if isinstance(value, _UNFINISHED):
-            end.data["reenter"] = True  # it only handed the work on, so there is nothing to serve
+        is_handed_on = isinstance(value, _UNFINISHED)  # so there is nothing to serve
+        if is_handed_on or self._steers_framework(end, changed):
+            end.data["reenter"] = True
         elif text and '"opaque"' in text and (opaque := opaque_parts(json.loads(text))):
             end.data["opaque"] = sorted(set(opaque))
             recorder.warn(
@@ -251,13 +280,29 @@ class ToolCall(Call):
         recorder.changes.pop(step.number, None)
         if step.is_redone:
             check_redone(step, end)
-        self._offer_again(error, handed_on="reenter" in end.data)
+        self._offer_again(error, handed_on=is_handed_on)
+
+    def _steers_framework(self, end: Event, changed: dict[str, Any]) -> bool:
+        """Whether a library's tool does more than a stored result could stand in for.
+
+        Such a tool runs another agent, streams events as it changes its framework's state, or
+        hands back live objects. A replay runs its body again, and serves the steps inside.
+        """
+        if not self._is_discovered or "served" in end.data:
+            return False
+        outcome = [json.loads(end.value or "null"), end.data.get("exception")]
+        is_streaming = self._items is not None and "state" in changed
+        return self.has_asked_model or is_streaming or bool(opaque_parts(outcome))
 
     def _offer_again(self, error: BaseException | None, handed_on: bool = False) -> None:
         """The real call may be still to come: a retry, or what a check or a wrapper leads to."""
         request, step = self._request, self._step
-        if request is None:
+        if request is None or request.text is not None:  # a mention stays on offer anyway
             return
+        memory = self._recorder.requests.memory
+        memory.missed.discard(request.name)
+        if self._binding.guessed and not self._signature.is_diverted:
+            memory.guessed.add(request.name)
         if self._binding.guessed and error is None and not handed_on:
             request.guess = (
                 self._signature.name,
@@ -328,6 +373,12 @@ class ToolCall(Call):
         else:
             self.yielding(self.item)
         return True
+
+
+def is_step_already(scope: Scope, code: CodeType) -> bool:
+    """Whether an adapter or a decorator has just made a step of this very call."""
+    opened = scope.recorder.open_steps.get(scope.step or 0)
+    return opened is not None and isinstance(opened.call, ToolCall) and opened.call.is_call_of(code)
 
 
 def result_of(outcome: Outcome) -> Any:

@@ -3,13 +3,17 @@
 import ast
 import warnings
 from collections.abc import Callable, Iterable
+from functools import partial
 from importlib.util import decode_source
 from types import CodeType
 
+from agentdb.runtime.importer import Rewriter
+from agentdb.runtime.instrument.named import watch_for
 from agentdb.runtime.instrument.probes import ProbeAdder
 from agentdb.runtime.instrument.prologue import add_prologues
 from agentdb.runtime.instrument.readings import add_readings
 from agentdb.runtime.instrument.sites import Sites
+from agentdb.runtime.instrument.syntax import factories_in
 from agentdb.runtime.project import names_function
 from agentdb.runtime.recorder import Recorder
 from agentdb.runtime.statements import SourceFile
@@ -24,8 +28,11 @@ class Compiler:
         self._tools = list(tools)
         self._values = values
         self.unused_tools = set(self._tools)
+        watch_for(self.unused_tools)
 
-    def load(self, recorder: Recorder, source: bytes, plain: CodeType) -> CodeType:
+    def load(
+        self, recorder: Recorder, source: bytes, plain: CodeType, rewrite: Rewriter | None = None
+    ) -> CodeType:
         """The code to execute, in place of `plain`, for a file that the program is loading."""
         path = plain.co_filename
         name = recorder.project.name_of(path)
@@ -33,7 +40,7 @@ class Compiler:
             return plain
         recorder.record_source(name, decode_source(source))
         try:
-            return self.instrumented(source, path, name, recorder)
+            return self.instrumented(source, path, name, recorder, rewrite=rewrite)
         except Exception as error:  # such as for code nested to the compiler's limit already
             recorder.warn(f"{name} runs as it is, so its tools and values are not seen: {error}")
             return plain
@@ -45,20 +52,24 @@ class Compiler:
         name: str,
         recorder: Recorder | None = None,
         parse: Parser = ast.parse,
+        rewrite: Rewriter | None = None,
     ) -> CodeType:
         """Without a recorder, it gets no probes."""
         sites = Sites()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             tree = parse(source, path)
-            add_readings(tree, sites)
+            factories = factories_in(tree)
             if recorder and (self._values or recorder.statements.wanted):
                 adder = ProbeAdder(sites, name, recorder.lines if self._values else None)
                 adder.module(tree)
                 recorder.statements.loaded(
                     SourceFile(name, decode_source(source), adder.statements)
                 )
-            add_prologues(tree, sites, lambda function: self._is_tool(name, function))
+            if rewrite:  # after the probes, which would report the variables that it adds
+                rewrite(tree)
+            add_readings(tree, sites)
+            add_prologues(tree, sites, partial(self._is_tool, name), factories)
             code = compile(ast.fix_missing_locations(tree), path, "exec", dont_inherit=True)
         return sites.link(code)
 

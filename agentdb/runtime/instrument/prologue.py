@@ -16,6 +16,8 @@ def f(a):
 
 import ast
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 from agentdb.runtime.capture.detection import Signature
 from agentdb.runtime.capture.functions import FunctionSite
@@ -23,10 +25,24 @@ from agentdb.runtime.instrument.sites import Site, Sites, on_line, split_docstri
 from agentdb.runtime.instrument.syntax import Function, functions_in, own_nodes, parameters_of
 
 
-def add_prologues(tree: ast.Module, sites: Sites, is_tool: Callable[[str], bool]) -> None:
+def add_prologues(
+    tree: ast.Module,
+    sites: Sites,
+    is_tool: Callable[[str], bool],
+    factories: dict[Function, Function],
+) -> None:
+    """`factories` is what `factories_in` said of the tree before anything was added to it."""
     for function, qualified_name in list(functions_in(tree)):
         if not function.name.startswith("__") or function.name == "__call__":
-            _add_prologue(function, sites, is_tool(qualified_name))
+            factory = factories[function].name if function in factories else None
+            make_site = partial(_site, factory, function in factories.values())
+            add_prologue(function, sites, is_tool(qualified_name), make_site)
+
+
+def _site(
+    factory: str | None, is_factory: bool, signature: Signature, **options: bool
+) -> FunctionSite:
+    return FunctionSite(replace(signature, factory=factory, is_factory=is_factory), **options)
 
 
 def _signature(function: Function, returns_value: bool) -> Signature:
@@ -45,12 +61,17 @@ def _signature(function: Function, returns_value: bool) -> Signature:
     )
 
 
-def _add_prologue(function: Function, sites: Sites, always: bool) -> None:
+def add_prologue(
+    function: Function,
+    sites: Sites,
+    always: bool,
+    make_site: Callable[..., FunctionSite],
+) -> Site:
     nodes = list(own_nodes(function))
     returns = [node for node in nodes if isinstance(node, ast.Return)]
     generator = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in nodes)
     signature = _signature(function, generator or any(node.value for node in returns))
-    site = sites.add(FunctionSite(signature, generator=generator, always=always))
+    site = sites.add(make_site(signature, generator=generator, always=always))
 
     if generator:
         yields = _Yields(site, set(nodes))
@@ -80,6 +101,7 @@ def _add_prologue(function: Function, sites: Sites, always: bool) -> None:
     handler = ast.ExceptHandler(None, None, [failed, ast.Raise()])
     guarded = ast.Try([prologue, *body], [handler], [], [when_open("leave")])
     function.body = [*docstring, on_line(guarded, line)]
+    return site
 
 
 def _prologue(site: Site, names: tuple[str, ...], asynchronous: bool, generator: bool) -> ast.stmt:

@@ -35,8 +35,11 @@ class Site:
     def __init__(self, marker: str) -> None:
         self._marker = marker
 
+    def itself(self) -> ast.expr:
+        return ast.Constant(self._marker)
+
     def get(self, name: str) -> ast.expr:
-        return ast.Attribute(ast.Constant(self._marker), name, ast.Load())
+        return ast.Attribute(self.itself(), name, ast.Load())
 
     def call(self, name: str, *args: ast.expr) -> ast.expr:
         return ast.Call(self.get(name), list(args), [])

@@ -27,6 +27,18 @@ def functions_in(node: ast.AST, prefix: str = "") -> Iterator[tuple[Function, st
             yield from functions_in(child, prefix)
 
 
+def factories_in(tree: ast.Module) -> dict[Function, Function]:
+    """Each function that another defines and ends by returning, with that other function."""
+    factories = {}
+    for function, _ in functions_in(tree):
+        last = function.body[-1]
+        if isinstance(last, ast.Return) and isinstance(last.value, ast.Name):
+            for inner in function.body:
+                if isinstance(inner, Function) and inner.name == last.value.id:
+                    factories[inner] = function
+    return factories
+
+
 def own_nodes(function: Function) -> Iterator[ast.AST]:
     """What executes in the function's own frame."""
     stack: list[ast.AST] = list(function.body)

@@ -13,7 +13,7 @@ from agentdb.core.events import NOTE
 from agentdb.core.text import storable
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.boundary import Crossing
-from agentdb.runtime.capture.detection import Binding, Signature, known_names
+from agentdb.runtime.capture.detection import Binding, Signature, adapted_names, known_names
 from agentdb.runtime.capture.tools import ToolCall, result_of
 from agentdb.runtime.project import hidden
 from agentdb.runtime.requests import Pending
@@ -49,6 +49,7 @@ def parse_arguments(given: Any) -> Arguments:
 def declare(name: str) -> None:
     """The framework has a tool of this name, so no hook or check on the way is guessed to be it."""
     known_names.add(name)
+    adapted_names.add(name)
 
 
 def acknowledge(name: str, call_id: str | None) -> None:
@@ -61,6 +62,7 @@ def acknowledge(name: str, call_id: str | None) -> None:
                 (each.name == name and each.id in (None, call_id) and not each.seen) or None
             ),
         ):
+            taken[0].is_adapted = True
             requests.put_back(taken[0])
 
 

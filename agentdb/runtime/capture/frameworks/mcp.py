@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from agentdb.runtime import scope as scopes
+from agentdb.runtime.capture.detection import adapted_names
 from agentdb.runtime.capture.frameworks.calls import Arguments, FrameworkCall, require, running_call
 from agentdb.runtime.project import hidden
 from agentdb.runtime.scope import Scope
@@ -112,6 +113,8 @@ async def _request(link: "Link", method: str, params: Any, send: Any) -> Any:
         result = await call.run_async(
             lambda now: perform(params if now is call.args else {**(params or {}), **now["body"]})
         )
+    if method == "tools/list":  # so that a framework's wrapper of a call is no second step
+        adapted_names.update(tool.get("name") for tool in result.get("tools", ()))
     if not sent and method in _SETTING_UP:
         link.backlog.append(partial(send, params))
     return result

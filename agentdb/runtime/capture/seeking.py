@@ -1,0 +1,126 @@
+"""Looking for the functions behind the tools that a reply asks for, before the program calls them.
+
+A project's functions all have a prologue. Any other function gets one here, and only when it is
+registered under a name that a model has just used.
+"""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from agentdb.core.objects import attributes_of
+from agentdb.runtime.capture import mentions, reach
+from agentdb.runtime.capture.detection import adapted_names, is_projects_own
+from agentdb.runtime.capture.registrations import Registration, registered, running_methods
+from agentdb.runtime.instrument.diverting import divert, site_of
+from agentdb.runtime.instrument.named import seek_named
+from agentdb.runtime.project import Project
+from agentdb.runtime.recorder import Recorder
+from agentdb.runtime.requests import Evidence, Found, Pending
+
+
+def seek_requested(recorder: Recorder, requests: list[Pending]) -> None:
+    """Note on each request which functions are registered under its name."""
+    project = recorder.project
+    seek_named(project, {request.name for request in requests})
+    wanted = [request for request in requests if _needs_search(request, recorder)]
+    if not wanted:
+        return
+    names = {request.name for request in wanted}
+    found = _prepared(project, registered(names, reach.nearby(project)))
+    for request in wanted:
+        name = request.name
+        request.found = found.get(name) or {}
+        if not (request.found or request.is_forced):
+            request.found = {**_executors(project), **_far_away(recorder, name)}
+
+
+def _needs_search(request: Pending, recorder: Recorder) -> bool:
+    """A search takes time, so there is none for a tool that will be seen anyway."""
+    memory = recorder.requests.memory
+    if request.name in adapted_names:
+        return False
+    if request.name in memory.missed:
+        return True
+    return request.name not in memory.guessed and not is_projects_own(request)
+
+
+def _far_away(recorder: Recorder, name: str) -> dict[int, Found]:
+    """Search the whole process, as when the model was asked from another thread or task.
+
+    That is done once, for all the tools on offer. It is done again only if a function that it
+    found has since been replaced, which shows as a call that nothing answered.
+    """
+    memory = recorder.requests.memory
+    is_stale = name in memory.missed and memory.far_away.get(name)
+    if is_stale or name not in memory.far_away:
+        names = {name, *(recorder.offered_tools - memory.far_away.keys() - adapted_names)}
+        memory.far_away |= {each: [] for each in names}
+        for registration in registered(names, reach.everywhere(names)):
+            memory.far_away[registration[0]].append(registration)
+    return _prepared(recorder.project, memory.far_away[name]).get(name, {})
+
+
+def _executors(project: Project) -> dict[int, Found]:
+    """The methods to which an installed agent may hand a call, such as `self.env.execute`."""
+    return _prepared(project, _executing_methods(project)).get("", {})
+
+
+def _executing_methods(project: Project) -> Iterator[Registration]:
+    for frame in reach.asking_frames():
+        agent = frame.f_locals.get("self")
+        if agent is None or project.name_of(frame.f_code.co_filename):
+            continue
+        package = reach.package_of(type(agent).__module__)
+        for part in (agent, *attributes_of(agent).values()):
+            if reach.package_of(type(part).__module__) == package:
+                for method in running_methods(type(part)):
+                    if method.__code__ is not frame.f_code:
+                        yield "", method, Evidence.EXECUTOR
+
+
+def seek_mentioned(
+    recorder: Recorder, reply: str, prompt: Callable[[], str]
+) -> Iterator[tuple[str, bool, dict[int, Found]]]:
+    """The tools that a reply calls in its text: a name, whether from code, and the functions."""
+    memory, project = recorder.requests.memory, recorder.project
+    in_code, in_prose = mentions.names_in_code(reply), mentions.names_in_prose(reply)
+    if not (in_code or in_prose):
+        return
+    names = mentions.offered_in(prompt(), [*in_prose, *in_code])
+    # The provider may hold the prompt, and code may call a function that an earlier reply defined.
+    names |= memory.mentioned.intersection(in_prose + in_code)
+    earlier = memory.called_from_code if in_code else set()
+    names = (names | earlier) - adapted_names
+    if not names:
+        return
+    seek_named(project, names)
+    for name, found in _prepared(project, registered(names, reach.nearby(project))).items():
+        is_code = name in in_code or name not in in_prose
+        memory.mentioned.add(name)
+        if is_code:
+            memory.called_from_code.add(name)
+        yield name, is_code, found
+
+
+def _prepared(
+    project: Project, registrations: Iterable[Registration]
+) -> dict[str, dict[int, Found]]:
+    """Give each function a prologue. Returns them by the tool's name and the id of their code."""
+    found: dict[str, dict[int, Found]] = {}
+    for name, function, evidence in registrations:
+        if _is_off_limits(function, project) or not (site_of(function) or divert(function)):
+            continue
+        site, code = site_of(function), function.__code__
+        assert site is not None
+        known = found.setdefault(name, {}).get(id(code))
+        if known is None or known.evidence < evidence:
+            found[name][id(code)] = Found(code, site.signature, evidence)
+    return found
+
+
+def _is_off_limits(function: Any, project: Project) -> bool:
+    package = reach.package_of(function.__globals__.get("__name__"))
+    filename = function.__code__.co_filename
+    is_basic = package in sys.stdlib_module_names or package == "agentdb"
+    return project.excludes(filename) or (is_basic and not project.name_of(filename))
