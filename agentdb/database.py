@@ -184,6 +184,7 @@ class Database:
         name: str | None = None,
         tags: Mapping[str, Any] | None = None,
         strategy: str = "live",
+        in_place: bool = False,
         tools: str | os.PathLike[str] | None = None,
         max_steps: int | None = None,
         rerun: Sequence[str] = (),
@@ -198,8 +199,8 @@ class Database:
         parsed = [parse_edit(edit) for edit in edits]
         options = Options(rerun, allow, ignore, entry, trust, log)
         parent = self._recording(run, to_change=True)
+        shared: dict[str, Any] = {"strategy": strategy, "name": name, "tags": tags}
         if tools is not None:
-            shared: dict[str, Any] = {"strategy": strategy, "name": name, "tags": tags}
             return Conductor(parent, at, parsed, tools, max_steps=max_steps, **shared).fork()
-        forker = Forker(parent, at, parsed, options, strategy=strategy, name=name, tags=tags)
+        forker = Forker(parent, at, parsed, options, in_place=in_place, **shared)
         return forker.fork(stdout)

@@ -47,6 +47,7 @@ def isolated_environment(tmp_path_factory):
         patch.delenv("PYTHONUNBUFFERED", raising=False)
         patch.setenv("NO_PROXY", "127.0.0.1,localhost")
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp().parent / "agentdb-cache"))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         # Each HTTP client would take a tenth of a second to load authorities that no test needs.
         first = "".join(Path(certifi.where()).read_text().partition("END CERTIFICATE-----")[:2])
         (authorities := tmp_path_factory.mktemp("tls") / "one.pem").write_text(first)

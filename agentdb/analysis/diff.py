@@ -12,6 +12,7 @@ from agentdb.analysis.causes import Causes
 from agentdb.analysis.chains import Chains, Said
 from agentdb.analysis.comparable import Comparable, content_differences, field_to_json
 from agentdb.analysis.contexts import settings_differences
+from agentdb.analysis.file_changes import FileDifference, file_differences
 from agentdb.analysis.line_diff import LineDifference, first_line_difference
 from agentdb.analysis.order import part_reordered
 from agentdb.analysis.overview import outermost
@@ -86,6 +87,8 @@ class Diff:
     first_line: LineDifference | None = None
     # Unless both were recorded through adapters, which see nothing else.
     by_lines: bool = False
+    # Any log with a time in it differs, so these have no say either.
+    files: Sequence[FileDifference] = ()
 
     @cached_property
     def first(self) -> Row | None:
@@ -118,6 +121,7 @@ class Diff:
             "a": {name: getattr(self.a, name) for name in about},
             "b": {name: getattr(self.b, name) for name in about},
             "outcome": [field_to_json(field) for field in self.outcome],
+            "files": [difference.to_json() for difference in self.files],
             "delta": {total: self.delta(total) for total in TOTALS},
             "rows": [row.to_json() for row in self.rows],
         }
@@ -131,7 +135,8 @@ def diff(a: Recording, b: Recording, ignore: Iterable[str] = ()) -> Diff:
     rows = _Comparison(*_sides(a, b, comparable), comparable).rows(outermost(a), outermost(b))
     x, y = (comparable.value({name: getattr(r.run, name) for name in OUTCOME}) for r in (a, b))
     by_lines = all("adapter" in side.started.data for side in (a, b))
-    return Diff(a.run, b.run, rows, list(differences(x, y)), first_line, by_lines)
+    outcome, files = list(differences(x, y)), file_differences(a, b)
+    return Diff(a.run, b.run, rows, outcome, first_line, by_lines, files)
 
 
 def _sides(a: Recording, b: Recording, comparable: Comparable) -> tuple[Signatures, Signatures]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from agentdb.analysis.sql import drop_cache
 from agentdb.store.rewrite import Rewrite, compact, rewriting
 from agentdb.store.store import Store
+from agentdb.workspace.baseline import drop_baselines
 
 
 def erase(store: Store, change: Callable[[Rewrite], object] | None = None) -> str | None:
@@ -15,4 +16,5 @@ def erase(store: Store, change: Callable[[Rewrite], object] | None = None) -> st
             drop_cache(store.path)  # in case this process is killed just after the commit
     obstacle = compact(store)
     drop_cache(store.path)  # a query may have filled it from before the commit
+    drop_baselines()  # copies of the project's files, in which a removed secret may still be
     return obstacle

@@ -13,6 +13,7 @@ from agentdb import __version__
 from agentdb.cli.options import db_option
 from agentdb.core.errors import AgentdbError
 from agentdb.core.text import printable
+from agentdb.workspace.recovery import recover
 
 # Each is the function of that name in the module given. A module loads when its command is used.
 COMMANDS = {
@@ -21,6 +22,7 @@ COMMANDS = {
     "ls": "runs",
     "info": "runs",
     "show": "show",
+    "files": "files",
     "grep": "grep",
     "tag": "runs",
     "tail": "tail",
@@ -60,6 +62,10 @@ def _without_passwords(text: str) -> str:
     return re.sub(r"(\w:/{1,2}[^\s/:@]{0,200}:)\S{1,500}@", r"\1***@", text)
 
 
+def _say(text: str) -> None:
+    click.echo(f"agentdb: {printable(text)}", err=True)
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -86,6 +92,7 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
+            recover(_say)
             result = super().invoke(ctx)
             sys.stdout.flush()
             return result

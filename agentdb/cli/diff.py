@@ -9,7 +9,9 @@ import click
 
 from agentdb.analysis import diff as analysis
 from agentdb.analysis.diff import Change, Diff, Row
+from agentdb.analysis.file_changes import FileChanges, hunks
 from agentdb.cli import phrases
+from agentdb.cli.file_text import print_hunks, when
 from agentdb.cli.options import db_option, json_option, open_run
 from agentdb.cli.output import print_block, print_heading, print_json, print_lines, print_table
 from agentdb.cli.styled import Figure, Style, Text
@@ -24,6 +26,7 @@ AROUND: Final = 2  # same steps on each side of a difference
 ROWS: Final = 60
 CAUSES: Final = 3
 FIELDS: Final = 5
+LINES: Final = 12  # of one file
 
 # A row's mark and colour, and how a headline says it.
 _CHANGES: Final[dict[Change, tuple[str, Style, str]]] = {
@@ -94,7 +97,26 @@ def _print(found: Diff, sides: Sequence[Recording], everything: bool) -> None:
         _print_cause("Also", row, everything)
     if not everything and len(causes) > CAUSES:
         print_heading(f"… and {count(len(causes) - CAUSES, 'more step')}; --all shows them", "dim")
+    if found.files:
+        _print_files(found, sides, everything)
     _print_totals(found)
+
+
+def _print_files(found: Diff, sides: Sequence[Recording], everything: bool) -> None:
+    print_heading("Files that end differently")
+    a, b = map(FileChanges, sides)
+    for each in found.files if everything else found.files[:FIELDS]:
+        print_lines(Text(f"  {each.path}", "cyan"))
+        for side, change in (("A", each.a), ("B", each.b)):
+            what = f"{change.word} {when(change).strip()}" if change else "left as it was"
+            print_lines(Text(f"    {side}  ", "dim") + what)
+        if each.a and each.b:
+            old, new = a.text_of(each.path, each.a.after), b.text_of(each.path, each.b.after)
+            if old is not None and new is not None:
+                print_hunks(hunks(old, new), "    ", None if everything else LINES)
+    if not everything and len(found.files) > FIELDS:
+        more = count(len(found.files) - FIELDS, "more file")
+        print_block(f"… and {more}; --all shows them", "  ", "dim")
 
 
 def _print_cause(opening: str, row: Row, everything: bool) -> None:

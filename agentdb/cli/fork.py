@@ -39,6 +39,9 @@ from agentdb.runtime.plan import STOPPED
     "--times", type=click.IntRange(1), metavar="K", help="Make K forks and tally their outcomes."
 )
 @click.option(
+    "--in-place", is_flag=True, help="Work in the real folder, as to resume a run that crashed."
+)
+@click.option(
     "--tools",
     metavar="FILE",
     help="Drive the conversation with this file's TOOLS and MODEL, not a program.",
@@ -61,6 +64,7 @@ def fork(
     tags: tuple[str, ...],
     strategy: str,
     times: int | None,
+    in_place: bool,
     tools: str | None,
     max_steps: int | None,
     options: Options,
@@ -70,7 +74,8 @@ def fork(
 ) -> None:
     """Execute a run again with today's code: served up to a position, and live from there.
 
-    The steps before it cost nothing and repeat no side effect. Exits as the program does, or with
+    The steps before it cost nothing and repeat no side effect. It finds the files as they were
+    then, and leaves yours alone: `agentdb files` has its own. Exits as the program does, or with
     125 if agentdb stopped it. With --json, the program's output goes to stderr.
 
     \b
@@ -89,7 +94,7 @@ def fork(
     if tools is None:
         if max_steps:
             raise click.UsageError("--max-steps goes with --tools. For a program, use a guard.")
-        forker = Forker(parent, at, edits, options, budget=budget, **shared)
+        forker = Forker(parent, at, edits, options, budget=budget, in_place=in_place, **shared)
     elif budget or replace(options, trust=False) != Options():
         raise click.UsageError("With --tools there is no program, so only --max-steps limits it.")
     else:
@@ -131,6 +136,8 @@ def report_fork(made: Fork) -> None:
         f"  outcome:  {made.outcome}",
         f"  before:   {outcome_of(made.parent)}",
     ]
+    if made.changed_files:
+        lines += _about_files(made)
     if made.changed_nothing:
         lines.append(
             "  Warning: nothing changed after --set. Is the variable read after that point?"
@@ -140,6 +147,17 @@ def report_fork(made: Fork) -> None:
     else:
         lines.append(f"  Compare them: agentdb diff {parent.run_id} {run.run_id}")
     remark("\n".join(lines))
+
+
+def _about_files(made: Fork) -> list[str]:
+    shown = [path for path in made.changed_files if ".git" not in path.split("/")]
+    names = ", ".join(shown[:3] or [".git"]) + (f" and {len(shown) - 3:,} more" * bool(shown[3:]))
+    if made.in_place:
+        return [f"  files:    {names}, changed in place"]
+    return [
+        f"  files:    {names}, kept with the fork",
+        f"  To see them: agentdb files {made.run_id} --diff",
+    ]
 
 
 def _amount(usd: float | None) -> str:

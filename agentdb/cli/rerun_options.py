@@ -28,7 +28,8 @@ _OPTIONS = [
         "--allow",
         multiple=True,
         metavar="KIND|GLOB",
-        help="Let effects through: file, network, process, database, or a glob on the target. "
+        help="Let effects happen again: network, process, database, or a glob on the target. "
+        "A glob on a file takes it as it is today. "
         "With `state`, a tool is served without its changes to the program's variables.",
     ),
     click.option(

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from agentdb.analysis.file_changes import FileChanges, change_record, summary_of
 from agentdb.analysis.inspectors import Inspectors
 from agentdb.analysis.overview import outermost, step_with_values
 from agentdb.cli import phrases
@@ -12,6 +13,7 @@ from agentdb.cli.options import db_option, json_option, open_run
 from agentdb.cli.output import print_json, print_lines, print_table, remark
 from agentdb.cli.step_detail import print_step, step_to_json
 from agentdb.cli.styled import Text
+from agentdb.core.text import shorten
 from agentdb.store.recording import Recording, Step
 
 
@@ -40,15 +42,17 @@ def show(run: str | None, step: int | None, as_json: bool) -> None:
         print_step(recording, recording.step(step), Inspectors(remark))
     elif as_json:
         steps = [step_with_values(recording, each) for each in recording.steps.values()]
-        print_json({"run": vars(recording.run), "steps": steps})
+        files = [change_record(change) for change in FileChanges(recording).all]
+        print_json({"run": vars(recording.run), "steps": steps, "files": files})
     else:
         _print_tree(recording)
 
 
 def _print_tree(recording: Recording) -> None:
     phrases.print_summary(recording.run)
-    if rows := list(_rows(recording, outermost(recording), None, "")):
-        headings = ["step", "call", "outcome", "mark", "time", "cost"]
+    files = FileChanges(recording)
+    if rows := list(_rows(recording, files, outermost(recording), None, "")):
+        headings = ["step", "call", "outcome", "files", "mark", "time", "cost"]
         used = [i for i in range(len(headings)) if any(row[i] for row in rows)]
         print_lines("")
         print_table(
@@ -57,10 +61,12 @@ def _print_tree(recording: Recording) -> None:
             optional=["time", "cost"],
             roomy=18,
         )
+    if outside := summary_of(files.own(None)):
+        print_lines("", Text("files, outside any step  ", "dim") + shorten(outside, 200))
 
 
 def _rows(
-    recording: Recording, steps: Sequence[Step], parent: Step | None, stem: str
+    recording: Recording, files: FileChanges, steps: Sequence[Step], parent: Step | None, stem: str
 ) -> Iterator[tuple[Any, ...]]:
     outer = current = parent.start.data.get("span") if parent else None
     for step in steps:
@@ -68,14 +74,15 @@ def _rows(
         twig, below, above = (twig, below, "│ ") if parent else ("", "", "")
         span = step.start.data.get("span") or outer
         if span not in (outer, current):
-            yield "", Text(stem + above, "dim") + Text(f"[{span}]", "blue"), "", "", "", ""
+            yield "", Text(stem + above, "dim") + Text(f"[{span}]", "blue"), "", "", "", "", ""
         current, inset = span, "  " * (span != outer)
         yield (
             step.number,
             Text(stem + twig + inset, "dim") + phrases.call_of(recording, step),
             phrases.outcome_of(recording, step),
+            Text(shorten(summary_of(files.own(step)), 60)),
             Text(" ".join(phrases.marks_of(step)), "yellow"),
             phrases.time_figure(step.duration_ms),
             phrases.cost_figure(step),
         )
-        yield from _rows(recording, step.children, step, stem + below + inset)
+        yield from _rows(recording, files, step.children, step, stem + below + inset)

@@ -6,9 +6,11 @@ from typing import Any, Final
 
 from agentdb.analysis.comparable import is_call
 from agentdb.analysis.contexts import ContextChange, change_between, context_change, tools_by_name
+from agentdb.analysis.file_changes import FileChanges, change_record
 from agentdb.analysis.inspectors import Inspectors
 from agentdb.analysis.overview import step_in_full, step_record
 from agentdb.cli import phrases
+from agentdb.cli.file_text import print_changes
 from agentdb.cli.output import (
     print_block,
     print_facts,
@@ -34,7 +36,9 @@ _CHANGE_MARKS: Final = {
 
 
 def step_to_json(recording: Recording, step: Step, inspectors: Inspectors) -> Record:
-    return {**step_in_full(recording, step), "views": inspectors.views(recording, step)}
+    files = [change_record(change) for change in FileChanges(recording).of(step)]
+    views = inspectors.views(recording, step)
+    return {**step_in_full(recording, step), "files": files, "views": views}
 
 
 def print_step(recording: Recording, step: Step, inspectors: Inspectors) -> None:
@@ -65,6 +69,10 @@ def print_step(recording: Recording, step: Step, inspectors: Inspectors) -> None
     if step.error:
         print_heading("Error", "red")
         print_block(str(step.error), "  ")
+    files = FileChanges(recording)
+    if changes := files.of(step):
+        print_heading("Files")
+        print_changes(files, changes, "  ", most=40)
     print_views(inspectors.views(recording, step))
 
 

@@ -16,6 +16,10 @@ MESSAGE: Final = "message"
 EDIT: Final = "edit"
 EDIT_APPLIED: Final = "edit.applied"
 EFFECT: Final = "effect"
+FILE_CHANGED: Final = "file.changed"
+FILE_FOUND: Final = "file.found"  # what a path held before the run wrote there
+FILE_VERSION: Final = "file.version"  # a file's bytes, or how they differ from another version's
+FILES_READ: Final = "files.read"
 SOURCE: Final = "source"
 LINES: Final = "lines"  # previews of the values at one file's lines
 AMBIENT: Final = "ambient"  # what project code read from the clock, or drew by chance
@@ -38,6 +42,10 @@ CHAT: Final = "chat"  # what the agent of a chat said, or what befell it
 TAG: Final = "tag"
 NOTE: Final = "note"
 WARNING: Final = "warning"
+
+# A key of `data`. It marks a file's version that holds more than the run's own doings, such as a
+# tool's history in the user's home folder. No export has those.
+LOCAL: Final = "local"
 
 # The version of the JSON in `data`. A reader keeps events of kinds that it does not know.
 VERSION: Final = 1

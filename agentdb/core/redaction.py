@@ -84,6 +84,17 @@ class Redactor:
         for name in sorted(environment):
             self.learn_variable(name, environment[name])
 
+    def copy(self, *, with_paths: bool = True) -> "Redactor":
+        """One that knows what this one does, and keeps what it learns to itself."""
+        twin = Redactor()
+        twin._rules, twin._escapes = self._rules, self._escapes
+        twin._watched, twin._originals = self._watched.copy(), self._originals.copy()
+        twin._from_variables = self._from_variables.copy()
+        for form, placeholder in self._variables.copy().items():
+            if with_paths or not placeholder.startswith("[secret:path:"):
+                twin._variables[form] = placeholder
+        return twin
+
     def learn_variable(self, name: str, value: str) -> None:
         label = f"env:{name}"
         if not PLACEHOLDER.fullmatch(f"[secret:{label}]") or "[secret:" in value:

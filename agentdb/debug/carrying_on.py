@@ -52,7 +52,8 @@ def carrying_on(recording: Recording, question: Question, value: Any, options: O
     # The question is part of the prefix, so the answer goes to no question that reads otherwise.
     edit = Edit("set-branch-result", {"branch": question.step, "value": value})
     again = [*waiting.values(), *others, *later.values()]
-    return Forker(recording, at, [edit], options, name=recording.run.name, again=again)
+    name = recording.run.name
+    return Forker(recording, at, [edit], options, name=name, again=again, in_place=True)
 
 
 def _may_repeat(step: Step, options: Options) -> bool:

@@ -12,6 +12,7 @@ from agentdb.core.errors import BadInput
 from agentdb.core.events import EDIT, new_run_id
 from agentdb.core.messages import text_of
 from agentdb.core.text import shorten
+from agentdb.debug.divergence import with_changed_files
 from agentdb.debug.fitting import fit_edits
 from agentdb.debug.preflight import Options, Preflight
 from agentdb.debug.process import execute
@@ -19,6 +20,7 @@ from agentdb.debug.replay import describe_outcome
 from agentdb.runtime.plan import STOPPED, Plan, Stop
 from agentdb.store.recording import Recording, Step
 from agentdb.store.runs import Run
+from agentdb.workspace.states import changes_of, is_folder
 
 STRATEGIES = ("live", "playback")
 
@@ -32,6 +34,16 @@ class Fork:
     # Why agentdb stopped it.
     stop: Stop | None
     warnings: list[str]
+    # Whether it worked in the real folder.
+    in_place: bool = False
+
+    @cached_property
+    def changed_files(self) -> list[str]:
+        """The files and links that it changed from its fork point on."""
+        changes = changes_of(self.recording) if self.recording else ()
+        start = self.run.forked_at if self.run else None
+        late = (c for c in changes if not c.inherited and c.step >= (start or 1) - 1)
+        return list(dict.fromkeys(c.path for c in late if not is_folder(c.after or c.before)))
 
     @property
     def run(self) -> Run | None:
@@ -89,6 +101,7 @@ class Fork:
             "saved_ms": self.saved_ms,
             "billed_usd": self.run and self.run.billed_usd,
             "first": self.diff and self.diff.to_json()["first"],
+            "changed_files": self.changed_files,
             "stopped": self.stop and asdict(self.stop),
             "warnings": self.warnings,
         }
@@ -142,6 +155,7 @@ class Forker:
         tags: Mapping[str, Any] | None = None,
         budget: Mapping[str, float] | None = None,
         again: Sequence[Step] = (),
+        in_place: bool = False,
     ) -> None:
         """Raises BadInput for an edit that does not fit, and Refused if an effect would repeat.
 
@@ -156,7 +170,7 @@ class Forker:
         plan.name, plan.tags, plan.strategy = name, dict(tags or {}), strategy
         plan.edits = fit_edits(parent, preflight.sources, position, plan.edits, edits)
         plan.program.budget |= budget or {}
-        plan.carries_on = bool(again)
+        plan.carries_on, plan.in_place = bool(again), in_place
         self._plan = preflight.checked(again)
 
     def cautions(self) -> list[str]:
@@ -178,4 +192,5 @@ class Forker:
         store.mark_crashed()
         recording = Recording(store, plan.run_id) if store.has_run(plan.run_id) else None
         exit_code = STOPPED if verdict.stop else verdict.exit_code or 0
-        return Fork(self._parent, recording, exit_code, verdict.stop, verdict.warnings)
+        stop = with_changed_files(verdict.stop, self._parent, plan)
+        return Fork(self._parent, recording, exit_code, stop, verdict.warnings, plan.in_place)

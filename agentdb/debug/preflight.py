@@ -18,7 +18,7 @@ from agentdb.debug.fitting import earlier_edits
 from agentdb.debug.positions import find_line, find_position, steps_through
 from agentdb.debug.starting import check_program
 from agentdb.runtime.boot import new_hash_seed
-from agentdb.runtime.fence import allow_flags, describe_effect, is_allowed
+from agentdb.runtime.fence import describe_effect, is_allowed, remedy_for
 from agentdb.runtime.plan import STATE, Plan, Program, host_name
 from agentdb.store.questions import ASK
 from agentdb.store.recording import Recording, Step
@@ -58,6 +58,10 @@ class Preflight:
         program = _program_of(recording, options)
         self._config = config = load_config(Path(program.cwd))
         self.sources = Sources(recording, Path(os.path.realpath(config.root)))
+        effects = recording.events(EFFECT)
+        # The release before private files kept no versions, and noted each write as an effect.
+        self._unversioned = [each for each in effects if self._is_to_a_file(each)]
+        self._effects = [each for each in effects if not self._is_to_a_file(each)]
         self.plan = plan = Plan(mode, str(recording.store.path), program, new_run_id())
         plan.parent, plan.allow = recording.run_id, list(options.allow)
         plan.ignore = [*config.ignore, *options.ignore]
@@ -70,6 +74,11 @@ class Preflight:
         for place, text in options.log:
             parse_template(text)
             plan.logs.append((*find_line(self.sources, place), text))
+
+    def _is_to_a_file(self, effect: Event) -> bool:
+        file = (effect.name or "").rpartition(":")[0]
+        is_in_a_file = effect.type == "database" and (self.sources.root / file).is_file()
+        return effect.type == "file" or is_in_a_file
 
     def checked(self, again: Sequence[Step] = ()) -> Plan:
         """Raises Refused if it would repeat an effect. `again` are to be performed, not served."""
@@ -115,6 +124,7 @@ class Preflight:
             plan.moment = replace(moment, nth=self.position.arrivals({None, *plan.entered}))
 
         self._check_effects()
+        self._check_files()
         # A replay goes as far as it can, and then says where the recording ends.
         needed = prefix if plan.at is not None else plan.entered
         self._check_finished([prefix[number] for number in needed if number not in skipped])
@@ -124,7 +134,7 @@ class Preflight:
         """The tools that changed the program's state, and those around them, must run again."""
         plan, recording = self.plan, self._recording
         allow, entered = [*self._config.allow, *plan.allow], set(plan.entered)
-        effects = {e.parent_step: e for e in recording.events(EFFECT) if not is_allowed(e, allow)}
+        effects = {e.parent_step: e for e in self._effects if not is_allowed(e, allow)}
         redone = set()
         for step in prefix:
             changed = step.end and step.end.data.get("state")
@@ -155,7 +165,7 @@ class Preflight:
 
         repeated = [
             effect
-            for effect in self._recording.events(EFFECT)
+            for effect in self._effects
             if effect.seq < end
             and effect.parent_step in (None, *plan.entered)
             and effect.parent_step not in plan.rerun
@@ -175,9 +185,28 @@ class Preflight:
             more = f" So would {others} more, which `agentdb info` lists." if others else ""
             raise Refused(
                 f"An effect would happen again: {what}, {when}, outside any step.{more}",
-                f"To let it: {allow_flags(outside)}\n"
-                "To have it served, move it into a function marked @agentdb.tool and record again.",
+                remedy_for(outside, self._effects, self._recording, plan.program),
             )
+
+    def _check_files(self) -> None:
+        plan, recording = self.plan, self._recording
+        if plan.mode == "fork" and self._unversioned:
+            plan.warnings.append(
+                f"{recording.run.label} was recorded without the versions of its files, so the "
+                f"fork finds {self._unversioned[0].name} and any others as they are today."
+            )
+        cut_off = [s for s in recording.steps.values() if s.kind == "process" and s.end is None]
+        if plan.mode == "fork" and cut_off and recording.run.status == "crashed":
+            plan.warnings.append(
+                f"The run was killed during {cut_off[0]}. What that had changed by then is not "
+                "known, so those files are as they are today."
+            )
+        if plan.in_place:
+            from agentdb.workspace.checkout import check_in_place
+            from agentdb.workspace.history import History
+
+            redactor = Redactor(os.environ, self._config.secrets)
+            check_in_place(History(recording, str(self.sources.root)), plan.at, redactor)
 
     def _check_finished(self, steps: list[Step]) -> None:
         # All that a body did before a stop or a question is known, since the run is just there.

@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import IO
 
 from agentdb.debug.starting import python_command
+from agentdb.runtime.journal import say
 from agentdb.runtime.plan import Plan, Stop, Verdict
 from agentdb.store.files import appending
-from agentdb.store.scratch import scratch_folder
+from agentdb.store.scratch import scratch_folder, sweep
+from agentdb.workspace.recovery import recover
 
 
 def start_detached(
@@ -91,6 +93,8 @@ def execute(
             background.holding(child) if background else _signals_left_to(child),
         ):
             child.wait()
+        sweep()  # the view's own files
+        recover(say)  # or the real ones, if the program was killed before it had put them back
         if verdict_file.exists():
             return Verdict.parse(verdict_file.read_text())
         return Verdict(

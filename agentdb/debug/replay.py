@@ -3,9 +3,10 @@
 from dataclasses import asdict, dataclass
 from typing import IO, Any
 
+from agentdb.debug.divergence import with_changed_files
 from agentdb.debug.preflight import Options, Preflight
 from agentdb.debug.process import execute
-from agentdb.runtime.plan import Stop, Verdict
+from agentdb.runtime.plan import Plan, Stop, Verdict
 from agentdb.store.recording import Recording
 from agentdb.store.runs import Run
 
@@ -40,11 +41,13 @@ class Replay:
 
 def replay(recording: Recording, options: Options, stdout: IO[bytes] | int | None = None) -> Replay:
     """Raises Refused if that would repeat an effect."""
-    return judge(recording.run, execute(Preflight(recording, "replay", options).checked(), stdout))
+    plan = Preflight(recording, "replay", options).checked()
+    return judge(recording, plan, execute(plan, stdout))
 
 
-def judge(run: Run, verdict: Verdict) -> Replay:
-    stop = verdict.stop or _other_outcome(run, verdict)
+def judge(recording: Recording, plan: Plan, verdict: Verdict) -> Replay:
+    run = recording.run
+    stop = with_changed_files(verdict.stop or _other_outcome(run, verdict), recording, plan)
     return Replay(run, verdict.served, verdict.exit_code, stop, verdict.warnings, verdict.error)
 
 

@@ -163,7 +163,7 @@ def _check(store: Store, run_id: str, options: Options, background: Background) 
     try:
         own = replace(options, rerun=sorted(_tools_of(store, run_id).intersection(options.rerun)))
         plan = Preflight(recording, "replay", own).checked()
-        result = judge(run, execute(plan, DEVNULL, DEVNULL, background))
+        result = judge(recording, plan, execute(plan, DEVNULL, DEVNULL, background))
     except AgentdbError as error:
         return Checked(run, "refused", error.message, error.hint)
     except OSError as error:

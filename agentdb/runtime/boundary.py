@@ -32,6 +32,7 @@ async def cross(
     call.stack = list(islice(recorder.project.stack(scope.lane, caller), MAX_FRAMES))
     scope.lane.crossings += 1
     scope.lane.reads.clear()
+    recorder.files.settle(scope.step)
     tape = recorder.tape
     if scope.guards:
         recorder.guards.apply_edits(scope.guards)
@@ -80,6 +81,7 @@ class Crossing:
 
     __slots__ = (
         "_began",
+        "_body",
         "_deliveries",
         "_lane",
         "_owed",
@@ -95,7 +97,7 @@ class Crossing:
         """`recorded` is given for a step of the prefix that runs again, and keeps its number."""
         self.recorder = recorder = scope.recorder
         self.recorded = recorded
-        self._lane = scope.lane
+        self._lane, self._body = scope.lane, scope.step
         self._deliveries = Deliveries(scope)
         # The turns that it had in the recording, for which served steps may be waiting.
         self._owed = turns_of(recorded)[::-1] if recorded else []
@@ -129,6 +131,8 @@ class Crossing:
             recorder.record(*values, *call.start_events(self, start))
             if recorded is None and recorder.tape:
                 recorder.journal.release()  # only now is the step's edit known to fit
+        if call.kind == "process":
+            recorder.files.will_command(scope, call.value)
         lane = Lane("", scope.lane.origin, scope.lane.frames)
         self.inside = Scope(recorder, lane, number, scope.span, call.kind != "tool", scope.guards)
         self._began = time.perf_counter()
@@ -167,6 +171,9 @@ class Crossing:
         recorder, scope = self.recorder, self.inside
         end.inherited = int(self.is_redone)
         with recorder.lock:
+            recorder.files.settle(self._body, self.number)
+            if entangled := recorder.files.entanglement_of(self.number):
+                end.data.setdefault("state", entangled)
             self.deliver()
             end.data |= self._deliveries.fields()
             recorder.turns.forget(self.number)

@@ -47,6 +47,10 @@ def _runs_of_nearest_ancestor(store: Store) -> list[str]:
     return []
 
 
+def is_ancestor(pid: int) -> bool:
+    return pid in _ancestors()
+
+
 def _ancestors() -> Iterator[int]:
     """A shell or a fork server may stand in between. Without /proc, only the parent is known."""
     pid = os.getppid()

@@ -3,21 +3,24 @@
 This guards against accidents. It is no sandbox: `capture/effects/` says what it can see.
 """
 
+import os
+import shlex
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Any, Final
 
 from agentdb.core.events import EFFECT, Event
-from agentdb.runtime.plan import Plan, Stop
+from agentdb.runtime.plan import Plan, Program, Stop
 from agentdb.runtime.scope import Scope
+from agentdb.store.recording import Recording
 
 if TYPE_CHECKING:
     from agentdb.runtime.recorder import Recorder
 
-TARGETS_PER_LINE: Final = 20  # a loop over a million files need not be noted a million times
+TARGETS_PER_LINE: Final = 20  # a loop over a million hosts need not be noted a million times
 
 _VERBS = {
-    "file": "changes the file",
+    "file": "changes the file",  # in recordings from before files were private
     "network": "connects to",
     "process": "starts the process",
     "database": "writes to",
@@ -72,6 +75,34 @@ def allow_flags(effects: Iterable[Event]) -> str:
     )
 
 
+def remedy_for(
+    outside: list[Event], effects: list[Event], recording: Recording, program: Program
+) -> str:
+    """How to replay a run that had these effects outside any step. `effects` are all that it had.
+
+    Making a step of the function that has them repeats nothing, so where that would work it is
+    the only advice. It would not if the function takes steps itself, or others use its connection.
+    """
+    places = {(effect.file, effect.data.get("function")) for effect in outside}
+    stacks = (step.start.data.get("stack", ()) for step in recording.steps.values())
+    with_steps = {
+        (frame.partition(":")[0], frame.rpartition(" ")[2]) for s in stacks for frame in s
+    }
+    users: dict[str | None, set[tuple[Any, Any]]] = {}
+    for effect in effects:
+        users.setdefault(effect.name, set()).add((effect.file, effect.data.get("function")))
+    is_shared = any(len(users[effect.name]) > 1 for effect in outside)
+    is_nameable = all(file and name and not name.endswith(">") for file, name in places)
+    if is_nameable and not is_shared and places.isdisjoint(with_steps) and program.kind != "entry":
+        tools = [*program.tools, *sorted(f"{file}:{name}" for file, name in places)]
+        flags = " ".join(f"--tool {shlex.quote(tool)}" for tool in tools)
+        return f"To have it served, record it as a step: agentdb run {flags} {program.command}"
+    return (
+        "To have it served, move it into a function marked @agentdb.tool and record again.\n"
+        f"To really do it again: {allow_flags(outside)}"
+    )
+
+
 class Fence:
     def __init__(self, recorder: "Recorder", configured: Iterable[str], plan: Plan | None) -> None:
         self._recorder = recorder
@@ -93,6 +124,8 @@ class Fence:
         recorder = self._recorder
         effect = recorder.event(EFFECT, scope, type=kind, name=recorder.redactor.text(target))
         effect.data = {key: recorder.redactor.text(text) for key, text in detail.items() if text}
+        if scope.step is None and (place := next(recorder.project.stack(scope.lane), None)):
+            effect.data["function"] = place.function
         if detail.get("how") == "python" and scope.step is not None:
             self.note_child(scope)
         if is_allowed(effect, self._configured):
@@ -103,7 +136,7 @@ class Fence:
             recorder.keep_fork()  # it is about to act
         if recorder.in_prefix and not wanted:
             message = f"Stopped before an effect: {describe_effect(effect)}."
-            hint = f"No recorded step accounts for it. To let it happen: {allow_flag(effect)}"
+            hint = f"No recorded step accounts for it. To really do it: {allow_flag(effect)}"
             if allow_flag(effect) != f"--allow {kind}":
                 hint += f"\nIf the target differs each time: --allow {kind}"
             if (
@@ -113,6 +146,8 @@ class Fence:
             ):
                 hint = f"The body of {body} is running again. To let it: --rerun {body.name}"
             recorder.stop(Stop("effect", message, hint, recorder.latest, effect.file, effect.line))
+        if detail.get("how") == "python":  # multiprocessing may start one with no audit event
+            recorder.files.will_start_process(scope, os.getcwd(), "")
         # An event loop's own callbacks have no line. They carry on what a line began.
         began = (each for each in self.outside if each.name == effect.name)
         if effect.file is None and scope.step is None and any(began):

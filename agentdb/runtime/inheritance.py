@@ -16,6 +16,8 @@ from agentdb.store.sources import Sources
 
 _OPENING = (kinds.STEP_STARTED, kinds.STEP_ASKED, kinds.MESSAGE)
 _CLOSING = (kinds.STEP_ENDED, kinds.STEP_PRICED)
+# A fork records these for itself, as it repeats each change in its own view.
+_OF_FILES = (kinds.FILE_CHANGED, kinds.FILE_FOUND)
 
 
 class Inheritance:
@@ -29,6 +31,8 @@ class Inheritance:
         # A step's end, and whatever its body recorded: effects, values, notes, tags.
         self._closing: dict[int, list[Event]] = defaultdict(list)
         for event in tape.recording.events():
+            if event.kind in _OF_FILES:
+                continue
             if event.kind in _CLOSING or event.status == "reply":
                 self._closing[event.step or 0].append(event)
             elif event.kind in _OPENING:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from agentdb.config import load_config
 from agentdb.core.errors import AgentdbError, Refused
@@ -19,21 +19,27 @@ from agentdb.runtime import capture, summary
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.breakpoints import Trap
 from agentdb.runtime.call import describe
-from agentdb.runtime.children import parent_tag
+from agentdb.runtime.children import is_ancestor, parent_tag
 from agentdb.runtime.importer import instrument_imports
 from agentdb.runtime.instrument.compiler import Compiler
 from agentdb.runtime.journal import say
 from agentdb.runtime.live import listener
-from agentdb.runtime.plan import STOPPED, Plan, Verdict
+from agentdb.runtime.live.address import sockets_folder
+from agentdb.runtime.plan import STOPPED, Plan, Stopped, Verdict
 from agentdb.runtime.program import execute, home_of
 from agentdb.runtime.project import Project, hidden
 from agentdb.runtime.recorder import Recorder
 from agentdb.runtime.scope import Frame, Lane, Scope
 from agentdb.runtime.termination import Termination
 from agentdb.store.breakpoints import Breakpoint
+from agentdb.store.files import beside
 from agentdb.store.recording import Recording
 from agentdb.store.runs import tag_events
 from agentdb.store.store import Store
+from agentdb.workspace.recovery import wait_until_free
+
+if TYPE_CHECKING:
+    from agentdb.workspace.overlay import Overlay
 
 GRACE_SECONDS: Final = 3.0  # for a stopped program to unwind, before its process is ended
 
@@ -58,6 +64,7 @@ class _Process:
         self._store = Store(plan.store)
         config, program = load_config(), plan.program
         project = Project(config.root, config.exclude, also=[home_of(program)])
+        overlays = self._enter_view(str(project.root))
         self._compiler = Compiler([*config.tools, *program.tools], values=program.lines)
         self._recorder = recorder = Recorder(self._store, plan.run_id, config, project, plan)
         self._load = partial(self._compiler.load, recorder)
@@ -68,6 +75,8 @@ class _Process:
         )
         if plan.at is not None:
             recorder.end_prefix_at(plan.at)
+        if recorder.tape:
+            self._rewind(recorder.tape.recording, overlays)
         parent = parent_tag(self._store) if plan.mode == "run" else {}
         recorder.record(*tag_events({**parent, **plan.tags}, recorder.redactor))
         for file, line, text in plan.logs:
@@ -90,6 +99,32 @@ class _Process:
         # Registered first, so it runs last: after the program's threads and its own handlers.
         atexit.register(self._finish)
         Termination(self._end_by_signal).install()
+
+    def _enter_view(self, root: str) -> "Overlay | None":
+        """Call while this process still has one thread. A replay or fork gets private files."""
+        plan, store = self._plan, self._store
+        wait_until_free(root, say, is_ancestor)
+        if plan.parent is None or plan.in_place:
+            return None
+        from agentdb.workspace.history import History
+        from agentdb.workspace.view import enter_overlay
+
+        live = beside(store.path, "live")
+        with suppress(OSError):
+            live.mkdir(mode=0o700, exist_ok=True)
+        shared = [str(beside(store.path, each)) for each in ("wal", "shm", "live", "chats")]
+        shared.append(str(store.path))
+        if plan.verdict_file:
+            shared.append(os.path.dirname(plan.verdict_file))
+        with suppress(Refused):
+            shared.append(str(sockets_folder()))
+        return enter_overlay(root, History(Recording(store, plan.parent), root).found, shared)
+
+    def _rewind(self, parent: Recording, overlays: "Overlay | None") -> None:
+        from agentdb.runtime.private import PrivateFiles
+
+        with suppress(Stopped):  # `run` sees to that
+            self._recorder.files.begin(PrivateFiles(self._recorder, parent, self._plan, overlays))
 
     def _await_driver(self, name: str) -> None:
         from agentdb.runtime.live.verbs import debugger_of
@@ -115,6 +150,7 @@ class _Process:
         scopes.of_process.append(self._scope)
         scopes.active.set(self._scope)
         try:
+            self._recorder.raise_if_stopped()
             self._execute(self._plan.program, self._load)
         except BaseException as error:
             self._end_if_stopped()
@@ -153,7 +189,7 @@ class _Process:
         with suppress(Exception):  # so that our remarks come after the program's output
             sys.stdout.flush()
         if plan.mode != "replay" and not recorder.in_prefix and not recorder.stopped:
-            summary.warn_about_replay(recorder)
+            summary.warn_about_replay(recorder, plan.program)
             for place in recorder.traps.unfound():
                 say(f"The breakpoint at {place} names no function in the project files that ran.")
             for tool in sorted(self._compiler.unused_tools.intersection(plan.program.tools)):

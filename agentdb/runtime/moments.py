@@ -129,7 +129,7 @@ class Moments:
         assert self._plan is not None
         if self._plan.expression is not None:
             self._evaluate(scope, frame, self._plan.expression)
-        self._recorder.end_prefix_at(found.step)
+        self._recorder.end_prefix_at(found.step, scope.step)
         for edit in edits:
             self._set(edit, scope, frame, found)
 

@@ -87,6 +87,8 @@ class Plan:
     # Print statements to add, each as a file, a line and its text.
     logs: list[tuple[str, int, str]] = field(default_factory=list)
     strategy: str = "live"
+    # Whether a fork's live part works in the real folder.
+    in_place: bool = False
     edits: list[Edit] = field(default_factory=list)
     # Steps of the prefix whose bodies run again, and those of them whose effects are wanted.
     entered: list[int] = field(default_factory=list)
@@ -128,7 +130,15 @@ class Stop:
     """Why agentdb stopped a replay or a fork."""
 
     reason: Literal[
-        "mismatch", "effect", "unfinished", "value", "edit", "outcome", "position", "answered"
+        "mismatch",
+        "effect",
+        "files",
+        "unfinished",
+        "value",
+        "edit",
+        "outcome",
+        "position",
+        "answered",
     ]
     message: str
     hint: str | None = None

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import count
 from typing import TYPE_CHECKING, Any, NoReturn
 from weakref import WeakSet
@@ -20,6 +21,7 @@ from agentdb.runtime.call import Call, OpenStep
 from agentdb.runtime.costs import Costs
 from agentdb.runtime.editor import Editor
 from agentdb.runtime.fence import Fence
+from agentdb.runtime.files import Files
 from agentdb.runtime.guards import Guards
 from agentdb.runtime.inheritance import Inheritance
 from agentdb.runtime.journal import Journal, say
@@ -99,7 +101,7 @@ class Recorder:
         self.tape: Tape | None = None
         self.inheritance: Inheritance | None = None
         self._plan = plan
-        self._sources: set[tuple[str, int]] = set()
+        self._sources: dict[str, set[int]] = {}  # the hashes of each file's texts
         mode = plan.mode if plan else "run"
         if store and plan and plan.parent:
             self.tape = Tape(parent := Recording(store, plan.parent), plan, self.redactor)
@@ -109,6 +111,7 @@ class Recorder:
         # A fork that never gets through its prefix leaves nothing behind.
         self.journal = Journal(None if mode == "replay" else store, run_id, held=mode == "fork")
         self.ambient = Ambient(self)
+        self.files = Files(self, store)
         open_recorders.add(self)
 
     def begin(self, source: str, name: str | None, **data: Any) -> None:
@@ -124,15 +127,20 @@ class Recorder:
             self.why_no_attach = listener.offer(self)
 
     def record_source(self, file: str, text: str) -> None:
-        if (file, hash(text)) in self._sources or self.journal.store is None:
+        known = self._sources.setdefault(file, set())
+        if hash(text) in known or self.journal.store is None:
             return
-        self._sources.add((file, hash(text)))
+        known.add(hash(text))
         # A secret of several lines leaves them behind, so that every line keeps its number.
         kept = PLACEHOLDER.sub(
             lambda found: found[0] + "\n" * self.redactor.restore(found[0]).count("\n"),
             self.redactor.text(text),
         )
         self.record(Event(kinds.SOURCE, file=file, value=self.redactor.dump(kept)))
+
+    def has_source(self, file: str) -> bool:
+        """Whether the program has loaded that file as code of its own."""
+        return file in self._sources
 
     def record(self, *events: Event) -> None:
         """Commit events. Their values are already redacted; their names and data are done here."""
@@ -146,7 +154,7 @@ class Recorder:
 
     def flush(self) -> list[Event]:
         """What is kept back to be committed with a step. Call with the lock held."""
-        return self.lines.flush() + self.ambient.flush()
+        return self.lines.flush() + self.ambient.flush() + self.files.flush()
 
     def event(self, kind: str, scope: Scope, **fields: Any) -> Event:
         """An event for something that happens between or inside steps, at the program's line."""
@@ -181,11 +189,12 @@ class Recorder:
     def in_prefix(self) -> bool:
         return self.tape is not None and not self.tape.is_spent
 
-    def end_prefix_at(self, step: int) -> None:
-        """The position is known to lie just before this step."""
+    def end_prefix_at(self, step: int, inside: int | None = None) -> None:
+        """The position is known to lie just before this step, in the body of `inside`."""
         plan = self._plan
         assert self.tape is not None and plan is not None
         with self.lock:
+            self.files.settle(inside)
             self.tape.cut(step)
             if self.inheritance:
                 self.inheritance.resume(self.conversations)
@@ -198,6 +207,7 @@ class Recorder:
         tape = self.tape
         if tape is None or tape.live or tape.until is None or self.inheritance is None:
             return
+        self.files.leave_prefix()
         self.latest = tape.until - 1
         self.journal.append(self.inheritance.observed_before(tape.until))
         tape.live = True
@@ -227,12 +237,15 @@ class Recorder:
         with self.lock:
             if self.finished:
                 return False
+            with suppress(Stopped):
+                self.files.settle(None, last=True)
             self.finished = True
             self.record(*self.flush())
             if self.tape and self.stopped is None:
                 self.stopped = self.tape.left_over() or self.moments.missed()
                 if self.stopped is None:
-                    self.keep_fork()
+                    with suppress(Stopped):
+                        self.keep_fork()
             if self.stopped is None:
                 self.stopped = self.editor.unapplied()
         try:
@@ -252,6 +265,7 @@ class Recorder:
         if error:
             end.data["error"] = self.redactor.text(error)
         open_recorders.discard(self)
+        self.files.close()
         stored = self.journal.close(end)
         listener.withdraw(self)
         return stored

@@ -141,6 +141,7 @@ class Served:
         recorder, tape, step = self.recorder, self._tape, self.step
         steps = [step, *step.descendants()]
         with recorder.lock:
+            recorder.files.repeat(self._scope.step, [each.number for each in steps])
             tape.served += len(steps)
             if not tape.live:
                 recorder.latest = max(

@@ -4,8 +4,9 @@ from agentdb.core.events import GUARD, Event
 from agentdb.core.limits import ROOT
 from agentdb.core.text import count, dollars
 from agentdb.runtime.blind_spots import BLIND_SPOTS, blind_spots_in
-from agentdb.runtime.fence import allow_flag, describe_effect, place_of
+from agentdb.runtime.fence import describe_effect, place_of, remedy_for
 from agentdb.runtime.journal import say
+from agentdb.runtime.plan import Program
 from agentdb.runtime.recorder import Recorder
 from agentdb.store.recording import Recording
 
@@ -21,7 +22,7 @@ def warn_about_observed(recorder: Recorder) -> None:
         )
 
 
-def warn_about_replay(recorder: Recorder) -> None:
+def warn_about_replay(recorder: Recorder, program: Program) -> None:
     """Say what would keep the run from replaying cleanly."""
     warn_about_observed(recorder)
     if child := recorder.fence.child:
@@ -32,10 +33,12 @@ def warn_about_replay(recorder: Recorder) -> None:
         firsts.setdefault((effect.type, effect.name), effect)
     effects = list(firsts.values())
     for effect in effects[:_SHOWN]:
-        what = describe_effect(effect)
-        say(f"Outside any step, {what}. A replay will need {allow_flag(effect)}.")
+        say(f"Outside any step, {describe_effect(effect)}. A replay will be refused.")
     if len(effects) > _SHOWN:
         say(f"There are {len(effects) - _SHOWN} more such effects. `agentdb info` lists them.")
+    if effects and (store := recorder.journal.store) and store.has_run(recorder.run_id):
+        recording = Recording(store, recorder.run_id)
+        say(remedy_for(recorder.fence.outside, recorder.fence.outside, recording, program))
 
 
 def warn_about_blind_spots(recorder: Recorder) -> None:

@@ -12,7 +12,7 @@ from urllib.parse import quote
 from agentdb.core.errors import StoreError
 from agentdb.store.durability import sync_folders
 
-FORMAT: Final = 2  # the number of the newest migration
+FORMAT: Final = 3  # the number of the newest migration
 SAME_TABLES: Final = 1  # from this format on only views differ, so one can be read as it is
 APPLICATION_ID: Final = int.from_bytes(b"agdb")
 BUSY_SECONDS: Final = 30.0

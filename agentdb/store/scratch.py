@@ -1,49 +1,49 @@
 """Temporary folders, which hold traces and so must not outlast a killed process for long."""
 
 import os
-import shutil
-import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Final
 
-if sys.platform != "win32":
-    import fcntl
+from agentdb.store.files import locked, remove_tree
 
-_PREFIX: Final = "agentdb-scratch-"
+PREFIX: Final = "agentdb-scratch-"
+
+
+def temporary_folder() -> str:
+    """Not from `tempfile`, which would remember it before the program could choose another."""
+    named = (os.environ.get(name, "") for name in ("TMPDIR", "TEMP", "TMP"))
+    usable = (each for each in named if os.path.isdir(each) and os.access(each, os.W_OK))
+    return os.path.realpath(next(usable, "/tmp"))
+
+
+def locked_folder(holder: ExitStack) -> str:
+    """A new private folder. Once `holder` has let go of it, the next sweep removes it."""
+    while True:
+        folder = os.path.join(temporary_folder(), PREFIX + os.urandom(6).hex())
+        os.mkdir(folder, 0o700)
+        with suppress(OSError):
+            holder.enter_context(locked(folder, wait=True))
+        if os.path.isdir(folder):  # another process may have swept it before it was locked
+            return folder
 
 
 @contextmanager
 def scratch_folder() -> Iterator[str]:
-    """A private folder, locked while it is in use. Those that nobody has locked are removed."""
-    _sweep()
-    with ExitStack() as stack:
-        while True:
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix=_PREFIX))
-            with suppress(OSError):
-                stack.enter_context(_locked(folder, wait=True))
-            if os.path.isdir(folder):  # another process may have swept it before it was locked
-                break
-        yield folder
+    """A private folder, locked while it is in use."""
+    sweep()
+    with ExitStack() as holder:
+        folder = locked_folder(holder)
+        try:
+            yield folder
+        finally:
+            with suppress(FileNotFoundError):
+                remove_tree(folder)
 
 
-def _sweep() -> None:
-    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
-        with suppress(OSError), _locked(folder, wait=False):
-            shutil.rmtree(folder)
-
-
-@contextmanager
-def _locked(folder: str | Path, *, wait: bool) -> Iterator[None]:
-    if sys.platform == "win32":
-        raise OSError("a folder cannot be locked")
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        if os.fstat(descriptor).st_uid != os.geteuid():
-            raise PermissionError("it is another user's")
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        yield
-    finally:
-        os.close(descriptor)
+def sweep() -> None:
+    """Remove the folders that nobody has locked."""
+    for folder in Path(temporary_folder()).glob(f"{PREFIX}*"):
+        with suppress(OSError), locked(folder, wait=False):
+            remove_tree(folder)

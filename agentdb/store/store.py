@@ -248,6 +248,13 @@ class Store:
     def has_run(self, run_id: str) -> bool:
         return bool(self.rows("SELECT 1 FROM events WHERE run_id = ? LIMIT 1", (run_id,)))
 
+    def runs_naming(self, kind: str, ending: str) -> list[str]:
+        """The runs that have an event of this kind whose name ends so."""
+        sql = (
+            "SELECT DISTINCT run_id FROM events WHERE kind = ?1 AND substr(name, -length(?2)) = ?2"
+        )
+        return [run_id for (run_id,) in self.rows(sql, (kind, storable(ending)))]
+
     def events(self, run_id: str, *only: str, after: int = 0) -> list[Event]:
         """A run's events past sequence number `after`, in order: all, or `only` some kinds."""
         with self._lock:

@@ -97,6 +97,14 @@ SELECT f.run_id, f.step, f.parent_step AS inside_step, f.type AS kind, f.name AS
 FROM events f
 WHERE f.kind = 'effect';
 
+CREATE VIEW file_changes AS
+SELECT c.run_id, c.step, c.name AS path, c.type AS change,
+    coalesce(json_extract(c.data, '$.to[0]'), json_extract(c.data, '$.from[0]')) AS kind,
+    CASE json_extract(c.data, '$.to[0]') WHEN 'file' THEN json_extract(c.data, '$.to[2]') END AS size,
+    c.parent_step AS inside_step, c.inherited, c.seq AS ordinal
+FROM events c
+WHERE c.kind = 'file.changed';
+
 CREATE VIEW notes AS
 SELECT n.run_id, n.step, n.kind, json_extract(n.data, '$.text') AS text, n.file, n.line,
     strftime('%Y-%m-%d %H:%M:%f', n.at, 'unixepoch') AS at

@@ -5,7 +5,7 @@ import os
 import shlex
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, chdir, contextmanager
+from contextlib import ExitStack, chdir, contextmanager, suppress
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,14 @@ import pytest
 from agentdb.core.errors import AgentdbError, BadInput
 from agentdb.core.events import TOOL_FOUND
 from agentdb.core.text import printable
+from agentdb.debug.divergence import with_changed_files
 from agentdb.debug.preflight import Options, Preflight
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.api import _new_run
-from agentdb.runtime.plan import Plan
+from agentdb.runtime.children import is_ancestor
+from agentdb.runtime.journal import say
+from agentdb.runtime.plan import Plan, Stop, Stopped
+from agentdb.runtime.private import PrivateFiles
 from agentdb.runtime.recorder import Recorder
 from agentdb.runtime.summary import warn_about_observed
 from agentdb.store.recording import Recording
@@ -28,6 +32,7 @@ from agentdb.store.store import Store
 from agentdb.testing import files
 from agentdb.testing.advice import for_a_test
 from agentdb.testing.surroundings import Surroundings
+from agentdb.workspace.recovery import wait_until_free
 
 _OPTIONS = ("ignore", "allow", "rerun")
 
@@ -71,6 +76,7 @@ class MarkedTest:
     def _prepare(self) -> None:
         self._options = _options_of(self._item)
         self._around = Surroundings(self._item)
+        wait_until_free(str(self._around.loaded.project.root), say, is_ancestor)
         mode, exists = self._item.config.getoption("agentdb_record"), os.path.lexists(self._path)
         if exists and mode != "all":
             with chdir(self._around.config.root):
@@ -111,6 +117,13 @@ class MarkedTest:
             self._recorder = recorder = scope.recorder
             for name, path in around.paths.items():
                 recorder.redactor.learn_path(name, path)
+            if self._plan and recorder.tape:
+                parent, fresh = recorder.tape.recording, around.scratch
+                private = PrivateFiles(
+                    recorder, parent, self._plan, None, fresh=fresh, owns_process=False
+                )
+                with suppress(Stopped):
+                    recorder.files.begin(private)
             # A thread or task that a fixture started must not reach the model behind our back.
             scopes.of_process.insert(0, elsewhere := scope._replace(lane=scopes.Lane("0")))
             try:
@@ -141,7 +154,12 @@ class MarkedTest:
                     self.passed = False
                     raise
         if recorder.stopped:
-            raise self._failure(str(recorder.stopped)) from None
+            stop: Stop | None = recorder.stopped
+            if self._plan and recorder.tape:
+                with Store(self._store.path) as store:
+                    parent = Recording(store, recorder.tape.recording.run_id)
+                    stop = with_changed_files(stop, parent, self._plan)
+            raise self._failure(str(stop)) from None
         for text in recorder.warnings:
             self._warn(text)
 

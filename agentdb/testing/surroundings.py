@@ -1,6 +1,5 @@
 """What a test runs among: the project's code, its settings, and this machine's folders."""
 
-import glob
 import os
 import sys
 from dataclasses import replace
@@ -28,12 +27,9 @@ class Surroundings:
         paths = {**scratch, **own, "home": Path(os.path.expanduser("~"))}
         # By the names under which a recording keeps them.
         self.paths = {name: str(path) for name, path in paths.items() if path.name}
-        free = [glob.escape(f"[secret:path:{name}]") + "*" for name in scratch]
-        inside = (path for path in scratch.values() if path.is_relative_to(root))
-        free += (glob.escape(path.relative_to(root).as_posix()) + "/*" for path in inside)
-        self.config: Config = replace(
-            config, allow=(*config.allow, *free), secrets=(*config.secrets, *_ACCOUNT)
-        )
+        # Made afresh for each test, so a replay's files need not be private there.
+        self.scratch = [os.path.realpath(path) for path in scratch.values()]
+        self.config: Config = replace(config, secrets=(*config.secrets, *_ACCOUNT))
 
 
 def _scratch_folders(item: pytest.Function) -> dict[str, Path]:

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
 from agentdb.analysis.diff import Change, Row, diff
+from agentdb.analysis.file_changes import FileChanges, is_gits, summary_of
 from agentdb.config import load_config
 from agentdb.core import events as kinds
 from agentdb.core.events import Event
-from agentdb.core.text import dollars, duration, printable, shorten
+from agentdb.core.text import count, dollars, duration, printable, shorten
 from agentdb.formats.writers import wording
 from agentdb.formats.writers.images import without_images
 from agentdb.store.questions import state_of
@@ -15,6 +16,7 @@ from agentdb.store.recording import Recording, Step
 
 _PREVIEW: Final = 120
 _EXCERPT: Final = 2000
+_MOST_FILES: Final = 50  # of one step
 
 _Object = dict[str, Any]
 
@@ -61,14 +63,22 @@ def _preview(value: Any) -> str:
 def _run(recording: Recording, pool: _Pool) -> _Object:
     run = recording.run
     remarks = recording.events(kinds.EDIT, kinds.WARNING, kinds.NOTE)
+    files = FileChanges(recording, for_export=True)
+    notes = [f"{event.kind}, {wording.remark(recording, event)}" for event in remarks]
+    if outside := summary_of(files.own(None)):
+        notes.append(f"files, outside any step: {shorten(outside, _EXCERPT)}")
+    steps = [
+        _step(recording, step, pool) | {"files": _files(files, step, pool)}
+        for step in recording.steps.values()
+    ]
     return {
         "name": printable(run.name or run.run_id),
         "status": run.status,
         "error": run.error and printable(str(run.error)),
         "totals": _printable(wording.totals(run)),
         "origins": _printable(wording.origins(run)),
-        "notes": [printable(f"{e.kind}, {wording.remark(recording, e)}") for e in remarks],
-        "steps": [_step(recording, step, pool) for step in recording.steps.values()],
+        "notes": [printable(note) for note in notes],
+        "steps": steps,
         "messages": [_message(recording, event, pool) for event in recording.messages.values()],
     }
 
@@ -105,6 +115,18 @@ def _step(recording: Recording, step: Step, pool: _Pool) -> _Object:
         "input": [pool.block(settings)] if settings else [],
         "output": [] if result is None else pool.content(result),
     }
+
+
+def _files(files: FileChanges, step: Step, pool: _Pool) -> list[_Object]:
+    changes = files.of(step)
+    shown = [change for change in changes if not is_gits(change)][:_MOST_FILES]
+    blocks = [
+        pool.block("\n".join(files.lines_of(change)), f"{change.word} {change.path}")
+        for change in shown
+    ]
+    if rest := len(changes) - len(shown):
+        blocks.append(pool.block(f"{count(rest, 'more change')}, which `agentdb files` lists"))
+    return blocks
 
 
 def _message(recording: Recording, event: Event, pool: _Pool) -> _Object:

@@ -121,12 +121,14 @@ function stepDetail(run, step) {
     step.context
       ? [section("Reply", output), section("Request", request(run, step))]
       : [section("Arguments", step.input.map(block)), section("Result", output)],
+    section("Files", step.files.map(block)),
   ];
 }
 
 /** A model call is found by the messages that are new in it, or every later one would be too. */
 function stepTexts(step) {
-  const blocks = [step.context ? [] : step.input, step.output, ...step.said.map((m) => m.blocks)];
+  const blocks = [step.context ? [] : step.input, step.output, step.files];
+  blocks.push(...step.said.map((message) => message.blocks));
   return [step.name, step.status, step.error, step.facts.line, ...textsOf(blocks.flat())];
 }
 

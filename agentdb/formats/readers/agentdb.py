@@ -43,7 +43,20 @@ _SHAPES: dict[str, Any] = {
     "program": (dict,),
 }
 # Where a name means something else: an edit's message goes after a digest, not after a number.
-_SHAPES_OF_KIND: dict[str, dict[str, Any]] = {kinds.EDIT_APPLIED: {"after": (str, _NONE)}}
+_FILE_STATE = [(str,), (int,), (int,), (str,), (int,)]
+_OF_A_PATH = {"from": _FILE_STATE, "to": _FILE_STATE, "path": (str,)}
+_SHAPES_OF_KIND: dict[str, dict[str, Any]] = {
+    kinds.EDIT_APPLIED: {"after": (str, _NONE)},
+    kinds.FILE_CHANGED: _OF_A_PATH,
+    kinds.FILE_FOUND: _OF_A_PATH,
+    kinds.FILE_VERSION: {
+        "base": (str,),
+        "parts": (int,),
+        "at": [(int,)],
+        "sizes": [(int,), (int,)],
+    },
+    kinds.FILES_READ: {"read": [[(str,), (str,)]]},
+}
 
 
 def _is_header(record: Any) -> bool:

@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterable
 from typing import Final, TextIO
 
-from agentdb.core.events import IMPORTED, Event
+from agentdb.core.events import IMPORTED, LOCAL, Event
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store
 from agentdb.store.wire import unpack
@@ -28,7 +28,7 @@ def write(recordings: Iterable[Recording], out: TextIO) -> None:
     for recording in recordings:
         out.write(json.dumps({"agentdb": VERSION, "run_id": recording.run_id}) + "\n")
         first_with: dict[tuple[str, bool], int] = {}
-        events = (event for event in recording.events() if event.kind != IMPORTED)
+        events = (e for e in recording.events() if e.kind != IMPORTED and LOCAL not in e.data)
         for nth, event in enumerate(events, 1):
             out.write(_line(recording.store, event, nth, first_with))
 

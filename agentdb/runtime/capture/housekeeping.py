@@ -30,12 +30,12 @@ _HOUSEKEEPERS = (
 def accountable_scope() -> scopes.Scope | None:
     """The current scope, unless what is being done is part of a request, or housekeeping."""
     scope = scopes.current()
-    if scope is None or scope.in_transport or _is_housekeeping(scope.recorder.project):
+    if scope is None or scope.in_transport or is_housekeeping(scope.recorder.project):
         return None
     return scope
 
 
-def _is_housekeeping(project: Project) -> bool:
+def is_housekeeping(project: Project) -> bool:
     frame: FrameType | None = sys._getframe(2)
     in_library = True
     while frame is not None:

@@ -1,13 +1,12 @@
-"""Seeing the program's effects, for the fence.
+"""Seeing what the program does to the world: effects for the fence, and files for the workspace.
 
-An audit hook sees files change, connections open and processes start. What raises no audit event
-is patched. Writes to a file that is already open, and whatever else a C extension does, are not
-seen.
+An audit hook sees files open, connections open and processes start. What raises no audit event is
+patched.
 """
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from agentdb.runtime.capture.effects import databases, files, processes, sockets, sqlite, upgrades
@@ -16,13 +15,14 @@ from agentdb.runtime.recorder import open_recorders
 
 def install() -> None:
     sys.addaudithook(_audit)
-    for module in (databases, processes, sockets, sqlite, upgrades):
+    for module in (databases, files, processes, sockets, sqlite, upgrades):
         module.install()
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
     if event in _HANDLERS:
-        _HANDLERS[event](*args)
+        for handle in _HANDLERS[event]:
+            handle(*args)
 
 
 def _set_variable(name: Any, value: Any) -> None:
@@ -31,9 +31,15 @@ def _set_variable(name: Any, value: Any) -> None:
         recorder.redactor.learn_variable(os.fsdecode(name), os.fsdecode(value))
 
 
-_HANDLERS: dict[str, Callable[..., None]] = {
-    **files.AUDITED,
-    **processes.AUDITED,
-    **sockets.AUDITED,
-    "os.putenv": _set_variable,
-}
+def _by_event(*tables: Mapping[str, Callable[..., None]]) -> dict[str, list[Callable[..., None]]]:
+    handlers: dict[str, list[Callable[..., None]]] = {}
+    for table in tables:
+        for event, handle in table.items():
+            handlers.setdefault(event, []).append(handle)
+    return handlers
+
+
+# The fence comes first, as it may stop a process from starting at all.
+_HANDLERS = _by_event(
+    processes.AUDITED, sockets.AUDITED, files.AUDITED, sqlite.AUDITED, {"os.putenv": _set_variable}
+)

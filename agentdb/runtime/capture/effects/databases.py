@@ -9,11 +9,11 @@ from contextlib import suppress
 from functools import cache, partial, wraps
 from typing import Any, Final
 
-from agentdb.runtime.capture.effects.files import file_name
+from agentdb.runtime.capture.effects.files import will_write
 from agentdb.runtime.capture.effects.notice import notice, preceded
 from agentdb.runtime.capture.effects.sql import Write, writes
 from agentdb.runtime.importer import when_imported
-from agentdb.runtime.project import Project, hidden
+from agentdb.runtime.project import hidden
 
 # Given a call's arguments, notices what it would write.
 Look = Callable[..., None]
@@ -76,20 +76,18 @@ def _duckdb_files(handle: Any) -> list[tuple[str, str]]:
 
 
 def _in_duckdb(handle: Any, found: list[Write]) -> None:
-    attached = [("", write.name) for write in found if write.to == "attached"]
-
-    def name(write: Write, project: Project) -> str | None:
-        if write.to == "file":
-            return write.name if "://" in write.name else file_name(project, write.name)
-        # A table is taken to be in a file if any is open for writing.
-        files = dict([*_duckdb_files(handle), *attached])
-        path = files.get(write.name.partition(".")[0]) or next(iter(files.values()), ":memory:")
-        file = None if path.startswith(":memory:") else file_name(project, path)
-        return file and f"{file}:{write.name}"
-
+    """Its files are the workspace's. Only an address on a network is an effect."""
     for write in found:
-        if write.to != "attached":
-            notice("file" if write.to == "file" else "database", partial(name, write))
+        paths = [write.name]
+        if write.to == "table":  # it is taken to be in every file that is open for writing
+            paths = [path for _, path in _duckdb_files(handle)]
+        for path in paths:
+            if "://" in path or path.startswith("md:"):
+                notice("database", lambda _, path=path: path)  # type: ignore[misc]
+            elif not path.startswith(":memory:"):
+                will_write(path, follow=True)
+                if write.to != "file":
+                    will_write(f"{path}.wal")
 
 
 def _duckdb_sql(handle: Any, query: Any = "", *_: Any, **options: Any) -> None:

@@ -1,64 +1,153 @@
-"""Files that are opened for writing, renamed or removed."""
+"""Telling the run's `Files` what the program is about to read, write, load or start."""
 
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Final
 
-from agentdb.runtime.capture.effects.notice import notice
-from agentdb.runtime.project import Project
+from agentdb.runtime import scope as scopes
+from agentdb.runtime.capture.housekeeping import is_housekeeping
+from agentdb.runtime.importer import when_imported
 
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_TRUNC | os.O_CREAT
-_HARMLESS_PATHS = ("/dev/null", "/dev/std", "/dev/tty", "/dev/fd/", "/dev/pts/", "/proc/self/fd/")
-_temporary: set[str] = set()
+if TYPE_CHECKING:
+    from agentdb.workspace.tracker import How
+
+_WRITING: Final = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_TRUNC | os.O_CREAT
+_NOT_ONLY_APPENDING: Final = os.O_RDWR | os.O_TRUNC
+_PYTHON: Final = os.path.dirname(os.__file__) + os.sep
+_OF_THE_SYSTEM: Final = (_PYTHON, "/dev/", "/proc/", "/sys/", "/usr/share/", "/etc/ssl/")
+# Compiled modules that most agents load, and that write only through Python. Any other may write
+# by itself, so the project is watched from then on.
+_WRITE_NO_FILES: Final = frozenset(
+    [
+        "_brotli",
+        "_cffi_backend",
+        "aiohttp",
+        "charset_normalizer",
+        "cryptography",
+        "frozenlist",
+        "google",
+        "greenlet",
+        "jiter",
+        "markupsafe",
+        "msgpack",
+        "msgspec",
+        "multidict",
+        "numpy",
+        "orjson",
+        "ormsgpack",
+        "propcache",
+        "pydantic_core",
+        "rapidfuzz",
+        "regex",
+        "rpds",
+        "sqlalchemy",
+        "tiktoken",
+        "uuid_utils",
+        "websockets",
+        "wrapt",
+        "xxhash",
+        "yaml",
+        "yarl",
+        "zstandard",
+    ]
+)
+_MOST_NAMES: Final = 10_000
 
 
-def file_name(project: Project, path: Any, directory: Any = None) -> str | None:
-    """None for a file whose change is harmless."""
-    if isinstance(path, int):
-        return None  # a descriptor that is already open
+def install() -> None:
+    when_imported("tempfile", _patch_tempfile)
+
+
+def will_write(
+    path: Any, how: "How" = "write", folder: Any = None, *, follow: bool = False
+) -> None:
+    """With `follow`, a link at the end of the path is followed, as `open` does."""
+    scope = scopes.current()
+    if scope is None or isinstance(path, int):  # a descriptor was seen when it was opened
+        return
     name = os.fsdecode(path)
-    if isinstance(directory, int) and directory >= 0:
-        with suppress(OSError):
-            name = os.path.join(os.readlink(f"/proc/self/fd/{directory}"), name)
-    absolute = Path(os.path.abspath(name))
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    if str(absolute).startswith(_HARMLESS_PATHS) or "__pycache__" in absolute.parts:
-        return None
-    if any(str(each) in _temporary for each in (absolute, *absolute.parents)):
-        return None
-    if absolute.is_relative_to(cache) and not project.root.is_relative_to(cache):
-        return None
-    return project.relative(Path(os.path.realpath(absolute.parent), absolute.name))
+    if "__pycache__" in name or "\0" in name:
+        return
+    if isinstance(folder, int) and folder >= 0:
+        name = os.path.join(_path_of(folder), name)
+    parent, last = os.path.split(name.rstrip(os.sep))
+    with suppress(FileNotFoundError):  # the working folder is gone
+        if follow or last in ("", ".", ".."):
+            name = os.path.realpath(name)
+        else:
+            name = os.path.join(os.path.realpath(parent), last)
+    if os.path.isabs(name):
+        scope.recorder.files.will_write(scope, name, how)
 
 
-def changed(path: Any, directory: Any = None) -> None:
-    notice("file", lambda project: file_name(project, path, directory))
+def _path_of(descriptor: int) -> str:
+    with suppress(OSError):
+        if sys.platform == "darwin":
+            import fcntl
+
+            return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
+        return os.readlink(f"/proc/self/fd/{descriptor}")
+    return ""
 
 
 def _opened(path: Any, mode: Any, flags: int) -> None:
     if flags & _WRITING:
-        changed(path)
+        only_appends = flags & os.O_APPEND and not flags & _NOT_ONLY_APPENDING
+        will_write(path, "append" if only_appends else "write", follow=True)
+    elif not isinstance(path, int):
+        name = os.fsdecode(path)
+        if name.startswith(_OF_THE_SYSTEM) or "site-packages" in name or name.endswith(".pyc"):
+            return
+        if "\0" not in name and (scope := scopes.current()):
+            with suppress(FileNotFoundError):
+                scope.recorder.files.will_read(os.path.abspath(name))
 
 
-def _made_folder(path: Any, mode: Any, directory: Any) -> None:
-    if not os.path.exists(path):
-        changed(path, directory)
+def _made_folder(path: Any, mode: Any, folder: Any) -> None:
+    if folder not in (None, -1) or not os.path.lexists(path):
+        will_write(path, "write", folder)
 
 
-def _removed(path: Any, directory: Any) -> None:
-    if directory not in (None, -1) or os.path.lexists(path):
-        changed(path, directory)
+def _removed(path: Any, folder: Any) -> None:
+    if folder not in (None, -1) or os.path.lexists(path):
+        will_write(path, "write", folder)
 
 
-def _renamed(source: Any, destination: Any, source_folder: Any, destination_folder: Any) -> None:
-    changed(destination, destination_folder)
-    changed(source, source_folder)
+def _renamed(source: Any, target: Any, source_folder: Any, target_folder: Any) -> None:
+    will_write(source, "move", source_folder)
+    will_write(target, "write", target_folder)
 
 
-def _made_temporary(path: Any) -> None:
-    _temporary.add(os.path.abspath(os.fsdecode(path)))
+def _imported(module: str, file: str | None, *_: Any) -> None:
+    """The event has a file only for a compiled module."""
+    if file is None or module.partition(".")[0] in _WRITE_NO_FILES or module.endswith("__mypyc"):
+        return
+    if module in ("_dbm", "_gdbm") or module not in sys.stdlib_module_names:
+        _may_write_unseen()
+
+
+def _found_symbol(*_: Any) -> None:
+    # ctypes looks up a few for itself as it is imported.
+    if hasattr(sys.modules.get("ctypes"), "c_uint8"):
+        _may_write_unseen()
+
+
+def _may_write_unseen() -> None:
+    if scope := scopes.current():
+        scope.recorder.files.expect_compiled_code()
+
+
+def will_start(command: Any, folder: Any = None) -> None:
+    scope = scopes.current()
+    if scope is None or is_housekeeping(scope.recorder.project):
+        return
+    words = command if isinstance(command, list | tuple) else [command]
+    with suppress(TypeError, ValueError, FileNotFoundError):  # the call itself will say so
+        texts = [os.fsdecode(word) for word in words]
+        text = " ".join(f"'{each}' {each}" if " " in each else each for each in texts)
+        scope.recorder.files.will_start_process(scope, os.path.realpath(folder or "."), text)
 
 
 AUDITED: dict[str, Callable[..., None]] = {
@@ -67,11 +156,36 @@ AUDITED: dict[str, Callable[..., None]] = {
     "os.remove": _removed,
     "os.rmdir": _removed,
     "os.rename": _renamed,
-    "os.link": lambda source, destination, *folders: changed(destination, folders[-1]),
-    "os.symlink": lambda source, destination, folder: changed(destination, folder),
-    "os.truncate": lambda path, length: changed(path),
-    "os.chmod": lambda path, mode, folder: changed(path, folder),
-    "os.chown": lambda path, user, group, folder: changed(path, folder),
-    "tempfile.mkstemp": _made_temporary,
-    "tempfile.mkdtemp": _made_temporary,
+    "os.link": lambda source, target, *folders: will_write(target, "write", folders[-1]),
+    "os.symlink": lambda source, target, folder: will_write(target, "write", folder),
+    "os.truncate": lambda path, length: will_write(path, follow=True),
+    "os.chmod": lambda path, mode, folder: will_write(path, "mode", folder, follow=True),
+    "os.utime": lambda path, times, ns, folder: will_write(path, "mode", folder, follow=True),
+    "import": _imported,
+    "ctypes.dlsym": _found_symbol,
+    "subprocess.Popen": lambda executable, args, folder, environment: will_start(args, folder),
+    "os.posix_spawn": lambda path, args, environment: will_start(args),
+    "os.system": will_start,
+    "os.fork": lambda: will_start(""),
+    "os.forkpty": lambda: will_start(""),
 }
+
+
+def _patch_tempfile(module: Any) -> None:
+    """A served step's files are where they were recorded, so a temporary folder must be too."""
+    original = module._get_candidate_names
+
+    def names() -> Iterator[str]:
+        for live in original():
+            scope = scopes.current()
+            if scope is None or scope.in_transport:
+                yield live
+                continue
+            ambient = scope.recorder.ambient
+            read = None
+            if ambient.admit(scope, "tempfile", "name", _MOST_NAMES):
+                read = ambient.taped(scope, "tempfile", "name")
+                ambient.note(scope, "tempfile", "name", read.value if read else live, read)
+            yield read.value if read else live
+
+    module._get_candidate_names = names

@@ -14,7 +14,6 @@ from functools import wraps
 from typing import Any, Final, NamedTuple
 
 from agentdb.runtime import scope as scopes
-from agentdb.runtime.capture.effects.files import file_name
 from agentdb.runtime.capture.effects.notice import notice, preceded
 from agentdb.runtime.importer import when_imported
 from agentdb.runtime.project import Project, hidden
@@ -37,6 +36,8 @@ upgrade: ContextVar[Upgrade | None] = ContextVar("agentdb_upgrade", default=None
 # By descriptor, which TLS hands on to a new object: the socket's inode, and its peer. There is no
 # peer if sending is no effect: to a server's caller, or on an HTTP client's pooled connection.
 _sockets: dict[int, tuple[int, _Peer | None]] = {}
+# The folders that `tempfile` has made.
+_temporary: set[str] = set()
 # The host that each address was looked up under.
 _hosts: dict[tuple[Any, ...], str] = {}
 
@@ -77,8 +78,8 @@ def _peer_at(address: Any) -> _Peer:
 def _notice(peer: _Peer, how: str | None) -> None:
     def name(project: Project) -> str | None:
         # Such as multiprocessing's own, in a temporary folder.
-        path = isinstance(peer.address, str) and "\0" not in peer.address
-        return None if path and file_name(project, peer.address) is None else peer.name
+        is_own = isinstance(peer.address, str) and os.path.dirname(peer.address) in _temporary
+        return None if is_own else peer.name
 
     address = _text(peer.address)
     how = "websocket" if (asked := upgrade.get()) and asked.is_websocket else how
@@ -127,6 +128,7 @@ def _was_accepted(sock: Any) -> bool:
 
 
 AUDITED: dict[str, Callable[..., None]] = {
+    "tempfile.mkdtemp": lambda path: _temporary.add(os.path.abspath(os.fsdecode(path))),
     "socket.connect": _connecting,
     "socket.sendto": _sending_to,
     "socket.sendmsg": _sending_to,

@@ -1,16 +1,16 @@
-"""Writes through sqlite3, whose authorizer is told of every table that a statement changes."""
+"""Writes through sqlite3, whose authorizer is told of each statement before it runs."""
 
+import os
 from functools import wraps
 from itertools import islice
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from agentdb.runtime import scope as scopes
-from agentdb.runtime.capture.effects.files import file_name
-from agentdb.runtime.capture.effects.notice import notice
-from agentdb.runtime.capture.effects.sql import writes
+from agentdb.runtime.capture.effects.files import will_write
 from agentdb.runtime.importer import when_imported
 from agentdb.runtime.project import hidden
-from agentdb.runtime.scope import MAX_FRAMES, Lane
+from agentdb.runtime.scope import MAX_FRAMES, Lane, Scope
 
 
 def install() -> None:
@@ -18,8 +18,30 @@ def install() -> None:
     when_imported("aiosqlite", _patch_aiosqlite)
 
 
+def _file_of(database: Any) -> str | None:
+    """None for a database in memory, or one that is opened only to be read."""
+    name = os.fsdecode(database)
+    if name.startswith("file:"):
+        address = urlsplit(name)
+        if any(word in address.query for word in ("mode=memory", "mode=ro", "immutable=1")):
+            return None
+        name = unquote(address.path)
+    return None if name in ("", ":memory:") or "\0" in name else os.path.realpath(name)
+
+
+def _connecting(database: Any) -> None:
+    if isinstance(database, str | bytes | os.PathLike) and (file := _file_of(database)):
+        will_write(file, "connect")
+
+
+AUDITED = {"sqlite3.connect": _connecting}
+
+
 def _patch(module: Any) -> None:
     original = module.connect
+    only_reading = {
+        getattr(module, f"SQLITE_{name}") for name in ("READ", "SELECT", "FUNCTION", "RECURSIVE")
+    }
 
     @wraps(original)
     def connect(database: Any, *args: Any, **options: Any) -> Any:
@@ -27,56 +49,67 @@ def _patch(module: Any) -> None:
             options["cached_statements"] = 0  # a cached statement is not authorized again
         with hidden:
             connection = original(database, *args, **options)
-        if file := module.Cursor(connection).execute("PRAGMA database_list").fetchone()[2]:
-            watcher = _Watcher(module, file)
-            connection.set_authorizer(watcher.authorize)
-            connection.set_trace_callback(watcher.trace)
+        connection.set_authorizer(_Watcher(module, only_reading, _file_of(database)).authorize)
         return connection
 
     module.connect = module.dbapi2.connect = connect
 
 
 class _Watcher:
-    def __init__(self, module: Any, file: str) -> None:
+    """One connection's. It is let go of with the connection, and so is its transaction."""
+
+    def __init__(self, module: Any, only_reading: set[int], file: str | None) -> None:
         self._sqlite = module
-        self._file = file
-        self._named: str | None = None  # by a CREATE, though it may exist already
-        self._created: str | None = None
+        self._only_reading = only_reading
+        self._files = [file] if file else []
+        # The steps that have had a hand in the open transaction. None is the program's own code.
+        self.writers: set[int | None] = set()
+        self._outermost: str | None = None  # BEGIN, or the savepoint that began it
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self._files[0])
 
     def authorize(self, action: int, first: str, second: str, schema: str, _: Any) -> int:
         sqlite = self._sqlite
-        if schema == "temp" or action == sqlite.SQLITE_READ:
+        if action in self._only_reading or schema == "temp":
             return 0
-        if action in (sqlite.SQLITE_INSERT, sqlite.SQLITE_UPDATE, sqlite.SQLITE_DELETE):
-            if not first.startswith("sqlite_"):
-                self._notice(first)
-            elif action == sqlite.SQLITE_UPDATE and self._named:
-                self._creating(self._named)
-        elif action in (sqlite.SQLITE_CREATE_TABLE, sqlite.SQLITE_CREATE_VIEW):
-            self._named = first
-        elif action in (sqlite.SQLITE_CREATE_INDEX, sqlite.SQLITE_CREATE_TRIGGER):
-            self._creating(second)
-        elif action in (sqlite.SQLITE_DROP_INDEX, sqlite.SQLITE_DROP_TRIGGER) or (
-            action == sqlite.SQLITE_ALTER_TABLE and first != "temp"
-        ):
-            self._notice(second)
+        if action == sqlite.SQLITE_ATTACH and first and (file := _file_of(first)):
+            self._files.append(file)
+            will_write(file, "connect")
+        scope = scopes.current()
+        if scope is None or not self._files:
+            return 0
+        if action == sqlite.SQLITE_TRANSACTION:
+            self._control(scope, first, "BEGIN")
+        elif action == sqlite.SQLITE_SAVEPOINT:
+            if first != "ROLLBACK" and self._outermost in (None, second):
+                self._control(scope, first, second)
+        elif action != sqlite.SQLITE_PRAGMA or second or "vacuum" in first or "optim" in first:
+            if self._outermost:
+                self._join(scope)
+            self._announce(scope)
         return 0
 
-    def _creating(self, table: str) -> None:
-        # Only the authorizer can stop it, and only the trace can tell if it says IF NOT EXISTS.
-        scope = scopes.current()
-        if scope and scope.recorder.in_prefix:
-            self._notice(table)
-        else:
-            self._created = table
+    def _control(self, scope: Scope, verb: str, name: str) -> None:
+        if verb == "BEGIN":
+            self._outermost = self._outermost or name
+            self._join(scope)
+            return
+        self._join(scope)
+        if len(self.writers) > 1:
+            for step in filter(None, self.writers):
+                scope.recorder.files.entangle(step, f"an open transaction of {self.name}")
+        self.writers, self._outermost = set(), None
+        self._announce(scope)
 
-    def trace(self, sql: str) -> None:
-        table, self._named, self._created = self._created, None, None
-        if table and any(writes(sql)):
-            self._notice(table)
+    def _join(self, scope: Scope) -> None:
+        self.writers.add(scope.step)
+        scope.recorder.files.transactions.add(self)
 
-    def _notice(self, table: str) -> None:
-        notice("database", lambda at: (found := file_name(at, self._file)) and f"{found}:{table}")
+    def _announce(self, scope: Scope) -> None:
+        for file in self._files:
+            scope.recorder.files.will_write(scope, file, "commit")
 
 
 def _patch_aiosqlite(module: Any) -> None:

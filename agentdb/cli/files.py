@@ -1,0 +1,107 @@
+"""`agentdb files`."""
+
+import os
+import sys
+
+import click
+
+from agentdb.analysis.file_changes import FileChanges, change_record, is_gits
+from agentdb.cli.file_text import print_changes
+from agentdb.cli.options import db_option, json_option, open_run
+from agentdb.cli.output import print_json, print_table, remark
+from agentdb.config import load_config
+from agentdb.core.errors import BadInput, Refused
+from agentdb.core.redaction import Redactor
+from agentdb.core.text import count
+from agentdb.store.recording import Recording
+from agentdb.workspace.states import Change
+
+
+@click.command()
+@click.argument("run", required=False)
+@click.option(
+    "--at",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Only what had happened before step N. Default: the whole run.",
+)
+@click.option("--diff", "with_diff", is_flag=True, help="Show each change, line by line.")
+@click.option(
+    "--to",
+    "folder",
+    metavar="FOLDER",
+    help="Write the files that the run changed into FOLDER, as they were then.",
+)
+@json_option
+@db_option
+def files(
+    run: str | None, at: int | None, with_diff: bool, folder: str | None, as_json: bool
+) -> None:
+    """List the files that a run changed, show the changes, or write the files out.
+
+    A fork works on private files, and this is how to get them. --to exits with 1, and writes
+    nothing, rather than overwrite content that no run holds.
+
+    \b
+    Examples:
+      agentdb files bad --diff
+      agentdb files bad --at 2 --to before-step-2
+    """
+    recording = open_run(run)
+    if at is not None and at != len(recording.steps) + 1:
+        recording.step(at)
+    if folder is not None:
+        if with_diff or not folder:
+            raise BadInput("--to takes a folder, and does not go with --diff.")
+        _write_out(recording, at, folder, as_json)
+        return
+    found = FileChanges(recording)
+    changes = [change for change in found.all if at is None or change.step < at]
+    if as_json:
+        records = [change_record(change) for change in changes]
+        for record, change in zip(records, changes if with_diff else (), strict=False):
+            record["diff"] = "\n".join(found.lines_of(change))
+        print_json(records)
+    elif not changes:
+        remark(f"{recording.run.label} changed no file{f' before step {at}' if at else ''}.")
+    elif with_diff:
+        print_changes(found, changes)
+    else:
+        _print_list(changes)
+
+
+def _print_list(changes: list[Change]) -> None:
+    rows: list[tuple[str, str, str]] = []
+    for change in changes:
+        step = change.step if change.inside else f"after {change.step}" if change.step else "start"
+        is_folder = change_record(change)["kind"] == "folder"
+        path = change.path + "/" * is_folder
+        if is_gits(change):
+            path = change.path[: f"/{change.path}/".index("/.git/")] + ".git/…"
+        row = (str(step), "changed" if is_gits(change) else change.word, path)
+        if not (is_gits(change) and row in rows[-20:]):
+            rows.append(row)
+    print_table(("step", "change", "path"), rows)
+
+
+def _write_out(recording: Recording, at: int | None, folder: str, as_json: bool) -> None:
+    from agentdb.workspace.checkout import write_out
+    from agentdb.workspace.history import History
+
+    config = load_config()
+    recorded = str(recording.started.data.get("root"))
+    root = recorded if os.path.isabs(recorded) and os.path.isdir(recorded) else config.root
+    history = History(recording, os.path.realpath(root))
+    try:
+        done = write_out(history, at, folder, Redactor(os.environ, config.secrets))
+    except Refused as refusal:
+        remark(f"refused. {refusal}")
+        sys.exit(1)
+    if as_json:
+        print_json(vars(done))
+    for path in done.lacking_secrets:
+        remark(f"{path} has a placeholder for a secret that was not stored.")
+    if done.outside:
+        remark(f"left out {count(len(done.outside), 'path')} outside the project.")
+    removed = f", and removed {len(done.removed):,}" if done.removed else ""
+    remark(f"wrote {count(len(done.written), 'file')} in {folder}{removed}.")

@@ -1,0 +1,226 @@
+"""A replay's or a fork's files: rewound in a private view, and changed as its steps are served."""
+
+import os
+import shlex
+from collections.abc import Iterable
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
+
+from agentdb.core.errors import Refused
+from agentdb.core.events import RUN_STARTED, SOURCE
+from agentdb.runtime.journal import say
+from agentdb.runtime.plan import Plan, Stop
+from agentdb.store.liveness import is_alive, leased
+from agentdb.store.recording import Recording
+from agentdb.workspace import databases, disk
+from agentdb.workspace.commands import folders_moved
+from agentdb.workspace.disk import Snapshot
+from agentdb.workspace.history import History
+from agentdb.workspace.journal import Journal
+from agentdb.workspace.overlay import Overlay
+from agentdb.workspace.playback import Playback
+from agentdb.workspace.states import Change, Found
+from agentdb.workspace.tracker import Difference, How, Tracker
+from agentdb.workspace.trees import MOST_ENTRIES, Tree
+from agentdb.workspace.versions import Versions
+from agentdb.workspace.view import View
+
+if TYPE_CHECKING:
+    from agentdb.runtime.recorder import Recorder
+
+
+class PrivateFiles:
+    def __init__(
+        self,
+        recorder: "Recorder",
+        parent: Recording,
+        plan: Plan,
+        overlays: Overlay | None,
+        *,
+        fresh: Iterable[str] = (),
+        owns_process: bool = True,
+    ) -> None:
+        """`fresh` are folders made for this one execution: neither rewound nor put back."""
+        self._recorder = recorder
+        self._parent = parent
+        self._plan = plan
+        self._owns_process = owns_process
+        root = recorder.files.root
+        self._journal = Journal(root, say, self._check_no_run_is_going)
+        self.view = View(overlays, self._journal, fresh)
+        self._history = history = History(parent, root, recorder.redactor.restore)
+        with_secrets = [os.path.join(root, ".env"), *history.found]
+        self._versions = Versions(parent, recorder.redactor, with_secrets, self.view.real)
+        self.playback = Playback(history, self._versions, self.view)
+        self._is_private = True
+        self._trees_to_note: list[Tree] = []
+        # The paths to which this execution has done anything but append.
+        self._used_otherwise: set[str] = set()
+
+    @property
+    def lost(self) -> set[str]:
+        return self.playback.lost
+
+    def rewind(self) -> None:
+        recorder, history = self._recorder, self._history
+        ends = history.states_at(None)
+        sources = {event.file for event in self._parent.events(SOURCE)} if ends else set()
+        for path in history.found:
+            is_source = recorder.files.name_of(path) in sources
+            if is_source and not disk.holds(path, ends[path]) and not self._is_left_alone(path):
+                recorder.warn(
+                    f"The run itself changed {recorder.files.name_of(path)}, so that file is as "
+                    f"the run found it, without your later edits. To keep them: "
+                    f"--allow {shlex.quote(recorder.files.name_of(path))}"
+                )
+        found = self.playback.rewind(self._is_not_rewound, whole_folders=not self._plan.in_place)
+        self._warn_of_placeholders()
+        if recorder.journal.store is None:
+            return
+        # A fork's own replay begins where the fork did, and needs the same versions.
+        recorder.files.keeper.whole |= self._versions.whole
+        events = [replace(event, inherited=1) for event in self._versions.events]
+        for path, state in found.items():
+            name, is_log = recorder.files.name_of(path), path in history.logs
+            events.append(Found(name, state, appended=is_log, inherited=True).to_event())
+        recorder.record(*events)
+
+    def was_changed(self, path: str) -> bool:
+        return path in self._history.found
+
+    def _is_not_rewound(self, path: str) -> bool:
+        is_ours = self._recorder.files.exclusions.is_ignored(path)
+        return is_ours or self.view.is_fresh(path) or self._is_left_alone(path)
+
+    def _is_left_alone(self, path: str) -> bool:
+        """`--allow` with a file's name, or a glob, takes that file as it is today."""
+        name = self._recorder.files.name_of(path)
+        return any(rule == name or fnmatchcase(name, rule) for rule in self._plan.allow)
+
+    def repeat(self, change: Change) -> None:
+        if self._is_left_alone(change.path) or self._recorder.files.exclusions.is_ignored(
+            change.path
+        ):
+            return
+        try:
+            self.playback.repeat(change)
+        except databases.Busy as error:
+            step = self._parent.step(change.inside or 0)
+            tools = [s for s in (step, *self._parent.ancestors(step)) if s.kind == "tool"]
+            raise Refused(
+                f"Cannot serve {step}: its change to {self._recorder.files.name_of(change.path)} "
+                f"cannot be made, as {error}.",
+                f"To perform it again: agentdb fork {self._parent.run_id} --at {step.number}"
+                + (f", or --rerun {tools[0].name}" if tools else ""),
+            ) from None
+        self._warn_of_placeholders()
+
+    def _warn_of_placeholders(self) -> None:
+        while self.playback.lacking_secrets:
+            name = self._recorder.files.name_of(self.playback.lacking_secrets.pop())
+            self._recorder.warn(
+                f"{name} held a secret, which was not stored and is in no file or variable today. "
+                "The program finds a placeholder there."
+            )
+
+    def check_needed(self, path: str | None = None) -> None:
+        """Stop if that path is lost, or without one if any is: a subprocess may read anything."""
+        needed = [each for each in self.lost if path in (None, each)]
+        if needed:
+            names = sorted(map(self._recorder.files.name_of, needed))
+            more = f", and so are {len(names) - 1:,} more files" if names[1:] else ""
+            flags = " ".join(f"--allow {shlex.quote(name)}" for name in names[:20])
+            message = (
+                f"{names[0]} is needed as it was in the run{more}, but that version was too large "
+                "to store or was left out of an export, and today's file is not it."
+            )
+            hint = f"To take it as it is today: {flags}"
+            self._recorder.stop(Stop("files", message, hint, self._recorder.latest))
+
+    def guard(self, path: str, how: How) -> None:
+        """The program is about to write there."""
+        if how in ("connect", "commit"):
+            self.check_needed(path)
+        if how != "append":
+            self._used_otherwise.add(path)
+        if self._is_journaled(path):
+            self._journal.writing(path)
+
+    def _is_journaled(self, path: str) -> bool:
+        return self._is_private and self.view.is_journaled(path)
+
+    def watching(self, tree: Tree) -> None:
+        if self._is_journaled(tree.root):
+            self._trees_to_note.append(tree)
+
+    def cannot_watch(self, folder: str) -> None:
+        if self._is_journaled(folder):
+            raise Refused(
+                f"{folder} has more than {MOST_ENTRIES:,} entries, so what a subprocess changes "
+                "there could not be put back, and this system gives no private view of it."
+            )
+
+    def will_start_process(self, folder: str, command: str, known: Iterable[str]) -> None:
+        """`known` are the files that no baseline has."""
+        self.view.make_movable(folders_moved(command, folder))
+        if not self._is_journaled(folder) and not self._trees_to_note:
+            return
+        while self._trees_to_note:
+            self._journal.watching(self._trees_to_note.pop())
+        for path in filter(self._is_journaled, known):
+            self._journal.save(path)
+        self._journal.child_starts()
+
+    def changed(self, difference: Difference, *, is_served: bool) -> None:
+        change, path = difference.change, difference.change.path
+        if not (is_served or change.grew):
+            self.lost.discard(path)
+        if not change.appended:
+            self._used_otherwise.add(path)
+        if self._is_journaled(path):
+            self._journal.save(path, Snapshot(change.before, difference.earlier))
+            self._journal.left(path, change.after)
+        is_live = not (is_served or self._recorder.in_prefix) and self._plan.mode == "fork"
+        if is_live and self._is_private and difference.later and self._is_a_log(path):
+            self.view.append_for_real(path, difference.later)
+
+    def _is_a_log(self, path: str) -> bool:
+        is_used = path in self._used_otherwise or path in self._history.used_otherwise
+        return not (is_used or self._recorder.files.was_read(path))
+
+    def edited_by_another(self, path: str, was: Snapshot, now: Snapshot) -> None:
+        if self._is_journaled(path):
+            self._journal.keep_edit(path, now)
+
+    def at_rest(self, tracker: Tracker, has_child: bool) -> None:
+        self._journal.at_rest(tracker.unfinished_paths(), has_child)
+
+    def leave_prefix(self) -> set[str]:
+        """In place, the files now stay as they are. Returns the logs, which are put back whole."""
+        if not self._recorder.finished:
+            self.check_needed()
+        if not (self._plan.in_place and self._is_private):
+            return set()
+        self._is_private = False
+        logs = set(filter(self._is_a_log, self._journal.saved_paths()))
+        self._journal.finish(only=logs)
+        return logs
+
+    def _check_no_run_is_going(self) -> None:
+        store = self._parent.store.path
+        own = (self._plan.run_id, self._parent.run_id)
+        if self.view.overlays or not self._history.found:
+            return
+        for run_id in leased(store):
+            if run_id not in own and is_alive(store, run_id):
+                started = self._parent.store.events(run_id, RUN_STARTED)
+                if started and started[0].type != "fork":
+                    raise Refused(
+                        f"The run {run_id} is going on in this folder, whose files would have to "
+                        "be put back in time under it.",
+                        "Try again once it has ended.",
+                    )
+
+    def close(self) -> None:
+        self._journal.finish(is_exiting=self._owns_process)

@@ -1,0 +1,211 @@
+"""Reading what a path holds, and making it hold something else."""
+
+import os
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Final
+
+from agentdb.core.events import digest
+from agentdb.workspace import databases, descriptors
+from agentdb.workspace.states import FILE, FOLDER, LINK, State, is_file, stamp_of
+
+MOST_OF_A_FILE: Final = 32 * 2**20  # bytes; a larger file is known only by its size and time
+MOST_OF_A_DATABASE: Final = 2**30
+# A file system's clock ticks this slowly at worst, unless it counts whole seconds.
+_TICK_NS: Final = 20_000_000
+
+# A file's mode, size, times and inode, and its log's. While it stays the same, so does the file.
+Signature = tuple[int, ...]
+
+
+@dataclass(slots=True)
+class Snapshot:
+    state: State | None
+    # None if it is no file, or was not read.
+    content: bytes | None = None
+    # None if the file was written so lately that another write might leave no sign.
+    signature: Signature | None = None
+
+
+def signature_from(status: os.stat_result) -> Signature:
+    if stat.S_ISDIR(status.st_mode):  # its entries are looked at by themselves
+        return (status.st_mode,)
+    return (status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+
+
+def signature_of(path: str) -> Signature:
+    """Empty if nothing is there."""
+    try:
+        signature = signature_from(os.lstat(path))
+    except OSError:
+        return ()
+    with suppress(OSError):
+        signature += signature_from(os.lstat(f"{path}-wal"))
+    return signature
+
+
+def is_settled(signature: Signature, now_ns: int) -> bool:
+    """Whether any later write is sure to change the signature."""
+    for changed_ns in signature[3::5]:
+        tick = _TICK_NS if changed_ns % 10**9 else 2 * 10**9
+        if now_ns - changed_ns < tick:
+            return False
+    return True
+
+
+def state_from(path: str, signature: Signature, content: bytes | None) -> State | None:
+    """Sockets, pipes and devices count as nothing."""
+    if not signature:
+        return None
+    mode = signature[0]
+    if stat.S_ISDIR(mode):
+        return State(FOLDER, stat.S_IMODE(mode))
+    if stat.S_ISLNK(mode):
+        return State(LINK, identity=os.readlink(path) if content is None else os.fsdecode(content))
+    if not stat.S_ISREG(mode):
+        return None
+    size, mtime_ns = signature[1:3]
+    if signature[6:7] > (0,):  # it is a database, whose log holds a later write
+        mtime_ns = max(mtime_ns, signature[7])
+    if content is None:
+        return State(FILE, stat.S_IMODE(mode), size, stamp_of(size, mtime_ns), mtime_ns)
+    return State(FILE, stat.S_IMODE(mode), len(content), digest(content), mtime_ns)
+
+
+def is_within_limits(path: str, size: int) -> bool:
+    return size <= MOST_OF_A_FILE or (size <= MOST_OF_A_DATABASE and databases.is_database(path))
+
+
+def snapshot(path: str, *, read: bool = True) -> Snapshot:
+    """Raises `databases.Busy` for a database that is in the middle of a write."""
+    now_ns, signature, content = time.time_ns(), signature_of(path), None
+    if read and signature and stat.S_ISREG(signature[0]) and is_within_limits(path, signature[1]):
+        with suppress(PermissionError):
+            has_log = databases.has_log(path)
+            content = databases.image_of(path) if has_log else descriptors.read(path)
+        is_plain_database = content and content.startswith(databases.MAGIC) and not has_log
+        if is_plain_database and signature_of(path)[:5] != signature[:5]:
+            raise databases.Busy("it was written while it was read")
+    state = state_from(path, signature, content)
+    return Snapshot(state, content, signature if is_settled(signature, now_ns) else None)
+
+
+def holds(path: str, wanted: State | None) -> bool:
+    """Whether the path is in that state already."""
+    glance = snapshot(path, read=False).state
+    if glance == wanted or not (is_file(glance) and is_file(wanted)):
+        return glance == wanted
+    return snapshot(path).state == wanted
+
+
+def put(path: str, state: State | None, content: bytes | None = None) -> None:
+    """A file that exists is written in place, so that whoever has it open sees the change.
+
+    Without `content`, a file only gets its mode. A folder that is to go must be empty.
+    """
+    present = snapshot(path, read=False).state
+    is_same_kind = present is not None and state is not None and present.kind == state.kind
+    with _writable(os.path.dirname(path)):
+        if present is not None and (present.kind == LINK or not is_same_kind):
+            _remove(path, present)
+        if state is None:
+            return
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        if state.kind == LINK:
+            os.symlink(state.identity, path)
+            return
+        if state.kind == FOLDER:
+            os.makedirs(path, exist_ok=True)
+        elif content is not None:
+            _write(path, content)
+    if stat.S_IMODE(os.stat(path).st_mode) != state.mode:
+        os.chmod(path, state.mode)
+    if content is not None:
+        with suppress(PermissionError):  # only its owner may
+            os.utime(path, ns=(state.mtime_ns, state.mtime_ns))
+
+
+def append(path: str, tail: bytes) -> None:
+    flags = os.O_WRONLY | os.O_APPEND
+    with _writable(path), _keeping_at_the_end(path), descriptors.opened(path, flags) as descriptor:
+        _write_all(descriptor, tail)
+
+
+def _remove(path: str, present: State) -> None:
+    if present.kind != FOLDER:
+        if databases.is_database(path):
+            databases.remove_sidecars(path)
+        _forget_bytecode(path)
+        os.unlink(path)
+        return
+    with suppress(OSError):  # bytecode is not versioned, and would keep the folder from going
+        cache = os.path.join(path, "__pycache__")
+        for name in os.listdir(cache):
+            os.unlink(os.path.join(cache, name))
+        os.rmdir(cache)
+    os.rmdir(path)
+
+
+def _write(path: str, content: bytes) -> None:
+    becomes_database = content[: len(databases.MAGIC)] == databases.MAGIC
+    if becomes_database and descriptors.descriptors_of(path):
+        databases.replace_through_sqlite(path, content)
+        return
+    if becomes_database or databases.is_database(path):
+        databases.remove_sidecars(path)
+    _forget_bytecode(path)
+    flags = os.O_WRONLY | os.O_CREAT
+    with _writable(path), _keeping_at_the_end(path), descriptors.opened(path, flags) as descriptor:
+        _write_all(descriptor, content)
+        os.ftruncate(descriptor, len(content))
+
+
+def _write_all(descriptor: int, content: bytes) -> None:
+    with open(descriptor, "wb", closefd=False) as file:
+        file.write(content)
+
+
+def _forget_bytecode(path: str) -> None:
+    """Python trusts it if the source has the same size and was written in the same second."""
+    folder, name = os.path.split(path)
+    if name.endswith(".py"):
+        with suppress(OSError):
+            cache = os.path.join(folder, "__pycache__")
+            for compiled in os.listdir(cache):
+                if compiled.startswith(name.removesuffix("py")):
+                    os.unlink(os.path.join(cache, compiled))
+
+
+@contextmanager
+def _keeping_at_the_end(path: str) -> Iterator[None]:
+    """A log that the program has open goes on from its new end, and not from the old one."""
+    at_the_end = []
+    for descriptor in filter(_is_for_writing, descriptors.descriptors_of(path)):
+        if os.lseek(descriptor, 0, os.SEEK_CUR) == os.fstat(descriptor).st_size:
+            at_the_end.append(descriptor)
+    yield
+    for descriptor in at_the_end:
+        os.lseek(descriptor, 0, os.SEEK_END)
+
+
+def _is_for_writing(descriptor: int) -> bool:
+    import fcntl
+
+    return bool(fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_WRONLY | os.O_RDWR))
+
+
+@contextmanager
+def _writable(path: str) -> Iterator[None]:
+    """Lift a read-only mode for a moment, as the program itself must have done."""
+    if os.access(path, os.W_OK) or not os.path.exists(path):
+        yield
+        return
+    mode = stat.S_IMODE(os.stat(path).st_mode)
+    os.chmod(path, mode | stat.S_IRUSR | stat.S_IWUSR)
+    try:
+        yield
+    finally:
+        os.chmod(path, mode)

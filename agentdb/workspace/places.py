@@ -1,0 +1,98 @@
+"""Where agentdb keeps its own files, and which of the user's are not versioned."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable
+from typing import Final
+
+from agentdb.store.scratch import PREFIX, temporary_folder
+
+_SYSTEM: Final = ("/dev/", "/proc/", "/sys/")
+_NEVER: Final = frozenset(("__pycache__", ".agentdb"))
+_PACKAGES: Final = frozenset(("node_modules", "site-packages", "dist-packages", "__pypackages__"))
+_ENVIRONMENT_MARKS: Final = frozenset(("pyvenv.cfg", "conda-meta"))
+_OF_SECRETS = re.compile(
+    r"^\.env|\.env$|^\.(netrc|npmrc|pypirc|pgpass)$|^id_\w+$|\.(pem|key|p12|pfx|tfvars|tfstate)$"
+    r"|secret|credential|password|token|keys?\.json$|/\.git/config$",
+    re.I,
+)
+
+
+def is_under(path: str, folder: str) -> bool:
+    """Whether the path is that folder, or inside it."""
+    return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
+
+
+def stored_name(path: str, root: str) -> str:
+    """Relative inside the project, so that a run still replays once its project has moved."""
+    if path == root or not is_under(path, root):
+        return path
+    return path[len(root) :].lstrip(os.sep).replace(os.sep, "/")
+
+
+def _users_folder(variable: str, default: str) -> str:
+    chosen = os.environ.get(variable, "")
+    folder = chosen if os.path.isabs(chosen) else os.path.expanduser(default)
+    nearest = folder
+    while not os.path.exists(nearest) and os.path.isabs(nearest):
+        nearest = os.path.dirname(nearest)
+    if not os.access(nearest, os.W_OK):  # a container's user may have no home
+        user = os.getuid() if hasattr(os, "getuid") else ""
+        return os.path.join(temporary_folder(), f"agentdb-{user}", os.path.basename(default))
+    return os.path.join(os.path.realpath(folder), "agentdb")
+
+
+def cache_folder() -> str:
+    return _users_folder("XDG_CACHE_HOME", "~/.cache")
+
+
+def state_folder() -> str:
+    """For what must not be cleaned away, even by `git clean`: the journals."""
+    return _users_folder("XDG_STATE_HOME", "~/.local/state")
+
+
+def is_shared(folder: str) -> bool:
+    """Whether so many programs use a folder that its depths are no part of any one run."""
+    home = os.path.realpath(os.path.expanduser("~"))
+    temporary = (temporary_folder(), os.path.realpath("/tmp"), os.path.realpath("/var/tmp"))
+    return is_under(home, folder) or folder in temporary or os.path.dirname(folder) == folder
+
+
+def may_hold_secrets(path: str) -> bool:
+    """By its name. No copy of such a file outlasts the process."""
+    return bool(_OF_SECRETS.search(os.path.basename(path))) or path.endswith("/.git/config")
+
+
+def is_environment(folder: str) -> bool:
+    if os.path.basename(folder) in _PACKAGES:
+        return True
+    return any(os.path.exists(os.path.join(folder, mark)) for mark in _ENVIRONMENT_MARKS)
+
+
+class Exclusions:
+    """The paths that are none of a run's business, and those that it may change unversioned."""
+
+    def __init__(self, root: str, own: Iterable[str]) -> None:
+        """`own` are the beginnings of the paths of agentdb's own files, such as the store's."""
+        self._root = root
+        self.own = tuple(own)
+        prefixes = {os.path.realpath(sys.prefix), os.path.dirname(os.path.realpath(os.__file__))}
+        self._python = [each for each in prefixes if not is_under(root, each)]
+
+    def is_ignored(self, path: str) -> bool:
+        is_inside = is_under(path, self._root)
+        if path.startswith(self.own) or (path.startswith(_SYSTEM) and not is_inside):
+            return True
+        inner = path.removeprefix(self._root) if is_inside else path
+        return PREFIX in inner or not _NEVER.isdisjoint(inner.split(os.sep))
+
+    def is_unversioned(self, path: str) -> bool:
+        """Whether it is part of an environment, or of `node_modules`."""
+        if any(is_under(path, folder) for folder in self._python):
+            return True
+        while not is_under(self._root, path) and os.path.dirname(path) != path:
+            if is_environment(path):
+                return True
+            path = os.path.dirname(path)
+        return False

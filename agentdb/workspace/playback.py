@@ -1,0 +1,152 @@
+"""Rewinding a view to the files that a run found, and repeating a served step's changes."""
+
+import errno
+import os
+import shutil
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from agentdb.core.errors import Refused
+from agentdb.workspace import databases, disk
+from agentdb.workspace.history import History
+from agentdb.workspace.places import is_environment, is_under
+from agentdb.workspace.states import UNWATCHED, Change, State, is_file, is_folder
+from agentdb.workspace.tracker import order_of
+from agentdb.workspace.trees import entries_under
+from agentdb.workspace.versions import Content, Versions
+from agentdb.workspace.view import View
+
+
+class Playback:
+    def __init__(self, history: History, versions: Versions, view: View) -> None:
+        self.history = history
+        self._versions = versions
+        self._view = view
+        self._of_step: dict[int | None, list[Change]] = defaultdict(list)
+        for change in history.changes:
+            self._of_step[change.inside].append(change)
+        # The latest change that has been made to each path.
+        self._reached: dict[str, int] = {}
+        # The paths that are not as they should be, because that version was not stored.
+        self.lost: set[str] = set()
+        # Those in which a placeholder stands for a secret.
+        self.lacking_secrets: set[str] = set()
+
+    def rewind(
+        self, skip: Callable[[str], bool], *, whole_folders: bool
+    ) -> dict[str, State | None]:
+        """Returns the paths that now hold what the run found there.
+
+        With `whole_folders`, a folder that the run made in the project goes with all that it holds
+        today. Otherwise it stays unless it is empty.
+        """
+        found = {path: state for path, state in self.history.found.items() if not skip(path)}
+        extra: dict[str, State | None] = {}
+        for path, state in found.items():
+            if state and state.kind == UNWATCHED:
+                self.lost.add(path)
+            elif whole_folders and not is_folder(state) and is_under(path, self.history.root):
+                inside = () if os.path.islink(path) else entries_under(path, is_environment)
+                extra |= {inner: None for inner, _ in inside}
+        changes = [
+            Change(path, disk.snapshot(path, read=False).state, state)
+            for path, state in (extra | found).items()
+            if path not in self.lost and databases.owner_of(path) == path
+        ]
+        for change in sorted(changes, key=order_of):
+            if not disk.holds(change.path, change.after):
+                self._guarded(change.path, self._rewind_one, change.after)
+        self._view.journal.note_what_is_left()
+        return found
+
+    def _rewind_one(self, path: str, state: State | None) -> None:
+        is_log = path in self.history.logs
+        if is_log and state and state.is_stamped and _size_of(path) >= state.size:
+            os.truncate(path, state.size)
+        else:
+            self._put(path, state)
+        if is_log:  # nothing reads it, so its beginning does not matter
+            self.lost.discard(path)
+
+    def changes_of(self, steps: Iterable[int]) -> list[Change]:
+        changes = [change for step in steps for change in self._of_step.get(step, ())]
+        return sorted(changes, key=lambda change: change.seq)
+
+    def repeat(self, change: Change) -> None:
+        """Raises `databases.Busy` if the program is using a database that is to be replaced."""
+        self._guarded(change.path, self._repeat, change)
+
+    def _repeat(self, path: str, change: Change) -> None:
+        before, after = change.before, change.after
+        # Appending leaves the lines that other threads, or today's code, have added.
+        if after and (change.grew or change.appended) and os.path.isfile(path):
+            tail = self._versions.tail(path, before, after) if before else None
+            if tail := tail or (None if before else self._versions.content(path, after)):
+                disk.append(path, self._taken(path, tail))
+                disk.put(path, after)
+                return
+        if change.seq > self._reached.get(path, 0):
+            self._reached[path] = change.seq
+            is_only_mode = before and after and before.identity == after.identity
+            if is_only_mode and is_file(after) and os.path.isfile(path):
+                disk.put(path, after)
+            else:
+                self._put(path, after)
+
+    def _guarded(self, path: str, change: Callable[..., None], to: object) -> None:
+        view = self._view
+        if view.is_journaled(path):
+            if databases.is_open_elsewhere(path):
+                raise Refused(
+                    f"Another program has the database {path} open, and here a replay or fork "
+                    "has to change the real file for a while.",
+                    "End that program, and try again.",
+                )
+            missing = os.path.dirname(path)
+            while not os.path.lexists(missing):  # these come with the path
+                view.journal.writing(missing)
+                missing = os.path.dirname(missing)
+            view.journal.writing(path)
+        try:
+            change(path, to)
+        except databases.Busy:
+            raise
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EBUSY):  # then the folder just stays
+                self.lost.add(path)
+
+    def _put(self, path: str, state: State | None) -> None:
+        self.lost.discard(path)
+        if state is None or not is_file(state):
+            disk.put(path, state)
+        elif state.is_stamped:
+            self._put_from_today(path, state)
+        elif content := self._versions.content(path, state):
+            disk.put(path, state, self._taken(path, content))
+        else:
+            self.lost.add(path)
+
+    def _put_from_today(self, path: str, state: State) -> None:
+        """A file too large to store may still be there as the run left it."""
+        if disk.holds(path, state):
+            return
+        source = self._view.path_to_real(path)
+        real = disk.snapshot(source, read=False).state if source else None
+        if self._view.journal.has_saved(path):
+            real = self._view.journal.saved_state(path)
+        if source and real and replace(real, mode=state.mode) == state:
+            disk.put(path, state, b"")
+            shutil.copyfile(source, path)
+            os.utime(path, ns=(state.mtime_ns, state.mtime_ns))
+        else:
+            self.lost.add(path)
+
+    def _taken(self, path: str, content: Content) -> bytes:
+        if content.lacks_secrets:
+            self.lacking_secrets.add(path)
+        return content.data
+
+
+def _size_of(path: str) -> int:
+    return os.path.getsize(path) if os.path.isfile(path) else -1

@@ -1,0 +1,38 @@
+"""The files that a run read. Only a stamp of each is kept, to tell later that it has changed."""
+
+import os
+from collections.abc import Iterable
+from typing import Final
+
+from agentdb.core.events import FILES_READ, Event, digest
+from agentdb.workspace import descriptors
+from agentdb.workspace.places import may_hold_secrets
+
+MOST_READS: Final = 2000  # of one run
+_MOST_HASHED: Final = 2**20  # bytes
+MISSING: Final = "missing"
+
+
+def stamp_now(path: str) -> str:
+    """Of a small file's bytes, so that saving it unchanged does not count. Empty for a device."""
+    try:
+        status = os.stat(path)
+        if not os.path.isfile(path):
+            return ""
+        if status.st_size > _MOST_HASHED or may_hold_secrets(path):
+            return f"{status.st_size}-{status.st_mtime_ns}"
+        return digest(descriptors.read(path))[:8]
+    except OSError:
+        return MISSING
+
+
+def reads_event(stamps: dict[str, str]) -> Event:
+    return Event(FILES_READ, data={"read": [list(pair) for pair in stamps.items()]})
+
+
+def reads_in(events: Iterable[Event]) -> dict[str, str]:
+    stamps: dict[str, str] = {}
+    for event in events:
+        for name, stamp in event.data.get("read", ()):
+            stamps.setdefault(name, stamp)
+    return stamps

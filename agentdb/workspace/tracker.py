@@ -1,0 +1,385 @@
+"""Turning what a run does to its files into changes, each with its earlier and later version.
+
+Python gives notice before it writes, so the earlier version is read then, and the writer's step is
+known. A subprocess or compiled code gives none. For those a folder is watched (`trees.py`), and the
+caller says whose work it was. Either way the later version is read when the tracker is *settled*,
+which is at every step's start and end.
+"""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from threading import get_ident
+from typing import TYPE_CHECKING, Any, Final, Literal, Protocol
+
+from agentdb.core.events import digest
+from agentdb.workspace import databases, descriptors, disk
+from agentdb.workspace.disk import Snapshot
+from agentdb.workspace.handles import Handles
+from agentdb.workspace.places import Exclusions, is_under
+from agentdb.workspace.states import Change, State, is_file, is_folder
+
+if TYPE_CHECKING:
+    from agentdb.workspace.trees import Tree
+
+# What is about to be done to a path. `connect` opens a database, which may never be written.
+How = Literal["write", "append", "mode", "move", "connect", "commit"]
+
+_READ_AT_CONNECT: Final = 2**20  # bytes; a larger database is not read until it is written
+_WRITE_SECONDS: Final = 2.0  # within which another thread is sure to have done what it announced
+
+
+@dataclass(slots=True)
+class Difference:
+    change: Change
+    earlier: bytes | None
+    # The new bytes, or if the file only grew, those at its end.
+    later: bytes | None
+
+
+class Observer(Protocol):
+    def about_to_write(self, path: str, now: Snapshot, how: How, inside: int | None) -> None: ...
+
+    def changed(self, difference: Difference) -> None: ...
+
+    def edited_by_another(self, path: str, was: Snapshot, now: Snapshot) -> None: ...
+
+    def blame(self, body: int | None) -> "Blame": ...
+
+    def is_stored(self, state: State) -> bool: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Blame:
+    """Whose work the changes are that one settling finds."""
+
+    # The step whose own code has been running, or None for the program's.
+    body: int | None
+    # Whether a step is still in flight.
+    is_open: Callable[[int], bool]
+    # Whether a change that came without notice is the run's, and then which step's.
+    is_runs: Callable[[str], bool]
+    unnoticed: int | None
+    # Whether a subprocess may have written, and whether its step is what ends now.
+    has_child: bool
+    ends_child: bool
+
+
+@dataclass(slots=True)
+class _Write:
+    """One that was announced, and may go on for as long as its file is open."""
+
+    how: How
+    inside: int | None
+    thread: int
+    at: float
+    is_fresh: bool = True
+
+
+class Tracker:
+    """Not for several threads at once."""
+
+    def __init__(self, exclusions: Exclusions, observer: Observer) -> None:
+        self._exclusions = exclusions
+        self._observer = observer
+        self.known: dict[str, Snapshot] = {}
+        self.trees: list[Tree] = []
+        self._writes: dict[str, _Write] = {}
+        self._handles = Handles()
+        # The digest so far of each file that is appended to, so that only its end is read.
+        self._growing: dict[str, Any] = {}
+        # Paths in no watched folder, which a subprocess may yet change.
+        self._singles: set[str] = set()
+        # Databases that could not be read when they were last settled, and whose change it was.
+        self._postponed: dict[str, int | None] = {}
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._writes or self.trees or self._singles or self._postponed)
+
+    def is_announced(self, path: str, how: How, inside: int | None) -> bool:
+        write = self._writes.get(path)
+        return bool(write and write.is_fresh and (write.how, write.inside) == (how, inside))
+
+    def is_being_appended_to(self, path: str) -> bool:
+        return path in self._growing or (
+            path in self._writes and self._writes[path].how == "append"
+        )
+
+    def is_held_by_python(self, path: str) -> bool:
+        return self._handles.is_held_by_python(path)
+
+    def unfinished_paths(self) -> list[str]:
+        """Those that may change further with no new notice."""
+        return [*self._writes, *self._postponed]
+
+    def notice(self, path: str, how: How, inside: int | None) -> None:
+        """A step, or the program's own code, is about to change a path."""
+        write = self._writes.get(path)
+        if write and how == "connect":
+            return
+        is_same_work = write and write.inside == inside and write.how != "connect"
+        if not (write and is_same_work and (write.how == "append") == (how == "append")):
+            self.take_stock(path, inside, how)
+        if write and write.how != "append" and how == "append":
+            how = write.how  # it may still be open in the other way
+        self._writes[path] = _Write(how, inside, get_ident(), time.monotonic())
+        self._observer.about_to_write(path, self.known[path], how, inside)
+        if how == "move" and is_folder(self.known[path].state):
+            for inner in self._paths_under(path):
+                self.notice(inner, "write", inside)
+
+    def take_stock(self, path: str, body: int | None, how: How = "write") -> None:
+        """Know what a path holds now, having reported whatever has changed it so far."""
+        write = self._writes.get(path)
+        if write:
+            self._handles.flush(path)
+            if write.how != "connect" or self._may_be_written(path):
+                self._report(self._compare(path, write.inside, write))
+        elif self._may_have_changed(path):
+            self._look_into([path], self._observer.blame(body))
+        was, signature = self.known.get(path), disk.signature_of(path)
+        if was and was.content is not None:
+            return
+        is_lazy = how == "connect" and signature[1:2] > (_READ_AT_CONNECT,)
+        try:
+            self.known[path] = disk.snapshot(path, read=not is_lazy)
+        except databases.Busy:
+            self.known[path] = was or disk.snapshot(path, read=False)
+
+    def _may_have_changed(self, path: str) -> bool:
+        if path in self.known:
+            return self.known[path].signature != disk.signature_of(path)
+        trees = (tree for tree in self.trees if tree.covers(path))
+        return any(tree.first.get(path, ()) != disk.signature_of(path) for tree in trees)
+
+    def differences(self, path: str, inside: int | None, appended: bool) -> list[Difference]:
+        """What agentdb itself has just done to a path, having taken stock before."""
+        write = _Write("append" if appended else "write", inside, 0, 0)
+        return self._compare(path, inside, write)
+
+    def forget(self, path: str) -> None:
+        """What the path now holds is no change of the run's."""
+        self.known[path] = disk.snapshot(path)
+        self._growing.pop(path, None)
+
+    def watch(self, tree: "Tree", *, tidy: bool) -> None:
+        """From now on, find what changes in a folder without notice."""
+        stale = [path for path in self.known if tree.covers(path) and self._may_have_changed(path)]
+        for path in stale + tree.take_copies(self.known.__contains__, tidy=tidy):
+            if databases.owner_of(path) == path:
+                self.take_stock(path, None)
+        self.trees.append(tree)
+
+    def expect(self, paths: Iterable[str], body: int | None) -> None:
+        """A subprocess may change these, wherever they are."""
+        for path in paths:
+            if not any(tree.covers(path) for tree in self.trees):
+                self._singles.add(path)
+                was = self.known.get(path)
+                if was is None or was.signature != disk.signature_of(path):
+                    self.take_stock(path, body)
+
+    def settle(self, blame: Blame, *, thorough: bool) -> None:
+        """Report all that has changed. Unless `thorough`, no folder is listed again."""
+        differences: list[Difference] = []
+        postponed, self._postponed = self._postponed, {}
+        for path, inside in postponed.items():
+            differences += self._compare(path, inside, None)
+        touched = self._touched(blame, thorough)
+        self._handles.forget_closed()
+        for path, write in list(self._writes.items()):
+            differences += self._settle_write(path, write, blame, path in touched)
+            touched.discard(path)
+        self._look_into(sorted(touched), blame, differences)
+
+    def _look_into(self, paths: list[str], blame: Blame, more: Iterable[Difference] = ()) -> None:
+        """Report paths that may have changed without notice, along with `more`."""
+        differences = list(more)
+        for path in paths:
+            if blame.is_runs(path):
+                differences += self._compare(path, blame.unnoticed, None)
+            else:
+                self._pass_over(path)
+        self._report(differences)
+
+    def _touched(self, blame: Blame, thorough: bool) -> set[str]:
+        touched: set[str] = set()
+        for tree in self.trees:
+            if thorough or tree.is_cheap:
+                touched |= tree.touched()
+        for path in self._singles if blame.has_child else ():
+            if disk.signature_of(path) != self.known[path].signature:
+                touched.add(path)
+        return {self._database_of(path) for path in touched}
+
+    def _database_of(self, path: str) -> str:
+        main = path.rpartition("-")[0]
+        is_gone = path.endswith(databases.SIDECARS) and not os.path.lexists(main)
+        if is_gone and (self._earlier(main).content or b"").startswith(databases.MAGIC):
+            return main
+        return databases.owner_of(path)
+
+    def _settle_write(
+        self, path: str, write: _Write, blame: Blame, is_touched: bool
+    ) -> list[Difference]:
+        is_database = write.how in ("connect", "commit")
+        is_open = self._handles.flush(path, look=write.is_fresh, buffered=not is_database)
+        differences = []
+        is_suspect = write.is_fresh or is_touched or self._may_have_changed(path)
+        if is_suspect and (write.how != "connect" or self._may_be_written(path)):
+            differences = self._compare(path, _author_of(write, blame), write)
+        write.is_fresh = False
+        is_done = write.thread == get_ident() or time.monotonic() - write.at > _WRITE_SECONDS
+        if is_done and not is_open:
+            del self._writes[path]
+        return differences
+
+    def _may_be_written(self, path: str) -> bool:
+        """Opening a database makes its empty log, which is no reason to read all of it."""
+        known = self.known[path]
+        if known.content is not None or known.state is None:
+            return True
+        glance = disk.snapshot(path, read=False).state
+        return glance is None or glance.mtime_ns != known.state.mtime_ns
+
+    def _pass_over(self, path: str) -> None:
+        was = self._earlier(path)
+        try:
+            now = disk.snapshot(path)
+        except (databases.Busy, FileNotFoundError):
+            return
+        self.known[path] = now
+        self._growing.pop(path, None)
+        if was.state != now.state and not _was_only_unread(was, now):
+            self._observer.edited_by_another(path, was, now)
+
+    def _earlier(self, path: str) -> Snapshot:
+        if path in self.known:
+            return self.known[path]
+        trees = (tree for tree in self.trees if path in tree.first)
+        tree = next(trees, None)
+        return tree.earlier(path) if tree else Snapshot(None)
+
+    def _compare(self, path: str, inside: int | None, write: _Write | None) -> list[Difference]:
+        """Bring what is known of a path up to date, and of all that came or went with it."""
+        was = self._earlier(path)
+        try:
+            if write and write.how == "append" and (grown := self._grown(path, was, inside)):
+                return [grown]
+            now = disk.snapshot(path)
+        except (databases.Busy, FileNotFoundError):
+            self._postponed[path] = inside
+            return []
+        self._growing.pop(path, None)
+        if was.state == now.state or _was_only_unread(was, now):
+            if path in self.known:
+                self.known[path] = now if was.content is not None else self._lean(now, write)
+            return []
+        change = Change(path, was.state, now.state, inside)
+        later = now.content
+        if later is not None and _is_continued(was, later):
+            change.grew, later = True, later[was.state.size if was.state else 0 :]
+        is_append = bool(write and write.how == "append")
+        change.appended = is_append and (change.grew or was.state is None)
+        differences = [Difference(change, was.content, later)]
+        self.known[path] = now
+        if is_folder(was.state) != is_folder(now.state):
+            inner = {each for each in self.known if is_under(each, path)} - {path}
+            for each in sorted(inner.union(self._paths_under(path))):
+                if each not in self._writes:
+                    differences += self._compare(each, inside, None)
+        return differences
+
+    def _grown(self, path: str, was: Snapshot, inside: int | None) -> Difference | None:
+        """The change of a file that is only appended to, found by reading just its end."""
+        now_ns, signature, state = time.time_ns(), disk.signature_of(path), was.state
+        if state is None or not is_file(state) or signature[1:2] <= (state.size,):
+            return None
+        if was.content is None and state.size <= disk.MOST_OF_A_FILE:
+            return None
+        start = max(0, state.size - 64)
+        end = descriptors.read(path, start, signature[1] - start)
+        overlap, tail = end[: state.size - start], end[state.size - start :]
+        if was.content is not None and was.content[start:] != overlap:
+            return None
+        after, content = disk.state_from(path, signature, None), None
+        if after and was.content is not None and after.size <= disk.MOST_OF_A_FILE:
+            hasher = self._growing.setdefault(path, None) or hashlib.sha256(was.content)
+            hasher.update(tail)
+            self._growing[path] = hasher
+            after, content = replace(after, identity=hasher.hexdigest()[:32]), was.content + tail
+        is_settled = disk.is_settled(signature, now_ns)
+        self.known[path] = Snapshot(after, content, signature if is_settled else None)
+        change = Change(path, state, after, inside, grew=True, appended=True)
+        return Difference(change, was.content, tail)
+
+    def _paths_under(self, folder: str) -> list[str]:
+        from agentdb.workspace.trees import entries_under
+
+        if os.path.islink(folder):
+            return []
+        exclusions = self._exclusions
+
+        def is_left_out(path: str) -> bool:
+            return exclusions.is_ignored(path) or exclusions.is_unversioned(path)
+
+        paths = (path for path, _ in entries_under(folder, is_left_out))
+        return [path for path in paths if databases.owner_of(path) == path]
+
+    def _report(self, differences: list[Difference]) -> None:
+        for difference in sorted(differences, key=lambda each: order_of(each.change)):
+            self._observer.changed(difference)
+            path = difference.change.path
+            self.known[path] = self._lean(self.known[path], self._writes.get(path))
+
+    def _lean(self, now: Snapshot, write: _Write | None) -> Snapshot:
+        """Without bytes that the store has. A database's and a log's tell what is new next time."""
+        if now.state is None or now.content is None or now.content.startswith(databases.MAGIC):
+            return now
+        if (write and write.how == "append") or not self._observer.is_stored(now.state):
+            return now
+        return replace(now, content=None)
+
+    def close(self) -> None:
+        for tree in self.trees:
+            tree.close()
+        self.trees.clear()
+        self.known.clear()
+
+
+def order_of(change: Change) -> tuple[int, int, str]:
+    """One in which changes can be made: a folder is emptied before it goes, and comes first."""
+    depth = change.path.count(os.sep)
+    if change.after is None or (is_folder(change.before) and not is_folder(change.after)):
+        return (0, -depth, change.path)
+    return (1, depth, change.path)
+
+
+def _author_of(write: _Write, blame: Blame) -> int | None:
+    """Once its announcement has been settled, a file that stays open may be written by anyone."""
+    if write.is_fresh:
+        return write.inside
+    if blame.ends_child:  # it may have been given the file as its output
+        return blame.unnoticed
+    if write.how in ("connect", "commit"):  # every statement is announced
+        return write.inside
+    is_writer_busy = write.inside is not None and blame.is_open(write.inside)
+    return write.inside if is_writer_busy and write.thread != get_ident() else blame.body
+
+
+def _is_continued(was: Snapshot, later: bytes) -> bool:
+    state = was.state
+    if state is None or not is_file(state) or len(later) <= state.size:
+        return False
+    return not later.startswith(databases.MAGIC) and digest(later[: state.size]) == state.identity
+
+
+def _was_only_unread(was: Snapshot, now: Snapshot) -> bool:
+    """Whether the two differ only in that one is known by its stamp, and the other by digest."""
+    a, b = was.state, now.state
+    if a is None or b is None or a.is_stamped == b.is_stamped:
+        return False
+    return (a.mode, a.size, a.mtime_ns) == (b.mode, b.size, b.mtime_ns)

@@ -1,0 +1,219 @@
+"""Rebuilding a version of a file from the store, and from what the file holds today."""
+
+import os
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Final
+
+from agentdb.core.events import FILE_CHANGED, FILE_VERSION, LOCAL, Event, digest
+from agentdb.core.redaction import PLACEHOLDER, Redactor
+from agentdb.store.recording import Recording
+from agentdb.workspace import disk
+from agentdb.workspace.disk import Snapshot
+from agentdb.workspace.keeping import from_value, is_text, through
+from agentdb.workspace.states import State
+
+_SETTING = re.compile(r"""^\s*(?:export\s+)?(\w+)\s*=\s*(["']?)(.*?)\2\s*$""", re.M)
+_MOST_TO_LEARN_FROM: Final = 200  # files, for the secrets that are in them today
+_NOTHING: Final = digest(b"")
+
+
+@dataclass(frozen=True, slots=True)
+class Content:
+    data: bytes
+    # Whether a secret in it could not be restored, so that a placeholder stands there.
+    lacks_secrets: bool = False
+
+
+def read_today(path: str) -> Snapshot:
+    try:
+        return disk.snapshot(path)
+    except OSError:
+        return Snapshot(None)
+
+
+class Versions:
+    def __init__(
+        self,
+        recording: Recording,
+        redactor: Redactor | None,
+        paths: Iterable[str] = (),
+        today: Callable[[str], Snapshot] = read_today,
+        *,
+        shared: bool = False,
+    ) -> None:
+        """Secrets are restored from `redactor` and from today's `paths`. With None, none is.
+
+        With `shared`, it has only the versions that an export would.
+        """
+        self._store = recording.store
+        self._run_id = recording.run_id
+        self._redactor = redactor.copy() if redactor else None
+        self._unlearned = list(paths)[:_MOST_TO_LEARN_FROM]
+        self._today = today
+        self._parts: dict[str, dict[int, Event]] = defaultdict(dict)
+        # Each patch under the version that it makes, and under its base if it can be undone.
+        self._patches: dict[str, list[Event]] = defaultdict(list)
+        self._runs_read = {recording.run_id}
+        # The latest version of each path that was built, as the next is likely a patch on it.
+        self._latest: dict[str, tuple[str, bytes]] = {}
+        events = recording.events(FILE_VERSION)
+        self.events = [event for event in events if not (shared and LOCAL in event.data)]
+        self._index(self.events)
+
+    def _index(self, events: Iterable[Event]) -> None:
+        for event in events:
+            if "base" in event.data:
+                self._patches[event.name or ""].append(event)
+                self._patches[event.data["base"]].append(event)
+            else:
+                self._parts[event.name or ""][event.number or 0] = event
+
+    @cached_property
+    def whole(self) -> set[str]:
+        """The versions that this run's events alone are enough for."""
+        found = {_NOTHING}
+        for event in self.events:
+            if "base" not in event.data or event.data["base"] in found:
+                found.add(event.name or "")
+        return found
+
+    @cached_property
+    def held(self) -> set[str]:
+        """Those that could be had back once a file had been given another of this run's."""
+        patches = [event for event in self.events if "base" in event.data]
+        return self.whole.union(*((event.name or "", event.data["base"]) for event in patches))
+
+    @cached_property
+    def redacted(self) -> set[str]:
+        """Those from which a secret was left out."""
+        found: set[str] = set()
+        for event in self.events:
+            is_redacted = "redacted" in event.data or event.data.get("base") in found
+            if is_redacted or "[secret:" in (self._store.text(event) or ""):  # as by `redact`
+                found.add(event.name or "")
+        return found
+
+    def content(self, path: str, state: State) -> Content | None:
+        """None if it was not stored, and cannot be had from today's file either."""
+        stored = self._build(state.identity, dict([self._latest.get(path, (_NOTHING, b""))]))
+        if stored is not None and digest(stored) == state.identity:
+            return self._remember(path, state, stored)
+        today = self._today(path)
+        starts = {today.state.identity: today.content} if today.state and today.content else {}
+        if today.content and digest(start := today.content[: state.size]) == state.identity:
+            return self._remember(path, state, start)
+        if stored is None and starts:
+            self._read_other_runs(path)
+            stored = self._build(state.identity, starts)
+        if stored is None:
+            return None
+        if digest(stored) != state.identity and self._learn_secrets():
+            stored = self._build(state.identity, starts) or stored
+        if digest(stored) == state.identity:
+            return self._remember(path, state, stored)
+        # Text takes a placeholder, or today's value of a variable, and is still that file.
+        if is_text(stored):
+            return Content(stored, bool(PLACEHOLDER.search(stored.decode())))
+        return None
+
+    def tail(self, path: str, before: State, after: State) -> Content | None:
+        """What was added to a file that grew, which may be known though the rest is not."""
+        for patch in self._patches.get(after.identity, ()):
+            if (patch.name, patch.data["base"]) == (after.identity, before.identity):
+                [data] = self._pieces(patch, "new")
+                if b"[secret:" in data and self._learn_secrets():
+                    [data] = self._pieces(patch, "new")
+                return Content(data, bool(patch.data.get("redacted")) and b"[secret:" in data)
+        whole, start = self.content(path, after), self.content(path, before)
+        return whole and start and Content(whole.data[len(start.data) :], whole.lacks_secrets)
+
+    def _remember(self, path: str, state: State, data: bytes) -> Content:
+        if state.identity in self._patches:
+            self._latest[path] = (state.identity, data)
+        return Content(data)
+
+    def _build(self, wanted: str, starts: dict[str, bytes]) -> bytes | None:
+        """Search outward from the wanted version, along patches, for one that is at hand."""
+        starts = {_NOTHING: b"", **starts}
+        leads_to: dict[str, tuple[Event, str] | None] = {wanted: None}
+        queue = deque([wanted])
+        while queue:
+            version = queue.popleft()
+            data = starts[version] if version in starts else self._joined(version)
+            if data is not None:
+                built = bytearray(data)
+                while step := leads_to[version]:
+                    patch, version = step
+                    self._apply(patch, built, forward=patch.name == version)
+                return bytes(built)
+            for patch, source in self._ways_to(version):
+                if source not in leads_to:
+                    leads_to[source] = (patch, version)
+                    queue.append(source)
+        return None
+
+    def _ways_to(self, version: str) -> Iterator[tuple[Event, str]]:
+        for patch in self._patches.get(version, ()):
+            if patch.name == version:
+                yield patch, patch.data["base"]
+            elif _is_append(patch) or "old" in self._store.value(patch):
+                yield patch, patch.name or ""
+
+    def _joined(self, version: str) -> bytes | None:
+        parts = self._parts.get(version)
+        if not parts or len(parts) != next(iter(parts.values())).data["parts"]:
+            return None
+        data = b"".join(from_value(self._store.value(parts[n])) for n in sorted(parts))
+        return data if digest(data) == version else self._restored(data)
+
+    def _apply(self, patch: Event, data: bytearray, *, forward: bool) -> None:
+        if _is_append(patch):  # not by its offset, which a placeholder before it would have moved
+            [tail] = self._pieces(patch, "new")
+            if forward:
+                data += tail
+            else:
+                del data[len(data) - len(tail) :]
+            return
+        pieces = self._pieces(patch, "new" if forward else "old")
+        for offset, piece in zip(patch.data["at"], pieces, strict=True):
+            data[offset : offset + len(piece)] = piece
+        del data[patch.data["sizes"][forward] :]
+
+    def _pieces(self, patch: Event, side: str) -> list[bytes]:
+        return [self._restored(from_value(each)) for each in self._store.value(patch)[side]]
+
+    def _restored(self, data: bytes) -> bytes:
+        if self._redactor is None or b"[secret:" not in data:
+            return data
+        return through(self._redactor.restore, data)
+
+    def _learn_secrets(self) -> bool:
+        """A secret that was left out of a version is usually still in today's file."""
+        paths, self._unlearned = self._unlearned, []
+        if self._redactor is None or not paths:
+            return False
+        for path in paths:
+            content = self._today(path).content or b""
+            text = content[: disk.MOST_OF_A_FILE].decode(errors="surrogateescape")
+            with suppress(RecursionError):
+                self._redactor.text(text)
+            for name, _, value in _SETTING.findall(text) if is_text(content) else ():
+                if name not in os.environ:
+                    self._redactor.learn_variable(name, value)
+        return True
+
+    def _read_other_runs(self, path: str) -> None:
+        """Later runs may have patched a large file further, and their patches lead back."""
+        for run_id in self._store.runs_naming(FILE_CHANGED, os.path.basename(path)):
+            if run_id not in self._runs_read:
+                self._runs_read.add(run_id)
+                self._index(self._store.events(run_id, FILE_VERSION))
+
+
+def _is_append(patch: Event) -> bool:
+    return bool(patch.data["at"] == patch.data["sizes"][:1])
