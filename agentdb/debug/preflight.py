@@ -16,6 +16,7 @@ from agentdb.core.templates import parse_template
 from agentdb.debug.changed_tools import changed_tools
 from agentdb.debug.fitting import earlier_edits
 from agentdb.debug.positions import find_line, find_position, steps_through
+from agentdb.debug.running import bodies_for_processes
 from agentdb.debug.starting import check_program
 from agentdb.runtime.boot import new_hash_seed
 from agentdb.runtime.fence import describe_effect, is_allowed, remedy_for
@@ -116,6 +117,8 @@ class Preflight:
         skipped = {each.number for step in decided for each in (step, *step.descendants())}
         plan.redone = self._to_redo([s for s in prefix.values() if s.number not in skipped])
         plan.entered = sorted({*plan.entered, *plan.redone})
+        for_processes = bodies_for_processes(recording, plan, self.position)
+        plan.entered = sorted({*plan.entered, *for_processes})
         served = [s for n, s in prefix.items() if n not in skipped and n not in plan.entered]
         redact = Redactor(os.environ, self._config.secrets).text
         plan.warnings = [*changed_tools(recording, self.sources, served, redact), *_losses(served)]
