@@ -153,17 +153,20 @@ def _in_openai_form(message: Message) -> dict[str, Any]:
 
 
 def _ask_endpoint(request: dict[str, Any]) -> Reply:
-    import httpx2
+    import urllib.error  # slow to import, and every fork loads this module
+    import urllib.request
 
     base = os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
-    key = os.environ.get("OPENAI_API_KEY")
-    response = httpx2.post(
-        f"{base.rstrip('/')}/chat/completions",
-        content=json.dumps(request),
-        headers={"content-type": "application/json"}
-        | ({"authorization": f"Bearer {key}"} if key else {}),
-        timeout=TIMEOUT_SECONDS,
-    )
-    if response.is_error:
-        return Reply(None, error=f"HTTP {response.status_code}: {shorten(response.text, 300)}")
-    return dialect_named("openai.chat").read_reply(response.json())
+    # Some providers turn away urllib's own User-Agent.
+    headers = {"Content-Type": "application/json", "User-Agent": "agentdb"}
+    url = f"{base.rstrip('/')}/chat/completions"
+    post = urllib.request.Request(url, json.dumps(request).encode(), headers)
+    if key := os.environ.get("OPENAI_API_KEY"):
+        post.add_unredirected_header("Authorization", f"Bearer {key}")
+    try:
+        with urllib.request.urlopen(post, timeout=TIMEOUT_SECONDS) as response:
+            return dialect_named("openai.chat").read_reply(json.load(response))
+    except urllib.error.HTTPError as refusal:
+        with refusal:
+            text = refusal.read().decode(errors="replace")
+        return Reply(None, error=f"HTTP {refusal.code}: {shorten(text, 300)}")

@@ -6,10 +6,10 @@ Run it as `python agent.py april.csv`. Nothing here knows about agentdb.
 import csv
 import json
 import sys
+import urllib.request
 from collections.abc import Callable
 from typing import Any
 
-import httpx2
 import scripted_model  # type: ignore[import-not-found]
 
 
@@ -46,8 +46,13 @@ def describe(name: str, **types: str) -> dict[str, Any]:
     return {"type": "function", "function": {"name": name, "parameters": schema}}
 
 
+def ask_model(request: dict[str, Any]) -> Any:
+    opener = urllib.request.build_opener(scripted_model.Handler)
+    with opener.open("http://localhost/v1/chat/completions", json.dumps(request).encode()) as reply:
+        return json.load(reply)["choices"][0]["message"]
+
+
 def main() -> None:
-    client = httpx2.Client(base_url="http://localhost/v1", transport=scripted_model.transport)
     tools = [
         describe("book_room", room="string"),
         describe("count_guests"),
@@ -58,8 +63,7 @@ def main() -> None:
         {"role": "user", "content": "Book Room 4, and order enough pizza for Thursday."},
     ]
     while True:
-        request = {"model": "scripted", "messages": messages, "tools": tools}
-        reply = client.post("/chat/completions", json=request).json()["choices"][0]["message"]
+        reply = ask_model({"model": "scripted", "messages": messages, "tools": tools})
         messages.append(reply)
         if not reply.get("tool_calls"):
             print(reply["content"])

@@ -1,10 +1,11 @@
 """Not a language model: a few rules that answer in OpenAI's chat format, inside this process."""
 
+import http.client
+import io
 import json
 import math
+import urllib.request
 from typing import Any
-
-import httpx2
 
 
 def ask_for(name: str, **args: Any) -> dict[str, Any]:
@@ -32,17 +33,44 @@ def decide(messages: list[dict[str, Any]]) -> dict[str, Any]:
     return {"role": "assistant", "content": f"Room booked, and {pizzas} for {guests} guests."}
 
 
-def respond(request: httpx2.Request) -> httpx2.Response:
-    body = json.loads(request.content)
+def respond(request: bytes) -> dict[str, Any]:
+    body = json.loads(request)
     message = decide(body["messages"])
     finish = "tool_calls" if "tool_calls" in message else "stop"
     # Four characters make a token, roughly.
     usage = {
-        "prompt_tokens": len(request.content) // 4,
+        "prompt_tokens": len(request) // 4,
         "completion_tokens": len(json.dumps(message)) // 4,
     }
     choice = {"index": 0, "message": message, "finish_reason": finish}
-    return httpx2.Response(200, json={"model": body["model"], "choices": [choice], "usage": usage})
+    return {"model": body["model"], "choices": [choice], "usage": usage}
 
 
-transport = httpx2.MockTransport(respond)
+class Socket:
+    """Takes the place of a socket, and answers the request that is written to it."""
+
+    def __init__(self) -> None:
+        self.sent = b""
+
+    def sendall(self, data: bytes) -> None:
+        self.sent += data
+
+    def makefile(self, mode: str) -> io.BytesIO:
+        body = json.dumps(respond(self.sent.partition(b"\r\n\r\n")[2]))
+        head = f"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+        return io.BytesIO(f"{head}\r\n\r\n{body}".encode())
+
+    def close(self) -> None:
+        pass
+
+
+class Connection(http.client.HTTPConnection):
+    def connect(self) -> None:
+        self.sock = Socket()
+
+
+class Handler(urllib.request.HTTPHandler):
+    """Makes urllib ask this model, and not the network."""
+
+    def http_open(self, request: urllib.request.Request) -> http.client.HTTPResponse:
+        return self.do_open(Connection, request)
