@@ -25,7 +25,7 @@ MOST_KEPT: Final = 64 * 2**20  # characters or bytes, in one run
 
 
 class Read(NamedTuple):
-    """One call that reads. Its method is `read`, `readline` or `read1`."""
+    """One call that reads. Its method is `read`, `readline`, `read1` or `peek`."""
 
     stream: Any
     method: str
@@ -97,6 +97,18 @@ class Piped:
             is_end = not live or (read.method == "read" and rest < 0)
         self._note(scope, data, self._seems_terminal(read.stream.isatty()), is_end=is_end)
         return data
+
+    def peek(self, read: Read) -> bytes | None:
+        """Return some of the bytes that the tape has next, or None if the real stream is next."""
+        with self._serving_lock:
+            while self._offset == len(self._data):
+                if self._serving and self._serving.data.get("end"):
+                    return b""
+                if not self._load_next():
+                    return b"" if self._has_ended else None
+            data: bytes = self._take(read, 0)
+            self._offset -= len(data)
+            return data
 
     # Serving
 

@@ -43,6 +43,7 @@ def at_a_terminal(project, *args, typed=b""):
         "json.load(sys.stdin)",
         "list(fileinput.input())",
         "sys.stdin.buffer.readline(), sys.stdin.buffer.read()",
+        "sys.stdin.buffer.peek(2)[:2], sys.stdin.buffer.read(), sys.stdin.buffer.peek()",
         "list(io.TextIOWrapper(sys.stdin.buffer, encoding='latin-1'))",
         "io.BufferedReader(sys.stdin.buffer.raw, 4).readline()",
         "__import__('click').open_file('-').read()",

@@ -13,7 +13,6 @@ from typing import Any
 
 from agentdb.core.redaction import PLACEHOLDER
 from agentdb.runtime import scope as scopes
-from agentdb.runtime.capture.frameworks.calls import FrameworkCall
 from agentdb.runtime.capture.housekeeping import accountable_scope
 from agentdb.runtime.capture.system import Values, take_step
 from agentdb.runtime.importer import when_imported
@@ -81,6 +80,8 @@ class _Prompt:
     """One prompt's step. A hidden answer is stored as a placeholder."""
 
     def __init__(self, scope: Scope, text: str, is_hidden: bool) -> None:
+        from agentdb.runtime.capture.frameworks.calls import FrameworkCall  # few programs need it
+
         self._recorder = scope.recorder
         self._off_the_record = scope._replace(in_transport=True)
         self._text = text

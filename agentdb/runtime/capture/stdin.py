@@ -53,7 +53,7 @@ class _Stream:
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._real, name)
         if name in ("buffer", "raw"):
-            found = vars(self)[name] = _Bytes(found, self._encoding)
+            found = vars(self)[name] = _layer(found, self._encoding)
         return found
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -82,7 +82,7 @@ class _Stream:
         raise StopIteration
 
     def detach(self) -> "_Bytes":
-        return _Bytes(self._real.detach(), self._encoding)
+        return _layer(self._real.detach(), self._encoding)
 
     def isatty(self) -> bool:
         with hidden:
@@ -143,6 +143,20 @@ class _Bytes(_Stream):
     def readinto1(self, target: Any, /) -> int | None:
         with hidden:
             return _fill(target, self.read1)
+
+
+class _Buffered(_Bytes):
+    def peek(self, size: int = 0, /) -> Any:
+        with hidden:
+            if scope := accountable_scope():
+                read = Read(self._real, "peek", io.DEFAULT_BUFFER_SIZE, False, self._encoding, True)
+                if (taped := scope.recorder.ambient.stdin.peek(read)) is not None:
+                    return taped
+            return self._real.peek(size)
+
+
+def _layer(real: Any, encoding: str) -> _Bytes:
+    return (_Buffered if hasattr(real, "peek") else _Bytes)(real, encoding)
 
 
 def _fill(target: Any, read: Callable[[int], bytes | None]) -> int | None:
