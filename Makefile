@@ -4,13 +4,16 @@ VENV ?= .venv
 INSTALL ?= $(BIN)/python -m pip install --quiet --disable-pip-version-check
 JOBS ?= auto
 BIN = $(VENV)/bin
+PYTEST = $(BIN)/python -m pytest -n $(JOBS) --dist worksteal
+PROGRAMS ?= $(basename $(notdir $(wildcard tests/programs/requirements/*.txt)))
 
-.PHONY: help demo test test-all lint docs bench
+.PHONY: help demo test test-all test-programs test-program lint docs bench
 
 help:
 	@echo 'make demo   record, query, diff, replay and fork a bundled agent'
-	@echo 'make test   run the tests; ARGS goes to pytest'
-	@echo 'make test-all   the same, with the agent frameworks installed'
+	@echo 'make test   run the tests but for the slow ones; ARGS goes to pytest'
+	@echo 'make test-all   run them all, with the agent frameworks installed'
+	@echo 'make test-programs   record, replay and fork public agents; PROGRAMS picks some'
 	@echo 'make lint   ruff, mypy and import-linter'
 	@echo 'make docs   regenerate docs/commands.md'
 	@echo 'make bench  measure agentdb beside its peers; ARGS picks other measures'
@@ -19,9 +22,19 @@ demo: $(VENV)/.installed
 	@$(BIN)/agentdb demo $(ARGS)
 
 test: $(VENV)/.installed-test
-	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal $(ARGS)
+	$(PYTEST) -m 'not slow' $(ARGS)
 
-test-all: $(VENV)/.installed-frameworks test
+test-all: $(VENV)/.installed-frameworks $(VENV)/.installed-test
+	$(PYTEST) $(ARGS)
+
+# Each program has an environment of its own, as their pins do not agree. All are tried.
+test-programs:
+	@status=0; for program in $(PROGRAMS); do \
+	  $(MAKE) --no-print-directory test-program PROGRAM=$$program VENV=$(VENV)/programs/$$program || status=1; \
+	done; exit $$status
+
+test-program: $(VENV)/.program
+	$(BIN)/python -m pytest --no-skips tests/programs/test_$(PROGRAM).py $(ARGS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
@@ -51,3 +64,7 @@ $(VENV)/.installed: pyproject.toml $(VENV)/.created
 $(VENV)/.installed-%: pyproject.toml $(VENV)/.created
 	$(INSTALL) -e '.[$*]'
 	@touch $@ $(VENV)/.installed
+
+$(VENV)/.program: pyproject.toml tests/programs/requirements/$(PROGRAM).txt $(VENV)/.created
+	$(INSTALL) -e . -r tests/requirements-base.txt -r tests/programs/requirements/$(PROGRAM).txt
+	@touch $@

@@ -2,7 +2,6 @@ import os
 import shutil
 import signal
 import tempfile
-import time
 from pathlib import Path
 
 import certifi
@@ -30,9 +29,24 @@ def pytest_collection_modifyitems(items):
             seen.add(item.function)
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("slow") and time.time() > float(os.getenv("SLOW_UNTIL", "inf")):
-        pytest.skip("no time left for slow tests")
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="Fail a test that would be skipped.")
+
+
+def _fail_if_skipped(report, config):
+    if report.skipped and not hasattr(report, "wasxfail") and config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"{report.longrepr[-1]}, under --no-skips"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    return _fail_if_skipped((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _fail_if_skipped((yield), collector.config)
 
 
 @pytest.fixture(scope="session", autouse=True)
