@@ -32,6 +32,8 @@ class Call:
 
     # Whether a debugger can end it with a result of its own.
     can_be_decided = False
+    # The inodes of the program's open files that a process has as its output.
+    output_files: frozenset[int] = frozenset()
 
     def __init__(self, kind: str, name: str, value: str, data: dict[str, Any]) -> None:
         self.kind = kind

@@ -308,3 +308,21 @@ def test_a_process_with_an_extra_descriptor_is_an_effect(project):
     project.agentdb("run", "agent.py")
     assert process_steps(project) == 0
     assert "--allow process" in project.agentdb("replay", code=1).stderr
+
+
+def test_output_that_goes_to_a_file_of_the_programs_is_served_among_its_own_writes(project):
+    write_agent(
+        project,
+        """
+        with open("log.txt", "w") as log:
+            print("head", file=log, flush=True)
+            subprocess.run(["echo", "one"], stdout=log)
+            print("foot", file=log)
+        print(open("log.txt").read().split(), subprocess.getoutput("wc -l < log.txt").strip())
+        """,
+    )
+    printed = "['head', 'one', 'foot'] 3\n"
+    assert project.agentdb("run", "--name", "r", "agent.py").stdout == printed
+    again = project.agentdb("replay", "r")
+    assert (again.stdout, "STARTED" in again.stderr) == (printed, False)
+    assert project.agentdb("fork", "r", "--at", 2).stdout == printed

@@ -279,3 +279,18 @@ def test_a_shell_on_a_terminal_is_served_and_never_resumed_empty(project):
     fork = ("fork", "r", "--at", step_that_wrote(project, '"ls'))
     assert "--allow /bin/sh\n" in project.agentdb(*fork, code=125).stderr
     assert project.agentdb(*fork, "--allow", "/bin/sh").stdout == plain
+
+
+def test_a_fork_has_the_files_of_the_earlier_commands_wherever_the_shell_has_gone(project):
+    elsewhere = project.path.with_name("elsewhere")
+    elsewhere.mkdir()
+    commands = [
+        f"echo 1 >> sub/file; cd {elsewhere}; set -e",
+        "sh -c 'echo 2 >> $0.txt' made",
+        f"cat made.txt {project.path}/sub/file; rm made.txt; echo $-",
+    ]
+    write_agent(project, USED_BY_A_TOOL, commands)
+    recorded = project.agentdb("run", "--name", "r", "agent.py").stdout
+    assert "2\n1\neh" in recorded
+    assert project.agentdb("fork", "r", "--at", step_that_wrote(project, "cat")).stdout == recorded
+    assert (project.lines("sub/file"), list(elsewhere.iterdir())) == (["1"], [])

@@ -72,6 +72,7 @@ class Child:
 
         streams = launch.take_streams()
         self.ends = Ends({name: Outlet(streams[name]) for name in OUTPUTS if name in streams})
+        self._output_files = frozenset(os.fstat(each).st_ino for each in launch.files())
         self.log = Log(recorder, self.ends)
         self._takes_input = "stdin" in streams
         self._is_shell = self._takes_input and launch.is_plain_shell()
@@ -150,6 +151,7 @@ class Child:
             self._send(data)
 
     def _cross(self, scope: Scope, call: ProcessCall) -> Crossing | Served:
+        call.output_files = self._output_files
         with hidden:
             step = drive(cross(scope, call, False))
         with self.log.lock:

@@ -50,6 +50,7 @@ class ShellWatch:
         self._commands = [saved.commands] if saved else []
         self._latest_commands = ""  # those since it was last asked
         self._fresh: Description | None = None
+        self._last_folder: str | None = None
         self._read = 0  # how much of its file has been read
         self._unparsed = ""
         self._asked_for: int | None = None  # the step whose state it is to describe
@@ -69,6 +70,8 @@ class ShellWatch:
         text = os.fsdecode(data)
         self._commands.append(text)
         self._latest_commands += text
+        # Its commands are processes too, and their folder must be watched before they write.
+        self._recorder.files.will_start_process(self._scope, self._working_folder(), text)
         was_prepared, self._is_prepared = self._is_prepared, True
         if was_prepared or (is_whole and not self._saved):
             return data
@@ -78,6 +81,14 @@ class ShellWatch:
         with self._own_work():
             return os.fsencode(self._set_up()) + data
         return data
+
+    def _working_folder(self) -> str:
+        if self._saved and self._saved.folder and not self._is_prepared:
+            return os.path.realpath(self._saved.folder)
+        try:
+            return os.readlink(f"/proc/{self._fresh.pid if self._fresh else self._process.pid}/cwd")
+        except OSError:  # only Linux says
+            return os.path.realpath(self._last_folder or ".")
 
     def _set_up(self) -> str:
         # Memory, where there is such a folder: a description holds the whole environment.
@@ -165,6 +176,7 @@ class ShellWatch:
                 os.truncate(self._folder / "state", 0)
                 self._read = 0
             for description in found:
+                self._last_folder = description.folder
                 if self._fresh is None:
                     self._fresh = description
                 elif self._asked_for is not None:
