@@ -307,7 +307,7 @@ def test_a_process_with_an_extra_descriptor_is_an_effect(project):
     write_agent(project, "sh('true', pass_fds=os.pipe()).wait()")
     project.agentdb("run", "agent.py")
     assert process_steps(project) == 0
-    assert "--allow process" in project.agentdb("replay", code=1).stderr
+    assert "starts the process sh -c true" in project.agentdb("replay", code=1).stderr
 
 
 def test_output_that_goes_to_a_file_of_the_programs_is_served_among_its_own_writes(project):

@@ -287,7 +287,7 @@ def test_a_fork_has_the_files_of_the_earlier_commands_wherever_the_shell_has_gon
     commands = [
         f"echo 1 >> sub/file; cd {elsewhere}; set -e",
         "sh -c 'echo 2 >> $0.txt' made",
-        f"cat made.txt {project.path}/sub/file; rm made.txt; echo $-",
+        'cat made.txt "$OLDPWD/sub/file"; rm made.txt; echo $-',
     ]
     write_agent(project, USED_BY_A_TOOL, commands)
     recorded = project.agentdb("run", "--name", "r", "agent.py").stdout

@@ -189,9 +189,11 @@ class Child:
         was = tape.recording.result(recorded) if tape and recorded else None
         stays_running = isinstance(was, dict) and was.get("returncode") is None
         result = edited_result(crossing, stays_running and self._takes_input)
-        crossing.end(crossing.ending(self.recorder.redactor.dump(result)))
+        end = crossing.ending(self.recorder.redactor.dump(result))
+        end.data["happened"] = happenings_of(result)
+        crossing.end(end)
         self._ignores_input = True
-        for what, *detail in happenings_of(result):
+        for what, *detail in end.data["happened"]:
             if what == "end":
                 self.ends.end(*detail)
             else:
@@ -304,9 +306,10 @@ class Child:
         return self._scope._replace(lane=Lane())
 
     def _is_gone(self) -> bool:
-        if self.ends.returncode is not None:
+        # In this order, since the stand-in may exit between the two.
+        if self.stand_in and self.stand_in.is_about_to_exit():
             return True
-        return self.stand_in is not None and self.stand_in.is_about_to_exit()
+        return self.ends.has_exited()
 
     def write(self, data: bytes, blocks: bool) -> None:
         with hidden:

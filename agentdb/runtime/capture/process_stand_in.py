@@ -76,11 +76,12 @@ class StandIn:
         asked = recording.input(step.asked or step.start)
         self._tape.difference(step, asked, {"args": self._stored(values)}, self._ids)
         served.warn_of_placeholders(recording.store.text(step.end) if step.end else None)
-        result, happened = recording.result(step), Part(step.end).happened
+        result, prompts = recording.result(step), {each[0] for each in Part(step.end).happened}
         with self._changed:
             self._open = self._asked[step.number] = served
-            self._writes = deque(result.get("input", ()) if happened else ())
-            self._expects_close = any(each[0] == "close" for each in happened)
+            self._writes = deque(result["input"] if "write" in prompts else ())
+            self._awaited = None
+            self._expects_close = "close" in prompts
             self._changed.notify_all()
         if step is self.history.first:
             start_thread(self._play)
@@ -264,7 +265,7 @@ class StandIn:
 
         stored = self._tape.recording.store.value(part.event)
         result = rebuild(stored, self._recorder.redactor.restore)
-        if not isinstance(result, dict):  # an edit gave a `subprocess.run` just its output
+        if not isinstance(result, dict):  # an edit gave a `subprocess.run` step just its output
             result = {"returncode": 0, "stdout": result}
         is_in_order = "happened" in part.event.data
         with self._changed:

@@ -112,15 +112,11 @@ class History:
 
     def exit(self) -> Part | None:
         """Return the part in which it exited. None if it was still running when the run ended."""
+        if self.first.error:  # it failed to start
+            return self.parts[0]
         for part in self.parts:
             if any(map(is_exit, part.happened)):
                 return part
-            if part.step and part.event and "happened" not in part.event.data:
-                # It failed to start, or an edit gave its result.
-                result = self.recording.result(part.step)
-                has_failed = part.step is self.first and part.step.error
-                if has_failed or (result and result.get("returncode") is not None):
-                    return part
         return None
 
 

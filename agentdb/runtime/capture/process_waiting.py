@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from agentdb.runtime.capture.process_child import Child
 
 MOST_POLLS: Final = 1000  # taped for one function and lane, between two steps
+_TO_CATCH_UP: Final = 0.2  # seconds for an idle stand-in to see that its exit is due
 
 
 def poll(child: "Child") -> bool:
@@ -22,7 +23,9 @@ def poll(child: "Child") -> bool:
         return has_exited
     taped = recorder.ambient.taped(scope, function, source)
     if taped and child.stand_in:
-        has_exited = taped.value and not child.stand_in.times_out(0, child.ends.has_exited)
+        has_exited = taped.value and not child.stand_in.times_out(
+            _TO_CATCH_UP, child.ends.has_exited
+        )
     recorder.ambient.note(scope, function, source, has_exited, taped)
     return has_exited
 
