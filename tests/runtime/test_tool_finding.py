@@ -81,6 +81,23 @@ INSTALLED = {
         converse(lambda name, args: tools[0](**args))
         """,
     ),
+    "behind a tool object's listed method, which counts its calls": (
+        """
+        class Tool:
+            def __init__(self, name, func):
+                self.name, self.func, self.uses = name, func, 0
+            def run(self, **args):
+                self.uses += 1
+                return self.func(**args)
+        def fetch(city, days):
+            effect("ran")
+            return f"{city} {days}"
+        """,
+        """
+        TOOLS = {"weather": kit.Tool("Weather", kit.fetch).run}
+        converse(lambda name, args: TOOLS[name](**args))
+        """,
+    ),
     "a generator from a factory, beside a hook": (
         """
         from types import SimpleNamespace
@@ -123,6 +140,17 @@ INSTALLED = {
                 converse(lambda name, args: self.env.execute({"tool": name, **args}))
         """,
         "kit.Agent().run(converse)",
+    ),
+    "an installed agent's dispatcher": (
+        """
+        def execute_tool(name, arguments):
+            if name == "weather":
+                effect("ran")
+                return "{city} {days}".format(**arguments)
+        def main(converse):
+            converse(execute_tool)
+        """,
+        "kit.main(converse)",
     ),
     "with no source file": (
         """

@@ -116,6 +116,12 @@ def is_projects_own(request: Pending) -> bool:
     return any(each.takes(request.args) for each in list(_by_name.get(request.name, ())))
 
 
+def has_likely_guess(request: Pending) -> bool:
+    """Whether any project function requires exactly the arguments that the model gave."""
+    signatures = (each for same_name in list(_by_name.values()) for each in list(same_name))
+    return bool(request.args) and any(each.required == request.args.keys() for each in signatures)
+
+
 def match(
     signature: Signature,
     values: dict[str, Any],
@@ -188,17 +194,17 @@ def _bind_declared(
     values: dict[str, Any],
     request: Pending,
     frame: FrameType | None,
-    is_listed: bool,
+    is_named_for_it: bool,
 ) -> Binding | None:
     """A function that is a step anyway must not leave its request to be listed as well."""
     binding = _bind(signature, values, request.args) or _bind_entire_call(values, request)
-    if is_listed or (frame and _is_registered(request.name, frame)):
+    if is_named_for_it or (frame and _is_registered(request.name, frame)):
         supplied = signature.supplied(values)
         # What the model did not name was injected, unless the parameters have other names.
         asked = {name: value for name, value in supplied.items() if name in request.args}
         is_renamed = bool(request.args) and not asked
         return binding or Binding(fits=False, args=None if is_renamed else asked)
-    has_owner = is_projects_own(request) or request.name in adapted_names or _is_listed(request)
+    has_owner = is_projects_own(request) or request.name in adapted_names or is_listed(request)
     if binding is None or has_owner:
         return None
     if any(_is_text(value, request.name) for value in values.values()):
@@ -207,14 +213,14 @@ def _bind_declared(
     return binding if request.args and is_complete else None
 
 
-def _is_listed(request: Pending) -> bool:
+def is_listed(request: Pending) -> bool:
     """Whether a function is registered under the tool's name, and could take the arguments."""
     listed = (each for each in request.found.values() if each.evidence >= Evidence.TABLE)
     return any(each.signature.takes(request.args) for each in listed)
 
 
 def _is_bad_guess(values: dict[str, Any], request: Pending, frame: FrameType | None) -> bool:
-    if _is_listed(request):  # this function is on the way to that one
+    if is_listed(request):  # this function is on the way to that one
         return True
     if any(_is_text(value, request.name) for value in values.values()):
         return False  # a dispatcher

@@ -35,6 +35,10 @@ def asking_frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def globals_named_by(frame: FrameType) -> list[Any]:
+    return [frame.f_globals.get(name) for name in frame.f_code.co_names]
+
+
 def nearby(project: Project) -> list[Any]:
     """What the variables of those frames lead to, nearest first."""
     level: list[Any] = []
@@ -42,6 +46,8 @@ def nearby(project: Project) -> list[Any]:
         level += list(frame.f_locals.values())
         if project.name_of(frame.f_code.co_filename):
             level += list(frame.f_globals.values())
+        else:
+            level += globals_named_by(frame)
     found: dict[int, Any] = {}
     for _ in range(MOST_STEPS + 1):
         following: list[Any] = []

@@ -31,7 +31,7 @@ _VERB = r"a?(run|execute|exec|invoke|call|forward|handle|dispatch)"
 _NOUN = r"(func|function|fn|callable|coroutine|entrypoint|handler|impl|implementation|method|tool)"
 _ADJECTIVE = r"(async|sync|real|original|wrapped)"
 # Such as `_run`, `execute_tool` and `__call__`, but not `run_checks`.
-_RUNS = re.compile(rf"_*({_ADJECTIVE}_)?{_VERB}(_({_ADJECTIVE}|impl|tool|action|command))*_*")
+_RUNS = re.compile(rf"_*({_ADJECTIVE}_)?{_VERB}(_({_ADJECTIVE}|impl|tool|call|action|command))*_*")
 # Such as `func`, `_tool_func` and `async_fn`, but not `cache_function` or `pre_hook`.
 _HOLDS = re.compile(rf"(_*({_VERB}|{_NOUN}|{_ADJECTIVE}|action|callback))+_*")
 
@@ -110,13 +110,18 @@ def _fields(holder: Any) -> dict[Any, Any]:
     return {} if issubclass(cls, type) else attributes_of(holder)
 
 
-def _behind(entry: Any, name: str, depth: int = 3) -> list[FunctionType]:
+def _behind(entry: Any, name: str, depth: int = 4) -> list[FunctionType]:
     """The functions that do a tool's work. A sync and an async one may stand side by side."""
     cls = type(entry)
-    if cls in ATOMS or issubclass(cls, ModuleType) or depth == 0:
+    if cls in ATOMS or issubclass(cls, ModuleType):
         return []
     if functions := _unwrapped(entry):
+        # A tool object's own `run` may be listed. It counts and checks, around the real function.
+        if cls is MethodType and _has_name(entry.__self__, name) and is_running(functions[0]):
+            return _behind(entry.__self__, name, depth - 1) or functions
         return functions
+    if depth <= 0:
+        return []
     if cls in (tuple, list):  # such as a function beside its schema
         return [function for part in entry[:4] for function in _unwrapped(part)]
     held = []
@@ -126,6 +131,21 @@ def _behind(entry: Any, name: str, depth: int = 3) -> list[FunctionType]:
         else:
             held += (function for function in _unwrapped(value) if function.__name__ == name)
     return held or running_methods(entry if issubclass(cls, type) else cls)
+
+
+def _has_name(holder: Any, name: str) -> bool:
+    """A framework may offer the tool "Get Order" to the model as `get_order`."""
+    given = _field(holder, "name")
+    return type(given) is str and _letters(given) == _letters(name)
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+def is_running(function: FunctionType) -> bool:
+    """Whether it has a name such as `run` or `execute_tool`."""
+    return bool(_RUNS.fullmatch(function.__name__))
 
 
 def running_methods(cls: type) -> list[FunctionType]:

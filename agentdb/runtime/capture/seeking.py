@@ -6,12 +6,22 @@ registered under a name that a model has just used.
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from types import FrameType, FunctionType
 
 from agentdb.core.objects import attributes_of
 from agentdb.runtime.capture import mentions, reach
-from agentdb.runtime.capture.detection import adapted_names, is_projects_own
-from agentdb.runtime.capture.registrations import Registration, registered, running_methods
+from agentdb.runtime.capture.detection import (
+    adapted_names,
+    has_likely_guess,
+    is_listed,
+    is_projects_own,
+)
+from agentdb.runtime.capture.registrations import (
+    Registration,
+    is_running,
+    registered,
+    running_methods,
+)
 from agentdb.runtime.instrument.diverting import divert, site_of
 from agentdb.runtime.instrument.named import seek_named
 from agentdb.runtime.project import Project
@@ -31,8 +41,11 @@ def seek_requested(recorder: Recorder, requests: list[Pending]) -> None:
     for request in wanted:
         name = request.name
         request.found = found.get(name) or {}
-        if not (request.found or request.is_forced):
-            request.found = {**_executors(project), **_far_away(recorder, name)}
+        if request.found or request.is_forced:
+            continue
+        request.found = _far_away(recorder, name)
+        if not (is_listed(request) or has_likely_guess(request)):
+            request.found = {**_executors(project), **request.found}
 
 
 def _needs_search(request: Pending, recorder: Recorder) -> bool:
@@ -62,21 +75,28 @@ def _far_away(recorder: Recorder, name: str) -> dict[int, Found]:
 
 
 def _executors(project: Project) -> dict[int, Found]:
-    """The methods to which an installed agent may hand a call, such as `self.env.execute`."""
-    return _prepared(project, _executing_methods(project)).get("", {})
+    """The functions to which an installed agent may hand any call, such as `self.env.execute`."""
+    frames = reach.asking_frames()
+    installed = [each for each in frames if not project.name_of(each.f_code.co_filename)]
+    under_way = {id(frame.f_code) for frame in installed}
+    registrations = [
+        ("", function, Evidence.EXECUTOR)
+        for frame in installed
+        for function in _executors_of(frame)
+        if id(function.__code__) not in under_way
+    ]
+    return _prepared(project, registrations).get("", {})
 
 
-def _executing_methods(project: Project) -> Iterator[Registration]:
-    for frame in reach.asking_frames():
-        agent = frame.f_locals.get("self")
-        if agent is None or project.name_of(frame.f_code.co_filename):
-            continue
-        package = reach.package_of(type(agent).__module__)
-        for part in (agent, *attributes_of(agent).values()):
-            if reach.package_of(type(part).__module__) == package:
-                for method in running_methods(type(part)):
-                    if method.__code__ is not frame.f_code:
-                        yield "", method, Evidence.EXECUTOR
+def _executors_of(frame: FrameType) -> list[FunctionType]:
+    """Those of the frame's own package: globals, and methods of `self` and its attributes."""
+    named = (each for each in reach.globals_named_by(frame) if type(each) is FunctionType)
+    functions = list(filter(is_running, named))
+    if (agent := frame.f_locals.get("self")) is not None:
+        for cls in {type(agent), *map(type, attributes_of(agent).values())}:
+            functions += running_methods(cls)
+    package = reach.package_of(frame.f_globals.get("__name__"))
+    return [each for each in functions if reach.package_of(each.__module__) == package]
 
 
 def seek_mentioned(
@@ -119,7 +139,7 @@ def _prepared(
     return found
 
 
-def _is_off_limits(function: Any, project: Project) -> bool:
+def _is_off_limits(function: FunctionType, project: Project) -> bool:
     package = reach.package_of(function.__globals__.get("__name__"))
     filename = function.__code__.co_filename
     is_basic = package in sys.stdlib_module_names or package == "agentdb"
