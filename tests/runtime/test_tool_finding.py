@@ -411,6 +411,31 @@ def test_what_handles_a_structured_output_is_no_tool(project, use):
     assert tool_calls(project) == []
 
 
+def test_a_librarys_output_tool_runs_the_programs_validators_in_a_replay(project):
+    library = """
+        class Output:
+            def __init__(self, cls):
+                self.cls = cls
+            def run(self, **fields):
+                return self.cls(**fields)
+    """
+    install(project, library)
+    source = """
+        import dataclasses, kit
+        @dataclasses.dataclass
+        class Trip:
+            city: str
+            days: int
+            def __post_init__(self):
+                print("checked", self.days)
+        TOOLS = {"weather": kit.Output(Trip)}
+        converse(lambda name, args: TOOLS[name].run(**args).city)
+    """
+    write_agent(project, source)
+    assert project.agentdb("run", "agent.py").stdout == "checked 2\nIt is Oslo.\n"
+    assert project.agentdb("replay").stdout == "checked 2\nIt is Oslo.\n"
+
+
 IN_TEXT = """
     def weather(db, city, days):
         effect("ran")

@@ -21,14 +21,15 @@ class WithLibraries(Project):
     def __init__(self, project: Project, tool: FunctionType, given: Iterable[Any]) -> None:
         super().__init__(project.root)
         self._project = project
-        files = {tool.__code__.co_filename, *(_file_of(type(value)) for value in given)}
+        files = {tool.__code__.co_filename, *(file_of(type(value)) for value in given)}
         self._packages = tuple(_package_around(file) for file in files if file)
 
     def name_of(self, filename: str) -> str | None:
         return filename if filename.startswith(self._packages) else self._project.name_of(filename)
 
 
-def _file_of(cls: type) -> str | None:
+def file_of(cls: type) -> str | None:
+    """The file that defines a class. None for the standard library's."""
     if cls.__module__.partition(".")[0] in sys.stdlib_module_names:
         return None
     file = own_dict(sys.modules.get(cls.__module__)).get("__file__")

@@ -16,6 +16,7 @@ from agentdb.runtime.capture.detection import (
     is_listed,
     is_projects_own,
 )
+from agentdb.runtime.capture.frameworks import ADAPTED_PACKAGES
 from agentdb.runtime.capture.registrations import (
     Registration,
     is_running,
@@ -140,7 +141,9 @@ def _prepared(
 
 
 def _is_off_limits(function: FunctionType, project: Project) -> bool:
-    package = reach.package_of(function.__globals__.get("__name__"))
     filename = function.__code__.co_filename
+    if project.name_of(filename):
+        return False
+    package = reach.package_of(function.__globals__.get("__name__"))
     is_basic = package in sys.stdlib_module_names or package == "agentdb"
-    return project.excludes(filename) or (is_basic and not project.name_of(filename))
+    return is_basic or package in ADAPTED_PACKAGES or project.excludes(filename)

@@ -16,7 +16,7 @@ from agentdb.runtime import scope as scopes
 from agentdb.runtime.boundary import Crossing, cross
 from agentdb.runtime.call import Call, describe
 from agentdb.runtime.capture.detection import Binding, Signature, declared
-from agentdb.runtime.capture.libraries import WithLibraries
+from agentdb.runtime.capture.libraries import WithLibraries, file_of
 from agentdb.runtime.capture.overlap import Change, let_leaders_change
 from agentdb.runtime.capture.redoing import check_redone, note_function
 from agentdb.runtime.capture.state import Watch, reach_of, watch_state
@@ -263,7 +263,7 @@ class ToolCall(Call):
         elif self._items is not None and value is not None:
             end.data["returned"] = encode(value, recorder.redactor.text)
         is_handed_on = isinstance(value, _UNFINISHED)  # so there is nothing to serve
-        if is_handed_on or self._steers_framework(end, changed):
+        if is_handed_on or self._steers_framework(value, end, changed):
             end.data["reenter"] = True
         elif text and '"opaque"' in text and (opaque := opaque_parts(json.loads(text))):
             end.data["opaque"] = sorted(set(opaque))
@@ -282,14 +282,18 @@ class ToolCall(Call):
             check_redone(step, end)
         self._offer_again(error, handed_on=is_handed_on)
 
-    def _steers_framework(self, end: Event, changed: dict[str, Any]) -> bool:
+    def _steers_framework(self, value: Any, end: Event, changed: dict[str, Any]) -> bool:
         """Whether a library's tool does more than a stored result could stand in for.
 
         Such a tool runs another agent, streams events as it changes its framework's state, or
-        hands back live objects. A replay runs its body again, and serves the steps inside.
+        hands back live objects. Or it builds a structured output, which runs the program's own
+        validators. A replay runs its body again, and serves the steps inside.
         """
         if not self._is_discovered or "served" in end.data:
             return False
+        file = file_of(type(value))
+        if file and self._recorder.project.name_of(file):
+            return True
         outcome = [json.loads(end.value or "null"), end.data.get("exception")]
         is_streaming = self._items is not None and "state" in changed
         return self.has_asked_model or is_streaming or bool(opaque_parts(outcome))

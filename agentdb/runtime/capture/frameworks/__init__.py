@@ -19,6 +19,8 @@ _PATCHES: dict[str, str] = {
     "mcp": "mcp:patch",
     "pydantic_ai": "pydantic_ai:patch",
 }
+# Their adapters say what is a tool. The rest, such as what validates an output, is not one.
+ADAPTED_PACKAGES = frozenset(module.partition(".")[0] for module in _PATCHES)
 
 
 def install() -> None:
