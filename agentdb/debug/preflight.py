@@ -19,7 +19,7 @@ from agentdb.debug.positions import find_line, find_position, steps_through
 from agentdb.debug.running import bodies_for_processes
 from agentdb.debug.starting import check_program
 from agentdb.runtime.boot import new_hash_seed
-from agentdb.runtime.fence import describe_effect, is_allowed, remedy_for
+from agentdb.runtime.fence import allow_flags, describe_effect, is_allowed, recording_as_steps
 from agentdb.runtime.plan import STATE, Plan, Program, host_name
 from agentdb.store.questions import ASK
 from agentdb.store.recording import Recording, Step
@@ -188,7 +188,9 @@ class Preflight:
             more = f" So would {others} more, which `agentdb info` lists." if others else ""
             raise Refused(
                 f"An effect would happen again: {what}, {when}, outside any step.{more}",
-                remedy_for(outside, self._effects, self._recording, plan.program),
+                recording_as_steps(outside, self._effects, self._recording, plan.program)
+                or "To have it served, move it into a function marked @agentdb.tool and record "
+                f"again.\nTo let it: {allow_flags(outside)}",
             )
 
     def _check_files(self) -> None:

@@ -75,13 +75,13 @@ def allow_flags(effects: Iterable[Event]) -> str:
     )
 
 
-def remedy_for(
+def recording_as_steps(
     outside: list[Event], effects: list[Event], recording: Recording, program: Program
-) -> str:
-    """How to replay a run that had these effects outside any step. `effects` are all that it had.
+) -> str | None:
+    """Advice that repeats none of the effects `outside` any step. `effects` are all of the run's.
 
-    Making a step of the function that has them repeats nothing, so where that would work it is
-    the only advice. It would not if the function takes steps itself, or others use its connection.
+    It is to make a step of each function that has one. That would not work, so there is no such
+    advice, if the function takes steps itself or others use its connection.
     """
     places = {(effect.file, effect.data.get("function")) for effect in outside}
     stacks = (step.start.data.get("stack", ()) for step in recording.steps.values())
@@ -97,10 +97,7 @@ def remedy_for(
         tools = [*program.tools, *sorted(f"{file}:{name}" for file, name in places)]
         flags = " ".join(f"--tool {shlex.quote(tool)}" for tool in tools)
         return f"To have it served, record it as a step: agentdb run {flags} {program.command}"
-    return (
-        "To have it served, move it into a function marked @agentdb.tool and record again.\n"
-        f"To really do it again: {allow_flags(outside)}"
-    )
+    return None
 
 
 class Fence:
@@ -136,7 +133,7 @@ class Fence:
             recorder.keep_fork()  # it is about to act
         if recorder.in_prefix and not wanted:
             message = f"Stopped before an effect: {describe_effect(effect)}."
-            hint = f"No recorded step accounts for it. To really do it: {allow_flag(effect)}"
+            hint = f"No recorded step accounts for it. To let it happen: {allow_flag(effect)}"
             if allow_flag(effect) != f"--allow {kind}":
                 hint += f"\nIf the target differs each time: --allow {kind}"
             if (

@@ -1,10 +1,10 @@
 """What a person is told when a run ends."""
 
-from agentdb.core.events import GUARD, Event
+from agentdb.core.events import EFFECT, GUARD, Event
 from agentdb.core.limits import ROOT
 from agentdb.core.text import count, dollars
 from agentdb.runtime.blind_spots import BLIND_SPOTS, blind_spots_in
-from agentdb.runtime.fence import describe_effect, place_of, remedy_for
+from agentdb.runtime.fence import allow_flag, describe_effect, place_of, recording_as_steps
 from agentdb.runtime.journal import say
 from agentdb.runtime.plan import Program
 from agentdb.runtime.recorder import Recorder
@@ -32,13 +32,17 @@ def warn_about_replay(recorder: Recorder, program: Program) -> None:
     for effect in recorder.fence.outside:
         firsts.setdefault((effect.type, effect.name), effect)
     effects = list(firsts.values())
+    advice, store, outside = None, recorder.journal.store, recorder.fence.outside
+    if effects and store and store.has_run(recorder.run_id):
+        recording = Recording(store, recorder.run_id)
+        advice = recording_as_steps(outside, recording.events(EFFECT), recording, program)
     for effect in effects[:_SHOWN]:
-        say(f"Outside any step, {describe_effect(effect)}. A replay will be refused.")
+        then = "will be refused" if advice else f"will need {allow_flag(effect)}"
+        say(f"Outside any step, {describe_effect(effect)}. A replay {then}.")
     if len(effects) > _SHOWN:
         say(f"There are {len(effects) - _SHOWN} more such effects. `agentdb info` lists them.")
-    if effects and (store := recorder.journal.store) and store.has_run(recorder.run_id):
-        recording = Recording(store, recorder.run_id)
-        say(remedy_for(recorder.fence.outside, recorder.fence.outside, recording, program))
+    if advice:
+        say(advice)
 
 
 def warn_about_blind_spots(recorder: Recorder) -> None:

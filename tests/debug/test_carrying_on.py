@@ -127,21 +127,24 @@ def test_an_answer_goes_to_no_question_that_reads_otherwise(project, live, end):
     assert project.lines("ledger.txt") == ["pay Ann"]
 
 
-@pytest.mark.parametrize(
-    ("clean_up", "flags"),
-    [
-        ("do('tidy')", ["--rerun", "do"]),
-        ("open('ledger.txt', 'a').write('tidy\\n')", ["--allow", "ledger.txt"]),
-    ],
-    ids=["a tool", "outside any step"],
-)
-def test_what_followed_an_interruption_is_repeated_only_on_request(project, live, clean_up, flags):
-    source = PAYS + f"    do('first')\n    try: pay('Ann')\n    finally: {clean_up}"
+def test_what_followed_an_interruption_is_repeated_only_on_request(project, live):
+    flags = ["--rerun", "do"]
+    source = PAYS + "    do('first')\n    try: pay('Ann')\n    finally: do('tidy')"
     ended(suspended(live, source), signal.SIGINT)
     assert " ".join(flags) in project.agentdb("approve", "a", code=1).stderr.replace("'", "")
     assert project.lines("ledger.txt") == ["first", "tidy"]
     project.agentdb("approve", "a", *flags)
     assert project.lines("ledger.txt") == ["first", "tidy", "pay Ann", "tidy"]
+
+
+def test_a_run_carries_on_in_the_real_folder(project, live):
+    source = PAYS + "    open('n', 'w').write('1')\n    pay('Ann')\n    open('n', 'r+').write('2')"
+    ended(suspended(live, source), signal.SIGKILL)
+    project.write("n", "typed by hand")
+    assert "No run holds what is now in n" in project.agentdb("approve", "a", code=1).stderr
+    (project.path / "n").unlink()
+    project.agentdb("approve", "a")
+    assert (project.lines("n"), project.lines("ledger.txt")) == (["2"], ["pay Ann"])
 
 
 def test_a_question_that_ctrl_c_skipped_does_not_take_a_later_ones_answer(project, live):

@@ -111,13 +111,13 @@ def test_a_forked_child_loses_nothing_when_its_parents_run_ends_first(project):
 
 @pytest.mark.parametrize("own", [True, False])
 def test_a_blind_spot_is_named_only_if_the_program_imports_it(project, own):
-    project.write("site-packages/h5py.py", "")
-    project.write("site-packages/library.py", "import h5py")
-    project.write("saving.py", "def save():\n    from h5py import __name__\n" if own else "")
-    project.write("agent.py", "import library, saving\nif False: import lmdb\n")
+    project.write("site-packages/zmq.py", "")
+    project.write("site-packages/library.py", "import zmq")
+    project.write("saving.py", "def save():\n    from zmq import __name__\n" if own else "")
+    project.write("agent.py", "import library, saving\nif False: import grpc\n")
     project.env["PYTHONPATH"] = str(project.path / "site-packages")
     for command in (("run", "agent.py"), ("replay",)):
         said = project.agentdb(*command).stderr
-        assert said.count("cannot see when h5py (saving.py:2) writes files.") == own
+        assert said.count("cannot see when zmq (saving.py:2) sends messages.") == own
         assert said.count("cannot see") == own
     assert len(project.json("info")["warnings"]) == own

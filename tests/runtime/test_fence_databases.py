@@ -1,4 +1,4 @@
-"""Writes to databases are effects, and reads are not."""
+"""Writes to a database server are effects, and reads are not. A database in a file is private."""
 
 import re
 import shlex
@@ -50,25 +50,6 @@ def record(project, source, *args):
     return shlex.split(re.search(r"To let it: (.*)", refusal)[1])
 
 
-SQLITE = """
-import sqlite3
-db = sqlite3.connect("shop.db", isolation_level=None)
-db.execute("CREATE TABLE IF NOT EXISTS kept (a PRIMARY KEY)")
-db.execute("CREATE TABLE t (a)")  # shop.db:t
-db.executemany("INSERT INTO t VALUES (?)", [(1,), (2,)])  # shop.db:t
-db.executescript("UPDATE t SET a = 3; DELETE FROM kept")  # shop.db:kept shop.db:t
-db.execute("CREATE INDEX i ON t (a)")  # shop.db:t
-db.execute("DROP INDEX i")  # shop.db:t
-db.execute("ALTER TABLE t ADD b")  # shop.db:t
-db.executescript("CREATE TEMP TABLE u (a); INSERT INTO u SELECT a FROM t")
-db.execute("DROP TABLE t")  # shop.db:t
-"""
-
-
-def test_sqlite(project):
-    project.agentdb("replay", *record(project, SQLITE))
-
-
 def test_aiosqlite_writes_belong_to_their_callers(project):
     pytest.importorskip("aiosqlite")
     source = """
@@ -76,6 +57,7 @@ def test_aiosqlite_writes_belong_to_their_callers(project):
         @agentdb.tool
         async def save():
             await db.execute("INSERT INTO t VALUES (1)")
+            await db.commit()
         async def main():
             global db
             async with aiosqlite.connect("shop.db") as db:
@@ -85,40 +67,40 @@ def test_aiosqlite_writes_belong_to_their_callers(project):
     """
     project.write("agent.py", source)
     project.agentdb("run", "agent.py")
-    assert project.rows("SELECT line, inside_step, target FROM effects") == [(4, 1, "shop.db:t")]
+    changes = project.rows("SELECT inside_step, change FROM file_changes WHERE path = 'shop.db'")
+    assert changes[-1] == (1, "changed") and changes[0] == (None, "created")
     project.agentdb("replay")
 
 
 DUCKDB = """
-import duckdb
-db = duckdb.connect("shop.duckdb")
-db.execute("CREATE OR REPLACE TABLE t (a int)")  # shop.duckdb:t
-db.cursor().executemany("INSERT INTO t VALUES (?)", [(1,), (2,)])  # shop.duckdb:t
+import agentdb, duckdb, os, sys
+db = duckdb.connect(sys.argv[1] + "/shop.duckdb")
+db.execute("CREATE TABLE t (a int)")
+
+@agentdb.tool
+def add(n):
+    db.execute("INSERT INTO t VALUES (?)", [n])
+
 def total():
     local = db.sql("SELECT a FROM t")
     return db.execute("SELECT sum(a) FROM local").fetchall()
-assert total() == [(3,)]
-db.sql("COPY t TO 'a.csv'")  # a.csv
-db.table("t").write_parquet("a.parquet")  # a.parquet
-db.sql("SELECT 4").insert_into("t")  # shop.duckdb:t
-db.table("t").insert([5])  # shop.duckdb:t
-duckdb.execute("DELETE FROM t", connection=db)  # shop.duckdb:t
-duckdb.sql("CREATE TABLE in_memory AS SELECT 1")
-duckdb.sql("ATTACH 'b.duckdb'; CREATE OR REPLACE TABLE b.u AS SELECT 1")  # b.duckdb:b.u
+
+add(1), add(2)
+db.sql(f"COPY t TO '{sys.argv[1]}/a.csv'")
+print(total(), open(sys.argv[1] + "/a.csv").read())
 """
 
 
-def test_duckdb(project):
-    project.agentdb("replay", *record(project, DUCKDB))
-
-
-def test_a_new_write_is_stopped_before_it_reaches_duckdb(project):
-    head = "import duckdb\ndb = duckdb.connect('shop.duckdb')\n"
-    project.write("agent.py", head)
-    project.agentdb("run", "agent.py")
-    project.write("agent.py", head + "db.execute('CREATE TABLE t (a int)')")
-    assert "agent.py:3 writes to shop.duckdb:t" in project.agentdb("replay", code=1).stderr
-    assert project.python("-c", head + "print(db.sql('SHOW TABLES').fetchall())").stdout == "[]\n"
+def test_duckdb_files_are_private_and_follow_the_steps(project):
+    project.write("agent.py", DUCKDB)
+    said = project.agentdb("run", "--name", "it", "agent.py", project.path).stdout
+    before = (project.path / "shop.duckdb").read_bytes()
+    assert project.agentdb("replay").stdout == said
+    assert project.agentdb("fork", "it", "--at", 2, "--args", '{"n": 5}').stdout.startswith(
+        "[(6,)]"
+    )
+    assert (project.path / "shop.duckdb").read_bytes() == before
+    assert project.lines("a.csv") == ["a", "1", "2"]
 
 
 POSTGRES = {

@@ -104,9 +104,17 @@ SUITE = """
     def test_ignore():
         assert say(os.getpid() % 2 * "odd" + os.environ.get("WHERE", "here"))
 
-    @marked(allow=["*/ran.txt"])
+    @marked(allow=["process"])
     def test_allow():
-        ran("allowed")
+        os.wait() if os.fork() else os._exit(0)
+
+    @marked
+    def test_files(tmp_path):
+        use(save, tmp_path / "out.txt")
+        assert not (own := Path(__file__).with_name("saved.txt")).exists()
+        use(save, own)
+        assert (tmp_path / "out.txt").read_text() == own.read_text() == "saved"
+        own.write_text("changed")
 
     @marked
     @pytest.mark.asyncio
@@ -169,9 +177,9 @@ UNFIT = """
         pass
 
     def test_effect():
-        open("outside.txt", "w").close()
+        os.wait() if os.fork() else os._exit(0)
 """
-PASSING = 18
+PASSING = 19
 
 
 def script(seen):
@@ -270,10 +278,12 @@ def test_a_windows_checkout_elsewhere_replays_offline_under_xdist(clone):
     plugins = ("agentdb", "asyncio", "anyio", "xdist")
     arguments = ("test_suite.py", "-n2", "--agentdb-record=none")
     clone.env["PYTHONPATH"] = str(clone.path)
+    clone.write("tests/saved.txt", "mine")
     output, results = run_tests(clone, *arguments, plugins=plugins, cwd=clone.path / "tests")
     assert list(results.values()) == [None] * PASSING, output
     assert "RecordingWarning" not in output
-    assert clone.lines("tests/ran.txt") == ["allowed"]
+    assert clone.lines("tests/ran.txt") == []
+    assert clone.lines("tests/saved.txt") == ["mine"]
     assert not list(clone.path.rglob("bookings.txt"))
     assert [file.read_bytes() for file in files] == before
 
@@ -281,7 +291,7 @@ def test_a_windows_checkout_elsewhere_replays_offline_under_xdist(clone):
 def test_changed_code_fails_with_the_divergence(clone):
     edit(clone, "shop.py", "You book flights.", "You book trains.")
     edit(clone, "tests/test_suite.py", 'say("second")', "pass")
-    edit(clone, "tests/test_suite.py", 'say("effect")', 'open("new.txt", "w")')
+    edit(clone, "tests/test_suite.py", 'say("effect")', "os.fork()")
     edit(clone, "tests/test_suite.py", 'say("any")', 'say("other")')
     edit(clone, "tests/test_suite.py", 'say("unit")', 'say("other")')
     edit(clone, "tests/test_suite.py", '== "HI"', '== "HO"')
@@ -302,7 +312,7 @@ def test_changed_code_fails_with_the_divergence(clone):
     assert "ended without asking for step 2" in failed["test_left_over"]
     assert "assert 'HI' == 'HO'" in failed["test_in_the_test_module"]
     assert "Stopped before an effect" in failed["test_new_effect"]
-    assert "@pytest.mark.agentdb(allow=['outside.txt'])" in failed["test_effect"]
+    assert "@pytest.mark.agentdb(allow=['process'])" in failed["test_effect"]
     assert not list(clone.path.glob("*.txt"))
     assert "RecordingWarning: The source of the tool double" in output
     assert "agentdb fork" not in output

@@ -69,7 +69,7 @@ SHELL = [
     "cp -R '{a}' '{b}'",
     "ln -s b '{a}'",
     "test -f '{a}' && chmod {mode} '{a}'",
-    "{python} -I -S -c \"import sqlite3; c = sqlite3.connect('{db}'); c.execute('{sql}'); c.commit()\"",
+    "python3 -IS -c \"import sqlite3; sqlite3.connect('{db}').executescript('{sql}')\"",
 ]
 SQL = ["INSERT INTO t VALUES ({n})", "UPDATE t SET n = n + {n}", "DELETE FROM t WHERE n % 3 = 0"]
 
@@ -82,7 +82,7 @@ def action(chance):
         case "python":
             return chance.choice(PYTHON).format(**words)
         case "shell":
-            return f"shell({chance.choice(SHELL).format(python='python3', **words)!r})"
+            return f"shell({chance.choice(SHELL).format(**words)!r})"
     return "sql({db!r}, {sql!r})".format(**words)
 
 
