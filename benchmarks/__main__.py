@@ -9,6 +9,7 @@ import click
 
 from benchmarks import (
     conversation,
+    files,
     floor,
     hints,
     idle_socket,
@@ -29,6 +30,7 @@ MEASURES = {
     "floor": floor,
     "tool-step": tool_step,
     "conversation": conversation,
+    "files": files,
     "probes": probes,
     "idle-socket": idle_socket,
     "hints": hints,

@@ -39,11 +39,13 @@ class Fork:
 
     @cached_property
     def changed_files(self) -> list[str]:
-        """The files and links that it changed from its fork point on."""
+        """The files and links that it left otherwise than they were at its fork point."""
         changes = changes_of(self.recording) if self.recording else ()
-        start = self.run.forked_at if self.run else None
-        late = (c for c in changes if not c.inherited and c.step >= (start or 1) - 1)
-        return list(dict.fromkeys(c.path for c in late if not is_folder(c.after or c.before)))
+        own = [change for change in changes if not change.inherited]
+        first = {change.path: change.before for change in reversed(own)}
+        last = {change.path: change.after for change in own}
+        differing = (path for path in last if first[path] != last[path])
+        return [path for path in differing if not is_folder(last[path] or first[path])]
 
     @property
     def run(self) -> Run | None:

@@ -93,7 +93,11 @@ def recording_as_steps(
         users.setdefault(effect.name, set()).add((effect.file, effect.data.get("function")))
     is_shared = any(len(users[effect.name]) > 1 for effect in outside)
     is_nameable = all(file and name and not name.endswith(">") for file, name in places)
-    if is_nameable and not is_shared and places.isdisjoint(with_steps) and program.kind != "entry":
+    # What goes over a websocket is usually the agent's own conversation.
+    has_steps = not places.isdisjoint(with_steps) or any(
+        effect.data.get("how") == "websocket" for effect in outside
+    )
+    if is_nameable and not (is_shared or has_steps or program.kind == "entry"):
         tools = [*program.tools, *sorted(f"{file}:{name}" for file, name in places)]
         flags = " ".join(f"--tool {shlex.quote(tool)}" for tool in tools)
         return f"To have it served, record it as a step: agentdb run {flags} {program.command}"

@@ -21,7 +21,7 @@ from agentdb.workspace.journal import Journal
 from agentdb.workspace.overlay import Overlay
 from agentdb.workspace.playback import Playback
 from agentdb.workspace.states import Change, Found
-from agentdb.workspace.tracker import Difference, How, Tracker
+from agentdb.workspace.tracker import Difference, How
 from agentdb.workspace.trees import MOST_ENTRIES, Tree
 from agentdb.workspace.versions import Versions
 from agentdb.workspace.view import View
@@ -79,7 +79,8 @@ class PrivateFiles:
         if recorder.journal.store is None:
             return
         # A fork's own replay begins where the fork did, and needs the same versions.
-        recorder.files.keeper.whole |= self._versions.whole
+        if self._versions.events:
+            recorder.files.changes.keeper.whole |= self._versions.whole
         events = [replace(event, inherited=1) for event in self._versions.events]
         for path, state in found.items():
             name, is_log = recorder.files.name_of(path), path in history.logs
@@ -144,18 +145,18 @@ class PrivateFiles:
             self.check_needed(path)
         if how != "append":
             self._used_otherwise.add(path)
-        if self._is_journaled(path):
+        if self.is_journaled(path):
             self._journal.writing(path)
 
-    def _is_journaled(self, path: str) -> bool:
+    def is_journaled(self, path: str) -> bool:
         return self._is_private and self.view.is_journaled(path)
 
     def watching(self, tree: Tree) -> None:
-        if self._is_journaled(tree.root):
+        if self.is_journaled(tree.root):
             self._trees_to_note.append(tree)
 
     def cannot_watch(self, folder: str) -> None:
-        if self._is_journaled(folder):
+        if self.is_journaled(folder):
             raise Refused(
                 f"{folder} has more than {MOST_ENTRIES:,} entries, so what a subprocess changes "
                 "there could not be put back, and this system gives no private view of it."
@@ -164,13 +165,12 @@ class PrivateFiles:
     def will_start_process(self, folder: str, command: str, known: Iterable[str]) -> None:
         """`known` are the files that no baseline has."""
         self.view.make_movable(folders_moved(command, folder))
-        if not self._is_journaled(folder) and not self._trees_to_note:
-            return
-        while self._trees_to_note:
-            self._journal.watching(self._trees_to_note.pop())
-        for path in filter(self._is_journaled, known):
-            self._journal.save(path)
-        self._journal.child_starts()
+        if self.is_journaled(folder) or self._trees_to_note:
+            while self._trees_to_note:
+                self._journal.watching(self._trees_to_note.pop())
+            for path in filter(self.is_journaled, known):
+                self._journal.save(path)
+            self._journal.child_starts()
 
     def changed(self, difference: Difference, *, is_served: bool) -> None:
         change, path = difference.change, difference.change.path
@@ -178,7 +178,7 @@ class PrivateFiles:
             self.lost.discard(path)
         if not change.appended:
             self._used_otherwise.add(path)
-        if self._is_journaled(path):
+        if self.is_journaled(path):
             self._journal.save(path, Snapshot(change.before, difference.earlier))
             self._journal.left(path, change.after)
         is_live = not (is_served or self._recorder.in_prefix) and self._plan.mode == "fork"
@@ -189,12 +189,12 @@ class PrivateFiles:
         is_used = path in self._used_otherwise or path in self._history.used_otherwise
         return not (is_used or self._recorder.files.was_read(path))
 
-    def edited_by_another(self, path: str, was: Snapshot, now: Snapshot) -> None:
-        if self._is_journaled(path):
+    def edited_by_another(self, path: str, now: Snapshot) -> None:
+        if self.is_journaled(path):
             self._journal.keep_edit(path, now)
 
-    def at_rest(self, tracker: Tracker, has_child: bool) -> None:
-        self._journal.at_rest(tracker.unfinished_paths(), has_child)
+    def at_rest(self, unfinished: Iterable[str], has_child: bool) -> None:
+        self._journal.at_rest(unfinished, has_child)
 
     def leave_prefix(self) -> set[str]:
         """In place, the files now stay as they are. Returns the logs, which are put back whole."""

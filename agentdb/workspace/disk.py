@@ -5,7 +5,7 @@ import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Final
 
 from agentdb.core.events import digest
@@ -14,6 +14,7 @@ from agentdb.workspace.states import FILE, FOLDER, LINK, State, is_file, stamp_o
 
 MOST_OF_A_FILE: Final = 32 * 2**20  # bytes; a larger file is known only by its size and time
 MOST_OF_A_DATABASE: Final = 2**30
+_PIECE: Final = 2**18
 # A file system's clock ticks this slowly at worst, unless it counts whole seconds.
 _TICK_NS: Final = 20_000_000
 
@@ -28,6 +29,25 @@ class Snapshot:
     content: bytes | None = None
     # None if the file was written so lately that another write might leave no sign.
     signature: Signature | None = None
+    # For large content, the digest of each piece.
+    pieces: list[str] = field(default_factory=list)
+
+
+def identity_of(content: bytes) -> str:
+    return _identity(content, None)[0]
+
+
+def _identity(content: bytes, like: Snapshot | None) -> tuple[str, list[str]]:
+    """A large file's is the digest of its pieces' digests, so that few need be taken again."""
+    if len(content) <= MOST_OF_A_FILE:
+        return digest(content), []
+    earlier, known = (like.content or b"", like.pieces) if like else (b"", [])
+    pieces = []
+    for number, start in enumerate(range(0, len(content), _PIECE)):
+        piece = content[start : start + _PIECE]
+        is_same = number < len(known) and piece == earlier[start : start + _PIECE]
+        pieces.append(known[number] if is_same else digest(piece))
+    return digest("".join(pieces)), pieces
 
 
 def signature_from(status: os.stat_result) -> Signature:
@@ -56,8 +76,10 @@ def is_settled(signature: Signature, now_ns: int) -> bool:
     return True
 
 
-def state_from(path: str, signature: Signature, content: bytes | None) -> State | None:
-    """Sockets, pipes and devices count as nothing."""
+def state_from(
+    path: str, signature: Signature, content: bytes | None, identity: str | None = None
+) -> State | None:
+    """Sockets, pipes and devices count as nothing. Give the `identity` if it is known."""
     if not signature:
         return None
     mode = signature[0]
@@ -72,16 +94,19 @@ def state_from(path: str, signature: Signature, content: bytes | None) -> State 
         mtime_ns = max(mtime_ns, signature[7])
     if content is None:
         return State(FILE, stat.S_IMODE(mode), size, stamp_of(size, mtime_ns), mtime_ns)
-    return State(FILE, stat.S_IMODE(mode), len(content), digest(content), mtime_ns)
+    return State(FILE, stat.S_IMODE(mode), len(content), identity or identity_of(content), mtime_ns)
 
 
 def is_within_limits(path: str, size: int) -> bool:
     return size <= MOST_OF_A_FILE or (size <= MOST_OF_A_DATABASE and databases.is_database(path))
 
 
-def snapshot(path: str, *, read: bool = True) -> Snapshot:
-    """Raises `databases.Busy` for a database that is in the middle of a write."""
+def snapshot(path: str, *, read: bool = True, like: Snapshot | None = None) -> Snapshot:
+    """`like` is an earlier one. Raises `databases.Busy` for a database in the middle of a write."""
     now_ns, signature, content = time.time_ns(), signature_of(path), None
+    if read and signature[1:2] > (MOST_OF_A_FILE,) and not is_settled(signature, now_ns):
+        time.sleep(_TICK_NS / 1e9)  # which is quicker than having to read it again
+        now_ns, signature = time.time_ns(), signature_of(path)
     if read and signature and stat.S_ISREG(signature[0]) and is_within_limits(path, signature[1]):
         with suppress(PermissionError):
             has_log = databases.has_log(path)
@@ -89,8 +114,9 @@ def snapshot(path: str, *, read: bool = True) -> Snapshot:
         is_plain_database = content and content.startswith(databases.MAGIC) and not has_log
         if is_plain_database and signature_of(path)[:5] != signature[:5]:
             raise databases.Busy("it was written while it was read")
-    state = state_from(path, signature, content)
-    return Snapshot(state, content, signature if is_settled(signature, now_ns) else None)
+    identity, pieces = (None, []) if content is None else _identity(content, like)
+    state = state_from(path, signature, content, identity)
+    return Snapshot(state, content, signature if is_settled(signature, now_ns) else None, pieces)
 
 
 def holds(path: str, wanted: State | None) -> bool:

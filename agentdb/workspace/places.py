@@ -87,6 +87,15 @@ class Exclusions:
         inner = path.removeprefix(self._root) if is_inside else path
         return PREFIX in inner or not _NEVER.isdisjoint(inner.split(os.sep))
 
+    @staticmethod
+    def is_an_output_stream(path: str) -> bool:
+        """As with `agentdb run agent.py > out.txt`, which is the shell's doing."""
+        try:
+            status = os.stat(path)
+            return any(os.path.samestat(status, os.fstat(number)) for number in (1, 2))
+        except OSError:
+            return False
+
     def is_unversioned(self, path: str) -> bool:
         """Whether it is part of an environment, or of `node_modules`."""
         if any(is_under(path, folder) for folder in self._python):

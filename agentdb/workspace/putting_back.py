@@ -93,7 +93,7 @@ class Notes:
             content = file.read()
         state = saved.state
         if state and saved.has_grown:
-            state = replace(state, size=len(content), identity=digest(content))
+            state = replace(state, size=len(content), identity=disk.identity_of(content))
         return Snapshot(state, content)
 
     def added_to(self, path: str, now: bytes | None) -> bytes | None:

@@ -44,7 +44,7 @@ class Observer(Protocol):
 
     def changed(self, difference: Difference) -> None: ...
 
-    def edited_by_another(self, path: str, was: Snapshot, now: Snapshot) -> None: ...
+    def edited_by_another(self, path: str, now: Snapshot) -> None: ...
 
     def blame(self, body: int | None) -> "Blame": ...
 
@@ -103,11 +103,6 @@ class Tracker:
         write = self._writes.get(path)
         return bool(write and write.is_fresh and (write.how, write.inside) == (how, inside))
 
-    def is_being_appended_to(self, path: str) -> bool:
-        return path in self._growing or (
-            path in self._writes and self._writes[path].how == "append"
-        )
-
     def is_held_by_python(self, path: str) -> bool:
         return self._handles.is_held_by_python(path)
 
@@ -136,7 +131,8 @@ class Tracker:
         write = self._writes.get(path)
         if write:
             self._handles.flush(path)
-            if write.how != "connect" or self._may_be_written(path):
+            is_same = self.known[path].pieces and not self._may_have_changed(path)
+            if not is_same and (write.how != "connect" or self._may_be_written(path)):
                 self._report(self._compare(path, write.inside, write))
         elif self._may_have_changed(path):
             self._look_into([path], self._observer.blame(body))
@@ -229,6 +225,8 @@ class Tracker:
         is_open = self._handles.flush(path, look=write.is_fresh, buffered=not is_database)
         differences = []
         is_suspect = write.is_fresh or is_touched or self._may_have_changed(path)
+        if self.known[path].pieces:  # too large to read on a mere suspicion
+            is_suspect = self._may_have_changed(path)
         if is_suspect and (write.how != "connect" or self._may_be_written(path)):
             differences = self._compare(path, _author_of(write, blame), write)
         write.is_fresh = False
@@ -254,7 +252,7 @@ class Tracker:
         self.known[path] = now
         self._growing.pop(path, None)
         if was.state != now.state and not _was_only_unread(was, now):
-            self._observer.edited_by_another(path, was, now)
+            self._observer.edited_by_another(path, now)
 
     def _earlier(self, path: str) -> Snapshot:
         if path in self.known:
@@ -269,7 +267,7 @@ class Tracker:
         try:
             if write and write.how == "append" and (grown := self._grown(path, was, inside)):
                 return [grown]
-            now = disk.snapshot(path)
+            now = disk.snapshot(path, like=was)
         except (databases.Busy, FileNotFoundError):
             self._postponed[path] = inside
             return []

@@ -100,21 +100,29 @@ class Versions:
 
     def content(self, path: str, state: State) -> Content | None:
         """None if it was not stored, and cannot be had from today's file either."""
-        stored = self._build(state.identity, dict([self._latest.get(path, (_NOTHING, b""))]))
-        if stored is not None and digest(stored) == state.identity:
+        starts = dict([self._latest.get(path, (_NOTHING, b""))])
+        stored = self._build(state.identity, starts)
+        if stored is not None and disk.identity_of(stored) == state.identity:
             return self._remember(path, state, stored)
         today = self._today(path)
-        starts = {today.state.identity: today.content} if today.state and today.content else {}
-        if today.content and digest(start := today.content[: state.size]) == state.identity:
-            return self._remember(path, state, start)
-        if stored is None and starts:
+        if today.state and today.content:
+            starts[today.state.identity] = today.content
+            # A file that has only grown since begins with that version.
+            has_grown = len(today.content) > state.size
+            if has_grown and disk.identity_of(today.content[: state.size]) == state.identity:
+                starts[state.identity] = today.content[: state.size]
+            if state.identity in starts:
+                return self._remember(path, state, starts[state.identity])
+        if stored is None:
             self._read_other_runs(path)
             stored = self._build(state.identity, starts)
         if stored is None:
             return None
-        if digest(stored) != state.identity and self._learn_secrets():
+        is_exact = disk.identity_of(stored) == state.identity
+        if not is_exact and self._learn_secrets():
             stored = self._build(state.identity, starts) or stored
-        if digest(stored) == state.identity:
+            is_exact = disk.identity_of(stored) == state.identity
+        if is_exact:
             return self._remember(path, state, stored)
         # Text takes a placeholder, or today's value of a variable, and is still that file.
         if is_text(stored):

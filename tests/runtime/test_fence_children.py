@@ -32,7 +32,7 @@ def test_each_way_to_start_python_is_one_effect_and_one_flag_lets_all_run(projec
         effect["target"].endswith(end) for effect, end in zip(effects, STARTS.values(), strict=True)
     )
     refused = project.agentdb("replay", code=1).stderr
-    assert "would really be made again" in refused and "To let it: --allow process\n" in refused
+    assert "would really be made again" in refused and "--tool agent.py:main" in refused
     project.agentdb("replay", "--allow", "process")
 
 

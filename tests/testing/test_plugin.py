@@ -177,6 +177,7 @@ UNFIT = """
         pass
 
     def test_effect():
+        import os
         os.wait() if os.fork() else os._exit(0)
 """
 PASSING = 19

@@ -1,0 +1,214 @@
+"""Following a run's changes to files with a `Tracker`, and recording them as events.
+
+`Files` calls all of this with the recorder's lock held. A replay stores nothing, so it follows only
+the paths that are changed for real, for its journal to put back.
+"""
+
+import os
+import time
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from agentdb.runtime.file_writers import Writers
+from agentdb.workspace import databases
+from agentdb.workspace.commands import folders_entered, paths_named
+from agentdb.workspace.descriptors import descriptors_of
+from agentdb.workspace.disk import Snapshot
+from agentdb.workspace.keeping import MOST_OF_A_BASE, Keeper
+from agentdb.workspace.places import is_under
+from agentdb.workspace.states import LINK, UNWATCHED, Change, Found, State
+from agentdb.workspace.tracker import Blame, Difference, How, Tracker
+
+if TYPE_CHECKING:
+    from agentdb.runtime.recorder import Recorder
+
+
+class FileChanges:
+    def __init__(self, recorder: "Recorder") -> None:
+        self._recorder = recorder
+        self._files = files = recorder.files
+        self._exclusions = files.exclusions
+        self.tracker = Tracker(files.exclusions, self)
+        self.keeper = Keeper(recorder.redactor)
+        self.writers = Writers(recorder.open_steps, files.exclusions, files.is_source)
+        # What each path held when the run first came to change it.
+        self._first_states: dict[str, State | None] = {}
+        self._too_large: set[str] = set()
+        self._ending: int | None = None
+
+    def _is_versioned(self, path: str) -> bool:
+        stores = self._recorder.journal.store is not None
+        return stores and not self._exclusions.is_unversioned(path)
+
+    def _is_journaled(self, path: str) -> bool:
+        return self._files.private is not None and self._files.private.is_journaled(path)
+
+    def _is_followed(self, path: str) -> bool:
+        return self._is_journaled(path) or self._is_versioned(path)
+
+    # What the program is about to do
+
+    def will_write(self, path: str, how: How, inside: int | None) -> None:
+        private = self._files.private
+        if private:
+            private.guard(path, how)
+        # A replay must flush an open file at the moments when the recording did.
+        is_flushed = private and how in ("write", "append") and private.was_changed(path)
+        if is_flushed or self._is_followed(path):
+            self.tracker.notice(path, how, inside)
+
+    def will_start_process(self, inside: int | None, folder: str, command: str) -> None:
+        private = self._files.private
+        if private:
+            private.check_needed()
+        made = [path for path, was in self._first_states.items() if was is None]
+        outside = (path for path in made if not is_under(path, self._files.root))
+        for each in (self._files.root, folder, *folders_entered(command, folder), *outside):
+            self._watch(each)
+        self._expect(inside, folder, command)
+        self.writers.child_starts(inside)
+        if private:
+            private.will_start_process(folder, command, self.tracker.known)
+
+    def will_command(self, inside: int | None, command: str) -> None:
+        if self.writers.has_child:
+            self._expect(inside, os.getcwd(), command)
+
+    def expect_compiled_code(self) -> None:
+        self._watch(self._files.root)
+        self.writers.has_compiled_code = True
+
+    def _expect(self, inside: int | None, folder: str, command: str) -> None:
+        """Beyond the watched folders, look at the paths that are named or already known."""
+        self.writers.note_command(command)
+        named = [path for path in paths_named(command, folder) if self._is_followed(path)]
+        named = [path for path in named if not self._exclusions.is_ignored(path)]
+        for path in named:
+            if os.path.isfile(path) and not self._files.was_read(path):
+                self._files.note_read(path, "")  # so it is no mere log
+        known = (path for path in self.tracker.known if not is_under(path, self._files.root))
+        self.tracker.expect([*named, *known], inside)
+
+    def _watch(self, folder: str) -> None:
+        if folder in self._too_large or any(t.has_listed(folder) for t in self.tracker.trees):
+            return
+        is_writable = os.path.isdir(folder) and os.access(folder, os.W_OK)
+        if not (is_writable and self._is_followed(folder)) or self._exclusions.is_ignored(folder):
+            return
+        from agentdb.workspace.trees import Tree
+
+        # Only a journal needs to know what happens to an environment, in order to undo it.
+        tree = Tree(folder, self._exclusions, with_environments=self._is_journaled(folder))
+        if tree.with_environments and not tree.is_whole:
+            tree.close()
+            tree = Tree(folder, self._exclusions, with_environments=False)
+        if not tree.is_whole:
+            tree.close()
+            self._give_up_on(folder)
+            return
+        private = self._files.private
+        self.tracker.watch(tree, tidy=private is None)
+        if private:
+            private.watching(tree)
+
+    def _give_up_on(self, folder: str) -> None:
+        from agentdb.workspace.trees import MOST_ENTRIES
+
+        self._too_large.add(folder)
+        if private := self._files.private:
+            private.cannot_watch(folder)
+        found = Found(self._files.name_of(folder), State(UNWATCHED), inherited=True)
+        self._recorder.record(found.to_event())
+        self._recorder.warn(
+            f"{folder} has more than {MOST_ENTRIES:,} entries, so what subprocesses change there "
+            "is not recorded, and a fork will be refused."
+        )
+
+    # At the boundary
+
+    def settle(self, body: int | None, ending: int | None, *, last: bool) -> None:
+        writers, self._ending = self.writers, ending
+        child_goes_on = writers.child_goes_on(ending)
+        thorough = last or writers.has_child or writers.kind_of(ending) == "tool"
+        self.tracker.settle(writers.blame(body, ending), thorough=thorough)
+        writers.settled(body, ending, child_goes_on)
+        self._ending = None
+        self._tell_the_journal()
+
+    def repeat(self, changes: list[Change], body: int | None) -> None:
+        private, tracker = self._files.private, self.tracker
+        assert private is not None
+        for change in changes:
+            if not (self._is_followed(change.path) or change.path in tracker.known):
+                private.repeat(change)
+                continue
+            tracker.take_stock(change.path, body)
+            private.repeat(change)
+            for difference in tracker.differences(change.path, change.inside, change.appended):
+                self.changed(difference, is_served=True)
+        self._tell_the_journal()
+
+    def _tell_the_journal(self) -> None:
+        if private := self._files.private:
+            private.at_rest(self.tracker.unfinished_paths(), self.writers.has_child)
+
+    # What the tracker reports and asks
+
+    def about_to_write(self, path: str, now: Snapshot, how: How, inside: int | None) -> None:
+        if how == "connect" or path in self._first_states or not self._is_versioned(path):
+            return
+        self._first_states[path] = now.state
+        found = Found(self._files.name_of(path), self._shown(now.state), inside, how == "append")
+        events = [found.to_event()]
+        if how not in ("append", "mode"):
+            local = self._is_local(path)
+            events += self.keeper.earlier(now.state, now.content, MOST_OF_A_BASE, local=local)
+        self._recorder.record(*events)
+
+    def changed(self, difference: Difference, *, is_served: bool = False) -> None:
+        change, recorder, files = difference.change, self._recorder, self._files
+        path = change.path
+        if files.private:
+            files.private.changed(difference, is_served=is_served)
+        if not self._is_versioned(path):
+            return
+        self._first_states.setdefault(path, change.before)
+        if not is_served and change.inside is not None and change.inside == self._ending:
+            self._note_if_entangled(change, change.inside)
+        stored = replace(change, path=files.name_of(path), step=change.inside or recorder.latest)
+        stored.before, stored.after = self._shown(change.before), self._shown(change.after)
+        stored.inherited = is_served or recorder.in_prefix
+        local, was_read = self._is_local(path), files.was_read(path)
+        versions = self.keeper.both(difference, local=local, was_read=was_read)
+        recorder.record(*versions, stored.to_event(time.time()))
+
+    def edited_by_another(self, path: str, now: Snapshot) -> None:
+        if self._files.private:
+            self._files.private.edited_by_another(path, now)
+
+    def blame(self, body: int | None) -> Blame:
+        return self.writers.blame(body)
+
+    def is_stored(self, state: State) -> bool:
+        return self._recorder.journal.store is None or not self.keeper.lacks(state)
+
+    def _note_if_entangled(self, change: Change, step: int) -> None:
+        """New bytes cannot be slipped under whatever holds a file open, but for a log or SQLite."""
+        if self.writers.kind_of(step) != "tool" or not descriptors_of(change.path):
+            return
+        if databases.is_database(change.path):
+            is_entangled = databases.is_being_read(change.path)
+        else:
+            is_added_to = change.grew or change.before is None
+            is_entangled = not (is_added_to and self.tracker.is_held_by_python(change.path))
+        if is_entangled:
+            self._files.entangle(step, f"the open file {self._files.name_of(change.path)}")
+
+    def _shown(self, state: State | None) -> State | None:
+        if state is None or state.kind != LINK:
+            return state
+        return replace(state, identity=self._recorder.redactor.text(state.identity))
+
+    def _is_local(self, path: str) -> bool:
+        """A file outside the project that was there already holds more than this run's doings."""
+        return not is_under(path, self._files.root) and self._first_states.get(path) is not None

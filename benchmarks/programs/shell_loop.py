@@ -1,0 +1,19 @@
+"""Runs shell commands that each change one file, and prints the seconds of each."""
+
+import json
+import subprocess
+import sys
+import time
+
+import agentdb
+
+
+@agentdb.tool
+def bash(command):
+    return subprocess.run(command, shell=True, capture_output=True, text=True).stdout
+
+
+for number in range(json.load(sys.stdin)):
+    began = time.perf_counter()
+    bash(f"echo 'MORE = 1' >> package0/module0/file{number}.py")
+    print(time.perf_counter() - began)
