@@ -8,6 +8,7 @@ a command has named it.
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Final
 
 from agentdb.runtime.call import OpenStep
@@ -78,8 +79,22 @@ class Writers:
                 return False
             return self.has_child or not has_waited or bool(descriptors_of(path))
 
-        is_open = self._open_steps.__contains__
-        return Blame(own, is_open, is_runs, unnoticed, self.has_child, kind == "process")
+        return Blame(
+            body=own,
+            is_open=self._open_steps.__contains__,
+            is_runs=is_runs,
+            unnoticed=unnoticed,
+            has_child=self.has_child,
+            ends_child=kind == "process",
+            process_writing=self._process_writing,
+        )
+
+    def _process_writing(self, path: str) -> int | None:
+        for number, opened in list(self._open_steps.items()):
+            with suppress(OSError):
+                if opened.call.output_files and os.stat(path).st_ino in opened.call.output_files:
+                    return number
+        return None
 
     def _open_process(self, ending: int | None) -> int | None:
         others = (number for number in reversed(list(self._open_steps)) if number != ending)

@@ -193,7 +193,7 @@ class _Process:
             for place in recorder.traps.unfound():
                 say(f"The breakpoint at {place} names no function in the project files that ran.")
             for tool in sorted(self._compiler.unused_tools.intersection(plan.program.tools)):
-                recorder.warn(f"--tool {tool} names no function in the project files that ran.")
+                recorder.warn(f"--tool {tool} names no function that the program loaded.")
         summary.warn_about_blind_spots(recorder)
         for root in self._scope.guards:
             recorder.guards.leave(root)

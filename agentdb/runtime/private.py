@@ -57,6 +57,9 @@ class PrivateFiles:
         self._trees_to_note: list[Tree] = []
         # The paths to which this execution has done anything but append.
         self._used_otherwise: set[str] = set()
+        # What was appended to files that the recorded run never wrote. Only at the end is it known
+        # which of them are logs.
+        self._withheld: dict[str, list[bytes]] = {}
 
     @property
     def lost(self) -> set[str]:
@@ -183,7 +186,10 @@ class PrivateFiles:
             self._journal.left(path, change.after)
         is_live = not (is_served or self._recorder.in_prefix) and self._plan.mode == "fork"
         if is_live and self._is_private and difference.later and self._is_a_log(path):
-            self.view.append_for_real(path, difference.later)
+            if path in self._history.logs:
+                self.view.append_for_real(path, difference.later)
+            else:
+                self._withheld.setdefault(path, []).append(difference.later)
 
     def _is_a_log(self, path: str) -> bool:
         is_used = path in self._used_otherwise or path in self._history.used_otherwise
@@ -223,4 +229,9 @@ class PrivateFiles:
                     )
 
     def close(self) -> None:
+        for path in filter(self._is_a_log, self._withheld):
+            try:
+                self.view.append_for_real(path, b"".join(self._withheld[path]))
+            except OSError as error:
+                say(f"Cannot append to {path}: {error.strerror}.")
         self._journal.finish(is_exiting=self._owns_process)

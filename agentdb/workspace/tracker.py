@@ -65,6 +65,8 @@ class Blame:
     # Whether a subprocess may have written, and whether its step is what ends now.
     has_child: bool
     ends_child: bool
+    # The process step in flight that was given an open file of the program's as its output.
+    process_writing: Callable[[str], int | None]
 
 
 @dataclass(slots=True)
@@ -228,7 +230,7 @@ class Tracker:
         if self.known[path].pieces:  # too large to read on a mere suspicion
             is_suspect = self._may_have_changed(path)
         if is_suspect and (write.how != "connect" or self._may_be_written(path)):
-            differences = self._compare(path, _author_of(write, blame), write)
+            differences = self._compare(path, _author_of(path, write, blame), write)
         write.is_fresh = False
         is_done = write.thread == get_ident() or time.monotonic() - write.at > _WRITE_SECONDS
         if is_done and not is_open:
@@ -356,11 +358,13 @@ def order_of(change: Change) -> tuple[int, int, str]:
     return (1, depth, change.path)
 
 
-def _author_of(write: _Write, blame: Blame) -> int | None:
+def _author_of(path: str, write: _Write, blame: Blame) -> int | None:
     """Once its announcement has been settled, a file that stays open may be written by anyone."""
     if write.is_fresh:
         return write.inside
-    if blame.ends_child:  # it may have been given the file as its output
+    if process := blame.process_writing(path):
+        return process
+    if blame.ends_child:  # it may have opened the file too
         return blame.unnoticed
     if write.how in ("connect", "commit"):  # every statement is announced
         return write.inside

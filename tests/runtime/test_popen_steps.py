@@ -326,3 +326,19 @@ def test_output_that_goes_to_a_file_of_the_programs_is_served_among_its_own_writ
     again = project.agentdb("replay", "r")
     assert (again.stdout, "STARTED" in again.stderr) == (printed, False)
     assert project.agentdb("fork", "r", "--at", 2).stdout == printed
+
+
+def test_a_servers_log_is_there_for_a_replay_to_wait_on(project):
+    write_agent(
+        project,
+        """
+        server = sh("echo ready; exec sleep 60", stdout=open("server.log", "w"))
+        while "ready" not in open("server.log").read():
+            time.sleep(0.01)
+        subprocess.run("true")
+        server.terminate()
+        print(server.wait(), open("server.log").read())
+        """,
+    )
+    assert project.agentdb("run", "agent.py").stdout == "-15 ready\n\n"
+    assert project.agentdb("replay").stdout == "-15 ready\n\n"

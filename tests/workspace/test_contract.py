@@ -256,6 +256,20 @@ def test_only_the_live_part_of_a_fork_appends_to_a_real_log(viewed):
     assert viewed.lines("ledger.txt")[5:] == ["paid 3"]
 
 
+def test_a_new_file_is_a_log_only_if_it_still_is_one_at_the_end(viewed):
+    source = """
+        import os
+        pause()
+        for name in ("kept", "removed"):
+            print("line", file=open(f"{name}-{os.environ.get('N')}.log", "a"))
+        pause()
+        os.remove(f"removed-{os.environ.get('N')}.log")
+    """
+    record(viewed, source)
+    viewed.agentdb("fork", "it", "--at", 1, env={"N": "2"})
+    assert sorted(path.name for path in viewed.path.glob("*-2.log")) == ["kept-2.log"]
+
+
 def test_a_file_that_is_also_read_is_no_log(viewed):
     viewed.write("memory.txt", "")
     said = record(
