@@ -9,6 +9,7 @@ from typing import IO, TYPE_CHECKING, Any, Self
 from agentdb.analysis import sql
 from agentdb.analysis.diff import Diff, diff
 from agentdb.analysis.diverge import Findings, diverge
+from agentdb.analysis.file_changes import FileChanges
 from agentdb.analysis.sql import Parameters
 from agentdb.analysis.sql.library import Library, run_query
 from agentdb.analysis.sql.result import Result
@@ -26,6 +27,7 @@ from agentdb.formats.sink import Summary
 from agentdb.store.recording import Recording
 from agentdb.store.runs import Run, list_runs, resolve
 from agentdb.store.store import Store
+from agentdb.workspace.checkout import Checkout, write_out
 
 if TYPE_CHECKING:
     from agentdb.analysis.sharing.transfer import Transfer
@@ -174,6 +176,21 @@ class Database:
         """The expression's value at a position, as JSON data. It is found by replaying."""
         options = Options(rerun, allow, ignore, entry, trust)
         return evaluate(self._recording(run), at, expression, options).value
+
+    def files(
+        self, run: Reference = "last", *, at: int | None = None, diff: bool = False
+    ) -> list[dict[str, Any]]:
+        """The run's changes to files, or those before a step. With `diff`, each has its lines."""
+        found = FileChanges(self._recording(run))
+        return found.records(found.before_step(at), with_diff=diff)
+
+    def write_files(
+        self, run: Reference = "last", *, to: str | os.PathLike[str], at: int | None = None
+    ) -> Checkout:
+        """Write the files that it changed into a folder. Refuses to lose what no run holds."""
+        recording = self._recording(run)
+        FileChanges(recording).before_step(at)
+        return write_out(recording, at, os.fspath(to))
 
     def fork(
         self,

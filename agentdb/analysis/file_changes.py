@@ -67,6 +67,18 @@ class FileChanges:
         for change in self.all:
             self._inside[change.inside].append(change)
 
+    def before_step(self, number: int | None) -> list[Change]:
+        """Or all of them. One past the last step is a position too."""
+        if number is not None and number != len(self._recording.steps) + 1:
+            self._recording.step(number)
+        return [change for change in self.all if number is None or change.step < number]
+
+    def records(self, changes: list[Change], *, with_diff: bool) -> list[Record]:
+        records = [change_record(change) for change in changes]
+        for record, change in zip(records, changes if with_diff else (), strict=False):
+            record["diff"] = "\n".join(self.lines_of(change))
+        return records
+
     def own(self, step: Step | None) -> list[Change]:
         """Without those of the steps inside it. For None, those outside any step."""
         return self._inside.get(step.number if step else None, [])

@@ -1,6 +1,5 @@
 """`agentdb files`."""
 
-import os
 import sys
 
 import click
@@ -9,9 +8,7 @@ from agentdb.analysis.file_changes import FileChanges, change_record, is_gits
 from agentdb.cli.file_text import print_changes
 from agentdb.cli.options import db_option, json_option, open_run
 from agentdb.cli.output import print_json, print_table, remark
-from agentdb.config import load_config
 from agentdb.core.errors import BadInput, Refused
-from agentdb.core.redaction import Redactor
 from agentdb.core.text import count
 from agentdb.store.recording import Recording
 from agentdb.workspace.states import Change
@@ -48,20 +45,14 @@ def files(
       agentdb files bad --at 2 --to before-step-2
     """
     recording = open_run(run)
-    if at is not None and at != len(recording.steps) + 1:
-        recording.step(at)
+    found = FileChanges(recording)
+    changes = found.before_step(at)
     if folder is not None:
         if with_diff or not folder:
             raise BadInput("--to takes a folder, and does not go with --diff.")
         _write_out(recording, at, folder, as_json)
-        return
-    found = FileChanges(recording)
-    changes = [change for change in found.all if at is None or change.step < at]
-    if as_json:
-        records = [change_record(change) for change in changes]
-        for record, change in zip(records, changes if with_diff else (), strict=False):
-            record["diff"] = "\n".join(found.lines_of(change))
-        print_json(records)
+    elif as_json:
+        print_json(found.records(changes, with_diff=with_diff))
     elif not changes:
         remark(f"{recording.run.label} changed no file{f' before step {at}' if at else ''}.")
     elif with_diff:
@@ -86,14 +77,9 @@ def _print_list(changes: list[Change]) -> None:
 
 def _write_out(recording: Recording, at: int | None, folder: str, as_json: bool) -> None:
     from agentdb.workspace.checkout import write_out
-    from agentdb.workspace.history import History
 
-    config = load_config()
-    recorded = str(recording.started.data.get("root"))
-    root = recorded if os.path.isabs(recorded) and os.path.isdir(recorded) else config.root
-    history = History(recording, os.path.realpath(root))
     try:
-        done = write_out(history, at, folder, Redactor(os.environ, config.secrets))
+        done = write_out(recording, at, folder)
     except Refused as refusal:
         remark(f"refused. {refusal}")
         sys.exit(1)
@@ -101,6 +87,8 @@ def _write_out(recording: Recording, at: int | None, folder: str, as_json: bool)
         print_json(vars(done))
     for path in done.lacking_secrets:
         remark(f"{path} has a placeholder for a secret that was not stored.")
+    for path in done.logs_left_out:
+        remark(f"left out the log {path}, which keeps all of its lines where it is.")
     if done.outside:
         remark(f"left out {count(len(done.outside), 'path')} outside the project.")
     removed = f", and removed {len(done.removed):,}" if done.removed else ""

@@ -17,7 +17,7 @@ Names = list[str] | None
 
 ABOUT_OPTIONS = """\
 rerun: tools whose bodies really run, with their effects, instead of being served.
-allow: effects to let happen again: file, network, process, database, or a glob on the target.
+allow: effects to let happen again: network, process, database, or a glob on the target.
 ignore: paths of fields that matching leaves out, such as args.request_id.
 entry: MODULE:FUNC to call, for a run that has no command.
 Use rerun and allow only if the user agrees to those effects."""
@@ -83,8 +83,8 @@ def fork(
     """Test a suspected cause or a fix: execute a run again with today's code, served from the
     recording up to a position and LIVE from there, as a new run.
 
-    Past that position, model calls cost money and tools really run, with their effects. Compare
-    `outcome` with `before`.
+    Past that position, model calls cost money and tools really run, with their effects. Its files
+    are private, as they were at that position. Compare `outcome` with `before`.
 
     at: a step's number, a label, or FILE:LINE#HIT.
     edits: changes made there, each with the flag that `diverge` would write for it:

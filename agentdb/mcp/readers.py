@@ -7,6 +7,7 @@ from agentdb.analysis import sql as engines
 from agentdb.analysis.conditions import select_runs
 from agentdb.analysis.diff import diff as compare
 from agentdb.analysis.diverge import diverge as search
+from agentdb.analysis.file_changes import FileChanges
 from agentdb.analysis.overview import step_in_full, step_with_values
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput
@@ -55,12 +56,14 @@ def show(db: Path, run: str = "last", step: int | None = None) -> Record:
 
     run: an id or a prefix of one, a name, `last` or `last~2`.
     step: show this step in full. For a model call, that is the exact context the model saw, and
-    what changed in it since the previous call.
+    what changed in it since the previous call. `files` has what the step changed, line by line.
     """
     with Store.open(db, read_only=True) as store:
         recording = stored_run(store, run)
         if step is not None:
-            return step_in_full(recording, recording.step(step))
+            files, chosen = FileChanges(recording), recording.step(step)
+            changes = files.records(files.of(chosen), with_diff=True)
+            return step_in_full(recording, chosen) | ({"files": changes} if changes else {})
         steps = (step_with_values(recording, each) for each in recording.steps.values())
         return {"run": vars(recording.run), "steps": [_without_blanks(each) for each in steps]}
 

@@ -6,6 +6,7 @@ process, or loads compiled code that might write by itself.
 """
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import get_ident
@@ -42,6 +43,7 @@ class Files:
         self.root = str(recorder.project.root)
         self._is_on = store is not None
         own = [os.path.realpath(store.path), cache_folder(), state_folder()] if store else []
+        own += [os.path.realpath(sys.pycache_prefix)] if sys.pycache_prefix else []
         self.exclusions = Exclusions(self.root, own)
         self._changes: FileChanges | None = None
         self.private: PrivateFiles | None = None  # for a replay or a fork

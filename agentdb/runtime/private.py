@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from agentdb.core.errors import Refused
-from agentdb.core.events import RUN_STARTED, SOURCE
+from agentdb.core.events import IMPORTED, RUN_STARTED, SOURCE
 from agentdb.runtime.journal import say
 from agentdb.runtime.plan import Plan, Stop
 from agentdb.store.liveness import is_alive, leased
@@ -19,6 +19,7 @@ from agentdb.workspace.disk import Snapshot
 from agentdb.workspace.history import History
 from agentdb.workspace.journal import Journal
 from agentdb.workspace.overlay import Overlay
+from agentdb.workspace.places import is_under
 from agentdb.workspace.playback import Playback
 from agentdb.workspace.states import Change, Found
 from agentdb.workspace.tracker import Difference, How
@@ -54,6 +55,7 @@ class PrivateFiles:
         self._versions = Versions(parent, recorder.redactor, with_secrets, self.view.real)
         self.playback = Playback(history, self._versions, self.view)
         self._is_private = True
+        self._is_imported = bool(parent.events(IMPORTED))
         self._trees_to_note: list[Tree] = []
         # The paths to which this execution has done anything but append.
         self._used_otherwise: set[str] = set()
@@ -130,17 +132,23 @@ class PrivateFiles:
 
     def check_needed(self, path: str | None = None) -> None:
         """Stop if that path is lost, or without one if any is: a subprocess may read anything."""
-        needed = [each for each in self.lost if path in (None, each)]
+        needed = [each for each in self.lost if path in (None, each) and self._matters(each)]
         if needed:
             names = sorted(map(self._recorder.files.name_of, needed))
             more = f", and so are {len(names) - 1:,} more files" if names[1:] else ""
             flags = " ".join(f"--allow {shlex.quote(name)}" for name in names[:20])
             message = (
-                f"{names[0]} is needed as it was in the run{more}, but that version was too large "
-                "to store or was left out of an export, and today's file is not it."
+                f"{names[0]} is needed as it was in the run{more}, but that version is not stored "
+                "and today's file is not it. It was too large, or hid a secret, or was left out "
+                "of an export."
             )
             hint = f"To take it as it is today: {flags}"
             self._recorder.stop(Stop("files", message, hint, self._recorder.latest))
+
+    def _matters(self, path: str) -> bool:
+        """Nothing reads a log, and another machine's home folder is not expected to be here."""
+        is_foreign = self._is_imported and not is_under(path, self._history.root)
+        return not (is_foreign or path in self._history.logs)
 
     def guard(self, path: str, how: How) -> None:
         """The program is about to write there."""

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from agentdb.config import load_config
 from agentdb.core.errors import BadInput, Refused
 from agentdb.core.events import FILE_CHANGED
 from agentdb.core.redaction import PLACEHOLDER, Redactor
@@ -25,23 +26,36 @@ class Checkout:
     removed: list[str]
     # The run's paths outside its project, which have no place in the folder.
     outside: list[str]
+    # Logs are never rewound where they are, and their earlier lines may not be stored.
+    logs_left_out: list[str]
     # Those in which a placeholder stands for a secret.
     lacking_secrets: list[str]
 
 
-def write_out(history: History, at: int | None, folder: str, redactor: Redactor) -> Checkout:
+def write_out(recording: Recording, at: int | None, folder: str) -> Checkout:
     """Write each path that the run changed under `folder`, as it was before a step or at the end.
 
     Raises Refused, and changes nothing, if that would overwrite what no run holds.
     """
-    folder, root = os.path.realpath(folder), history.root
+    config, then = load_config(), str(recording.started.data.get("root"))
+    root = os.path.realpath(then if os.path.isabs(then) and os.path.isdir(then) else config.root)
+    history, redactor = History(recording, root), Redactor(os.environ, config.secrets)
+    folder = os.path.realpath(folder)
     if os.path.exists(folder) and not os.path.isdir(folder):
         raise BadInput(f"{folder} is not a folder.")
     states = {p: s for p, s in history.states_at(at).items() if not (s and s.kind == UNWATCHED)}
     outside = sorted(path for path in states if path == root or not is_under(path, root))
-    sources = {folder + path.removeprefix(root): path for path in states.keys() - set(outside)}
-    wanted = {target: states[path] for target, path in sources.items()}
     versions = Versions(history.recording, redactor, [os.path.join(root, ".env"), *states])
+
+    def is_left_out(log: str) -> bool:
+        state = states[log]
+        if folder == root and os.path.exists(log):
+            return not disk.holds(log, state)
+        return state is not None and versions.content(log, state) is None
+
+    logs = sorted(filter(is_left_out, history.logs.difference(outside)))
+    sources = {folder + path.removeprefix(root): path for path in states.keys() - {*outside, *logs}}
+    wanted = {target: states[path] for target, path in sources.items()}
     changes = [
         Change(target, disk.snapshot(target, read=False).state, state)
         for target, state in wanted.items()
@@ -55,8 +69,8 @@ def write_out(history: History, at: int | None, folder: str, redactor: Redactor)
     }
     if lost := [path for path, content in contents.items() if content is None]:
         raise Refused(
-            f"That version of {_listed(lost, folder)} was too large to store, or was left out of "
-            "an export. Nothing was written."
+            f"That version of {_listed(lost, folder)} is not stored: it was too large, or hid a "
+            "secret, or was left out of an export. Nothing was written."
         )
     data = {path: content.data for path, content in contents.items() if content}
     check_nothing_is_lost(history.recording, {c.path: data.get(c.path) for c in changes}, folder)
@@ -72,6 +86,7 @@ def write_out(history: History, at: int | None, folder: str, redactor: Redactor)
         sorted(change.path for change in files if change.after),
         sorted(change.path for change in files if not change.after),
         outside,
+        logs,
         sorted(path for path, content in contents.items() if content and content.lacks_secrets),
     )
 

@@ -84,7 +84,9 @@ class History:
     @cached_property
     def logs(self) -> set[str]:
         """The files that the run only ever opened for appending."""
-        return self.found.keys() - self.used_otherwise
+        writes: list[Change | Found] = [*self.changes, *self._announced]
+        appended = {write.path for write in writes if write.appended}
+        return appended.intersection(self.found) - self.used_otherwise
 
     def read_and_since_changed(self) -> list[str]:
         """Those that the run changed itself are put back, so they do not count."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from agentdb.core.errors import Refused
-from agentdb.workspace import databases, disk
+from agentdb.workspace import databases, descriptors, disk
 from agentdb.workspace.history import History
 from agentdb.workspace.places import is_environment, is_under
 from agentdb.workspace.states import UNWATCHED, Change, State, is_file, is_folder
@@ -61,13 +61,21 @@ class Playback:
         return found
 
     def _rewind_one(self, path: str, state: State | None) -> None:
-        is_log = path in self.history.logs
-        if is_log and state and state.is_stamped and _size_of(path) >= state.size:
+        if state and state.is_stamped and self._still_goes_on_as_it_did(path):
             os.truncate(path, state.size)
         else:
             self._put(path, state)
-        if is_log:  # nothing reads it, so its beginning does not matter
-            self.lost.discard(path)
+
+    def _still_goes_on_as_it_did(self, path: str) -> bool:
+        """Whether the run only added to a file that it did not read, and today's has that there."""
+        changes = [change for change in self.history.changes if change.path == path]
+        if not (changes and all(change.grew for change in changes) and os.path.isfile(path)):
+            return False
+        before, after = changes[0].before, changes[0].after
+        tail = before and after and self._versions.tail(path, before, after)
+        return bool(
+            before and tail and descriptors.read(path, before.size, len(tail.data)) == tail.data
+        )
 
     def changes_of(self, steps: Iterable[int]) -> list[Change]:
         changes = [change for step in steps for change in self._of_step.get(step, ())]
@@ -80,6 +88,8 @@ class Playback:
     def _repeat(self, path: str, change: Change) -> None:
         before, after = change.before, change.after
         # Appending leaves the lines that other threads, or today's code, have added.
+        if before and change.appended and not os.path.lexists(path):
+            disk.put(path, before, b"")  # its beginning is lost
         if after and (change.grew or change.appended) and os.path.isfile(path):
             tail = self._versions.tail(path, before, after) if before else None
             if tail := tail or (None if before else self._versions.content(path, after)):
@@ -146,7 +156,3 @@ class Playback:
         if content.lacks_secrets:
             self.lacking_secrets.add(path)
         return content.data
-
-
-def _size_of(path: str) -> int:
-    return os.path.getsize(path) if os.path.isfile(path) else -1

@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 # What is about to be done to a path. `connect` opens a database, which may never be written.
 How = Literal["write", "append", "mode", "move", "connect", "commit"]
 
-_READ_AT_CONNECT: Final = 2**20  # bytes; a larger database is not read until it is written
+# Bytes. A larger database is not read until it is written, nor a larger log at all.
+_READ_IN_ANY_CASE: Final = 2**20
 _WRITE_SECONDS: Final = 2.0  # within which another thread is sure to have done what it announced
 
 
@@ -141,7 +142,7 @@ class Tracker:
         was, signature = self.known.get(path), disk.signature_of(path)
         if was and was.content is not None:
             return
-        is_lazy = how == "connect" and signature[1:2] > (_READ_AT_CONNECT,)
+        is_lazy = how in ("connect", "append") and signature[1:2] > (_READ_IN_ANY_CASE,)
         try:
             self.known[path] = disk.snapshot(path, read=not is_lazy)
         except databases.Busy:
@@ -298,7 +299,7 @@ class Tracker:
         now_ns, signature, state = time.time_ns(), disk.signature_of(path), was.state
         if state is None or not is_file(state) or signature[1:2] <= (state.size,):
             return None
-        if was.content is None and state.size <= disk.MOST_OF_A_FILE:
+        if was.content is None and not state.is_stamped:
             return None
         start = max(0, state.size - 64)
         end = descriptors.read(path, start, signature[1] - start)

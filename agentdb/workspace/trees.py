@@ -136,6 +136,11 @@ class Tree:
         if self._is_left_out(path) if is_folder else self.exclusions.is_ignored(path):
             return set()
         found = {path}
+        with suppress(OSError):
+            if len(now) > 1 and os.lstat(path).st_nlink > 1:  # its other names have changed too
+                found |= {each for each, seen in self._latest.items() if seen[4:] == now[4:]}
+                self._latest |= dict.fromkeys(found, now)
+                return found
         if len(was) == 1:  # it may be another folder by now, under the same name
             found |= {each for each in self._latest if each.startswith(path + os.sep)}
         for each in found:

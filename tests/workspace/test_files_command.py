@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+import agentdb
 from support.file_agents import record, record_commands
 from support.project import AGENTDB
 from support.views import contents_of
@@ -54,6 +55,13 @@ def test_files_are_written_out_as_they_were(recorded, tmp_path):
     assert (recorded.lines("n.txt"), recorded.lines("new.txt")) == (["0"], [])
     recorded.agentdb("files", "--to", ".")
     assert recorded.contents() == now
+
+
+def test_python_lists_and_writes_them_too(recorded, tmp_path):
+    with agentdb.open(recorded.db) as db:
+        assert db.files(at=3, diff=True) == recorded.json("files", "--at", 3, "--diff")
+        assert len(db.write_files(to=tmp_path / "out").written) == 2
+    assert (tmp_path / "out" / "n.txt").read_text() == "3\n"
 
 
 def test_nothing_is_written_over_what_no_run_holds(recorded):
@@ -200,8 +208,50 @@ def test_a_file_too_large_to_store_is_taken_from_today_or_refused(project):
     assert project.agentdb("fork", "it", "--at", 3).stdout == said
     (project.path / "big.bin").unlink()
     project.agentdb("replay", "it")
-    assert "too large" in project.agentdb("fork", "it", "--at", 3, code=125).stderr
+    assert "not stored" in project.agentdb("fork", "it", "--at", 3, code=125).stderr
     assert project.agentdb("fork", "it", "--at", 1).stdout == said
+
+
+@pytest.mark.parametrize("lines", [10, 20_000, 200_000])
+def test_a_long_log_is_not_stored_and_stops_nothing(project, lines):
+    project.write("audit.log", "an earlier line\n" * lines)
+    source = """
+        @agentdb.tool
+        def work(n):
+            print(n, file=open("audit.log", "a"))
+            open("n.txt", "w").write(str(n))
+
+        work(1), work(2)
+    """
+    record(project, source)
+    assert stored_bytes(project) < 5000
+    assert "+2" in project.agentdb("files", "--diff").stdout
+    project.agentdb("fork", "it", "--at", 2, "--args", '{"n": 3}')
+    project.agentdb("files", "--to", ".")
+    assert (project.lines("audit.log")[lines:], project.lines("n.txt")) == (["1", "2", "3"], ["3"])
+    (project.path / "audit.log").unlink()
+    project.agentdb("fork", "it", "--at", 2)
+    assert project.lines("audit.log") == ["2"]
+
+
+def test_a_large_file_that_only_grew_is_rewound_if_it_still_has_the_runs_lines(project):
+    project.write("memory.txt", "an earlier line\n" * 200_000)
+    source = "print('new', file=open('memory.txt', 'a'))\nprint(bash('wc -l < memory.txt'))"
+    said = record(project, source)
+    record(project, source, "later")
+    assert project.agentdb("fork", "it", "--at", 1).stdout == said
+    project.write("memory.txt", "another line entirely\n" * 200_000)
+    project.agentdb("fork", "it", "--at", 1, code=125)
+
+
+def test_a_change_through_one_hard_link_is_a_change_of_the_other(project):
+    said = record_commands(project, "echo 1 > a; ln a b", "echo 2 >> a", "cat b; rm a b")
+    assert project.agentdb("fork", "it", "--at", 5).stdout == said
+
+
+def test_an_agent_on_the_usual_sdks_takes_no_baseline(project):
+    record(project, "import anthropic, openai\npause()")
+    assert not list(project.home.rglob("baselines"))
 
 
 def test_a_persons_edit_during_the_run_is_not_the_runs(project):

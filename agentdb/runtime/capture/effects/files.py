@@ -20,38 +20,11 @@ _OF_THE_SYSTEM: Final = (_PYTHON, "/dev/", "/proc/", "/sys/", "/usr/share/", "/e
 # Compiled modules that most agents load, and that write only through Python. Any other may write
 # by itself, so the project is watched from then on.
 _WRITE_NO_FILES: Final = frozenset(
-    [
-        "_brotli",
-        "_cffi_backend",
-        "aiohttp",
-        "charset_normalizer",
-        "cryptography",
-        "frozenlist",
-        "google",
-        "greenlet",
-        "jiter",
-        "markupsafe",
-        "msgpack",
-        "msgspec",
-        "multidict",
-        "numpy",
-        "orjson",
-        "ormsgpack",
-        "propcache",
-        "pydantic_core",
-        "rapidfuzz",
-        "regex",
-        "rpds",
-        "sqlalchemy",
-        "tiktoken",
-        "uuid_utils",
-        "websockets",
-        "wrapt",
-        "xxhash",
-        "yaml",
-        "yarl",
-        "zstandard",
-    ]
+    """PIL _brotli _cffi_backend aiohttp asyncpg bcrypt charset_normalizer cryptography fastuuid
+    frozenlist google greenlet grpc httptools ijson jiter markupsafe mmh3 msgpack msgspec multidict
+    numpy orjson ormsgpack pandas propcache psutil psycopg_binary pydantic_core rapidfuzz regex rpds
+    sqlalchemy tiktoken tokenizers ujson uuid_utils websockets wrapt xxhash yaml yarl zstandard
+    """.split()  # noqa: SIM905 - a list would take a line for each
 )
 _MOST_NAMES: Final = 10_000
 

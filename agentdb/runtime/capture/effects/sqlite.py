@@ -77,8 +77,8 @@ class _Watcher:
         if action == sqlite.SQLITE_ATTACH and first and (file := _file_of(first)):
             self._files.append(file)
             will_write(file, "connect")
-        scope = scopes.current()
-        if scope is None or not self._files:
+        scope = scopes.current() if self._files else None
+        if scope is None:
             return 0
         if action == sqlite.SQLITE_TRANSACTION:
             self._control(scope, first, "BEGIN")
