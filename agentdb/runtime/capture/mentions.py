@@ -14,29 +14,30 @@ from agentdb.runtime.scope import Scope
 
 MOST_NAMES: Final = 50
 
+# The patterns are compiled at their first use, which spares every program's start.
 _NAME = r"[A-Za-z_][\w-]{1,63}"
 # get_order(7)
-_IN_CODE = re.compile(r"\b([A-Za-z_]\w{1,63})\(")
-_IN_PROSE = re.compile(
+_IN_CODE = r"\b([A-Za-z_]\w{1,63})\("
+_IN_PROSE = (
     # Action: get_order    "tool": "get_order"    <function=get_order>
     rf"(?i:action|tool|function|command|name)(?=\W{{0,8}}[:=>\]]\W{{0,8}}({_NAME}))"
     # <get_order>
     rf"|<({_NAME})[ >]"
 )
-_OFFERS_TOOLS = re.compile("[Tt]ool|TOOL|[Ff]unction|[Aa]ction|ACTION|[Cc]ommand")
+_OFFERS_TOOLS = "[Tt]ool|TOOL|[Ff]unction|[Aa]ction|ACTION|[Cc]ommand"
 
 
 def names_in_code(reply: str) -> list[str]:
-    return [name for name in _IN_CODE.findall(reply) if name not in vars(builtins)]
+    return [name for name in re.findall(_IN_CODE, reply) if name not in vars(builtins)]
 
 
 def names_in_prose(reply: str) -> list[str]:
-    return [after_key or tag for after_key, tag in _IN_PROSE.findall(reply)]
+    return [after_key or tag for after_key, tag in re.findall(_IN_PROSE, reply)]
 
 
 def offered_in(prompt: str, names: Iterable[str]) -> set[str]:
     """Those of the names that the prompt may be offering as tools."""
-    if not _OFFERS_TOOLS.search(prompt):
+    if not re.search(_OFFERS_TOOLS, prompt):
         return set()
     distinct = list(dict.fromkeys(names))
     return set([name for name in distinct if name in prompt][:MOST_NAMES])

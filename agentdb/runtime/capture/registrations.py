@@ -27,13 +27,14 @@ _NAME_FIELDS: Final = ("name", "tool_name", "_name", "_tool_name")
 _SPEC_FIELDS: Final = ("metadata", "_metadata", "spec", "schema", "definition", "function")
 _MOST_WRAPPERS: Final = 10
 
+# The patterns are compiled at their first use, which spares every program's start.
 _VERB = r"a?(run|execute|exec|invoke|call|forward|handle|dispatch)"
 _NOUN = r"(func|function|fn|callable|coroutine|entrypoint|handler|impl|implementation|method|tool)"
 _ADJECTIVE = r"(async|sync|real|original|wrapped)"
 # Such as `_run`, `execute_tool` and `__call__`, but not `run_checks`.
-_RUNS = re.compile(rf"_*({_ADJECTIVE}_)?{_VERB}(_({_ADJECTIVE}|impl|tool|call|action|command))*_*")
+_RUNS = rf"_*({_ADJECTIVE}_)?{_VERB}(_({_ADJECTIVE}|impl|tool|call|action|command))*_*"
 # Such as `func`, `_tool_func` and `async_fn`, but not `cache_function` or `pre_hook`.
-_HOLDS = re.compile(rf"(_*({_VERB}|{_NOUN}|{_ADJECTIVE}|action|callback))+_*")
+_HOLDS = rf"(_*({_VERB}|{_NOUN}|{_ADJECTIVE}|action|callback))+_*"
 
 Registration = tuple[str, FunctionType, Evidence]
 
@@ -126,7 +127,7 @@ def _behind(entry: Any, name: str, depth: int = 4) -> list[FunctionType]:
         return [function for part in entry[:4] for function in _unwrapped(part)]
     held = []
     for field, value in _fields(entry).items():
-        if type(field) is str and _HOLDS.fullmatch(field):
+        if type(field) is str and re.fullmatch(_HOLDS, field):
             held += _behind(value, name, depth - 1)
         else:
             held += (function for function in _unwrapped(value) if function.__name__ == name)
@@ -145,7 +146,7 @@ def _letters(name: str) -> str:
 
 def is_running(function: FunctionType) -> bool:
     """Whether it has a name such as `run` or `execute_tool`."""
-    return bool(_RUNS.fullmatch(function.__name__))
+    return bool(re.fullmatch(_RUNS, function.__name__))
 
 
 def running_methods(cls: type) -> list[FunctionType]:
@@ -155,7 +156,7 @@ def running_methods(cls: type) -> list[FunctionType]:
     own method. Only that one is the tool.
     """
     for base in cls.__mro__:
-        members = (member for name, member in vars(base).items() if _RUNS.fullmatch(name))
+        members = (member for name, member in vars(base).items() if re.fullmatch(_RUNS, name))
         if methods := [function for member in members for function in _unwrapped(member)]:
             return methods
     return []
