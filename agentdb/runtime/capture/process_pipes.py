@@ -245,7 +245,8 @@ class Inlet:
         binary = stdin.buffer if is_text else stdin
         file: Any = InletFile(os.dup(stdin.fileno()), self)
         if isinstance(binary, io.BufferedWriter):
-            file = io.BufferedWriter(file)
+            # Only its size in memory tells how large its buffer is.
+            file = io.BufferedWriter(file, binary.__sizeof__() - type(binary).__basicsize__)
         if is_text:
             file = io.TextIOWrapper(
                 file, stdin.encoding, stdin.errors, None, stdin.line_buffering, write_through=True
