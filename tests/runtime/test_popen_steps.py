@@ -52,6 +52,12 @@ ONE_STEP = {
     """,
     "os.wait": "p = sh('exit 3'); print(os.wait()[1])",
     "os.wait4": "p = sh('exit 3'); print(os.wait4(p.pid, 0)[1])",
+    "os.waitid": """
+        p = sh("sleep 0.1; exit 3")
+        if hasattr(os, "waitid"):
+            print(os.waitid(os.P_PID, p.pid, os.WEXITED | os.WNOWAIT)[2:])
+        print(p.wait())
+    """,
     "os.popen": "pipe = os.popen('echo a; exit 1'); print(pipe.read(), pipe.close())",
     "time-out": """
         p = sh("echo early; sleep 60", stdout=PIPE, start_new_session=True)

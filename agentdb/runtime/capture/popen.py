@@ -5,14 +5,12 @@ starting, waiting, signalling and writing are hooked. To follow one process, rea
 `process_child.py`.
 """
 
-import os
 from contextlib import suppress
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 from agentdb.runtime.capture import process_ids, process_waiting
 from agentdb.runtime.capture.process_command import scope_for_popen
-from agentdb.runtime.importer import when_imported
 from agentdb.runtime.project import hidden
 
 if TYPE_CHECKING:
@@ -22,23 +20,12 @@ if TYPE_CHECKING:
 _COLLECTING_SECONDS = 0.03
 
 
-def install() -> None:
-    if os.name == "posix":
-        when_imported("subprocess", _patch)
-        when_imported("ptyprocess.ptyprocess", _patch_terminal)
-
-
-def _patch_terminal(module: Any) -> None:
-    from agentdb.runtime.capture import process_terminal
-
-    process_terminal.patch(module.PtyProcess)
-
-
 def _child_of(process: Any) -> "Child | None":
     return getattr(process, "_agentdb_child", None)
 
 
-def _patch(module: Any) -> None:
+def patch(module: Any) -> None:
+    """`module` is `subprocess`."""
     process_ids.install()
     _patch_start(module.Popen)
     _patch_polling(module.Popen)

@@ -1,10 +1,11 @@
 """The functions of `os` that take a process id, for the ids of processes that are steps.
 
 A served process has an id that no real process can have, so a signal for it never reaches a
-stranger. asyncio learns of an exit through `waitpid` and `pidfd_open`, so it needs no other hook.
+stranger. asyncio learns of an exit through these functions too, so it needs no hook of its own.
 """
 
 import os
+import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -31,6 +32,7 @@ def install() -> None:
     _route(os, "wait4", lambda child, options: (*_waitpid(child, options), child.usage()))
     _route(os, "waitpid", _waitpid)
     _patch_wait_for_any()
+    _patch_waitid()
     _patch_kill()
     when_imported("resource", _patch_limits)
 
@@ -65,6 +67,27 @@ def _patch_kill() -> None:
                 child.signal(number, to_group=pid < 0)
 
     os.kill = kill
+
+
+def _patch_waitid() -> None:
+    original = getattr(os, "waitid", None)  # macOS has it from Python 3.13
+    if original is None:
+        return
+
+    @wraps(original)
+    def waitid(kind: int, pid: int, options: int, /) -> Any:
+        with hidden:
+            child = children.get(pid) if kind == os.P_PID else None
+            if child is None:
+                return original(kind, pid, options)
+            child.ends.wait_for_exit(0 if options & os.WNOHANG else None)
+            code = child.ends.returncode if options & os.WNOWAIT else child.reap()
+            if code is None:
+                return None
+            how = os.CLD_KILLED if code < 0 else os.CLD_EXITED
+            return os.waitid_result((pid, os.getuid(), int(signal.SIGCHLD), abs(code), how))
+
+    os.waitid = waitid
 
 
 def _patch_wait_for_any() -> None:

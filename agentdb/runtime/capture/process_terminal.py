@@ -49,9 +49,10 @@ class TerminalLaunch(Startable):
         return RealProcess(real.pid, self.real_terminal, {"stdout": output})
 
 
-def patch(cls: Any) -> None:
-    """`cls` is `PtyProcess`."""
+def patch(module: Any) -> None:
+    """`module` is ptyprocess's."""
     process_ids.install()
+    cls = module.PtyProcess
     original = cls.spawn.__func__
 
     @wraps(original)

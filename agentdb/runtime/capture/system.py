@@ -3,10 +3,10 @@
 import os
 import sys
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
+from importlib import import_module
 from typing import Any
 
-from agentdb.runtime.capture import popen
 from agentdb.runtime.capture.detection import Signature
 from agentdb.runtime.capture.housekeeping import accountable_scope
 from agentdb.runtime.capture.process_command import (
@@ -26,7 +26,14 @@ Values = dict[str, Any]
 def install() -> None:
     _patch_system()
     when_imported("subprocess", _patch_subprocess)
-    popen.install()
+    if os.name == "posix":
+        when_imported("subprocess", partial(_patch_by, "popen"))
+        when_imported("ptyprocess.ptyprocess", partial(_patch_by, "process_terminal"))
+
+
+def _patch_by(ours: str, module: Any) -> None:
+    """Load one of our modules only once the program has need of it."""
+    import_module(f"{__package__}.{ours}").patch(module)
 
 
 def take_step(
