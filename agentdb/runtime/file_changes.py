@@ -200,7 +200,7 @@ class FileChanges:
             is_entangled = databases.is_being_read(change.path)
         else:
             is_added_to = change.grew or change.before is None
-            is_entangled = not (is_added_to and self.tracker.is_held_by_python(change.path))
+            is_entangled = not (is_added_to and self.tracker.handles.is_held_by_python(change.path))
         if is_entangled:
             self._files.entangle(step, f"the open file {self._files.name_of(change.path)}")
 

@@ -133,6 +133,10 @@ class Files:
     def was_read(self, path: str) -> bool:
         return path in self._read
 
+    def follows(self, descriptor: int) -> bool:
+        """Whether it is of a file that the run has opened, which in a replay is a private one."""
+        return self._changes is not None and self._changes.tracker.handles.holds(descriptor)
+
     def will_start_process(self, scope: Scope, folder: str, command: str) -> None:
         if self._hears:
             with self._at_work():

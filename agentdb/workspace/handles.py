@@ -49,6 +49,9 @@ class Handles:
     def is_held_by_python(self, path: str) -> bool:
         return path in self._open and bool(self._open[path].files)
 
+    def holds(self, descriptor: int) -> bool:
+        return any(descriptor in held.numbers for held in list(self._open.values()))
+
     def _look_for(self, path: str, buffered: bool) -> None:
         if self._listing is None:
             self._listing = descriptors.open_files()

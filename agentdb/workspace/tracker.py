@@ -90,7 +90,7 @@ class Tracker:
         self.known: dict[str, Snapshot] = {}
         self.trees: list[Tree] = []
         self._writes: dict[str, _Write] = {}
-        self._handles = Handles()
+        self.handles = Handles()
         # The digest so far of each file that is appended to, so that only its end is read.
         self._growing: dict[str, Any] = {}
         # Paths in no watched folder, which a subprocess may yet change.
@@ -105,9 +105,6 @@ class Tracker:
     def is_announced(self, path: str, how: How, inside: int | None) -> bool:
         write = self._writes.get(path)
         return bool(write and write.is_fresh and (write.how, write.inside) == (how, inside))
-
-    def is_held_by_python(self, path: str) -> bool:
-        return self._handles.is_held_by_python(path)
 
     def unfinished_paths(self) -> list[str]:
         """Those that may change further with no new notice."""
@@ -133,7 +130,7 @@ class Tracker:
         """Know what a path holds now, having reported whatever has changed it so far."""
         write = self._writes.get(path)
         if write:
-            self._handles.flush(path)
+            self.handles.flush(path)
             is_same = self.known[path].pieces and not self._may_have_changed(path)
             if not is_same and (write.how != "connect" or self._may_be_written(path)):
                 self._report(self._compare(path, write.inside, write))
@@ -188,7 +185,7 @@ class Tracker:
         for path, inside in postponed.items():
             differences += self._compare(path, inside, None)
         touched = self._touched(blame, thorough)
-        self._handles.forget_closed()
+        self.handles.forget_closed()
         for path, write in list(self._writes.items()):
             differences += self._settle_write(path, write, blame, path in touched)
             touched.discard(path)
@@ -225,7 +222,7 @@ class Tracker:
         self, path: str, write: _Write, blame: Blame, is_touched: bool
     ) -> list[Difference]:
         is_database = write.how in ("connect", "commit")
-        is_open = self._handles.flush(path, look=write.is_fresh, buffered=not is_database)
+        is_open = self.handles.flush(path, look=write.is_fresh, buffered=not is_database)
         differences = []
         is_suspect = write.is_fresh or is_touched or self._may_have_changed(path)
         if self.known[path].pieces:  # too large to read on a mere suspicion

@@ -117,26 +117,35 @@ BOTH = """
 
 
 @pytest.mark.parametrize(
-    ("setup", "body", "cause", "flags"),
+    ("setup", "body", "cause"),
     [
-        ("", "open('ledger.txt', 'a').write('paid\\n')", "agent.py:8 changes the file", []),
-        (
-            "log = open('ledger.txt', 'a')",
-            "log.write('paid\\n')",
-            "by the open file log",
-            ["--allow", "ledger.txt"],
-        ),
+        ("import os", "os.wait() if os.fork() else os._exit(0)", "agent.py:8 starts the Python"),
+        ("import os; log = open(os.pipe()[1], 'w')", "log.write('paid')", "by the open file log"),
     ],
 )
-def test_a_tool_that_also_has_an_effect_is_refused(project, setup, body, cause, flags):
+def test_a_tool_that_also_has_an_effect_is_refused(project, setup, body, cause):
     project.write("agent.py", BOTH % (setup, body))
     project.agentdb("run", "agent.py")
-    refusal = project.agentdb("replay", *flags, code=1).stderr
+    refusal = project.agentdb("replay", code=1).stderr
     for part in ("agent.py:10", "change to PAID", cause, "--rerun refund", "--allow state"):
         assert part in refusal
-    assert project.agentdb("replay", *flags, "--allow", "state").stdout == "[]\n"
+    assert project.agentdb("replay", "--allow", "state").stdout == "[]\n"
+    assert project.agentdb("replay", "--rerun", "refund").stdout == "[5]\n"
+
+
+@pytest.mark.parametrize(
+    ("setup", "body"),
+    [
+        ("", "open('ledger.txt', 'a').write('paid\\n')"),
+        ("log = open('ledger.txt', 'a')", "log.write('paid\\n')"),
+        ("import csv; rows = csv.writer(open('ledger.txt', 'w'))", "rows.writerow(['paid'])"),
+    ],
+)
+def test_a_tool_that_also_writes_a_file_runs_again_in_private(project, setup, body):
+    project.write("agent.py", BOTH % (setup, body))
+    project.agentdb("run", "agent.py")
+    assert project.agentdb("replay").stdout == "[5]\n"
     assert project.lines("ledger.txt") == ["paid"]
-    assert project.agentdb("replay", *flags, "--rerun", "refund").stdout == "[5]\n"
 
 
 def test_a_redone_tool_is_checked_and_keeps_its_edit(project):

@@ -20,6 +20,7 @@ from types import CellType, CodeType, FrameType, FunctionType, GeneratorType, Me
 from typing import Any, Final
 
 from agentdb.core.objects import attributes_of, own_dict
+from agentdb.runtime import scope as scopes
 from agentdb.runtime.blind_spots import BLIND_SPOTS
 from agentdb.runtime.capture.libraries import WithLibraries
 from agentdb.runtime.project import Project
@@ -285,10 +286,13 @@ class Watch:
         elif cls in (io.StringIO, io.BytesIO):
             self._view(label, lambda: [value.tell()])
         elif issubclass(cls, io.IOBase):
-            if value not in (sys.stdout, sys.stderr) and not value.closed and value.writable():
+            is_open = value not in (sys.stdout, sys.stderr) and not value.closed
+            if is_open and value.writable() and not _is_private(value):
                 self._unseen = f"the open file {label}"
-        elif package == "_csv":
-            self._unseen = f"the open file of {label}"
+        elif package == "_csv":  # it holds its file's `write` method
+            self._follow(
+                label, (getattr(e, "__self__", None) for e in gc.get_referents(value)), True
+            )
         elif contents := _queued(value):
             self._follow(label, contents)
         elif _is_connection(value):
@@ -299,6 +303,15 @@ class Watch:
 
 _BUILTINS = vars(sys.modules["builtins"])
 _DATA_MODULES = ("datetime", "decimal", "fractions", "uuid", "pathlib", "numpy", "pandas")
+
+
+def _is_private(file: Any) -> bool:
+    """Whether a replay can let the tool write there again. A pipe or a socket is not."""
+    scope = scopes.current()
+    try:
+        return scope is not None and scope.recorder.files.follows(file.fileno())
+    except OSError:
+        return False
 
 
 def _items_of(container: Any, base: Any) -> list[Any]:
