@@ -68,7 +68,7 @@ class GeneratedIds:
             return False
         if self._explain_ids(step, recorded, now, pairs):
             return True
-        mended = self._times.mend(step, recorded, now)
+        mended = self._times.mend(step, recorded, now, pairs)
         return mended != now and self._explain_ids(step, recorded, mended, pairs)
 
     @cached_property

@@ -2,7 +2,9 @@
 
 import ast
 import sys
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import cache, partial, wraps
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
@@ -42,6 +44,8 @@ class _Finder:
     def __init__(self) -> None:
         self.callbacks: dict[str, list[Callable[[Any], None]]] = {}
         self.instrumenting: tuple[Project, Compiler] | None = None
+        # The compiler for each installed package that is the program itself.
+        self.programs: dict[str, Compiler] = {}
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
@@ -101,20 +105,54 @@ def instrument_imports(project: Project, compiler: Compiler) -> None:
     _instrument_other_loaders()
 
 
+def instrument_program(modules: Iterable[str], compiler: Compiler) -> None:
+    """The program starts from these modules. Compile their packages so, if they are installed."""
+    for module in modules:
+        package = module.partition(".")[0]
+        if package != "agentdb" and package not in sys.stdlib_module_names:
+            _finder.programs[package] = compiler
+
+
 @cache
 def _instrument_other_loaders() -> None:
-    """A file that is loaded by its path, or by pytest, never comes to our finder."""
+    """A file that is loaded by its path, or by pytest, never comes to our finder.
+
+    And a library may put a loader of its own under every import, as beartype does.
+    """
     get_code = SourceFileLoader.get_code
 
     @wraps(get_code)
     def get_instrumented_code(loader: SourceFileLoader, fullname: str) -> CodeType | None:
         with hidden:
             plain = get_code(loader, fullname)
-            compiler = type(loader) is SourceFileLoader and _compiler_for(loader.path)
-            return compiler(loader.get_data(loader.path), plain) if compiler and plain else plain
+            if plain is None or type(loader) is _Loader:
+                return plain
+            return _instrumented(loader, fullname, plain)
 
     SourceFileLoader.get_code = get_instrumented_code  # type: ignore[method-assign,assignment]
     when_imported("_pytest.assertion.rewrite", _instrument_test_modules)
+
+
+def _instrumented(loader: SourceFileLoader, module: str, plain: CodeType) -> CodeType:
+    path = loader.path
+    if compiler := _compiler_for(path):
+        source = loader.get_data(path)
+        # What another loader has rewritten is left as it is, or its work would be lost.
+        if type(loader) is SourceFileLoader or plain == compiled_plainly(source, path):
+            return compiler(source, plain)
+    elif _finder.instrumenting and (compiler := _finder.programs.get(module.partition(".")[0])):
+        project = _finder.instrumenting[0]
+        if not (project.name_of(path) or project.excludes(path)):
+            return compiler(loader.get_data(path), plain)
+    return plain
+
+
+def compiled_plainly(source: bytes, path: str) -> CodeType | None:
+    """The code that Python's own loader makes of a file. None if that is not Python."""
+    with warnings.catch_warnings(), suppress(SyntaxError, ValueError):
+        warnings.simplefilter("ignore")  # loading the file has given them
+        return compile(source, path, "exec", dont_inherit=True)
+    return None
 
 
 def _instrument_test_modules(rewriting: Any) -> None:

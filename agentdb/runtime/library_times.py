@@ -29,8 +29,12 @@ class LibraryTimes:
         self._recording = recording
         self._began = began
 
-    def mend(self, step: Step, recorded: str, now: str) -> str:
-        """Return today's text with the recorded reading in place of each reading of the clock."""
+    def mend(self, step: Step, recorded: str, now: str, pairs: dict[str, str]) -> str:
+        """Return today's text with the recorded reading in place of each reading of the clock.
+
+        A Unix time often serves as an id, such as a marker that a shell must echo. Those are
+        added to `pairs`: today's, by the recorded.
+        """
         olds, news = stamps_in(recorded), stamps_in(now)
         if len(olds) != len(news) or step.start.at is None:
             return now
@@ -55,6 +59,8 @@ class LibraryTimes:
                 readings.append((new, old))
         for new, old in sorted(readings, key=lambda pair: -pair[0].start):
             now = now[: new.start] + old.text + now[new.end :]
+            if old.kind == "epoch":
+                pairs[old.text] = new.text
         return now
 
     def _periods(self, step: Step) -> tuple[Period, Period]:

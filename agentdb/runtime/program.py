@@ -1,5 +1,6 @@
 """Executing the user's program as `python` itself would."""
 
+import ast
 import os
 import runpy
 import sys
@@ -9,8 +10,9 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
-from agentdb.runtime.importer import Compiler
+from agentdb.runtime.importer import Compiler, instrument_program
 from agentdb.runtime.installed import installed_command, is_installed
+from agentdb.runtime.instrument.installed_program import with_readings
 from agentdb.runtime.plan import Program
 
 
@@ -56,6 +58,7 @@ def execute(
     sys.argv[:] = [*(flag or [target]), *program.args]
     main = vars(sys.modules["__main__"])
     if program.kind == "module":
+        instrument_program([target], with_readings)
         runpy._run_module_as_main(target)  # type: ignore[attr-defined]
     elif program.kind == "entry":
         _call_entry(target, serve)
@@ -70,7 +73,22 @@ def execute(
             main["__cached__"] = None
         source = Path(path).read_bytes()
         code = compile(source, path, "exec", dont_inherit=True)
-        exec(code if is_installed(path) else compiler(source, code), main)
+        if is_installed(path):
+            instrument_program(_imported_by(source), with_readings)
+        else:
+            code = compiler(source, code)
+        exec(code, main)
+
+
+def _imported_by(script: bytes) -> list[str]:
+    """An installer's script is little more than `from package.cli import main`."""
+    modules = []
+    for node in ast.walk(ast.parse(script)):
+        if isinstance(node, ast.ImportFrom) and node.module:
+            modules.append(node.module)
+        elif isinstance(node, ast.Import):
+            modules += (alias.name for alias in node.names)
+    return modules
 
 
 def _make_way_for(home: Path) -> None:

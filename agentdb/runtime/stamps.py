@@ -34,8 +34,9 @@ _FORMS: Final = {
     "named": rf"(?:{_MONTH} +{_DAY}|\b{_DAY}(?: of)?[ -]{_MONTH}(?! +{_DAY})|{_MONTH})"
     rf"(?:,?[ -]{_YEAR})?",
     "weekday": rf"\b(?:{_any_of(_WEEKDAYS)})\b",
-    # Seconds, or thousandths, millionths or billionths of one, since 1970.
-    "epoch": r"(?<![\w.-])[12]\d{9}(?:\d{3}){0,3}(?:\.\d+)?(?![\w-])",
+    # Seconds, or thousandths, millionths or billionths of one, since 1970. They may be part of a
+    # name, as in END_1930831509 and run-1930831509.log.
+    "epoch": r"(?<![0-9a-z.])[12]\d{9}(?:\d{3}){0,3}(?:\.\d+)?(?![0-9a-z])",
     "year": rf"(?<![\w.-]){_YEAR}(?![\w-])",
 }
 _STAMP: Final = re.compile("|".join(f"(?P<{k}>{form})" for k, form in _FORMS.items()), re.I)

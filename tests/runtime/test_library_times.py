@@ -37,7 +37,7 @@ def is_explained(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(time, "time", lambda: now + 1)
             patch.setattr(time, "localtime", time.gmtime)
-            return LibraryTimes(recording, now - 1).mend(step, recorded, today) == recorded
+            return LibraryTimes(recording, now - 1).mend(step, recorded, today, {}) == recorded
 
     return compare
 

@@ -294,3 +294,28 @@ def test_a_fork_has_the_files_of_the_earlier_commands_wherever_the_shell_has_gon
     assert "2\n1\neh" in recorded
     assert project.agentdb("fork", "r", "--at", step_that_wrote(project, "cat")).stdout == recorded
     assert (project.lines("sub/file"), list(elsewhere.iterdir())) == (["1"], [])
+
+
+def test_a_variable_named_like_a_secret_is_carried_over_if_the_shell_printed_it(project):
+    commands = ["last_pwd=$(echo 2f776f726b2f70 | rev); echo at $last_pwd", 'echo "in $last_pwd"']
+    write_agent(project, USED_BY_A_TOOL, commands)
+    recorded = project.agentdb("run", "--name", "r", "agent.py").stdout
+    assert "in 07f2b627f677f2" in recorded
+    at = step_that_wrote(project, "in $last_pwd")
+    assert project.agentdb("fork", "r", "--at", at).stdout == recorded
+
+
+def test_a_marker_made_from_a_librarys_clock_is_echoed_as_it_is_today(project):
+    library = "import time\ndef marker():\n    return f'END_{time.time_ns()}'"
+    project.env["PYTHONPATH"] = str(project.write("../site-packages/kit.py", library).parent)
+    source = """
+        import kit
+        shell = Shell(SHELL)
+        for _ in range(2):
+            think()
+            marker = kit.marker()
+            print(marker in shell.run(f"echo {marker}"))
+    """
+    write_agent(project, source)
+    assert project.agentdb("run", "agent.py").stdout == "True\nTrue\n"
+    assert project.agentdb("replay").stdout == "True\nTrue\n"

@@ -485,3 +485,60 @@ def test_a_handler_that_a_reply_only_chooses_is_no_tool(project):
     handling = "print(TOOLS[json.loads(reply)['action']]('My card was charged twice'))"
     assert record_reply(project, '{"action": "billing"}', handling) == "routed\n"
     assert tool_calls(project) == []
+
+
+def test_a_librarys_tool_that_is_called_before_the_stream_ends(project):
+    install(
+        project,
+        """
+        import json, openai
+        def fetch(city, days):
+            effect("ran")
+            return f"{city} {days}"
+        TOOLS = {"weather": fetch}
+        def ask(messages):
+            tools = [{"type": "function", "function": {"name": name}} for name in TOOLS]
+            create, asked = openai.OpenAI().chat.completions.create, ["", "", ""]
+            for chunk in create(model="gpt-4o-mini", messages=messages, tools=tools, stream=True):
+                [choice] = chunk.choices
+                for each in choice.delta.tool_calls or ():
+                    parts = (each.id, each.function.name, each.function.arguments)
+                    asked = [old + (new or "") for old, new in zip(asked, parts)]
+                if choice.finish_reason == "tool_calls":
+                    function = {"name": asked[1], "arguments": asked[2]}
+                    call = {"id": asked[0], "type": "function", "function": function}
+                    result = TOOLS[asked[1]](**json.loads(asked[2]))
+                    messages.append({"role": "assistant", "tool_calls": [call]})
+                    messages.append({"role": "tool", "tool_call_id": asked[0], "content": result})
+                    yield from ask(messages)
+                yield choice.delta.content or ""
+        """,
+    )
+    project.write(
+        "a.py", "import kit\nprint(*kit.ask([{'role': 'user', 'content': 'Hi'}]), sep='')"
+    )
+    check_served_and_edited(project, "a.py")
+
+
+def test_an_edit_of_a_generator_keeps_its_items_class_or_says_how_to(project):
+    install(
+        project,
+        """
+        import dataclasses
+        @dataclasses.dataclass
+        class Message:
+            role: str
+            content: str
+        def weather(city, days):
+            yield Message("tool", city)
+        """,
+    )
+    dispatch = "lambda name, args: str([*kit.weather(**args)])"
+    write_agent(project, f"import kit\nconverse({dispatch})")
+    project.agentdb("run", "--name", "a", "agent.py")
+    typed = project.agentdb("fork", "a", "--at", 2, "--result", '{"content": "hail"}')
+    assert "Message(role='tool', content='hail')" in typed.stdout
+    assert "keep the class" not in typed.stderr
+    plain = project.agentdb("fork", "a", "--at", 2, "--result", '"hail"')
+    assert "['hail']" in plain.stdout
+    assert "gave a Message" in plain.stderr and "fields: role, content." in plain.stderr

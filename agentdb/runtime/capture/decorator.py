@@ -46,7 +46,12 @@ class _Tool:
         declared.add(self._signature)
 
     async def _begin(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], asynchronous: bool
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        asynchronous: bool,
+        *,
+        generator: bool = False,
     ) -> tuple[ToolCall | None, tuple[Any, ...], dict[str, Any]]:
         """The step, if this call is one, and the arguments to run the body with."""
         scope, signature = scopes.current(), self._signature
@@ -67,6 +72,8 @@ class _Tool:
 
             taken = scope.recorder.requests.take(scope, fits)
         call = ToolCall(scope, signature, values, taken, function=self._function)
+        if generator:
+            call.is_generator()
         await call.begin(asynchronous)
         if call.changed is None:
             return call, args, kwargs
@@ -113,10 +120,9 @@ class _Tool:
     def generator(self) -> Callable[..., Any]:
         def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
             with hidden:
-                call, args, kwargs = drive(self._begin(args, kwargs, False))
+                call, args, kwargs = drive(self._begin(args, kwargs, False, generator=True))
                 if call is None:
                     return (yield from self._function(*args, **kwargs))
-                call.is_generator()
                 with call:
                     if not call.replaced:
                         body = call.delegating(self._function(*args, **kwargs))
@@ -130,9 +136,7 @@ class _Tool:
     def async_generator(self) -> Callable[..., Any]:
         async def wrapper(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
             with hidden:
-                call, args, kwargs = await self._begin(args, kwargs, True)
-                if call is not None:
-                    call.is_generator()
+                call, args, kwargs = await self._begin(args, kwargs, True, generator=True)
                 with call or hidden:
                     if call is not None and call.replaced:
                         while await call.has_item():

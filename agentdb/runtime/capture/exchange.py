@@ -137,6 +137,9 @@ class Exchange(Call):
     def responding(self, step: Crossing | Served, chunks: list[bytes]) -> None:
         """The headers have come. `chunks` grows as the body reaches the program."""
 
+    def grown(self) -> None:
+        """One more of those chunks is about to reach the program."""
+
     def served(self, served: Served, wire: Wire | None) -> None:
         """The program is done with a response from the tape."""
 

@@ -76,9 +76,9 @@ class FunctionSite:
         if taken is None and not self._always:
             return False
         call = ToolCall(scope, signature, named, taken, function=self.function_of(frame))
-        await call.begin(asynchronous, frame.f_back)
         if self._generator:
             call.is_generator()
+        await call.begin(asynchronous, frame.f_back)
         self.calls[frame] = call
         call.resume()
         return call.replaced or call.changed is not None

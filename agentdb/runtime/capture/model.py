@@ -1,9 +1,10 @@
 """An HTTP request that is a model call: its messages, its edits, its reply and its cost."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Final
 from urllib.parse import urlsplit
 
 from agentdb.core.edits import OF_REQUESTS, Edit
@@ -30,6 +31,10 @@ from agentdb.runtime.served import Served
 from agentdb.store.conversations import Conversation, Reading, key_of
 from agentdb.store.recording import Recording
 from agentdb.store.wire import Wire
+
+# What a stream may say once a tool call is whole: that the reply or a part of it has ended, or the
+# name of a call. That is the next call, or one that comes in one piece.
+_CALL_MAY_BE_WHOLE: Final = rb'"(finish_reason|name)": ?"[^"]|content_block_stop|\.done"'
 
 
 def exchange_for(scope: Scope, request: Request) -> Exchange:
@@ -70,6 +75,8 @@ class ModelCall(Exchange):
         self._played_back = False
         self._chunks: list[bytes] = []
         self._read_up_to = 0
+        self._is_watched = False
+        self._open_line = bytearray()
         super().__init__(scope, request)
         self.data["provider"] = self._provider = provider_of(request.url, dialect)
 
@@ -227,6 +234,23 @@ class ModelCall(Exchange):
             self._settle(self._thread, record=False)
         if self._asked.stream and (self._asked.tool_names or self._asked.follows):
             self.recorder.requests.watch(self._offer_so_far)
+            self._is_watched = self._seeks_tools
+
+    def grown(self) -> None:
+        """Offer a call as soon as it is whole, as the program may make it before the stream ends.
+
+        A project's function asks for that itself as it starts. A library's must be found first.
+        """
+        if not self._is_watched:
+            return
+        lines, newline, rest = self._chunks[-1].rpartition(b"\n")
+        if newline:
+            lines = bytes(self._open_line) + lines
+            self._open_line.clear()
+        self._open_line += rest
+        if re.search(_CALL_MAY_BE_WHOLE, lines):
+            with self._seeking():
+                self._offer_assembled()
 
     @property
     def _thread(self) -> int | None:
@@ -243,8 +267,11 @@ class ModelCall(Exchange):
         if any(
             word in fresh for word in (b"tool_", b"function", b"input_json", b"content_block_stop")
         ):
-            reply = self._dialect.read_reply(self._assembled(b"".join(self._chunks))[0])
-            self._offer(reply, last_may_grow=reply.finish_reason is None)
+            self._offer_assembled()
+
+    def _offer_assembled(self) -> None:
+        reply = self._dialect.read_reply(self._assembled(b"".join(self._chunks))[0])
+        self._offer(reply, last_may_grow=reply.finish_reason is None)
 
     def _offer(self, reply: Reply, *, last_may_grow: bool = False) -> None:
         requests = tool_requests(reply.message["content"]) if reply.message else []

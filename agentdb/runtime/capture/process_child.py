@@ -222,7 +222,12 @@ class Child:
             set_limit(self._real.pid)
         if self._is_shell:
             self._shell = ShellWatch(crossing.inside, self._real, saved)
-        self._real.follow(self.ends, self.log.output, self._on_end)
+        self._real.follow(self.ends, self._on_output, self._on_end)
+
+    def _on_output(self, stream: str, data: bytes) -> None:
+        if self._shell:
+            self._shell.note_output(data)
+        self.log.output(stream, data)
 
     # Ending a step
 

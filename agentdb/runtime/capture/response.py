@@ -39,6 +39,7 @@ class Tap:
             self._chunks.append(data)
             self._times_ms.append(self._crossing.elapsed_ms)
             self._crossing.deliver()
+            self._exchange.grown()
 
     def close(self, error: BaseException | None = None, *, whole: bool = False) -> None:
         if not self._open:
@@ -88,6 +89,7 @@ class Playing:
         if self._left:
             await self._served.deliver()
             self._given.append(self._left.pop())
+            self._exchange.grown()
             return self._given[-1]
         try:
             if error := await self._served.conclude():

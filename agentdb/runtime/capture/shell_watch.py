@@ -21,6 +21,7 @@ from typing import Final
 from agentdb.config import load_config
 from agentdb.core.events import SHELL_STATE, Event
 from agentdb.core.redaction import Redactor
+from agentdb.core.secret_rules import is_distinctive
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.capture.process_real import RealProcess
 from agentdb.runtime.capture.process_resuming import SavedShell
@@ -35,6 +36,7 @@ from agentdb.runtime.capture.shell_state import (
 
 _TO_BECOME_IDLE: Final = 0.1
 _TO_DESCRIBE_ITSELF: Final = 1.0
+_OUTPUT_KEPT: Final = 65_536  # bytes
 
 
 class ShellWatch:
@@ -58,6 +60,8 @@ class ShellWatch:
         self._secret_names: list[str] | None = None
         self._saved_for: int | None = None
         self._was_busy = False
+        self._latest_output = b""
+        self._printed: set[str] = set()  # values with a secret's name that are in the recording
 
     @contextmanager
     def _own_work(self) -> Iterator[None]:
@@ -81,6 +85,9 @@ class ShellWatch:
         with self._own_work():
             return os.fsencode(self._set_up()) + data
         return data
+
+    def note_output(self, data: bytes) -> None:
+        self._latest_output = (self._latest_output + data)[-_OUTPUT_KEPT:]
 
     def _working_folder(self) -> str:
         if self._saved and self._saved.folder and not self._is_prepared:
@@ -199,7 +206,13 @@ class ShellWatch:
         if self._secret_names is None:
             self._secret_names = list(load_config(self._recorder.project.root).secrets)
         by_its_name = Redactor({name: value}, self._secret_names)
-        return by_its_name.text(value) != value and self._recorder.redactor.text(value) == value
+        redactor = self._recorder.redactor
+        if by_its_name.text(value) == value or redactor.text(value) != value:
+            return False
+        # What the shell has printed is stored anyway, such as a `last_pwd` that an agent reads.
+        if is_distinctive(value) and value in redactor.text(os.fsdecode(self._latest_output)):
+            self._printed.add(value)
+        return value not in self._printed
 
     def close(self) -> None:
         """Keep no more of its state."""

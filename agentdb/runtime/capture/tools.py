@@ -11,7 +11,7 @@ from agentdb.core.edits import Edit
 from agentdb.core.events import Event
 from agentdb.core.likeness import typed_like
 from agentdb.core.rebuild import rebuild
-from agentdb.core.values import encode, opaque_parts
+from agentdb.core.values import CLASS, TAG, encode, opaque_parts
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.boundary import Crossing, cross
 from agentdb.runtime.call import Call, describe
@@ -149,7 +149,22 @@ class ToolCall(Call):
         tape = self._recorder.tape
         recorded = tape.recording.steps.get(instead_of or 0) if tape else None
         like = tape.recording.result(recorded) if tape and recorded else None
+        if instead_of and self._items is not None and not isinstance(given, list):
+            given = [given]  # a generator's one item
+        self._warn_of_lost_class(given, like)
         return rebuild(typed_like(given, like), self._recorder.redactor.restore)
+
+    def _warn_of_lost_class(self, given: Any, like: Any) -> None:
+        """An agent that wants an object may catch the error, and never tell the model the text."""
+        if isinstance(given, list) and isinstance(like, list) and given and like:
+            given, like = given[0], like[0]
+        is_object = isinstance(like, dict) and like.get(TAG) in ("dataclass", "pydantic", "object")
+        if is_object and isinstance(given, str):
+            fields = ", ".join(name for name in like if not name.startswith("$"))
+            self._recorder.warn(
+                f"{self.name} gave a {like[CLASS].rpartition(':')[2]}, and the edit gives text. To "
+                f"keep the class, give --result a JSON object with any of its fields: {fields}."
+            )
 
     # Running the body
 

@@ -27,13 +27,18 @@ _HOLDS_A_REFERENCE: dict[type[ast.AST], tuple[str, ...]] = {
 _ANNOTATIONS = ("annotation", "returns")
 
 
-def add_readings(tree: ast.Module, sites: Sites) -> None:
-    _Adder(sites).visit(tree)
+def add_readings(tree: ast.Module, sites: Sites, names: frozenset[str] = NAMES) -> list[str]:
+    """Pass each reference with one of these names. Returns the function that each stands in."""
+    adder = _Adder(sites, names)
+    adder.visit(tree)
+    return adder.functions
 
 
 class _Adder:
-    def __init__(self, sites: Sites) -> None:
+    def __init__(self, sites: Sites, names: frozenset[str]) -> None:
         self._sites = sites
+        self._names = names
+        self.functions: list[str] = []
         self._imported: set[str] = set()
 
     def visit(self, tree: ast.Module) -> None:
@@ -41,8 +46,8 @@ class _Adder:
             if isinstance(node, ast.ImportFrom):
                 for alias in node.names:
                     if alias.name == "*" and node.module in MODULES:
-                        self._imported |= NAMES
-                    elif alias.name in NAMES:
+                        self._imported |= self._names
+                    elif alias.name in self._names:
                         self._imported.add(alias.asname or alias.name)
         pending: list[tuple[ast.AST, str]] = [(tree, "")]
         while pending:
@@ -65,8 +70,9 @@ class _Adder:
         # A method call over several lines is reported at its last, which must not change.
         if (
             isinstance(node, ast.Attribute)
-            and node.attr in NAMES
+            and node.attr in self._names
             and node.lineno == node.end_lineno
         ) or (isinstance(node, ast.Name) and node.id in self._imported):
+            self.functions.append(function)
             return self._sites.add(ReadingSite(function)).around("of", node)
         return node
