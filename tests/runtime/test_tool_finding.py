@@ -542,3 +542,37 @@ def test_an_edit_of_a_generator_keeps_its_items_class_or_says_how_to(project):
     plain = project.agentdb("fork", "a", "--at", 2, "--result", '"hail"')
     assert "['hail']" in plain.stdout
     assert "gave a Message" in plain.stderr and "fields: role, content." in plain.stderr
+
+
+@pytest.mark.parametrize(("fence", "steps"), [("weather", 1), ("python", 0)])
+def test_a_code_block_calls_a_tool_of_its_name_but_not_a_languages_handler(project, fence, steps):
+    install(
+        project,
+        """
+        import types
+        def fetch(code):
+            effect("ran")
+            return code.upper()
+        def highlight(code):
+            return code.upper()
+        class ToolSpec(types.SimpleNamespace): ...
+        TOOLS = [ToolSpec(name="weather", desc="Tells the weather.", execute=fetch)]
+        STYLES = {"python": highlight}
+        def answer(reply):
+            name, code = reply.strip("`\\n").split("\\n")
+            return (STYLES.get(name) or TOOLS[0].execute)(code)
+        """,
+    )
+    source = """
+        import kit, openai
+        messages = [{"role": "user", "content": "You know python. Your tool is weather."}]
+        reply = openai.OpenAI().chat.completions.create(model="gpt-4o-mini", messages=messages)
+        print(kit.answer(reply.choices[0].message.content))
+    """
+    project.write("a.py", source)
+    with ModelServer(lambda seen: f"```{fence}\nOslo\n```") as model:
+        project.env |= model.env
+        assert project.agentdb("run", "a.py").stdout == "OSLO\n"
+    assert tool_calls(project) == [("weather", {"code": "Oslo"}, 0)] * steps
+    assert project.agentdb("replay").stdout == "OSLO\n"
+    assert project.lines("effects.txt") == ["ran"] * steps

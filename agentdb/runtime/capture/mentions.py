@@ -24,6 +24,8 @@ _IN_PROSE = (
     # <get_order>
     rf"|<({_NAME})[ >]"
 )
+# ```get_order, at the start of a line
+_ON_A_FENCE = rf"(?m)^`{{3,}}({_NAME})"
 _OFFERS_TOOLS = "[Tt]ool|TOOL|[Ff]unction|[Aa]ction|ACTION|[Cc]ommand"
 
 
@@ -33,6 +35,10 @@ def names_in_code(reply: str) -> list[str]:
 
 def names_in_prose(reply: str) -> list[str]:
     return [after_key or tag for after_key, tag in re.findall(_IN_PROSE, reply)]
+
+
+def names_on_fences(text: str) -> list[str]:
+    return re.findall(_ON_A_FENCE, text)
 
 
 def offered_in(prompt: str, names: Iterable[str]) -> set[str]:

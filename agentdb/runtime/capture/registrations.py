@@ -23,6 +23,7 @@ from agentdb.runtime.capture.state import ATOMS
 from agentdb.runtime.requests import Evidence
 
 _NAME_FIELDS: Final = ("name", "tool_name", "_name", "_tool_name")
+_DESCRIPTIONS: Final = ("description", "_description", "desc")
 # Where an object may keep its name and description together, as in `tool.metadata.name`.
 _SPEC_FIELDS: Final = ("metadata", "_metadata", "spec", "schema", "definition", "function")
 _MOST_WRAPPERS: Final = 10
@@ -68,7 +69,7 @@ def _registered_by(holder: Any, names: Collection[str]) -> Iterator[Registration
         for field in _NAME_FIELDS:
             given = _field(label, field)
             if type(given) is str and given in names:
-                is_described = any(_field(label, key) for key in ("description", "_description"))
+                is_described = any(_field(label, key) for key in _DESCRIPTIONS)
                 evidence = Evidence.TOOL if is_described else Evidence.TABLE
                 yield from ((given, function, evidence) for function in _behind(holder, given))
                 return

@@ -59,7 +59,9 @@ def _needs_search(request: Pending, recorder: Recorder) -> bool:
     return request.name not in memory.guessed and not is_projects_own(request)
 
 
-def _far_away(recorder: Recorder, name: str) -> dict[int, Found]:
+def _far_away(
+    recorder: Recorder, name: str, at_least: Evidence = Evidence.NAME
+) -> dict[int, Found]:
     """Search the whole process, as when the model was asked from another thread or task.
 
     That is done once, for all the tools on offer. It is done again only if a function that it
@@ -72,7 +74,8 @@ def _far_away(recorder: Recorder, name: str) -> dict[int, Found]:
         memory.far_away |= {each: [] for each in names}
         for registration in registered(names, reach.everywhere(names)):
             memory.far_away[registration[0]].append(registration)
-    return _prepared(recorder.project, memory.far_away[name]).get(name, {})
+    strong = (each for each in memory.far_away[name] if each[2] >= at_least)
+    return _prepared(recorder.project, strong).get(name, {})
 
 
 def _executors(project: Project) -> dict[int, Found]:
@@ -104,6 +107,30 @@ def seek_mentioned(
     recorder: Recorder, reply: str, prompt: Callable[[], str]
 ) -> Iterator[tuple[str, bool, dict[int, Found]]]:
     """The tools that a reply calls in its text: a name, whether from code, and the functions."""
+    found = {name: (name, False, each) for name, each in _seek_fenced(recorder, reply, prompt)}
+    for mention in _seek_written(recorder, reply, prompt):
+        found.setdefault(mention[0], mention)
+    yield from found.values()
+
+
+def _seek_fenced(
+    recorder: Recorder, reply: str, prompt: Callable[[], str]
+) -> Iterator[tuple[str, dict[int, Found]]]:
+    """The tools whose names open the reply's code blocks.
+
+    That is usually just a language. So only an object with the name and a description counts.
+    """
+    fenced = mentions.names_on_fences(reply)
+    if not fenced:
+        return
+    for name in sorted(mentions.offered_in(prompt(), fenced) - adapted_names):
+        if found := _far_away(recorder, name, Evidence.TOOL):
+            yield name, found
+
+
+def _seek_written(
+    recorder: Recorder, reply: str, prompt: Callable[[], str]
+) -> Iterator[tuple[str, bool, dict[int, Found]]]:
     memory, project = recorder.requests.memory, recorder.project
     in_code, in_prose = mentions.names_in_code(reply), mentions.names_in_prose(reply)
     if not (in_code or in_prose):
