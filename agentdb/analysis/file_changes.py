@@ -98,7 +98,7 @@ class FileChanges:
 
     def text_of(self, path: str, state: State | None) -> str | None:
         """None unless it is text, stored, and short enough to compare."""
-        if state is None or state.kind == "folder":
+        if state is None or state.kind in ("folder", "pipe"):
             return ""
         if state.kind == "link":
             return f"a link to {state.identity}\n"

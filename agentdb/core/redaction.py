@@ -141,6 +141,10 @@ class Redactor:
             self._learn_as(label_of(answer), answer)
         self._look_out_for(answer)
 
+    def remember(self, text: str) -> None:
+        """Be able to restore this from its placeholder, without taking it for a secret."""
+        self._originals.setdefault(label_of(text), text)
+
     def learn_field(self, name: str, value: str) -> None:
         """Learn a header's or parameter's value, if its name says that it is a secret."""
         if (start := self._rules.in_header(name, value)) is not None and "[secret:" not in value:

@@ -15,7 +15,7 @@ from agentdb.workspace.commands import folders_entered, paths_named
 from agentdb.workspace.descriptors import descriptors_of
 from agentdb.workspace.disk import Snapshot
 from agentdb.workspace.keeping import MOST_OF_A_BASE, Keeper
-from agentdb.workspace.places import is_under
+from agentdb.workspace.places import is_of_settings, is_under, may_hold_secrets
 from agentdb.workspace.states import LINK, UNWATCHED, Change, Found, State
 from agentdb.workspace.tracker import Blame, Difference, How, Tracker
 
@@ -30,6 +30,7 @@ class FileChanges:
         self._exclusions = files.exclusions
         self.tracker = Tracker(files.exclusions, self)
         self.keeper = Keeper(recorder.redactor)
+        self.keeper.settings.learn_from(os.path.join(files.root, ".env"))
         self.writers = Writers(recorder.open_steps, files.exclusions, files.is_source)
         # What each path held when the run first came to change it.
         self._first_states: dict[str, State | None] = {}
@@ -97,6 +98,8 @@ class FileChanges:
             return
         from agentdb.workspace.trees import Tree
 
+        if private := self._files.private:
+            private.will_watch(folder)
         # Only a journal needs to know what happens to an environment, in order to undo it.
         tree = Tree(folder, self._exclusions, with_environments=self._is_journaled(folder))
         if tree.with_environments and not tree.is_whole:
@@ -106,7 +109,6 @@ class FileChanges:
             tree.close()
             self._give_up_on(folder)
             return
-        private = self._files.private
         self.tracker.watch(tree, tidy=private is None)
         if private:
             private.watching(tree)
@@ -135,6 +137,10 @@ class FileChanges:
         self._ending = None
         self._tell_the_journal()
 
+    def settle_finished_writes(self) -> None:
+        self.tracker.settle_finished_writes()
+        self._tell_the_journal()
+
     def repeat(self, changes: list[Change], body: int | None) -> None:
         private, tracker = self._files.private, self.tracker
         assert private is not None
@@ -158,6 +164,7 @@ class FileChanges:
         if how == "connect" or path in self._first_states or not self._is_versioned(path):
             return
         self._first_states[path] = now.state
+        self._learn_secrets(path, now.content)
         found = Found(self._files.name_of(path), self._shown(now.state), inside, how == "append")
         events = [found.to_event()]
         if how not in ("append", "mode"):
@@ -178,6 +185,7 @@ class FileChanges:
         stored = replace(change, path=files.name_of(path), step=change.inside or recorder.latest)
         stored.before, stored.after = self._shown(change.before), self._shown(change.after)
         stored.inherited = is_served or recorder.in_prefix
+        self._learn_secrets(path, difference.earlier, difference.later)
         local, was_read = self._is_local(path), files.was_read(path)
         versions = self.keeper.both(difference, local=local, was_read=was_read)
         recorder.record(*versions, stored.to_event(time.time()))
@@ -200,7 +208,7 @@ class FileChanges:
             is_entangled = databases.is_being_read(change.path)
         else:
             is_added_to = change.grew or change.before is None
-            is_entangled = not (is_added_to and self.tracker.handles.is_held_by_python(change.path))
+            is_entangled = not (is_added_to and self.tracker.handles.is_a_log(change.path))
         if is_entangled:
             self._files.entangle(step, f"the open file {self._files.name_of(change.path)}")
 
@@ -209,6 +217,12 @@ class FileChanges:
             return state
         return replace(state, identity=self._recorder.redactor.text(state.identity))
 
+    def _learn_secrets(self, path: str, *contents: bytes | None) -> None:
+        for content in filter(None, contents) if is_of_settings(path) else ():
+            self.keeper.settings.learn(content)
+
     def _is_local(self, path: str) -> bool:
-        """A file outside the project that was there already holds more than this run's doings."""
-        return not is_under(path, self._files.root) and self._first_states.get(path) is not None
+        """Whether its versions stay out of exports, as they hold more than this run's doings."""
+        is_outside = not is_under(path, self._files.root)
+        was_there = self._first_states.get(path) is not None
+        return may_hold_secrets(path) or (is_outside and was_there)

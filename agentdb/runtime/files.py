@@ -5,18 +5,21 @@ work is in `file_changes.py`, which is not even loaded until the program first w
 process, or loads compiled code that might write by itself.
 """
 
+import math
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from threading import get_ident
 from typing import TYPE_CHECKING, Protocol
 from weakref import WeakSet
 
 from agentdb.core.errors import AgentdbError
 from agentdb.core.events import Event
-from agentdb.runtime.plan import Stop
+from agentdb.runtime.live.address import sockets_path
+from agentdb.runtime.plan import Stop, Stopped
 from agentdb.runtime.scope import Scope
+from agentdb.store.files import beside
 from agentdb.store.store import Store
 from agentdb.workspace.places import Exclusions, cache_folder, state_folder, stored_name
 from agentdb.workspace.reads import MOST_READS, reads_event, stamp_now
@@ -42,8 +45,9 @@ class Files:
         self._recorder = recorder
         self.root = str(recorder.project.root)
         self._is_on = store is not None
-        own = [os.path.realpath(store.path), cache_folder(), state_folder()] if store else []
-        own += [os.path.realpath(sys.pycache_prefix)] if sys.pycache_prefix else []
+        own = [cache_folder(), state_folder()]
+        own += [os.path.realpath(store.path), str(beside(store.path, ""))] if store else []
+        own += map(os.path.realpath, filter(None, (sys.pycache_prefix, sockets_path())))
         self.exclusions = Exclusions(self.root, own)
         self._changes: FileChanges | None = None
         self.private: PrivateFiles | None = None  # for a replay or a fork
@@ -161,6 +165,13 @@ class Files:
             with self._at_work():
                 self._changes.settle(body, ending, last=last)
 
+    def settle_finished_writes(self) -> None:
+        """A journal asks for this often. What then changes such a file is somebody's edit."""
+        if self._changes and not self._changes.tracker.is_idle:
+            with suppress(Stopped), self._at_work():
+                if self._is_on:
+                    self._changes.settle_finished_writes()
+
     def entangle(self, step: int, what: str) -> None:
         if step in self._recorder.open_steps:
             self._entangled[step] = what
@@ -174,9 +185,12 @@ class Files:
                 self.entangle(step, f"an open transaction of {transaction.name}")
         return self._entangled.pop(step, None)
 
-    def repeat(self, body: int | None, steps: list[int]) -> None:
-        """Make the changes of a step that is served, and of those inside it."""
-        if self.private and self._hears and (changes := self.private.playback.changes_of(steps)):
+    def repeat(self, body: int | None, steps: Iterable[int], before: float = math.inf) -> None:
+        """Make the changes of a step that is served and those inside it, up to an event's `seq`."""
+        private, tape = self.private, self._recorder.tape
+        if not (private and tape and self._hears):
+            return
+        if changes := private.playback.take_changes(steps, tape.is_served, before):
             self.settle(body)
             with self._at_work():
                 self.changes.repeat(changes, body)
@@ -206,7 +220,7 @@ class Files:
     def close(self) -> None:
         with self._recorder.lock:
             self._is_on = False
-            if self.private:
+            if self.private and self.private.owns_process:
                 self.private.close()
             if self._changes:
                 self._changes.tracker.close()

@@ -1,5 +1,6 @@
 """A replay's or a fork's files: rewound in a private view, and changed as its steps are served."""
 
+import glob
 import os
 import shlex
 from collections.abc import Iterable
@@ -42,13 +43,18 @@ class PrivateFiles:
         fresh: Iterable[str] = (),
         owns_process: bool = True,
     ) -> None:
-        """`fresh` are folders made for this one execution: neither rewound nor put back."""
+        """`fresh` are folders made for this one execution: neither rewound nor put back.
+
+        Unless it `owns_process`, whoever made it calls `close`, and the program goes on after that.
+        """
         self._recorder = recorder
         self._parent = parent
         self._plan = plan
-        self._owns_process = owns_process
+        self.owns_process = owns_process
         root = recorder.files.root
-        self._journal = Journal(root, say, self._check_no_run_is_going)
+        self._journal = Journal(
+            root, say, self._begin_journal, recorder.files.settle_finished_writes
+        )
         self.view = View(overlays, self._journal, fresh)
         self._history = history = History(parent, root, recorder.redactor.restore)
         with_secrets = [os.path.join(root, ".env"), *history.found]
@@ -64,11 +70,14 @@ class PrivateFiles:
         self._withheld: dict[str, list[bytes]] = {}
 
     @property
-    def lost(self) -> set[str]:
+    def lost(self) -> dict[str, str]:
         return self.playback.lost
 
     def rewind(self) -> None:
         recorder, history = self._recorder, self._history
+        if any(self.is_journaled(p) and not self._is_not_rewound(p) for p in history.found):
+            self._check_no_run_is_going()
+            self._journal.begin()  # before any file is looked at, as another may have rewound it
         ends = history.states_at(None)
         sources = {event.file for event in self._parent.events(SOURCE)} if ends else set()
         for path in history.found:
@@ -134,14 +143,10 @@ class PrivateFiles:
         """Stop if that path is lost, or without one if any is: a subprocess may read anything."""
         needed = [each for each in self.lost if path in (None, each) and self._matters(each)]
         if needed:
-            names = sorted(map(self._recorder.files.name_of, needed))
-            more = f", and so are {len(names) - 1:,} more files" if names[1:] else ""
-            flags = " ".join(f"--allow {shlex.quote(name)}" for name in names[:20])
-            message = (
-                f"{names[0]} is needed as it was in the run{more}, but that version is not stored "
-                "and today's file is not it. It was too large, or hid a secret, or was left out "
-                "of an export."
-            )
+            names = list(map(self._recorder.files.name_of, needed))
+            more = f", as are {len(names) - 1:,} more files" if names[1:] else ""
+            flags = " ".join(f"--allow {shlex.quote(glob.escape(name))}" for name in names)
+            message = f"{names[0]} is needed as it was then{more}, but {self.lost[needed[0]]}."
             hint = f"To take it as it is today: {flags}"
             self._recorder.stop(Stop("files", message, hint, self._recorder.latest))
 
@@ -161,6 +166,12 @@ class PrivateFiles:
 
     def is_journaled(self, path: str) -> bool:
         return self._is_private and self.view.is_journaled(path)
+
+    def will_watch(self, folder: str) -> None:
+        """A journal takes the folder first, or another's doings would be blamed on this program."""
+        if self.is_journaled(folder):
+            self._check_no_run_is_going()
+            self._journal.begin()
 
     def watching(self, tree: Tree) -> None:
         if self.is_journaled(tree.root):
@@ -186,7 +197,7 @@ class PrivateFiles:
     def changed(self, difference: Difference, *, is_served: bool) -> None:
         change, path = difference.change, difference.change.path
         if not (is_served or change.grew):
-            self.lost.discard(path)
+            self.lost.pop(path, None)
         if not change.appended:
             self._used_otherwise.add(path)
         if self.is_journaled(path):
@@ -221,18 +232,22 @@ class PrivateFiles:
         self._journal.finish(only=logs)
         return logs
 
+    def _begin_journal(self) -> None:
+        if self.owns_process and not (self.view.overlays or self._plan.in_place):
+            say("with no overlay here, this works in your real folder and then puts it back.")
+
     def _check_no_run_is_going(self) -> None:
         store = self._parent.store.path
         own = (self._plan.run_id, self._parent.run_id)
-        if self.view.overlays or not self._history.found:
+        if self.view.overlays:
             return
         for run_id in leased(store):
             if run_id not in own and is_alive(store, run_id):
                 started = self._parent.store.events(run_id, RUN_STARTED)
                 if started and started[0].type != "fork":
                     raise Refused(
-                        f"The run {run_id} is going on in this folder, whose files would have to "
-                        "be put back in time under it.",
+                        f"The run {run_id} is going on in this folder, and with no overlay here "
+                        "a replay or fork would disturb its files.",
                         "Try again once it has ended.",
                     )
 
@@ -242,4 +257,4 @@ class PrivateFiles:
                 self.view.append_for_real(path, b"".join(self._withheld[path]))
             except OSError as error:
                 say(f"Cannot append to {path}: {error.strerror}.")
-        self._journal.finish(is_exiting=self._owns_process)
+        self._journal.finish(is_exiting=self.owns_process)

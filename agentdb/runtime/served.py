@@ -1,6 +1,8 @@
 """A step whose outcome comes from the tape."""
 
+import math
 from collections.abc import Callable
+from itertools import count
 from typing import Any, NoReturn
 
 from agentdb.core.rebuild import NotRebuildable, rebuild
@@ -41,6 +43,16 @@ class Served:
             recorder.turns.mark(scope.step)
             if recorder.inheritance:
                 recorder.journal.append(recorder.inheritance.opening(step, call, recorder.turns))
+            self._make_early_changes()
+
+    def _make_early_changes(self) -> None:
+        """The program may wait for a file of this step's, and go on while the step is in flight."""
+        step, steps = self.step, self.recording.steps
+        own = {step.number, *(each.number for each in step.descendants())}
+        following = next((steps.get(n) for n in count(step.number) if n not in own), None)
+        seen_by = following.start.seq if following else math.inf
+        if step.end is None or seen_by < step.end.seq:
+            self.recorder.files.repeat(self._scope.step, own, seen_by)
 
     def refuse(self, reason: Any, why: str) -> NoReturn:
         step = self.step

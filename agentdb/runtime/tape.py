@@ -149,6 +149,13 @@ class Tape:
     def serves(self, step: Step) -> bool:
         return step.number not in self._performed
 
+    def is_served(self, number: int) -> bool:
+        """Whether that step is served, by itself or as part of one around it."""
+        step = self.recording.steps[number]
+        around = (step, *self.recording.ancestors(step))
+        outer = next(each for each in around if each.start.parent_step in self.entered)
+        return self.serves(outer) and self.in_prefix(outer)
+
     @property
     def is_spent(self) -> bool:
         """Whether a fork's prefix is over, which without a step to wait for is at its position."""

@@ -122,6 +122,7 @@ class MarkedTest:
                 private = PrivateFiles(
                     recorder, parent, self._plan, None, fresh=fresh, owns_process=False
                 )
+                self.cleanup.callback(private.close)  # a fixture may yet remove what was written
                 with suppress(Stopped):
                     recorder.files.begin(private)
             # A thread or task that a fixture started must not reach the model behind our back.

@@ -13,6 +13,7 @@ from agentdb.store.recording import Recording
 from agentdb.workspace import databases, disk
 from agentdb.workspace.history import History
 from agentdb.workspace.places import is_under
+from agentdb.workspace.settings import SecretSettings
 from agentdb.workspace.states import UNWATCHED, Change, State, is_file, is_folder
 from agentdb.workspace.tracker import order_of
 from agentdb.workspace.versions import Versions, read_today
@@ -118,11 +119,14 @@ def check_nothing_is_lost(
 ) -> None:
     """Raises Refused unless some run holds what each path has now. Each is to get those bytes."""
     own = [path for path, new in replacements.items() if not _is_held(recording, path, new)]
+    # A database's latest rows may be in its log alone.
+    logs = (f"{path}-wal" for path in replacements if path in own or not os.path.lexists(path))
+    own += [log for log in logs if os.path.isfile(log) and os.path.getsize(log)]
     if own:
         raise Refused(
             f"No run holds what is now in {_listed(own, folder)}, so that would be lost. "
             "Nothing was written.",
-            hint or "Move that away, or choose another folder.",
+            hint or "Move all of that away, or choose another folder.",
         )
     if busy := [path for path in replacements if databases.is_open_elsewhere(path)]:
         raise Refused(
@@ -157,7 +161,9 @@ def _has_link(recording: Recording, state: State) -> bool:
 
 
 def _secrets_in(content: bytes) -> set[str]:
-    cleaned = Redactor(os.environ).text(content.decode(errors="surrogateescape"))
+    settings = SecretSettings()
+    settings.learn(content)
+    cleaned = settings.replaced(content.decode(errors="surrogateescape"), Redactor(os.environ))
     return {found[1] for found in PLACEHOLDER.finditer(cleaned)}
 
 
@@ -175,5 +181,5 @@ def check_in_place(history: History, at: int | None, redactor: Redactor) -> None
         if path not in history.logs and not disk.holds(path, state):
             content = versions.content(path, state) if state and is_file(state) else None
             replacements[path] = content.data if content else None
-    hint = "Move that away, and try again."
+    hint = "Move all of that away, and try again."
     check_nothing_is_lost(history.recording, replacements, history.root, hint)

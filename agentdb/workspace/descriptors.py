@@ -6,6 +6,7 @@ included. So a descriptor of ours is not closed while the program has one on the
 
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Final
@@ -30,6 +31,16 @@ def open_files() -> dict[Inode, list[int]]:
                 if stat.S_ISREG(status.st_mode) and descriptor not in _parked:
                     found.setdefault(inode_of(status), []).append(descriptor)
     return found
+
+
+def path_of(descriptor: int) -> str:
+    with suppress(OSError):
+        if sys.platform == "darwin":
+            import fcntl
+
+            return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
+        return os.readlink(f"/proc/self/fd/{descriptor}")
+    return ""
 
 
 def descriptors_of(path: str) -> list[int]:

@@ -10,7 +10,7 @@ from typing import Final
 
 from agentdb.core.events import digest
 from agentdb.workspace import databases, descriptors
-from agentdb.workspace.states import FILE, FOLDER, LINK, State, is_file, stamp_of
+from agentdb.workspace.states import FILE, FOLDER, LINK, PIPE, State, is_file, stamp_of
 
 MOST_OF_A_FILE: Final = 32 * 2**20  # bytes; a larger file is known only by its size and time
 MOST_OF_A_DATABASE: Final = 2**30
@@ -79,12 +79,14 @@ def is_settled(signature: Signature, now_ns: int) -> bool:
 def state_from(
     path: str, signature: Signature, content: bytes | None, identity: str | None = None
 ) -> State | None:
-    """Sockets, pipes and devices count as nothing. Give the `identity` if it is known."""
+    """Sockets and devices count as nothing. Give the `identity` if it is known."""
     if not signature:
         return None
     mode = signature[0]
     if stat.S_ISDIR(mode):
         return State(FOLDER, stat.S_IMODE(mode))
+    if stat.S_ISFIFO(mode):
+        return State(PIPE, stat.S_IMODE(mode))
     if stat.S_ISLNK(mode):
         return State(LINK, identity=os.readlink(path) if content is None else os.fsdecode(content))
     if not stat.S_ISREG(mode):
@@ -145,6 +147,8 @@ def put(path: str, state: State | None, content: bytes | None = None) -> None:
             return
         if state.kind == FOLDER:
             os.makedirs(path, exist_ok=True)
+        elif state.kind == PIPE and not is_same_kind:
+            os.mkfifo(path)
         elif content is not None:
             _write(path, content)
     if stat.S_IMODE(os.stat(path).st_mode) != state.mode:

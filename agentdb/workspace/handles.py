@@ -46,8 +46,10 @@ class Handles:
                 reference().flush()  # type: ignore[union-attr]
         return held is not None
 
-    def is_held_by_python(self, path: str) -> bool:
-        return path in self._open and bool(self._open[path].files)
+    def is_a_log(self, path: str) -> bool:
+        """Whether Python has it open for text, or to append. Then its position is all its state."""
+        files = [reference() for reference in self._open[path].files] if path in self._open else []
+        return any(type(f) is io.TextIOWrapper or "a" in getattr(f, "mode", "") for f in files)
 
     def holds(self, descriptor: int) -> bool:
         return any(descriptor in held.numbers for held in list(self._open.values()))
@@ -63,13 +65,21 @@ class Handles:
             self._open[path] = _Open(inode, numbers, _files_on(numbers) if buffered else [])
 
 
+def is_plain(file: Any) -> bool:
+    """Whether nothing lies between it and the disk, as a compressor does."""
+    with suppress(ValueError):  # it has been detached
+        file = file.buffer if type(file) is io.TextIOWrapper else file
+        file = file.raw if type(file) in _FILES[1:3] else file
+    return type(file) is io.FileIO
+
+
 def _files_on(numbers: list[int]) -> "list[weakref.ref[Any]]":
     """They are found on the heap, as replacing `open` would show. A new one is usually young."""
     found = []
     missing = set(numbers)
     for generation in range(3):
         for candidate in gc.get_objects(generation):
-            if type(candidate) in _FILES:
+            if type(candidate) in _FILES and is_plain(candidate):
                 with suppress(Exception):
                     if (number := candidate.fileno()) in numbers:
                         found.append(weakref.ref(candidate))

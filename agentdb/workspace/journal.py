@@ -15,11 +15,12 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, Final
 
+from agentdb.core.errors import Refused
 from agentdb.store.files import locked
 from agentdb.workspace import databases, descriptors, disk
 from agentdb.workspace.disk import Snapshot
 from agentdb.workspace.putting_back import HEARTBEAT, Notes, put_back
-from agentdb.workspace.recovery import NOTES, folder_of
+from agentdb.workspace.recovery import NOTES, Say, folder_of, put_back_from
 from agentdb.workspace.states import FILE, State, is_file
 
 if TYPE_CHECKING:
@@ -29,30 +30,41 @@ _HEARTBEAT_SECONDS: Final = 0.05
 
 
 class Journal:
-    def __init__(self, root: str, say: Callable[[str], None], check: Callable[[], None]) -> None:
-        """`check` is called before the first change, and raises if there is to be none."""
+    def __init__(
+        self, root: str, say: Say, on_begin: Callable[[], None], on_beat: Callable[[], None]
+    ) -> None:
+        """`on_begin` is called before the first change, and raises if there is to be none.
+
+        From then on `on_beat` is called many times a second, on a thread of its own.
+        """
+        self._root = root
         self._folder = folder_of(root)
         self._say = say
-        self._check = check
+        self._on_begin = on_begin
+        self._on_beat = on_beat
+        self._by_inode: dict[descriptors.Inode, str] = {}  # the saved files with several names
         self._held = ExitStack()
         self._descriptor: int | None = None
         self._notes = Notes(self._folder)
 
-    def _begin(self) -> int:
+    def begin(self) -> int:
         """Take the folder, which one view has at a time. A view that changes nothing never does."""
         if self._descriptor is None:
-            self._check()
+            self._on_begin()
             os.makedirs(self._folder, 0o700, exist_ok=True)
             try:
                 self._held.enter_context(locked(self._folder, wait=False))
             except BlockingIOError:
                 self._say("waiting for another replay or fork to be done with this folder.")
                 self._held.enter_context(locked(self._folder, wait=True))
-            put_back(Notes.read(self._folder), self._say)  # what a killed one left
+            put_back_from(self._folder, self._say)  # what a killed one left
+            if os.path.exists(os.path.join(self._folder, NOTES)):
+                raise Refused(f"An earlier journal, in {self._folder}, is still to be put back.")
             flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
             self._descriptor = os.open(os.path.join(self._folder, NOTES), flags, 0o600)
-            self._note("process", pid=os.getpid())
+            self._note("process", pid=os.getpid(), root=self._root)
             _thread.start_new_thread(self._beat, (self._descriptor,))
+            _thread.start_new_thread(self._call_back, (self._descriptor,))
         return self._descriptor
 
     def _beat(self, descriptor: int) -> None:
@@ -64,9 +76,15 @@ class Journal:
                 time.sleep(_HEARTBEAT_SECONDS)
             os.close(heart)
 
+    def _call_back(self, descriptor: int) -> None:
+        """Not on the heartbeat's thread, which must never wait for the program."""
+        while self._descriptor == descriptor:
+            self._on_beat()
+            time.sleep(_HEARTBEAT_SECONDS)
+
     def _note(self, what: str, **fields: Any) -> None:
         note = {"what": what, **fields}
-        os.write(self._begin(), f"\n{json.dumps(note)}".encode())
+        os.write(self.begin(), f"\n{json.dumps(note)}".encode())
         self._notes.take(note)
 
     def has_saved(self, path: str) -> bool:
@@ -79,16 +97,23 @@ class Journal:
         """Keep what a path holds, unless that is done. Give `earlier` if it has changed already."""
         if self.has_saved(path):
             return
-        descriptor = self._begin()
-        state, copy = (earlier or disk.snapshot(path)).state, None
+        descriptor = self.begin()
+        state, copy, owner, twin = (earlier or disk.snapshot(path)).state, None, None, None
         if is_file(state):
             content = earlier.content if earlier else _all_of(path)
             copy = None if content is None else self._keep(content)
-        owner = None
         with suppress(OSError):
             status = os.lstat(path)
             owner = [status.st_uid, status.st_gid]
-        self._note("saved", path=path, state=state and state.to_json(), copy=copy, owner=owner)
+            if earlier is None and is_file(state) and status.st_nlink > 1:
+                # Under another name it may have been rewound already.
+                first = self._by_inode.setdefault(descriptors.inode_of(status), path)
+                if first != path:
+                    state, copy = self._notes.saved[first].state, self._notes.saved[first].copy
+                os.link(path, os.path.join(self._folder, name := os.urandom(8).hex()))
+                twin = name
+        stored = state and state.to_json()
+        self._note("saved", path=path, state=stored, copy=copy, owner=owner, twin=twin)
         if state is not None:
             os.fsync(descriptor)
 
@@ -141,7 +166,7 @@ class Journal:
 
     def watching(self, tree: "Tree") -> None:
         """A subprocess is about to run in a folder, whose baseline has its files."""
-        self._begin()
+        self.begin()
         for path in self._notes.saved.keys() - self._notes.in_doubt:
             self._look_for_an_edit(path)
         listing = self._keep(json.dumps(tree.first).encode())

@@ -19,6 +19,8 @@ from agentdb.core.redaction import Redactor
 from agentdb.core.values import TAG, to_json
 from agentdb.workspace import databases
 from agentdb.workspace.disk import MOST_OF_A_FILE
+from agentdb.workspace.places import may_hold_secrets
+from agentdb.workspace.settings import SecretSettings
 from agentdb.workspace.states import State, is_file
 from agentdb.workspace.tracker import Difference
 
@@ -59,6 +61,7 @@ class Keeper:
         # The versions that can be rebuilt from the store alone.
         self.whole: set[str] = set()
         self._room = MOST_OF_A_RUN
+        self.settings = SecretSettings()
 
     def lacks(self, state: State) -> bool:
         """Whether it has not stored this version, and still could."""
@@ -96,7 +99,8 @@ class Keeper:
             is_wanted = was_read or not change.appended
             most = MOST_OF_A_BASE if is_wanted else MOST_OF_AN_UNREAD_LOG
             events = self.earlier(before, earlier, most, local=local or not is_wanted)
-            return events + self._patch(before, after, {before.size: (b"", later)}, local=False)
+            pieces = {before.size: (b"", later)}
+            return events + self._patch(before, after, pieces, local=may_hold_secrets(change.path))
         pages = _changed_pages(earlier, later) if is_file(before) and is_file(after) else None
         if before and after and pages is not None:
             events = self.earlier(before, earlier, MOST_OF_A_BASE, local=local)
@@ -126,16 +130,17 @@ class Keeper:
         value = to_json({side: list(map(_as_value, each)) for side, each in cleaned.items()})
         return [Event(FILE_VERSION, name=state.identity, value=value, data=data)]
 
-    def _cleaned(self, data: bytes) -> bytes:
+    def _cleaned(self, data: bytes, *, with_paths: bool = True) -> bytes:
         # A copy, as a replay would not learn the secrets of this file at the same moment. Another
         # machine's path has another length, which only text can take.
-        return through(self._redactor.copy(with_paths=is_text(data)).text, data)
+        redactor = self._redactor.copy(with_paths=with_paths and is_text(data))
+        return through(lambda text: self.settings.replaced(text, redactor), data)
 
     def _hides_a_secret(self, content: bytes) -> bool:
         """No placeholder can stand in compressed bytes, such as those of an object of git's."""
         with suppress(zlib.error):
             inner = zlib.decompressobj(32 + zlib.MAX_WBITS).decompress(content, MOST_OF_A_FILE)
-            return through(self._redactor.copy(with_paths=False).text, inner) != inner
+            return self._cleaned(inner, with_paths=False) != inner
         return False
 
 

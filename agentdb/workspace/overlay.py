@@ -9,7 +9,7 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from typing import Final
 
@@ -41,12 +41,12 @@ class Overlay:
         """A path by which this process still reaches the real file."""
         return f"/proc/self/fd/{self._real_root}{path}"
 
-    def _cover(self, root: str, wanted: list[str], shared: list[str]) -> None:
+    def cover(self, root: str, folders: list[str], shared: list[str]) -> None:
         scratch = locked_folder(self._held)
         if not _takes_overlays(scratch, self.is_privileged):
             _mount("tmpfs", scratch, "tmpfs", 0, "mode=700")
-        folders = _folders_to_cover(wanted, self.is_privileged)
-        shared = [*shared, *_sockets(), scratch]
+        sockets = _sockets()
+        shared = [*shared, *sockets, scratch]
         with ExitStack() as stack:
             # Once a folder is covered, its path no longer leads to the real one.
             real = {path: stack.enter_context(_Place(path)) for path in (*folders, *shared)}
@@ -56,10 +56,10 @@ class Overlay:
                     _mount_overlay(real[folder], folder, layers, self.is_privileged)
                     self._covered.append(folder)
             try:
-                if root not in self._covered and not self.covers(root):
+                if not self.covers(root):
                     raise OSError(f"overlayfs cannot cover {root}")
                 for path in filter(self.covers, shared):
-                    with suppress(FileNotFoundError):
+                    with suppress(OSError if path in sockets else FileNotFoundError):
                         _mount(real[path], path, None, _BIND | _RECURSIVE)
             except OSError:
                 for folder in reversed(self._covered):
@@ -67,10 +67,12 @@ class Overlay:
                 raise
 
 
-def enter(root: str, wanted: Iterable[str], shared: Iterable[str]) -> Overlay | None:
+def enter(
+    root: str, paths: Collection[str], wanted: Iterable[str], shared: Iterable[str]
+) -> Overlay | None:
     """Give this process, which must have one thread, a private view. None where it cannot.
 
-    `root` has to be covered, and `wanted` are other folders that the program may write in.
+    `root` has to be covered and `paths` writable. `wanted` are other folders that may be written.
     `shared` are agentdb's own files and folders, which stay the real ones.
     """
     if sys.platform != "linux" or not os.path.isdir("/proc/self/fd"):
@@ -78,12 +80,14 @@ def enter(root: str, wanted: Iterable[str], shared: Iterable[str]) -> Overlay | 
     here, real_root = os.getcwd(), os.open("/", _AS_A_PLACE)
     is_privileged = _library().unshare(_NEW_MOUNTS) == 0
     try:
+        # First, as inside a user namespace every other owner looks like `nobody`.
+        folders = _folders_to_cover([root, *wanted], is_privileged)
         if not is_privileged:
-            _check_that_a_user_namespace_will_do(root)
+            _check_that_a_user_namespace_will_do(root, paths)
             _enter_user_namespace()
         _mount("none", "/", None, _RECURSIVE | _SLAVE)
         overlay = Overlay(real_root, is_privileged)
-        overlay._cover(root, [root, *wanted], list(shared))
+        overlay.cover(root, folders, list(shared))
         return overlay
     except OSError:
         os.close(real_root)
@@ -94,9 +98,10 @@ def enter(root: str, wanted: Iterable[str], shared: Iterable[str]) -> Overlay | 
             _drop_capabilities()
 
 
-def _check_that_a_user_namespace_will_do(root: str) -> None:
+def _check_that_a_user_namespace_will_do(root: str, paths: Collection[str]) -> None:
     """A child tries, as there is no way back. Ubuntu lets one be entered, but not used."""
-    if not _is_ours(root):
+    inside = {os.path.dirname(path) for path in paths if is_under(path, root) and path != root}
+    if not all(map(_is_ours, filter(os.path.exists, {root, *paths, *inside}))):
         raise OSError("a user namespace cannot copy the files of another user or group")
     child = os.fork()
     if child == 0:

@@ -12,9 +12,11 @@ _SYSTEM: Final = ("/dev/", "/proc/", "/sys/")
 _NEVER: Final = frozenset(("__pycache__", ".agentdb"))
 _PACKAGES: Final = frozenset(("node_modules", "site-packages", "dist-packages", "__pypackages__"))
 _ENVIRONMENT_MARKS: Final = frozenset(("pyvenv.cfg", "conda-meta"))
+_OF_SETTINGS = re.compile(r"^\.env(rc)?($|[._-])|\.env$", re.I)
 _OF_SECRETS = re.compile(
-    r"^\.env|\.env$|^\.(netrc|npmrc|pypirc|pgpass)$|^id_\w+$|\.(pem|key|p12|pfx|tfvars|tfstate)$"
-    r"|secret|credential|password|token|keys?\.json$|/\.git/config$",
+    r"^\.(netrc|npmrc|pypirc|pgpass|git-credentials)$|^id_[a-z0-9]+$"
+    r"|\.(pem|key|p12|pfx|tfvars|tfstate)$"
+    r"|(^|[._-])(secrets?|credentials?|passwords?|token|keys?)($|\.(json|ya?ml|toml|ini|cfg|txt)$)",
     re.I,
 )
 
@@ -59,9 +61,15 @@ def is_shared(folder: str) -> bool:
     return is_under(home, folder) or folder in temporary or os.path.dirname(folder) == folder
 
 
+def is_of_settings(path: str) -> bool:
+    """Whether it is a file like `.env`."""
+    return bool(_OF_SETTINGS.search(os.path.basename(path)))
+
+
 def may_hold_secrets(path: str) -> bool:
-    """By its name. No copy of such a file outlasts the process."""
-    return bool(_OF_SECRETS.search(os.path.basename(path))) or path.endswith("/.git/config")
+    """By its name. No plain copy of such a file outlasts the process, and no export has one."""
+    is_named = _OF_SECRETS.search(os.path.basename(path)) or path.endswith("/.git/config")
+    return bool(is_named) or is_of_settings(path)
 
 
 def is_environment(folder: str) -> bool:
@@ -74,15 +82,19 @@ class Exclusions:
     """The paths that are none of a run's business, and those that it may change unversioned."""
 
     def __init__(self, root: str, own: Iterable[str]) -> None:
-        """`own` are the beginnings of the paths of agentdb's own files, such as the store's."""
+        """`own` are agentdb's own files and folders. One that ends in `-` begins their names."""
         self._root = root
-        self.own = tuple(own)
+        self.own = tuple(each for each in own if not is_under(root, each))
+        self._beginnings = tuple(each if each.endswith("-") else each + os.sep for each in self.own)
         prefixes = {os.path.realpath(sys.prefix), os.path.dirname(os.path.realpath(os.__file__))}
         self._python = [each for each in prefixes if not is_under(root, each)]
 
+    def is_own(self, path: str) -> bool:
+        return (path + os.sep).startswith(self._beginnings)
+
     def is_ignored(self, path: str) -> bool:
         is_inside = is_under(path, self._root)
-        if path.startswith(self.own) or (path.startswith(_SYSTEM) and not is_inside):
+        if self.is_own(path) or (path.startswith(_SYSTEM) and not is_inside):
             return True
         inner = path.removeprefix(self._root) if is_inside else path
         return PREFIX in inner or not _NEVER.isdisjoint(inner.split(os.sep))

@@ -3,9 +3,11 @@
 import errno
 import os
 import shutil
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from operator import attrgetter
+from typing import Final
 
 from agentdb.core.errors import Refused
 from agentdb.workspace import databases, descriptors, disk
@@ -17,6 +19,12 @@ from agentdb.workspace.trees import entries_under
 from agentdb.workspace.versions import Content, Versions
 from agentdb.workspace.view import View
 
+_NOT_STORED: Final = (
+    "that version is not stored and today's file is not it. It was too large, or hid a secret, "
+    "or was left out of an export"
+)
+_seq = attrgetter("seq")
+
 
 class Playback:
     def __init__(self, history: History, versions: Versions, view: View) -> None:
@@ -24,12 +32,12 @@ class Playback:
         self._versions = versions
         self._view = view
         self._of_step: dict[int | None, list[Change]] = defaultdict(list)
+        self._waiting: dict[str, deque[Change]] = defaultdict(deque)  # by path
         for change in history.changes:
             self._of_step[change.inside].append(change)
-        # The latest change that has been made to each path.
-        self._reached: dict[str, int] = {}
-        # The paths that are not as they should be, because that version was not stored.
-        self.lost: set[str] = set()
+            self._waiting[change.path].append(change)
+        # The paths that are not as they should be, and why.
+        self.lost: dict[str, str] = {}
         # Those in which a placeholder stands for a secret.
         self.lacking_secrets: set[str] = set()
 
@@ -45,7 +53,7 @@ class Playback:
         extra: dict[str, State | None] = {}
         for path, state in found.items():
             if state and state.kind == UNWATCHED:
-                self.lost.add(path)
+                self.lost[path] = "it has too many entries for its changes to have been recorded"
             elif whole_folders and not is_folder(state) and is_under(path, self.history.root):
                 inside = () if os.path.islink(path) else entries_under(path, is_environment)
                 extra |= {inner: None for inner, _ in inside}
@@ -77,9 +85,23 @@ class Playback:
             before and tail and descriptors.read(path, before.size, len(tail.data)) == tail.data
         )
 
-    def changes_of(self, steps: Iterable[int]) -> list[Change]:
-        changes = [change for step in steps for change in self._of_step.get(step, ())]
-        return sorted(changes, key=lambda change: change.seq)
+    def take_changes(
+        self, steps: Iterable[int], is_served: Callable[[int], bool], before: float
+    ) -> list[Change]:
+        """Those of these steps that were recorded `before` an event, to be made now, in order.
+
+        Steps that ran at once may end in another order than they wrote in. So a change brings with
+        it the earlier ones to its path by any step that is yet to be served.
+        """
+        own = [each for step in steps for each in self._of_step.get(step, ()) if each.seq < before]
+        due = []
+        for path, latest in {change.path: change.seq for change in sorted(own, key=_seq)}.items():
+            waiting = self._waiting[path]
+            while waiting and waiting[0].seq <= latest:
+                change = waiting.popleft()
+                if change.inside is not None and is_served(change.inside):
+                    due.append(change)
+        return sorted(due, key=_seq)
 
     def repeat(self, change: Change) -> None:
         """Raises `databases.Busy` if the program is using a database that is to be replaced."""
@@ -96,13 +118,11 @@ class Playback:
                 disk.append(path, self._taken(path, tail))
                 disk.put(path, after)
                 return
-        if change.seq > self._reached.get(path, 0):
-            self._reached[path] = change.seq
-            is_only_mode = before and after and before.identity == after.identity
-            if is_only_mode and is_file(after) and os.path.isfile(path):
-                disk.put(path, after)
-            else:
-                self._put(path, after)
+        is_only_mode = before and after and before.identity == after.identity
+        if is_only_mode and is_file(after) and os.path.isfile(path):
+            disk.put(path, after)
+        else:
+            self._put(path, after)
 
     def _guarded(self, path: str, change: Callable[..., None], to: object) -> None:
         view = self._view
@@ -124,10 +144,10 @@ class Playback:
             raise
         except OSError as error:
             if error.errno not in (errno.ENOTEMPTY, errno.EBUSY):  # then the folder just stays
-                self.lost.add(path)
+                self.lost[path] = f"it cannot be written ({error.strerror})"
 
     def _put(self, path: str, state: State | None) -> None:
-        self.lost.discard(path)
+        self.lost.pop(path, None)
         if state is None or not is_file(state):
             disk.put(path, state)
         elif state.is_stamped:
@@ -135,7 +155,7 @@ class Playback:
         elif content := self._versions.content(path, state):
             disk.put(path, state, self._taken(path, content))
         else:
-            self.lost.add(path)
+            self.lost[path] = _NOT_STORED
 
     def _put_from_today(self, path: str, state: State) -> None:
         """A file too large to store may still be there as the run left it."""
@@ -150,7 +170,7 @@ class Playback:
             shutil.copyfile(source, path)
             os.utime(path, ns=(state.mtime_ns, state.mtime_ns))
         else:
-            self.lost.add(path)
+            self.lost[path] = _NOT_STORED
 
     def _taken(self, path: str, content: Content) -> bytes:
         if content.lacks_secrets:

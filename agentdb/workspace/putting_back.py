@@ -16,7 +16,7 @@ from typing import Any, Final, Self
 from agentdb.core.events import digest
 from agentdb.workspace import databases, descriptors, disk
 from agentdb.workspace.disk import Snapshot
-from agentdb.workspace.places import Exclusions, cache_folder, state_folder
+from agentdb.workspace.places import Exclusions, cache_folder, is_under, state_folder
 from agentdb.workspace.recovery import NOTES, Say
 from agentdb.workspace.states import Change, State, is_file, is_folder
 from agentdb.workspace.tracker import order_of
@@ -30,7 +30,8 @@ class Saved:
     state: State | None
     copy: str | None = None  # the name of the file that has its bytes
     owner: list[int] | None = None
-    content: bytes | None = None  # or the bytes themselves
+    twin: str | None = None  # the name of a hard link to it, if it had others
+    content: bytes | None = None  # its bytes, if no file has them
     has_grown: bool = False
 
 
@@ -38,6 +39,7 @@ class Saved:
 class Notes:
     folder: str
     pid: int | None = None
+    root: str = ""
     saved: dict[str, Saved] = field(default_factory=dict)
     left: dict[str, State | None] = field(default_factory=dict)
     # The paths that the program may have written since `left`, and whether a subprocess may have.
@@ -58,14 +60,37 @@ class Notes:
             notes.ended_ns = max(notes.ended_ns, beat_ns)
         return notes
 
+    def move_to(self, root: str) -> None:
+        """The project has been renamed since."""
+
+        def moved(path: str) -> str:
+            return root + path.removeprefix(self.root) if is_under(path, self.root) else path
+
+        self.saved = {moved(path): saved for path, saved in self.saved.items()}
+        self.left = {moved(path): state for path, state in self.left.items()}
+        self.in_doubt = set(map(moved, self.in_doubt))
+        self.root, self.trees = root, []
+
+    def fits_the_folder(self) -> bool:
+        """Whether anything is as the view left it. A new folder may get a removed one's inode."""
+        sure = {path: state for path, state in self.left.items() if is_under(path, self.root)}
+        return any(is_file(state) and disk.holds(path, state) for path, state in sure.items())
+
+    def abandon(self, say: Say) -> None:
+        """Put nothing back, and keep the copies."""
+        for path in self.saved:
+            if (original := self.original(path)).content is not None:
+                say(f"A replay that was cut short had saved {_set_aside(path, original)}")
+        put_back(Notes(self.folder), say)
+
     def take(self, note: dict[str, Any]) -> None:
         path = note.get("path", "")
         match note["what"]:
             case "process":
-                self.pid = note["pid"]
+                self.pid, self.root = note["pid"], note["root"]
             case "saved":
                 state = self.left[path] = State.from_json(note["state"])
-                self.saved[path] = Saved(state, note["copy"], note["owner"])
+                self.saved[path] = Saved(state, note["copy"], note["owner"], note["twin"])
             case "created":
                 self.saved[path] = Saved(State.from_json(note["state"]), note["copy"])
             case "appended":
@@ -145,6 +170,10 @@ def put_back(notes: Notes, say: Say) -> None:
 
 def _put_one_back(notes: Notes, path: str, say: Say) -> None:
     original, now = notes.original(path), _snapshot(path)
+    twin = notes.saved[path].twin
+    if twin and now.state in (original.state, notes.left[path]):
+        _link_again(os.path.join(notes.folder, twin), path)
+        notes.left[path] = (now := _snapshot(path)).state
     if now.state == original.state and not databases.has_log(path):
         if now.state and original.state and now.state.mtime_ns != original.state.mtime_ns:
             os.utime(path, ns=(original.state.mtime_ns,) * 2)
@@ -158,6 +187,8 @@ def _put_one_back(notes: Notes, path: str, say: Say) -> None:
         if tail is None or not is_file(original.state):
             notes.set_original_aside(path, say)
             return
+    elif now.state != notes.left[path] and now.content and _changed_ns(path) > notes.ended_ns:
+        say(f"{path} is put back. What it held last is in {_set_aside(path, now)}")
     if is_file(original.state) and original.content is None:
         say(f"{path} was changed by a subprocess, and was too large to be copied first.")
         return
@@ -185,10 +216,20 @@ def _holds_more(folder: str) -> bool:
 def _was_written_by_the_program(notes: Notes, path: str) -> bool:
     if path not in notes.in_doubt and not notes.has_child:
         return False
+    return _changed_ns(path) <= notes.ended_ns + _LAST_WRITES_NS
+
+
+def _changed_ns(path: str) -> int:
     while not os.path.lexists(path):  # a removal changes the folder that it was in
         path = os.path.dirname(path)
-    changed_ns = max([os.lstat(path).st_ctime_ns, *disk.signature_of(path)[8:9]])
-    return changed_ns <= notes.ended_ns + _LAST_WRITES_NS
+    return max([os.lstat(path).st_ctime_ns, *disk.signature_of(path)[8:9]])
+
+
+def _link_again(twin: str, path: str) -> None:
+    if not (os.path.lexists(path) and os.path.samestat(os.lstat(path), os.lstat(twin))):
+        disk.put(path, None)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        os.link(twin, path)
 
 
 def _add_what_a_child_changed(notes: Notes) -> None:

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Final
 
-from agentdb.core.events import digest
 from agentdb.store.files import locked
 from agentdb.workspace.places import state_folder
 
@@ -19,7 +19,12 @@ def _journals() -> str:
 
 
 def folder_of(root: str) -> str:
-    return os.path.join(_journals(), digest(os.fsencode(root)))
+    """Named by the project's inode, so that it is found again after a rename."""
+    try:
+        status = os.stat(root)
+    except OSError:
+        return ""
+    return os.path.join(_journals(), str(status.st_ino))
 
 
 def recover(say: Say) -> None:
@@ -31,29 +36,39 @@ def recover(say: Say) -> None:
     for folder in folders:
         if os.path.exists(os.path.join(folder, NOTES)):
             with suppress(BlockingIOError), locked(folder, wait=False):
-                _put_back(folder, say)
+                put_back_from(folder, say)
 
 
 def wait_until_free(root: str, say: Say, is_ancestor: Callable[[int], bool]) -> None:
     """Let no program start among another's rewound files, unless that other has started it."""
     folder = folder_of(root)
-    if not os.path.exists(os.path.join(folder, NOTES)):
+    if not (folder and os.path.exists(os.path.join(folder, NOTES))):
         return None
     from agentdb.workspace.putting_back import Notes
 
     with suppress(BlockingIOError), locked(folder, wait=False):
-        return _put_back(folder, say)
+        return put_back_from(folder, say)
     pid = Notes.read(folder).pid
     if pid is None or not is_ancestor(pid):
         say(f"waiting for a replay or fork (process {pid}) to be done with this folder.")
         with locked(folder, wait=True):
-            _put_back(folder, say)
+            put_back_from(folder, say)
 
 
-def _put_back(folder: str, say: Say) -> None:
+def put_back_from(folder: str, say: Say) -> None:
+    """Call with the journal's folder locked."""
     from agentdb.workspace.putting_back import Notes, put_back
 
     notes = Notes.read(folder)
+    if notes.root and folder_of(notes.root) != folder:
+        here = Path.cwd()
+        roots = (str(each) for each in (here, *here.parents) if folder_of(str(each)) == folder)
+        if (root := next(roots, None)) is None:
+            return  # it waits for a command in that project
+        notes.move_to(root)
+        if not notes.fits_the_folder():
+            notes.abandon(say)
+            return
     if notes.saved or notes.has_child:
         say("putting back the files of a replay or fork that was cut short.")
     put_back(notes, say)

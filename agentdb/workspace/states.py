@@ -14,6 +14,7 @@ from agentdb.store.recording import Recording
 FILE: Final = "file"
 LINK: Final = "link"
 FOLDER: Final = "folder"
+PIPE: Final = "pipe"
 UNWATCHED: Final = "unwatched"  # a folder with too many entries to tell what changed in it
 
 

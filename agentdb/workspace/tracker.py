@@ -29,6 +29,7 @@ How = Literal["write", "append", "mode", "move", "connect", "commit"]
 
 # Bytes. A larger database is not read until it is written, nor a larger log at all.
 _READ_IN_ANY_CASE: Final = 2**20
+_QUIET_SECONDS: Final = 0.05  # since its last notice, for a write to count as finished
 _WRITE_SECONDS: Final = 2.0  # within which another thread is sure to have done what it announced
 
 
@@ -104,7 +105,23 @@ class Tracker:
 
     def is_announced(self, path: str, how: How, inside: int | None) -> bool:
         write = self._writes.get(path)
-        return bool(write and write.is_fresh and (write.how, write.inside) == (how, inside))
+        if not (write and write.is_fresh and (write.how, write.inside) == (how, inside)):
+            return False
+        write.at = time.monotonic()
+        return self._writes.get(path) is write
+
+    def settle_finished_writes(self) -> None:
+        """Report those whose files have changed and are closed, without waiting for the step."""
+        self.handles.forget_closed()
+        differences = []
+        for path, write in list(self._writes.items()):
+            is_recent = time.monotonic() - write.at < _QUIET_SECONDS
+            if is_recent or descriptors.descriptors_of(path):
+                continue
+            if self._may_have_changed(path) and (found := self._compare(path, write.inside, write)):
+                differences += found
+                del self._writes[path]
+        self._report(differences)
 
     def unfinished_paths(self) -> list[str]:
         """Those that may change further with no new notice."""

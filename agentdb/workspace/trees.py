@@ -164,7 +164,7 @@ class Tree:
     def _list(self, top: str) -> dict[str, Signature]:
         entries = {}
         for path, signature in entries_under(top, self._is_left_out, self._subscribe):
-            if not path.startswith(self.exclusions.own):
+            if not self.exclusions.is_own(path):
                 entries[path] = signature
             if len(entries) == MOST_ENTRIES:
                 break

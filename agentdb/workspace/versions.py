@@ -1,7 +1,6 @@
 """Rebuilding a version of a file from the store, and from what the file holds today."""
 
 import os
-import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -15,9 +14,9 @@ from agentdb.store.recording import Recording
 from agentdb.workspace import disk
 from agentdb.workspace.disk import Snapshot
 from agentdb.workspace.keeping import from_value, is_text, through
+from agentdb.workspace.settings import settings_in
 from agentdb.workspace.states import State
 
-_SETTING = re.compile(r"""^\s*(?:export\s+)?(\w+)\s*=\s*(["']?)(.*?)\2\s*$""", re.M)
 _MOST_TO_LEARN_FROM: Final = 200  # files, for the secrets that are in them today
 _NOTHING: Final = digest(b"")
 
@@ -210,7 +209,8 @@ class Versions:
             text = content[: disk.MOST_OF_A_FILE].decode(errors="surrogateescape")
             with suppress(RecursionError):
                 self._redactor.text(text)
-            for name, _, value in _SETTING.findall(text) if is_text(content) else ():
+            for name, value in settings_in(text) if is_text(content) else ():
+                self._redactor.remember(value)
                 if name not in os.environ:
                     self._redactor.learn_variable(name, value)
         return True

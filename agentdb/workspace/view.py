@@ -7,7 +7,7 @@ do not cover, which without them is every path, is changed for real under a jour
 import errno
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import wraps
 from typing import Any, Final
@@ -24,7 +24,9 @@ VARIABLE: Final = "AGENTDB_VIEW"
 _USERS_FOLDERS: Final = ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
 
 
-def enter_overlay(root: str, paths: Iterable[str], shared: Iterable[str]) -> overlay.Overlay | None:
+def enter_overlay(
+    root: str, paths: Collection[str], shared: Iterable[str]
+) -> overlay.Overlay | None:
     """`paths` are those that the recorded run changed, and `shared` are agentdb's own."""
     choice = os.environ.get(VARIABLE, "")
     if choice not in ("", "journal"):
@@ -42,7 +44,7 @@ def enter_overlay(root: str, paths: Iterable[str], shared: Iterable[str]) -> ove
         os.makedirs(own[0], 0o700, exist_ok=True)
         os.makedirs(own[1], 0o700, exist_ok=True)
     folders = {os.path.realpath(folder) for folder in wanted if folder}
-    made = overlay.enter(root, folders - {"/"}, [*own, *map(os.path.realpath, shared)])
+    made = overlay.enter(root, paths, folders - {"/"}, [*own, *map(os.path.realpath, shared)])
     if made:
         _let_renames_cross()
     return made

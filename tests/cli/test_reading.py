@@ -137,9 +137,9 @@ def test_info_gives_a_forks_provenance(recorded):
 
 
 def test_info_names_what_stands_in_the_way_of_a_replay(project):
-    project.write("a.py", "open('out.txt', 'w').close()")
+    project.write("a.py", "import os; os.wait() if os.fork() else os._exit(0)")
     project.agentdb("run", "a.py")
-    assert "out.txt (a.py:1)" in project.agentdb("info").stdout
+    assert "(a.py:1)" in project.agentdb("info").stdout
     project.python("-c", "import agentdb\nwith agentdb.record('cell'): pass")
     assert "no command" in project.json("info", "cell")["why_not_replayable"]
 

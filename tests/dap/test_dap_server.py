@@ -168,7 +168,7 @@ def test_bad_requests_are_answered_and_bad_framing_ends_what_was_launched(projec
         assert "does not take" in editor.ask("disassemble", fails=True)
         assert "Give `run`" in editor.ask("launch", fails=True)
         assert "must be a string" in editor.ask("launch", fails=True, run=3)
-        assert "Cannot open" in editor.ask("launch", fails=True, program="gone.py")
+        assert "no script or command gone.py" in editor.ask("launch", fails=True, program="gone.py")
         editor.write(b"Content-Length: 3\r\n\r\n{]}")
         editor.ask("launch", program="orders.py", stopOnEntry=True)
         assert "not JSON" in editor.output

@@ -151,7 +151,7 @@ def test_launch_without_an_adapter_is_agentdbs_own_debugger(project, live):
     assert place(live("launch", "orders.py", "--unused")) == ("entry", "<module>", 1)
     assert live.stop("next")["line"] == 7
     live("terminate")
-    assert "--adapter" in live("launch", sys.executable, code=1)["hint"]
+    assert "--adapter" in live("launch", "/bin/true", code=1)["hint"]
 
 
 @pytest.mark.parametrize(

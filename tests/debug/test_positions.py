@@ -3,7 +3,7 @@
 import pytest
 
 AGENT = """
-    import agentdb, asyncio
+    import agentdb, asyncio, os
     RATE = 2
 
     @agentdb.tool
@@ -14,7 +14,7 @@ AGENT = """
     @agentdb.tool
     def charge(total):
         rounded = round(total)
-        open("charges.txt", "a").write(f"{rounded}\\n")
+        open("charges.txt", "a").write(f"{rounded}\\n"), os.posix_spawnp("true", ["true"], {})
         return rounded
 
     def shop(items):
@@ -57,7 +57,8 @@ def test_eval(shop, at, expression, value):
 
 def test_eval_repeats_no_effect(shop):
     assert "--rerun charge" in shop.agentdb("eval", "--at", "agent.py:13", "1", code=1).stderr
-    assert "--allow" in shop.agentdb("eval", "--at", 1, "open('new.txt', 'w')", code=1).stderr
+    assert "--allow" in shop.agentdb("eval", "--at", 1, "os.fork()", code=1).stderr
+    shop.agentdb("eval", "--at", 1, "open('new.txt', 'w').write('x')")
     shop.agentdb("eval", "--at", 4, "charge(1)", code=1)
     assert shop.lines("charges.txt") == ["24"] and not (shop.path / "new.txt").exists()
 
@@ -185,4 +186,4 @@ def test_rerun_at_a_position_repeats_only_the_call_that_holds_it(project):
     position = ("a", "--at", "agent.py:9#2", "--rerun", "pay")
     assert project.json("eval", *position, "[n, self.__fee]") == {"value": [2, 0]}
     assert project.agentdb("fork", *position, "--set", "self.__fee=1").stdout == "10 21 31\n"
-    assert project.lines("paid.txt") == list("123223")
+    assert project.lines("paid.txt") == list("1233")

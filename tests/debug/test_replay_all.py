@@ -26,13 +26,13 @@ AGENT = """
     if how == "rare":
         rare()
     if how == "effect":
-        open("out.txt", "w").close()
+        os.wait() if os.fork() else os._exit(0)
     if how != "quiet":
         greet("Hello " + how)
     if how == "quiet" and "BREAK" in os.environ:
         raise KeyError("today")
     if "PIDS" in os.environ:
-        with open(os.environ["PIDS"], "a") as file:
+        with open(os.environ["PIDS"], "a") as file:  # among agentdb's own files, which are shared
             file.write(f"{os.getpid()}\\n")
         time.sleep(100)
 """
@@ -71,9 +71,11 @@ def test_each_run_gets_a_result_and_failures_are_grouped(project, monkeypatch):
     assert "step 2 at agent.py:19: args.text" in out
     assert f"Diverged: ann ({project.run_id('ann')}) and 1 other run" in out
     assert out.count('now:      "Hi ') == 1
-    assert "KeyError: 'today'" in out and "--allow 'out.txt'" in out and "still running" in out
+    assert "KeyError: 'today'" in out and "--allow process" in out and "still running" in out
 
-    data = project.json("replay", "--where", "tag:suite=a", "--allow", "file", "--jobs", 2, code=1)
+    data = project.json(
+        "replay", "--where", "tag:suite=a", "--allow", "process", "--jobs", 2, code=1
+    )
     assert [run["status"] for run in data["runs"]] == [*["diverged"] * 2, "reproduced", "diverged"]
     assert data["runs"][1]["divergence"]["new"] == "Hi rare"
     assert [len(group["runs"]) for group in data["groups"]] == [3]
@@ -98,8 +100,8 @@ def test_each_run_gets_a_result_and_failures_are_grouped(project, monkeypatch):
 def test_an_interruption_leaves_no_child_behind(project):
     record(project, "a", "b", "c")
     for number in (signal.SIGINT, signal.SIGTERM):
-        name = f"{number}.txt"
-        command = (AGENTDB, "replay", "--where", "true", "--jobs", "2", "--allow", "file")
+        name = f".agentdb/agent.db-live/pids.{number}"
+        command = (AGENTDB, "replay", "--where", "true", "--jobs", "2")
         with project.start(*command, env={"PIDS": name}) as replay:
             wait_for(lambda: len(project.lines(name)) == 2)  # noqa: B023 - called at once
             replay.send_signal(number)

@@ -158,7 +158,10 @@ def test_a_move_whose_reply_is_lost_to_the_programs_end_was_made(project, live):
 
 
 def test_a_fork_that_is_refused_says_why_and_the_session_stays(project, live):
-    project.write("agent.py", SYNC.replace("10**9", "0"))
+    with_effect = SYNC.replace(
+        'open("ledger', 'os.posix_spawnp("true", ["true"], {}), open("ledger'
+    )
+    project.write("agent.py", with_effect.replace("10**9", "0"))
     project.agentdb("run", "agent.py")
     live("open", "--at", "agent.py:6#2")
     assert "--rerun pay" in live("continue", code=1)["hint"]
@@ -166,7 +169,7 @@ def test_a_fork_that_is_refused_says_why_and_the_session_stays(project, live):
     assert project.lines("ledger.txt") == ["1", "2", "10", "20"]
     live("continue", "--rerun", "pay")
     assert live("wait", code=2)["exit_code"] == 0
-    assert project.lines("ledger.txt")[4:] == ["2", "10", "20"]
+    assert project.lines("ledger.txt")[4:] == ["10", "20"]
 
 
 @both

@@ -64,7 +64,9 @@ def test_a_recording_round_trips_and_replays_elsewhere_only_with_trust(project, 
         original = stored(store, run_id)
     shutil.rmtree(project.path)
 
-    assert "python plain_agent.py LIS" in elsewhere.agentdb("replay", "run.jsonl", code=1).stderr
+    assert (
+        "agentdb run plain_agent.py LIS" in elsewhere.agentdb("replay", "run.jsonl", code=1).stderr
+    )
     assert elsewhere.agentdb("replay", "run.jsonl", "--trust").stdout == "Booked for 120.\n"
     elsewhere.agentdb("diff", "run.jsonl", "run.jsonl")
     assert not elsewhere.db.parent.exists()

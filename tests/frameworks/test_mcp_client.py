@@ -129,12 +129,14 @@ def test_record_replay_and_fork(project):
             [(step,)] = project.rows("SELECT min(step) FROM steps WHERE name = 'refund'")
             fork = project.agentdb("fork", recorded, "--at", step, "--result", '"declined"')
             assert fork.stdout == run.stdout.replace("paid 1", "declined")
-            assert project.lines("effects")[5:] == ["refund 2", "refund 3", "started", "policy"]
+            # The server that the fork starts has the fork's files, and the one outside the real.
+            assert project.lines("effects")[5:] == ["refund 2", "refund 3"]
+            assert "+started" in project.agentdb("files", "--diff").stdout
         finally:
             server.kill()
 
     assert project.agentdb("replay", recorded).stdout == run.stdout
-    assert len(project.lines("effects")) == 9
+    assert len(project.lines("effects")) == 7
 
 
 @pytest.mark.skipif(

@@ -98,14 +98,16 @@ async def test_work_that_never_ends_is_stopped_and_holds_nothing_up(project):
         """
         import agentdb, os, time
         agentdb.checkpoint('here')
-        with open("pid.txt", "w") as file:
+        with open(".agentdb/agent.db-live/pid.txt", "w") as file:  # no view hides this folder
             print(os.getpid(), file=file)
         time.sleep(600)
         """,
     )
     async with serving(project, "--read-time", "1s") as call:
         fork = asyncio.create_task(call("fork", run="last", at="here"))
-        [pid] = await asyncio.to_thread(eventually, lambda: project.lines("pid.txt"))
+        [pid] = await asyncio.to_thread(
+            eventually, lambda: project.lines(".agentdb/agent.db-live/pid.txt")
+        )
         assert "time limit of 1 s" in await call.error("diverge", bad=f"steps < ({FOREVER})")
         assert not fork.done()
         fork.cancel()

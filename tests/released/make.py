@@ -70,6 +70,8 @@ def record(project):
         ):
             project.agentdb("session", *verb)
         printed["steered"] = held.communicate()[0]
+    if FORMAT >= 3:
+        make("run", "filed", "clerk.py")
     return printed
 
 

@@ -41,7 +41,7 @@ def test_every_format_has_fixtures():
 
 @every_format
 def test_fixtures_are_small_and_name_no_machine(fixtures):
-    assert (fixtures / "agent.db").stat().st_size < 150_000
+    assert (fixtures / "agent.db").stat().st_size < 200_000
     text = (fixtures / "runs.jsonl").read_text()
     assert set(re.findall(r'"host": ?"(.*?)"', text)) == {"shop-host"}
     folders = set(re.findall(r"(?<=[\"' ])/[\w.-]+/[\w.-]+", text))

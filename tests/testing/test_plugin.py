@@ -108,8 +108,14 @@ SUITE = """
     def test_allow():
         os.wait() if os.fork() else os._exit(0)
 
+    @pytest.fixture
+    def tidied():
+        yield (path := Path(__file__).with_name("report.txt"))
+        path.unlink()
+
     @marked
-    def test_files(tmp_path):
+    def test_files(tmp_path, tidied):
+        use(save, tidied)
         use(save, tmp_path / "out.txt")
         assert not (own := Path(__file__).with_name("saved.txt")).exists()
         use(save, own)

@@ -231,6 +231,106 @@ def test_an_open_log_has_the_lines_of_served_tools_in_their_places(viewed):
     assert_repeats(viewed, said, 2)
 
 
+def test_an_attached_database_is_covered_however_it_is_named(viewed):
+    make_shop(viewed, "DELETE")
+    source = """
+        import sqlite3
+        db = sqlite3.connect(":memory:", isolation_level=None)
+        db.execute("ATTACH ? AS shop", ["shop.db"])
+
+        @agentdb.tool
+        def sell(n):
+            db.execute("INSERT INTO shop.sold VALUES (?)", (n,))
+
+        sell(1), sell(2)
+        print(db.execute("SELECT * FROM shop.sold").fetchall())
+    """
+    assert_repeats(viewed, record(viewed, source), 2)
+
+
+def test_a_tool_that_writes_through_an_open_archive_or_shelf_runs_again(viewed):
+    source = """
+        import gzip, shelve, zipfile
+
+        @agentdb.tool
+        def pack(n):
+            packed.write(f"{n}\\n")
+
+        @agentdb.tool
+        def add(n):
+            archive.writestr(str(n), "x")
+
+        @agentdb.tool
+        def keep(n):
+            shelf[str(n)] = n
+
+        with gzip.open("a.gz", "wt") as packed, zipfile.ZipFile("a.zip", "w") as archive:
+            with shelve.open("shelf") as shelf:
+                for n in (1, 2):
+                    pack(n), add(n), keep(n)
+        print(gzip.open("a.gz").read(), zipfile.ZipFile("a.zip").namelist())
+        print(sorted(shelve.open("shelf", "r").items()))
+    """
+    assert_repeats(viewed, record(viewed, source), 4)
+
+
+def test_parallel_tools_change_a_file_in_the_order_in_which_they_wrote(viewed):
+    source = """
+        import asyncio, pathlib
+        file = pathlib.Path("n.txt")
+
+        @agentdb.tool
+        async def add(n):
+            for _ in range(n):
+                await asyncio.sleep(0)
+            file.write_text((file.read_text() if n else "") + str(n))
+            for _ in range(20 - 5 * n):
+                await asyncio.sleep(0)
+
+        async def main():
+            await asyncio.gather(*map(add, range(3)))
+
+        asyncio.run(main())
+        print(bash("cat n.txt"))
+    """
+    assert record(viewed, source) == "012\n"
+    assert_repeats(viewed, "012\n", 4)
+
+
+def test_hard_links_pipes_and_paths_relative_to_a_descriptor_are_covered(viewed):
+    viewed.write("lib/real", "old")
+    source = """
+        import os
+
+        @agentdb.tool
+        def work():
+            open("lib/real", "w").write("new"), os.link("lib/real", "twin"), os.mkfifo("pipe")
+            folder = os.open("lib", os.O_RDONLY)
+            os.close(os.open("z", os.O_CREAT | os.O_EXCL | os.O_WRONLY, dir_fd=folder))
+
+        print(open("lib/real").read(), os.listdir("lib"))
+        work()
+    """
+    assert_repeats(viewed, record(viewed, source), 1)
+    assert (viewed.path / "twin").samefile(viewed.path / "lib/real")
+
+
+def test_every_secret_of_a_settings_file_is_left_out_and_put_back(viewed):
+    secrets = {
+        "SMTP_PASS": "Zebra8unicorn9",
+        "DB_PWD": "pw1234",
+        "ALERT_WEBHOOK": "https://h/Llama5",
+    }
+    lines = [f"{name}={value}" for name, value in secrets.items()]
+    viewed.write(".env", "\r\n".join([*lines, 'export JWT_SECRET="correct horse" # old', ""]))
+    said = record_commands(viewed, "cp .env copy.txt; echo A=1 >> .env", "cksum .env copy.txt")
+    assert_repeats(viewed, said, 1, 3)
+    stored = b"".join(
+        path.read_bytes() for path in viewed.db.parent.glob("agent.db*") if path.is_file()
+    )
+    assert not [value for value in (*secrets.values(), "correct horse") if value.encode() in stored]
+
+
 LEDGER = """
     import logging
     logging.basicConfig(filename="audit.log", format="%(message)s")

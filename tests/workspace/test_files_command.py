@@ -2,12 +2,13 @@
 
 import os
 import sqlite3
+import textwrap
 from contextlib import closing
 
 import pytest
 
 import agentdb
-from support.file_agents import record, record_commands
+from support.file_agents import SHELL, record, record_commands
 from support.project import AGENTDB
 from support.views import contents_of
 
@@ -124,6 +125,22 @@ def test_a_crashed_run_is_resumed_in_place(project):
     assert "in place" in project.agentdb("fork", "it", "--at", 2, "--in-place").stderr
     assert [project.lines(f"part-{n}.txt") for n in (1, 2, 3)] == [["False"]] * 3
     assert project.lines("audit.log") == ["starting 1", "starting 2", "by another", "starting 3"]
+
+
+def test_a_databases_log_is_not_lost_either(project):
+    source = """
+        import os, sqlite3
+        db = sqlite3.connect("a.db", isolation_level=None)
+        db.executescript("PRAGMA journal_mode = WAL; CREATE TABLE t (n)")
+        pause()
+        db.execute("INSERT INTO t VALUES (1)")
+        os.kill(os.getpid(), 9)
+    """
+    project.write("agent.py", SHELL + textwrap.dedent(source))
+    project.agentdb("run", "agent.py", code=-9)
+    assert "a.db, a.db-wal" in project.agentdb("fork", "--at", 2, "--in-place", code=125).stderr
+    (project.path / "a.db").unlink()
+    assert "a.db-wal" in project.agentdb("fork", "--at", 2, "--in-place", code=125).stderr
 
 
 def test_a_fork_in_place_that_diverges_leaves_the_folder_as_it_was(recorded):

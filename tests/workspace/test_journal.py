@@ -8,7 +8,8 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from support.file_agents import assert_repeats, record, record_commands
+from support.file_agents import SHELL, assert_repeats, record, record_commands
+from support.live import eventually
 from support.project import AGENTDB
 
 # With WAIT set, it says where it is and waits for a line.
@@ -102,6 +103,40 @@ def test_an_edit_made_after_the_kill_is_kept(recorded, where):
         ["other"],
         ["new"],
     ]
+
+
+def test_an_edit_to_a_file_that_a_waiting_tool_has_written_is_kept(recorded):
+    with waiting_fork(recorded) as fork:
+        [notes] = recorded.home.rglob("journals/*/notes")
+        eventually(lambda: f'"done": ["{recorded.path}/new.txt"]' in notes.read_text())
+        recorded.write("new.txt", "edited")
+        fork.communicate("\n")
+    assert recorded.lines("new.txt") == ["edited"]
+
+
+def test_a_project_that_was_renamed_after_the_kill_is_put_back_where_it_is(recorded, tmp_path):
+    before = recorded.contents()
+    with waiting_fork(recorded):
+        pass
+    recorded.path = recorded.path.rename(tmp_path / "renamed")
+    recorded.agentdb("ls")
+    assert recorded.contents() == before and not (tmp_path / "project").exists()
+
+
+def test_a_fork_that_waited_its_turn_does_not_undo_the_putting_back(recorded):
+    # It has begun, and has not yet needed the folder, when the other takes that.
+    source = "import os\nos.write(1, b'begun\\n'), os.read(0, 1)\nbash('true')"
+    recorded.write("late.py", SHELL + source)
+    recorded.agentdb("run", "--name", "late", "late.py")
+    before = recorded.contents()
+    with recorded.start(AGENTDB, "fork", "late", "--at", 1) as late:
+        assert late.stdout.readline() == "begun\n"
+        with waiting_fork(recorded) as fork:
+            print(file=late.stdin, flush=True)
+            assert "waiting for another" in late.stderr.readline() + late.stderr.readline()
+            fork.communicate("\n")
+        late.communicate()
+    assert (late.returncode, recorded.contents()) == (0, before)
 
 
 def test_a_program_that_dies_is_cleaned_up_after_at_once(journaled):

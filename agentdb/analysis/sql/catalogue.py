@@ -174,11 +174,11 @@ _ALL = (
         ("step", INTEGER, "The step that did it, or outside any, the latest that had started."),
         ("path", TEXT, "Relative to the project's root, or absolute if it is outside."),
         ("change", TEXT, "created, changed or removed."),
-        ("kind", TEXT, "file, link or folder."),
+        ("kind", TEXT, "file, link, folder or pipe."),
         ("size", INTEGER, "A file's bytes afterwards."),
         ("inside_step", INTEGER, "The step that did it, or NULL if none did."),
         _INHERITED,
-        ("ordinal", INTEGER, "Rises through the run."),
+        ("ordinal", INTEGER, "Its place among the run's changes, from 1."),
     ),
     _view(
         "notes",

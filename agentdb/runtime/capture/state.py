@@ -285,6 +285,9 @@ class Watch:
             self._follow(label, chain.from_iterable(each), True)
         elif cls in (io.StringIO, io.BytesIO):
             self._view(label, lambda: [value.tell()])
+        elif _keeps_a_file(value):
+            self.may_write = True
+            self._view(label, lambda: [object()])  # what it has yet to write cannot be read
         elif issubclass(cls, io.IOBase):
             is_open = value not in (sys.stdout, sys.stderr) and not value.closed
             if is_open and value.writable() and not _is_private(value):
@@ -305,12 +308,26 @@ _BUILTINS = vars(sys.modules["builtins"])
 _DATA_MODULES = ("datetime", "decimal", "fractions", "uuid", "pathlib", "numpy", "pandas")
 
 
+def _keeps_a_file(value: Any) -> bool:
+    """Whether it is something like a shelf, an archive or a compressor, open for writing."""
+    if type(value).__module__.partition(".")[0] in ("shelve", "dbm", "_dbm", "_gdbm"):
+        return True
+    is_file = issubclass(type(value), io.IOBase)
+    held = [value] if is_file else list(own_dict(value).values())
+    files = [each for each in held if issubclass(type(each), io.IOBase) and _is_private(each)]
+    if not files or type(value).__module__.partition(".")[0] == "logging":
+        return False
+    from agentdb.workspace.handles import is_plain
+
+    return not (is_file and is_plain(value))
+
+
 def _is_private(file: Any) -> bool:
     """Whether a replay can let the tool write there again. A pipe or a socket is not."""
     scope = scopes.current()
     try:
         return scope is not None and scope.recorder.files.follows(file.fileno())
-    except OSError:
+    except (OSError, ValueError):
         return False
 
 

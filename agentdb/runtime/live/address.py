@@ -13,6 +13,12 @@ from agentdb.core.errors import Refused
 MAX_MESSAGE: Final = 2**20  # bytes of one request
 
 
+def sockets_path() -> str:
+    """Where the sockets' folder is, whether or not it can be used."""
+    user = os.getuid() if hasattr(os, "getuid") else ""
+    return os.environ.get("AGENTDB_SOCKETS") or f"/tmp/agentdb-{user}"
+
+
 def sockets_folder(*, create: bool = True) -> Path:
     """Not beside the store, since a socket's path may be only about 100 bytes long."""
     if not hasattr(_socket, "AF_UNIX") or not hasattr(os, "getuid"):
@@ -20,7 +26,7 @@ def sockets_folder(*, create: bool = True) -> Path:
             "Attaching needs Unix sockets, which this system does not have.",
             "Runs are recorded all the same. Step through one with `agentdb debug RUN`.",
         )
-    folder = Path(os.environ.get("AGENTDB_SOCKETS") or f"/tmp/agentdb-{os.getuid()}")
+    folder = Path(sockets_path())
     try:
         if create:
             folder.mkdir(mode=0o700, exist_ok=True)

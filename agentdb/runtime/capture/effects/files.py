@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, Final
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.capture.housekeeping import is_housekeeping
 from agentdb.runtime.importer import when_imported
+from agentdb.runtime.project import hidden
+from agentdb.workspace.descriptors import path_of
 
 if TYPE_CHECKING:
     from agentdb.workspace.tracker import How
@@ -16,14 +18,24 @@ if TYPE_CHECKING:
 _WRITING: Final = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_TRUNC | os.O_CREAT
 _NOT_ONLY_APPENDING: Final = os.O_RDWR | os.O_TRUNC
 _PYTHON: Final = os.path.dirname(os.__file__) + os.sep
-_OF_THE_SYSTEM: Final = (_PYTHON, "/dev/", "/proc/", "/sys/", "/usr/share/", "/etc/ssl/")
+_ZIPPED_PYTHON: Final = os.path.join(sys.base_prefix, "lib", "python3")
+_OF_THE_SYSTEM: Final = (
+    _PYTHON,
+    _ZIPPED_PYTHON,
+    "/dev/",
+    "/proc/",
+    "/sys/",
+    "/usr/share/",
+    "/etc/ssl/",
+)
 # Compiled modules that most agents load, and that write only through Python. Any other may write
 # by itself, so the project is watched from then on.
 _WRITE_NO_FILES: Final = frozenset(
     """PIL _brotli _cffi_backend aiohttp asyncpg bcrypt charset_normalizer cryptography fastuuid
-    frozenlist google greenlet grpc httptools ijson jiter markupsafe mmh3 msgpack msgspec multidict
-    numpy orjson ormsgpack pandas propcache psutil psycopg_binary pydantic_core rapidfuzz regex rpds
-    sqlalchemy tiktoken tokenizers ujson uuid_utils websockets wrapt xxhash yaml yarl zstandard
+    frozenlist google greenlet grpc httptools ijson jiter litellm markupsafe meteorjson mmh3 msgpack
+    msgspec multidict numpy orjson ormsgpack pandas propcache psutil psycopg_binary pydantic_core
+    rapidfuzz regex rpds sqlalchemy tiktoken tokenizers ujson uuid_utils websockets wrapt xxhash
+    yaml yarl zstandard
     """.split()  # noqa: SIM905 - a list would take a line for each
 )
 _MOST_NAMES: Final = 10_000
@@ -31,6 +43,42 @@ _MOST_NAMES: Final = 10_000
 
 def install() -> None:
     when_imported("tempfile", _patch_tempfile)
+    for name, look in (("open", _opening_in_a_folder), ("mkfifo", _making_a_pipe)):
+        if original := getattr(os, name, None):
+            setattr(os, name, watched := _Watched(original, look))
+            if original in os.supports_dir_fd:
+                os.supports_dir_fd.add(watched)
+
+
+class _Watched:
+    """A function of `os` whose audit event is missing, or leaves out its `dir_fd`.
+
+    Like the original it is no Python function, so a class does not bind it.
+    """
+
+    def __init__(self, original: Callable[..., Any], look: Callable[..., None]) -> None:
+        self.__wrapped__, self._look = original, look
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (next, (iter([self.__wrapped__]),))  # another process gets the function itself
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        with hidden:
+            with suppress(TypeError):  # the call itself will say so
+                self._look(*args, **options)
+            return self.__wrapped__(*args, **options)
+
+
+def _opening_in_a_folder(path: Any, flags: int, mode: int = 0, *, dir_fd: Any = None) -> None:
+    if dir_fd is not None:
+        _opened(os.path.join(path_of(dir_fd), os.fsdecode(path)), None, flags)
+
+
+def _making_a_pipe(path: Any, mode: int = 0, *, dir_fd: Any = None) -> None:
+    will_write(path, "write", dir_fd)
 
 
 def will_write(
@@ -44,7 +92,7 @@ def will_write(
     if "__pycache__" in name or "\0" in name:
         return
     if isinstance(folder, int) and folder >= 0:
-        name = os.path.join(_path_of(folder), name)
+        name = os.path.join(path_of(folder), name)
     parent, last = os.path.split(name.rstrip(os.sep))
     with suppress(FileNotFoundError):  # the working folder is gone
         if follow or last in ("", ".", ".."):
@@ -53,16 +101,6 @@ def will_write(
             name = os.path.join(os.path.realpath(parent), last)
     if os.path.isabs(name):
         scope.recorder.files.will_write(scope, name, how)
-
-
-def _path_of(descriptor: int) -> str:
-    with suppress(OSError):
-        if sys.platform == "darwin":
-            import fcntl
-
-            return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
-        return os.readlink(f"/proc/self/fd/{descriptor}")
-    return ""
 
 
 def _opened(path: Any, mode: Any, flags: int) -> None:
@@ -101,9 +139,10 @@ def _imported(module: str, file: str | None, *_: Any) -> None:
         _may_write_unseen()
 
 
-def _found_symbol(*_: Any) -> None:
-    # ctypes looks up a few for itself as it is imported.
-    if hasattr(sys.modules.get("ctypes"), "c_uint8"):
+def _found_symbol(library: Any, name: Any) -> None:
+    """ctypes looks up a few for itself as it is imported, and Python's own write no files."""
+    ctypes = sys.modules.get("ctypes")
+    if hasattr(ctypes, "c_uint8") and library is not getattr(ctypes, "pythonapi", None):
         _may_write_unseen()
 
 

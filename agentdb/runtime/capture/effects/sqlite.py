@@ -11,6 +11,7 @@ from agentdb.runtime.capture.effects.files import will_write
 from agentdb.runtime.importer import when_imported
 from agentdb.runtime.project import hidden
 from agentdb.runtime.scope import MAX_FRAMES, Lane, Scope
+from agentdb.workspace.descriptors import Inode, open_files, path_of
 
 
 def install() -> None:
@@ -65,6 +66,7 @@ class _Watcher:
         # The steps that have had a hand in the open transaction. None is the program's own code.
         self.writers: set[int | None] = set()
         self._outermost: str | None = None  # BEGIN, or the savepoint that began it
+        self._open_before_attach: dict[Inode, list[int]] | None = None
 
     @property
     def name(self) -> str:
@@ -72,11 +74,13 @@ class _Watcher:
 
     def authorize(self, action: int, first: str, second: str, schema: str, _: Any) -> int:
         sqlite = self._sqlite
+        if self._open_before_attach is not None and action != sqlite.SQLITE_ATTACH:
+            self._find_attached()
         if action in self._only_reading or schema == "temp":
             return 0
-        if action == sqlite.SQLITE_ATTACH and first and (file := _file_of(first)):
-            self._files.append(file)
-            will_write(file, "connect")
+        if action == sqlite.SQLITE_ATTACH:
+            self._attach(first)
+            return 0
         scope = scopes.current() if self._files else None
         if scope is None:
             return 0
@@ -90,6 +94,22 @@ class _Watcher:
                 self._join(scope)
             self._announce(scope)
         return 0
+
+    def _attach(self, name: str | None) -> None:
+        """There is no name if it is a parameter. The file is then known once it is open."""
+        if name is None:
+            self._open_before_attach = self._open_before_attach or open_files()
+        elif file := _file_of(name):
+            self._files.append(file)
+            will_write(file, "connect")
+
+    def _find_attached(self) -> None:
+        before = {n for numbers in (self._open_before_attach or {}).values() for n in numbers}
+        new = {n for numbers in open_files().values() for n in numbers} - before
+        self._open_before_attach = None
+        for file in set(map(path_of, new)):
+            if file and not file.endswith(("-wal", "-shm", "-journal")):
+                self._attach(file)
 
     def _control(self, scope: Scope, verb: str, name: str) -> None:
         if verb == "BEGIN":
