@@ -7,6 +7,7 @@ the paths that are changed for real, for its journal to put back.
 import os
 import time
 from dataclasses import replace
+from itertools import count
 from typing import TYPE_CHECKING
 
 from agentdb.runtime.file_writers import Writers
@@ -36,6 +37,7 @@ class FileChanges:
         self._first_states: dict[str, State | None] = {}
         self._too_large: set[str] = set()
         self._ending: int | None = None
+        self._numbers = count(1)
 
     def _is_versioned(self, path: str) -> bool:
         stores = self._recorder.journal.store is not None
@@ -188,7 +190,7 @@ class FileChanges:
         self._learn_secrets(path, difference.earlier, difference.later)
         local, was_read = self._is_local(path), files.was_read(path)
         versions = self.keeper.both(difference, local=local, was_read=was_read)
-        recorder.record(*versions, stored.to_event(time.time()))
+        recorder.record(*versions, stored.to_event(time.time(), next(self._numbers)))
 
     def edited_by_another(self, path: str, now: Snapshot) -> None:
         if self._files.private:

@@ -101,8 +101,7 @@ CREATE VIEW file_changes AS
 SELECT c.run_id, c.step, c.name AS path, c.type AS change,
     coalesce(json_extract(c.data, '$.to[0]'), json_extract(c.data, '$.from[0]')) AS kind,
     CASE json_extract(c.data, '$.to[0]') WHEN 'file' THEN json_extract(c.data, '$.to[2]') END AS size,
-    c.parent_step AS inside_step, c.inherited,
-    row_number() OVER (PARTITION BY c.run_id ORDER BY c.seq) AS ordinal
+    c.parent_step AS inside_step, c.inherited, c.number AS ordinal
 FROM events c
 WHERE c.kind = 'file.changed';
 

@@ -80,9 +80,9 @@ class Change:
             return "created"
         return "removed" if self.after is None else "changed"
 
-    def to_event(self, at: float) -> Event:
+    def to_event(self, at: float, nth: int) -> Event:
         event = _naming(Event(FILE_CHANGED, at, self.step, self.inside, self.word), self.path)
-        event.inherited = int(self.inherited)
+        event.inherited, event.number = int(self.inherited), nth
         for key, state in (("from", self.before), ("to", self.after)):
             if state is not None:
                 event.data[key] = state.to_json()

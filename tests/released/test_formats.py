@@ -65,6 +65,8 @@ def test_old_runs_read_replay_and_fork(
         Path(".agentdb/agent.db").unlink()
         assert in_process("import", "runs.jsonl") == 0
         del expected["views"]["breakpoints"]  # they belong to the store, not to a run
+        for row in expected["views"].get("guard_spend", ()):
+            del row["ordinal"]  # it counts events, and an export leaves out a log's earlier lines
     assert in_process("verify") == 0
 
     with agentdb.open() as db:

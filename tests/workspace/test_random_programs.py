@@ -96,8 +96,8 @@ def program(chance):
 
 
 def seeds():
-    """More with AGENTDB_TEST_SEEDS=100."""
-    count = int(os.environ.get("AGENTDB_TEST_SEEDS", 4))
+    """More with TEST_SEEDS=100."""
+    count = int(os.environ.get("TEST_SEEDS", 4))
     return [pytest.param(seed, marks=[pytest.mark.slow] * bool(seed)) for seed in range(count)]
 
 
