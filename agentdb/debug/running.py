@@ -120,19 +120,25 @@ class _Needs:
                 if history.steps[-1].number < self._until:
                     hint += f"\nTo go on without it: --allow {STATE}"
                 raise Refused(message, hint) from None
-        if takes_input or not self._was_left_running(history):
+        connections = self._connections(history)
+        # A Jupyter kernel is a server too, though it has an input pipe and ends by itself.
+        is_kernel = any(each.data.get("how") == "zmq" for each in connections)
+        is_kernel = is_kernel and not history.first.start.data.get("shell")
+        if not is_kernel and (takes_input or not self._was_left_running(history)):
             return False
 
         # A server: a connection that is no step would find nobody there.
-        connections = [] if is_let or self._is_waived(history) else self._connections(history)
-        if connections:
+        if connections and not (is_let or self._is_waived(history)):
             unallowed = [each for each in connections if not is_allowed(each, self._allow)]
             outside = [each for each in unallowed if each.parent_step is None]
             flags = f"{allow_flag_for(history)} {allow_flags(outside)}".strip()
+            hint = f"To really start it again: {flags}"
+            if not is_kernel:  # whose client would wait for ever
+                hint += f"\nTo go on without it: --allow {STATE}"
             raise Refused(
                 f"{history.first} started a process that may have to be running, since "
                 f"{describe_effect(connections[0])}.",
-                f"To really start it again: {flags}\nTo go on without it: --allow {STATE}",
+                hint,
             )
         return is_let
 

@@ -142,3 +142,21 @@ def test_input_beyond_the_limit_is_said_to_be_missing(project):
     assert (done.stdout, "is kept up to" in done.stderr) == ("['abc\\n', 'def\\n']\n", True)
     again = project.agentdb("replay")
     assert (again.stdout, "was not kept" in again.stderr) == ("['abc\\n']\n", True)
+
+
+def test_a_run_that_sets_its_terminals_modes_replays_without_one(project):
+    pytest.importorskip("pexpect")
+    body = """
+        import pexpect
+        def keep(data):
+            printed.append(data)
+            return data
+        printed = []
+        if sys.stdin.isatty():
+            pexpect.spawn("sh", ["-c", "echo one; sleep 1"]).interact(output_filter=keep)
+        print(note(b"".join(printed).decode().upper()))
+    """
+    write(project, body)
+    recorded = at_a_terminal(project, "run", "agent.py")
+    assert "ONE" in recorded
+    assert project.agentdb("replay").stdout == recorded

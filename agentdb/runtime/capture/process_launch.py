@@ -71,6 +71,10 @@ class Startable(ABC):
         """Return the descriptors of the program's files that take the output."""
         return []
 
+    def wait_until_read(self) -> None:
+        """A served process is about to exit. Let the program read first, if it could not later."""
+        return
+
     def skip_past_output(self) -> None:
         """Move the program's files past what a served process wrote, as a real one would have."""
         with suppress(OSError):

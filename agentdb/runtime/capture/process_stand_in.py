@@ -281,6 +281,7 @@ class StandIn:
     def _play_step(self, served: Served, result: dict[str, Any]) -> None:
         """Each delivery took two turns, so that no other comes while it is on its way."""
         given: Counter[str] = Counter()
+        was_signalled = any(each[0] == "signal" for each in self._left)
         while self._left:
             happening = self._left[0]
             if happening[0] in PROMPTS:
@@ -288,6 +289,8 @@ class StandIn:
                     self._end(served)  # the program may be waiting to read a server's log
                 self._await_prompt(happening)
                 continue
+            if is_exit(happening) and not was_signalled:
+                self._launch.wait_until_read()
             drive(served.deliver())
             hand_over = partial(self._hand_over, result, given)
             if len(self._left) > 1:

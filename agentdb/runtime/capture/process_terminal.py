@@ -6,10 +6,12 @@ The program gets a terminal whose other side is ours. A real process has a secon
 import io
 import os
 import pty
+import select
+import time
 import tty
 from functools import wraps
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Final
 
 from agentdb.runtime.capture import process_ids
 from agentdb.runtime.capture.process_child import Child
@@ -18,6 +20,8 @@ from agentdb.runtime.capture.process_launch import Startable
 from agentdb.runtime.capture.process_pipes import Inlet, InletFile, Outlet
 from agentdb.runtime.capture.process_real import RealProcess
 from agentdb.runtime.project import hidden
+
+_TO_BE_READ: Final = 0.5  # seconds
 
 
 class TerminalLaunch(Startable):
@@ -40,6 +44,17 @@ class TerminalLaunch(Startable):
 
     def change(self, command: Any = None, cwd: str | None = None) -> None:
         self.command, self.cwd = command or self.command, cwd or self.cwd
+
+    def wait_until_read(self) -> None:
+        """pexpect's `interact` reads only while the process lives, and a served one is quick."""
+        deadline = time.monotonic() + _TO_BE_READ
+        while time.monotonic() < deadline and self._has_unread_output():
+            time.sleep(0.001)
+
+    def _has_unread_output(self) -> bool:
+        poller = select.poll()
+        poller.register(self.programs_end, select.POLLIN)
+        return any(events == select.POLLIN for _, events in poller.poll(0))
 
     def start(self) -> RealProcess:
         real = self._spawn(self.command, cwd=self.cwd, **self._options)

@@ -4,12 +4,15 @@ import io
 import os
 import sys
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, Self
 
 from agentdb.runtime.capture.housekeeping import accountable_scope
+from agentdb.runtime.importer import when_imported
 from agentdb.runtime.piped import Read
 from agentdb.runtime.project import hidden
+
+_really_is_terminal = os.isatty
 
 
 def install() -> None:
@@ -18,6 +21,7 @@ def install() -> None:
         stand_in: Any = _Text(sys.stdin)
         sys.stdin = sys.__stdin__ = stand_in  # type: ignore[misc]
         _patch_isatty()
+        when_imported("termios", _patch_termios)
 
 
 def _is_terminal(ask: Callable[[], bool]) -> bool:
@@ -26,7 +30,7 @@ def _is_terminal(ask: Callable[[], bool]) -> bool:
 
 
 def _patch_isatty() -> None:
-    original = os.isatty
+    original = _really_is_terminal
 
     @wraps(original)
     def isatty(descriptor: int, /) -> bool:
@@ -34,6 +38,35 @@ def _patch_isatty() -> None:
             return _is_terminal(lambda: original(0)) if descriptor == 0 else original(descriptor)
 
     os.isatty = isatty
+
+
+def _patch_termios(module: Any) -> None:
+    """A program that is told that its input is a terminal may go on to set that terminal's modes.
+
+    If only the recording had one, those calls go to a terminal that nobody uses.
+    """
+    for name in ("tcgetattr", "tcsetattr", "tcflush", "tcdrain"):
+        redirected = _on_a_terminal(getattr(module, name))
+        setattr(module, name, redirected)
+        if tty := sys.modules.get("tty"):  # it has copies of the names
+            setattr(tty, name, redirected)
+
+
+def _on_a_terminal(original: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(original)
+    def function(file: Any, /, *args: Any) -> Any:
+        with hidden:
+            is_input = file is sys.__stdin__ or (type(file) is int and file == 0)
+            if is_input and not _really_is_terminal(0) and os.isatty(0):
+                file = _spare_terminal()
+            return original(file, *args)
+
+    return function
+
+
+@cache
+def _spare_terminal() -> int:
+    return os.openpty()[1]  # its other end stays open too
 
 
 class _Stream:

@@ -45,6 +45,7 @@ _hosts: dict[tuple[Any, ...], str] = {}
 def install() -> None:
     when_imported("socket", _patch_socket)
     when_imported("ssl", _patch_ssl)
+    when_imported("zmq.sugar.socket", _patch_zmq)
 
 
 def _inode(sock: Any) -> int:
@@ -164,3 +165,21 @@ def _patch_socket(module: Any) -> None:
 def _patch_ssl(module: Any) -> None:
     for name in ("send", "write"):  # `sendall` goes through `send`
         setattr(module.SSLSocket, name, preceded(getattr(module.SSLSocket, name), _sending))
+
+
+def _patch_zmq(module: Any) -> None:
+    """ZeroMQ's sockets are compiled code. They are how a program reaches a Jupyter kernel."""
+    module.Socket.connect = preceded(module.Socket.connect, _connecting_by_zmq)
+
+
+def _connecting_by_zmq(sock: Any, addr: Any) -> None:
+    scope = scopes.current()
+    # A run from an earlier release was replayed with no flag for these.
+    if scope is None or not scope.recorder.requests.looks_further:
+        return
+    transport, _, place = str(addr).partition("://")
+    host = place.rpartition(":")[0]
+    if host in ("127.0.0.1", "localhost"):  # a kernel has five ports, and other ones each time
+        place = f"{host}:*"
+    if transport != "inproc":
+        notice("network", lambda project: place, how="zmq")
