@@ -2,7 +2,8 @@
 
 An id counts as made up only if this process drew it from `os.urandom`, or it is a UUID that says
 it was made since the process began. Any other id that differs is a mismatch, like any other field.
-The times that libraries write are explained here too, by `library_times.py`.
+The times that libraries write are explained here too, by `library_times.py`, and so are the ids
+that served processes are given.
 """
 
 import os
@@ -10,6 +11,7 @@ import re
 import time
 from collections.abc import Callable
 from functools import cache, cached_property
+from itertools import count
 from typing import TYPE_CHECKING, Any, Final
 
 from agentdb.runtime.importer import when_imported
@@ -20,6 +22,10 @@ if TYPE_CHECKING:
 
 _HEAD: Final = 8  # the hex digits by which an id is known, as it may have been cut short
 _HEX = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{8,}")
+_NUMBER = re.compile(r"(?<![\w.])[0-9]+(?!\w)")
+_FIRST_SERVED_PID: Final = 2**22 + 1  # Linux allows the most, and stops at 2**22
+_served_pids: set[str] = set()
+_pids = count(_FIRST_SERVED_PID)
 _drawn: set[str] = set()
 _BEGAN_MS = time.time() * 1000
 
@@ -52,6 +58,23 @@ def _start_of_new(token: str) -> int | None:
     return next((start for start in starts if token[start : start + _HEAD] in _drawn), None)
 
 
+def unused_pid() -> int:
+    """Return an id for a served process, which no real process can have."""
+    pid = next(_pids)
+    _served_pids.add(str(pid))
+    return pid
+
+
+def _with_recorded_pids(recorded: str, now: str) -> str:
+    """Return today's text with the recorded number in place of each served process's id."""
+    olds, news = _NUMBER.findall(recorded), _NUMBER.findall(now)
+    if len(olds) != len(news):
+        return now
+    pairs = zip(olds, news, strict=True)
+    numbers = (old if new in _served_pids else new for old, new in pairs)
+    return _NUMBER.sub(lambda _: next(numbers), now)
+
+
 class GeneratedIds:
     def __init__(self, recording: Recording) -> None:
         _watch_draws()
@@ -64,8 +87,12 @@ class GeneratedIds:
 
         New pairs of ids are added to `pairs`.
         """
+        if type(recorded) is int and type(now) is int:
+            return 0 < now < 2**31 and str(now) in _served_pids
         if not (isinstance(recorded, str) and isinstance(now, str)):
             return False
+        if _served_pids:
+            now = _with_recorded_pids(recorded, now)
         if self._explain_ids(step, recorded, now, pairs):
             return True
         mended = self._times.mend(step, recorded, now, pairs)

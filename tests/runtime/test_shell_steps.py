@@ -319,3 +319,18 @@ def test_a_marker_made_from_a_librarys_clock_is_echoed_as_it_is_today(project):
     write_agent(project, source)
     assert project.agentdb("run", "agent.py").stdout == "True\nTrue\n"
     assert project.agentdb("replay").stdout == "True\nTrue\n"
+
+
+def test_a_served_pid_matches_the_recorded_one_and_no_other_number_does(project):
+    source = """
+        @agentdb.tool
+        def tell(pid, text):
+            return 1
+        process = Popen(["true"])
+        process.wait()
+        tell(process.pid, f"Process {process.pid} ended with {os.environ['CODE']}.")
+    """
+    write_agent(project, source)
+    project.agentdb("run", "agent.py", env={"CODE": "0"})
+    project.agentdb("replay", env={"CODE": "0"})
+    assert "args.text differs" in project.agentdb("replay", env={"CODE": "1"}, code=1).stderr

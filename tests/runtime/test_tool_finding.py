@@ -576,3 +576,21 @@ def test_a_code_block_calls_a_tool_of_its_name_but_not_a_languages_handler(proje
     assert tool_calls(project) == [("weather", {"code": "Oslo"}, 0)] * steps
     assert project.agentdb("replay").stdout == "OSLO\n"
     assert project.lines("effects.txt") == ["ran"] * steps
+
+
+def test_a_getter_beside_a_tools_handler_is_not_the_tool(project):
+    install(
+        project,
+        """
+        def fetch(arguments):
+            effect("ran")
+            return "{city} {days}".format(**arguments)
+        SPECS = [{"name": "weather", "tool": lambda: {"type": "object"}, "handler": fetch}]
+        def run_spec(name, args):
+            [spec] = SPECS
+            assert spec["tool"]() == {"type": "object"}
+            return spec["handler"](args)
+        """,
+    )
+    write_agent(project, "from kit import SPECS, run_spec\nconverse(run_spec)")
+    check_served_and_edited(project, "agent.py")

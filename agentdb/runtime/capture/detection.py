@@ -145,6 +145,8 @@ def match(
     found = request.found.get(id(frame.f_code)) if frame else None
     if found and _is_another_tools(values.get("self"), request, found.evidence):
         return None
+    if found and _is_getter(signature, request):
+        return None
     if found and (binding := _bind_found(signature, values, request, found.evidence)):
         return binding
     has_name = request.name in (signature.name, signature.factory)
@@ -165,6 +167,21 @@ def _is_another_tools(owner: Any, request: Pending, evidence: Evidence) -> bool:
     name = own_dict(owner).get("name")
     is_tool = evidence is Evidence.TOOL and "description" in own_dict(owner)
     return is_tool and type(name) is str and name != request.name
+
+
+def _is_getter(signature: Signature, request: Pending) -> bool:
+    """Whether it takes nothing, while a function that is registered beside it takes arguments.
+
+    In `Spec(name="read", tool=lambda: schema, handler=read)`, only `read` is the tool.
+    """
+
+    def has_parameters(each: Signature) -> bool:
+        return bool(set(each.parameters).difference(each.context))
+
+    if not request.args or has_parameters(signature) or signature in declared:
+        return False
+    listed = (each for each in request.found.values() if each.evidence >= Evidence.TABLE)
+    return any(has_parameters(each.signature) for each in listed)
 
 
 def _bind_found(

@@ -41,6 +41,7 @@ from agentdb.runtime.capture.process_transcript import (
 )
 from agentdb.runtime.capture.shell_watch import ShellWatch
 from agentdb.runtime.editor import exception_for
+from agentdb.runtime.generated import unused_pid
 from agentdb.runtime.project import hidden
 from agentdb.runtime.scope import Lane, Scope, descends
 from agentdb.runtime.served import Served
@@ -90,7 +91,7 @@ class Child:
             if "stdin" in streams:
                 inlet.watch(self.ends.open_exit_notice())
             raise
-        self.pid = self._real.pid if self._real else process_ids.unused_pid()
+        self.pid = self._real.pid if self._real else unused_pid()
         process_ids.children[self.pid] = self
         if "stdin" in streams:
             inlet.watch(self.ends.open_exit_notice())

@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, wraps
-from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from agentdb.runtime.importer import when_imported
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
     from agentdb.runtime.capture.process_child import Child
 
 children: dict[int, "Child"] = {}
-unused_pid = count(2**22 + 1).__next__  # Linux allows the most, and stops at 2**22
 
 
 @cache
