@@ -24,6 +24,8 @@ class Policy:
 
 @dataclass(frozen=True)
 class Config:
+    """The project's settings, with the defaults filled in."""
+
     root: Path
     # MODULE:FUNC of functions that are always tools.
     tools: tuple[str, ...] = ()

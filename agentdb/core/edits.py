@@ -60,6 +60,8 @@ class Moment:
 
 @dataclass
 class Edit:
+    """A change that a fork makes to its run."""
+
     op: str
     detail: dict[str, Any]
     # The step that it changes, or from which it holds.

@@ -53,6 +53,8 @@ VERSION: Final = 1
 
 @dataclass(slots=True)
 class Event:
+    """One row of the store. Which fields it uses depends on its kind."""
+
     kind: str
     at: float | None = None  # seconds since the epoch
     step: int | None = None

@@ -10,6 +10,8 @@ from agentdb.providers.prices import Prices
 
 @dataclass(frozen=True, slots=True)
 class _Bill:
+    """A model call that is waiting for its price."""
+
     step: int | None
     provider: str
     models: list[str]

@@ -50,6 +50,9 @@ def main(get_plan: Callable[[], Plan] = Plan.take_from_environment) -> None:
     except AgentdbError as error:
         say(str(error))
         sys.exit(2)
+    # This moves all that agentdb has loaded to the oldest generation, without looking at any of it.
+    gc.freeze()
+    gc.unfreeze()
     gc.enable()  # which the boot code switched off
     with hidden:
         process.run()

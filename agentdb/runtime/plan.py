@@ -61,6 +61,8 @@ class Program:
 
 @dataclass
 class Plan:
+    """Everything that the agent's process is to do."""
+
     mode: Literal["run", "replay", "fork"]
     store: str
     program: Program
@@ -178,6 +180,8 @@ class Answer:
 
 @dataclass
 class Verdict:
+    """How a replay or a fork ended, for whoever started it."""
+
     exit_code: int | None
     error: str | None = None
     stop: Stop | None = None

@@ -23,7 +23,6 @@ from agentdb.runtime.editor import Editor
 from agentdb.runtime.fence import Fence
 from agentdb.runtime.files import Files
 from agentdb.runtime.guards import Guards
-from agentdb.runtime.inheritance import Inheritance
 from agentdb.runtime.journal import Journal, say
 from agentdb.runtime.live import listener
 from agentdb.runtime.moments import Moments
@@ -33,17 +32,16 @@ from agentdb.runtime.project import Project
 from agentdb.runtime.requests import ToolRequests
 from agentdb.runtime.scope import Frame, Scope
 from agentdb.runtime.statements import Statements
-from agentdb.runtime.tape import Tape
 from agentdb.runtime.traps import Traps
 from agentdb.runtime.turns import Turns
 from agentdb.store.conversations import Conversations
-from agentdb.store.recording import Recording
-from agentdb.store.sources import Sources
 from agentdb.store.store import Store
 
 if TYPE_CHECKING:
     from agentdb.runtime.capture.overlap import Change
+    from agentdb.runtime.inheritance import Inheritance
     from agentdb.runtime.live.debugger import Debugger
+    from agentdb.runtime.tape import Tape
 
 # The fields of `data` that may hold the program's own text.
 _FREE_TEXT = frozenset(("error", "exception", "text", "span", "command", "program", "returned"))
@@ -104,15 +102,25 @@ class Recorder:
         self._sources: dict[str, set[int]] = {}  # the hashes of each file's texts
         mode = plan.mode if plan else "run"
         if store and plan and plan.parent:
-            self.tape = Tape(parent := Recording(store, plan.parent), plan, self.redactor)
-            if mode == "fork":
-                sources = Sources(parent, project.root)
-                self.inheritance = Inheritance(self.tape, sources, self.record_source)
+            self._load_tape(store, plan.parent, plan)
         # A fork that never gets through its prefix leaves nothing behind.
         self.journal = Journal(None if mode == "replay" else store, run_id, held=mode == "fork")
         self.ambient = Ambient(self)
         self.files = Files(self, store)
         open_recorders.add(self)
+
+    def _load_tape(self, store: Store, parent_id: str, plan: Plan) -> None:
+        """These are imported here, so that a recording does not wait for them."""
+        from agentdb.runtime.inheritance import Inheritance
+        from agentdb.runtime.tape import Tape
+        from agentdb.store.recording import Recording
+        from agentdb.store.sources import Sources
+
+        parent = Recording(store, parent_id)
+        self.tape = Tape(parent, plan, self.redactor)
+        if plan.mode == "fork":
+            sources = Sources(parent, self.project.root)
+            self.inheritance = Inheritance(self.tape, sources, self.record_source)
 
     def begin(self, source: str, name: str | None, **data: Any) -> None:
         data |= {"pid": os.getpid(), "host": host_name(), "root": str(self.project.root)}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from itertools import count
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from agentdb.core.rebuild import NotRebuildable, rebuild
 from agentdb.core.redaction import PLACEHOLDER
@@ -11,17 +11,19 @@ from agentdb.runtime.call import Call
 from agentdb.runtime.plan import Stop
 from agentdb.runtime.schedule import PATIENCE
 from agentdb.runtime.scope import Scope
-from agentdb.runtime.tape import Tape
 from agentdb.runtime.turns import Deliveries, turns_of
 from agentdb.runtime.waiting import pause
 from agentdb.store.recording import Step
+
+if TYPE_CHECKING:
+    from agentdb.runtime.tape import Tape
 
 _UNFINISHED = "never finished in the recording"
 
 
 class Served:
     def __init__(
-        self, scope: Scope, call: Call, tape: Tape, step: Step, asynchronous: bool
+        self, scope: Scope, call: Call, tape: "Tape", step: Step, asynchronous: bool
     ) -> None:
         self.recorder = recorder = scope.recorder
         self.recording = tape.recording

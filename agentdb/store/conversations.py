@@ -75,6 +75,8 @@ class Reading:
 
 @dataclass(slots=True)
 class Conversation:
+    """One history of messages, as far as it has been stored."""
+
     number: int
     length: int = 0
     # The latest request's messages, and its reply.

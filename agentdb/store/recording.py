@@ -20,6 +20,8 @@ _OF_STEPS = (kinds.STEP_STARTED, kinds.STEP_ASKED, kinds.STEP_ENDED, kinds.STEP_
 
 @dataclass(slots=True)
 class Step:
+    """One crossing between the program and the world, and the events that tell of it."""
+
     number: int
     kind: str
     name: str

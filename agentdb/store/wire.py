@@ -23,6 +23,8 @@ _COMMON = (
 
 @dataclass(slots=True)
 class Wire:
+    """An HTTP response."""
+
     status: int
     headers: list[tuple[str, str]]
     body: bytes  # without any content encoding

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable
+from functools import cache
 from typing import Final
 
 from agentdb.store.scratch import PREFIX, temporary_folder
@@ -12,12 +13,12 @@ _SYSTEM: Final = ("/dev/", "/proc/", "/sys/")
 _NEVER: Final = frozenset(("__pycache__", ".agentdb"))
 _PACKAGES: Final = frozenset(("node_modules", "site-packages", "dist-packages", "__pypackages__"))
 _ENVIRONMENT_MARKS: Final = frozenset(("pyvenv.cfg", "conda-meta"))
-_OF_SETTINGS = re.compile(r"^\.env(rc)?($|[._-])|\.env$", re.I)
-_OF_SECRETS = re.compile(
+# Not compiled here, since every command loads this module and few need them.
+_OF_SETTINGS: Final = r"^\.env(rc)?($|[._-])|\.env$"
+_OF_SECRETS: Final = (
     r"^\.(netrc|npmrc|pypirc|pgpass|git-credentials)$|^id_[a-z0-9]+$"
     r"|\.(pem|key|p12|pfx|tfvars|tfstate)$"
-    r"|(^|[._-])(secrets?|credentials?|passwords?|token|keys?)($|\.(json|ya?ml|toml|ini|cfg|txt)$)",
-    re.I,
+    r"|(^|[._-])(secrets?|credentials?|passwords?|token|keys?)($|\.(json|ya?ml|toml|ini|cfg|txt)$)"
 )
 
 
@@ -61,14 +62,21 @@ def is_shared(folder: str) -> bool:
     return is_under(home, folder) or folder in temporary or os.path.dirname(folder) == folder
 
 
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.I)
+
+
 def is_of_settings(path: str) -> bool:
     """Whether it is a file like `.env`."""
-    return bool(_OF_SETTINGS.search(os.path.basename(path)))
+    return bool(_compiled(_OF_SETTINGS).search(os.path.basename(path)))
 
 
 def may_hold_secrets(path: str) -> bool:
     """By its name. No plain copy of such a file outlasts the process, and no export has one."""
-    is_named = _OF_SECRETS.search(os.path.basename(path)) or path.endswith("/.git/config")
+    is_named = _compiled(_OF_SECRETS).search(os.path.basename(path)) or path.endswith(
+        "/.git/config"
+    )
     return bool(is_named) or is_of_settings(path)
 
 

@@ -25,6 +25,8 @@ FRAMING: Final = ("content-encoding", "content-length", "transfer-encoding")
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """An HTTP request, whichever client makes it."""
+
     method: str
     url: str
     headers: list[tuple[str, str]]

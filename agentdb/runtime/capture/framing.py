@@ -6,7 +6,6 @@ other headers, behind a colon, which no real header's name begins with.
 
 import zlib
 from collections.abc import Iterable
-from http import HTTPStatus
 
 from agentdb.runtime.capture.exchange import FRAMING
 from agentdb.runtime.capture.response import Playing
@@ -50,6 +49,8 @@ class Replica:
         """A `cut` body stops short. It is `decoded` if the library is to do no decoding."""
         marked = {name[1:].lower(): text for name, text in wire.headers if name.startswith(":")}
         self.status = wire.status
+        from http import HTTPStatus  # an enum, and slow to make
+
         phrases = (status.phrase for status in HTTPStatus if status == wire.status)
         self.reason = marked.get("reason", next(phrases, ""))
         self.chunked = marked.get("transfer-encoding", "").lower() == "chunked"

@@ -60,6 +60,8 @@ class Compiler:
             warnings.simplefilter("ignore")
             tree = parse(source, path)
             factories = factories_in(tree)
+            if not rewrite:  # now, while there is least to walk through
+                add_readings(tree, sites)
             if recorder and (self._values or recorder.statements.wanted):
                 adder = ProbeAdder(sites, name, recorder.lines if self._values else None)
                 adder.module(tree)
@@ -68,7 +70,7 @@ class Compiler:
                 )
             if rewrite:  # after the probes, which would report the variables that it adds
                 rewrite(tree)
-            add_readings(tree, sites)
+                add_readings(tree, sites)
             add_prologues(tree, sites, partial(self._is_tool, name), factories)
             code = compile(ast.fix_missing_locations(tree), path, "exec", dont_inherit=True)
         return sites.link(code)

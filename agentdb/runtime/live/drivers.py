@@ -12,6 +12,8 @@ LAUNCHER: Final = "the launcher"  # holds a program that was started stopped, un
 
 @dataclass(eq=False)
 class Driver:
+    """Someone who is debugging the program."""
+
     name: str
     idle: float
     # How many of the moves it has been told of.

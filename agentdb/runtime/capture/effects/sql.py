@@ -15,13 +15,9 @@ class Write(NamedTuple):
 _NAME = r"""(?:\w[\w$]*|"(?:[^"]|"")*"|`[^`]*`)"""
 _ESCAPING = r"'(?:[^'\\]+|\\.|'')*+'"
 _REST = rf"{_NAME}(?:\.{_NAME})*|\S"
-_STANDARD = re.compile(
-    rf"--[^\n]*|/\*.*?\*/|([eE]{_ESCAPING}|'(?:[^']+|'')*+'|(\$(?!\d)\w*\$).*?\2|{_REST})", re.S
-)
+_STANDARD = rf"--[^\n]*|/\*.*?\*/|([eE]{_ESCAPING}|'(?:[^']+|'')*+'|(\$(?!\d)\w*\$).*?\2|{_REST})"
 # MySQL executes what is in a comment that starts with an exclamation mark.
-_MYSQL = re.compile(
-    rf"""(?:--\s|#)[^\n]*|/\*!\d*|/\*.*?\*/|({_ESCAPING}|"(?:[^"\\]+|\\.)*+"|{_REST})""", re.S
-)
+_MYSQL = rf"""(?:--\s|#)[^\n]*|/\*!\d*|/\*.*?\*/|({_ESCAPING}|"(?:[^"\\]+|\\.)*+"|{_REST})"""
 
 
 def _words(text: str) -> frozenset[str]:
@@ -44,7 +40,8 @@ _FILLERS = _words(
 
 
 def writes(sql: str, *, mysql: bool = False) -> Iterator[Write]:
-    tokens = filter(None, (found[1] for found in (_MYSQL if mysql else _STANDARD).finditer(sql)))
+    pattern = _MYSQL if mysql else _STANDARD  # compiled at first use, as most programs have none
+    tokens = filter(None, (found[1] for found in re.finditer(pattern, sql, re.S)))
     for is_end, statement in groupby(tokens, ";".__eq__):
         if not is_end and (write := _write(list(statement))):
             yield write
