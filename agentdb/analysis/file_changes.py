@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Final
 
 from agentdb.core.values import Record
 from agentdb.store.recording import Recording, Step
-from agentdb.workspace.states import Change, State, changes_of, is_file
+from agentdb.workspace.states import Change, State, changes_of, is_file, is_folder
 
 if TYPE_CHECKING:
     from agentdb.workspace.versions import Versions
@@ -49,12 +49,19 @@ def is_gits(change: Change) -> bool:
 
 
 def summary_of(changes: list[Change]) -> str:
-    """Such as `+report.md ~state.json -old.txt`."""
-    marks = {"created": "+", "changed": "~", "removed": "-"}
-    names = [marks[change.word] + change.path for change in changes if not is_gits(change)]
-    if len(names) < len(changes):
-        names.append("~.git")
+    """What they come to, such as `+report.md *state.json -old.txt`. The project's come first."""
+    marks = {"created": "+", "changed": "*", "removed": "-"}
+    shown = sorted(net_changes(changes), key=lambda change: change.path.startswith("/"))
+    names = ["*.git/" if is_gits(change) else marks[change.word] + change.path for change in shown]
     return " ".join(dict.fromkeys(names))
+
+
+def net_changes(changes: list[Change]) -> list[Change]:
+    """One for each file or link that ends otherwise than it began. Folders go without saying."""
+    first = {change.path: change.before for change in reversed(changes)}
+    last = {change.path: change.after for change in changes}
+    net = (Change(path, first[path], after) for path, after in last.items() if after != first[path])
+    return [change for change in net if not is_folder(change.after or change.before)]
 
 
 class FileChanges:

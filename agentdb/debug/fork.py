@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import IO, Any
 
 from agentdb.analysis.diff import Diff, diff
+from agentdb.analysis.file_changes import net_changes
 from agentdb.core.edits import OF_A_STEP, Edit
 from agentdb.core.errors import BadInput
 from agentdb.core.events import EDIT, new_run_id
@@ -20,7 +21,7 @@ from agentdb.debug.replay import describe_outcome
 from agentdb.runtime.plan import STOPPED, Plan, Stop
 from agentdb.store.recording import Recording, Step
 from agentdb.store.runs import Run
-from agentdb.workspace.states import changes_of, is_folder
+from agentdb.workspace.states import changes_of
 
 STRATEGIES = ("live", "playback")
 
@@ -41,11 +42,8 @@ class Fork:
     def changed_files(self) -> list[str]:
         """The files and links that it left otherwise than they were at its fork point."""
         changes = changes_of(self.recording) if self.recording else ()
-        own = [change for change in changes if not change.inherited]
-        first = {change.path: change.before for change in reversed(own)}
-        last = {change.path: change.after for change in own}
-        differing = (path for path in last if first[path] != last[path])
-        return [path for path in differing if not is_folder(last[path] or first[path])]
+        net = net_changes([change for change in changes if not change.inherited])
+        return sorted((change.path for change in net), key=lambda path: path.startswith("/"))
 
     @property
     def run(self) -> Run | None:

@@ -188,10 +188,17 @@ class Preflight:
             more = f" So would {others} more, which `agentdb info` lists." if others else ""
             raise Refused(
                 f"An effect would happen again: {what}, {when}, outside any step.{more}",
-                recording_as_steps(outside, self._effects, self._recording, plan.program)
-                or "To have it served, move it into a function marked @agentdb.tool and record "
-                f"again.\nTo let it: {allow_flags(outside)}",
+                self._remedy_for(outside),
             )
+
+    def _remedy_for(self, outside: list[Event]) -> str:
+        if advice := recording_as_steps(outside, self._effects, self._recording, self.plan.program):
+            return advice
+        advice = f"To let it: {allow_flags(outside)}"
+        if not all(effect.file for effect in outside):  # the code is not the user's to change
+            return advice
+        move = "To have it served, move it into a function marked @agentdb.tool and record again."
+        return f"{move}\n{advice}"
 
     def _check_files(self) -> None:
         plan, recording = self.plan, self._recording

@@ -155,6 +155,17 @@ def test_one_has_the_folder_at_a_time(recorded):
     assert (fork.returncode, replay.returncode, recorded.contents()) == (0, 0, before)
 
 
+def test_the_rows_in_a_dead_programs_log_are_put_back(journaled):
+    script = "PRAGMA journal_mode = WAL; CREATE TABLE IF NOT EXISTS t (n); INSERT INTO t VALUES (1)"
+    source = f"import os, sqlite3\n(db := sqlite3.connect('a.db')).executescript({script!r})\n"
+    record(journaled, source)
+    journaled.python("-c", source + "os._exit(0)")
+    assert (journaled.path / "a.db-wal").stat().st_size
+    journaled.agentdb("replay")
+    with closing(sqlite3.connect(journaled.path / "a.db")) as db:
+        assert db.execute("SELECT n FROM t").fetchall() == [(1,), (1,)]
+
+
 def test_a_database_that_another_program_has_open_is_not_rewound_under_it(journaled):
     with closing(sqlite3.connect(journaled.path / "shop.db")) as db:
         db.executescript("PRAGMA journal_mode = WAL; CREATE TABLE t (n)")
