@@ -18,7 +18,7 @@ from agentdb.core.events import digest
 from agentdb.workspace import databases, descriptors, disk
 from agentdb.workspace.disk import Snapshot
 from agentdb.workspace.handles import Handles
-from agentdb.workspace.places import Exclusions, is_under
+from agentdb.workspace.places import Exclusions
 from agentdb.workspace.states import Change, State, is_file, is_folder
 
 if TYPE_CHECKING:
@@ -211,9 +211,11 @@ class Tracker:
     def _look_into(self, paths: list[str], blame: Blame, more: Iterable[Difference] = ()) -> None:
         """Report paths that may have changed without notice, along with `more`."""
         differences = list(more)
-        for path in paths:
+        done = {difference.change.path for difference in differences}
+        for path in (path for path in paths if path not in done):
             if blame.is_runs(path):
-                differences += self._compare(path, blame.unnoticed, None)
+                differences += (found := self._compare(path, blame.unnoticed, None))
+                done.update(difference.change.path for difference in found)
             else:
                 self._pass_over(path)
         self._report(differences)
@@ -280,37 +282,47 @@ class Tracker:
 
     def _compare(self, path: str, inside: int | None, write: _Write | None) -> list[Difference]:
         """Bring what is known of a path up to date, and of all that came or went with it."""
+        difference = self._compare_one(path, inside, write)
+        if difference is None:
+            return []
+        before, after, inner = difference.change.before, difference.change.after, []
+        if is_folder(after) and not is_folder(before):
+            inner = self._paths_under(path)
+        elif is_folder(before) and not is_folder(after) and write is None:
+            inner = [each for each in self.known if each.startswith(path + os.sep)]
+        found = (
+            self._compare_one(each, inside, None) for each in inner if each not in self._writes
+        )
+        return [difference, *filter(None, found)]
+
+    def _compare_one(
+        self, path: str, inside: int | None, write: _Write | None
+    ) -> Difference | None:
         was = self._earlier(path)
         try:
             if write and write.how == "append" and (grown := self._grown(path, was, inside)):
-                return [grown]
+                return grown
             now = disk.snapshot(path, like=was)
         except (databases.Busy, FileNotFoundError):
             self._postponed[path] = inside
-            return []
+            return None
         self._growing.pop(path, None)
         if was.state == now.state or _was_only_unread(was, now):
             if path in self.known:
                 self.known[path] = now if was.content is not None else self._lean(now, write)
-            return []
+            return None
         change = Change(path, was.state, now.state, inside)
         later = now.content
         if later is not None and _is_continued(was, later):
             change.grew, later = True, later[was.state.size if was.state else 0 :]
         is_append = bool(write and write.how == "append")
         change.appended = is_append and (change.grew or was.state is None)
-        differences = [Difference(change, was.content, later)]
         self.known[path] = now
-        if is_folder(was.state) != is_folder(now.state):
-            inner = {each for each in self.known if is_under(each, path)} - {path}
-            for each in sorted(inner.union(self._paths_under(path))):
-                if each not in self._writes:
-                    differences += self._compare(each, inside, None)
-        return differences
+        return Difference(change, was.content, later)
 
     def _grown(self, path: str, was: Snapshot, inside: int | None) -> Difference | None:
         """The change of a file that is only appended to, found by reading just its end."""
-        now_ns, signature, state = time.time_ns(), disk.signature_of(path), was.state
+        signature, state = disk.signature_of(path), was.state
         if state is None or not is_file(state) or signature[1:2] <= (state.size,):
             return None
         if was.content is None and not state.is_stamped:
@@ -322,12 +334,12 @@ class Tracker:
             return None
         after, content = disk.state_from(path, signature, None), None
         if after and was.content is not None and after.size <= disk.MOST_OF_A_FILE:
-            hasher = self._growing.setdefault(path, None) or hashlib.sha256(was.content)
+            hasher = self._growing.get(path) or hashlib.sha256(was.content)
             hasher.update(tail)
             self._growing[path] = hasher
             after, content = replace(after, identity=hasher.hexdigest()[:32]), was.content + tail
-        is_settled = disk.is_settled(signature, now_ns)
-        self.known[path] = Snapshot(after, content, signature if is_settled else None)
+        # However soon the next append comes, it changes the size, so the signature can be trusted.
+        self.known[path] = Snapshot(after, content, signature)
         change = Change(path, state, after, inside, grew=True, appended=True)
         return Difference(change, was.content, tail)
 
