@@ -16,7 +16,7 @@ from agentdb.workspace.commands import folders_entered, paths_named
 from agentdb.workspace.descriptors import descriptors_of
 from agentdb.workspace.disk import Snapshot
 from agentdb.workspace.keeping import MOST_OF_A_BASE, Keeper
-from agentdb.workspace.places import is_of_settings, is_under, may_hold_secrets
+from agentdb.workspace.places import is_of_settings, is_shared, is_under, may_hold_secrets
 from agentdb.workspace.states import LINK, UNWATCHED, Change, Found, State
 from agentdb.workspace.tracker import Blame, Difference, How, Tracker
 
@@ -38,6 +38,7 @@ class FileChanges:
         self._too_large: set[str] = set()
         self._ending: int | None = None
         self._numbers = count(1)
+        self._watches_the_usual = False
 
     def _is_versioned(self, path: str) -> bool:
         stores = self._recorder.journal.store is not None
@@ -66,7 +67,13 @@ class FileChanges:
             private.check_needed()
         made = [path for path, was in self._first_states.items() if was is None]
         outside = (path for path in made if not is_under(path, self._files.root))
-        for each in (self._files.root, folder, *folders_entered(command, folder), *outside):
+        self._watch_the_usual(inside)
+        for each in (folder, *folders_entered(command, folder)):
+            if is_shared(each):  # what else turns up there is anyone's
+                self._expect(inside, each, command)
+            else:
+                self._watch(each)
+        for each in outside:
             self._watch(each)
         self._expect(inside, folder, command)
         self.writers.child_starts(inside)
@@ -78,8 +85,20 @@ class FileChanges:
             self._expect(inside, os.getcwd(), command)
 
     def expect_compiled_code(self) -> None:
-        self._watch(self._files.root)
+        self._watch_the_usual(None)
         self.writers.has_compiled_code = True
+
+    def _watch_the_usual(self, inside: int | None) -> None:
+        """The project, and the likely places in the home folder."""
+        if self._watches_the_usual:
+            return
+        from agentdb.workspace import home
+
+        self._watch(self._files.root)
+        for folder in home.small_folders(self._exclusions):
+            self._watch(folder)
+        self.tracker.expect(filter(self._is_followed, home.single_paths()), inside)
+        self._watches_the_usual = True
 
     def _expect(self, inside: int | None, folder: str, command: str) -> None:
         """Beyond the watched folders, look at the paths that are named or already known."""

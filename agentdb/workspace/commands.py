@@ -26,7 +26,9 @@ def words_of(command: str) -> list[str]:
 
 
 def _path(word: str, folder: str) -> str:
-    expanded = os.path.expandvars(os.path.expanduser(word) if word.startswith("~/") else word)
+    expanded = os.path.expandvars(
+        os.path.expanduser(word) if word == "~" or word.startswith("~/") else word
+    )
     return os.path.realpath(os.path.join(folder, expanded.replace("\0", "")))
 
 

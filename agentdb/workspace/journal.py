@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from agentdb.workspace.trees import Tree
 
 _HEARTBEAT_SECONDS: Final = 0.05
+_CLOCK_LAG_NS: Final = 20_000_000  # by which a file system's clock may be behind
 
 
 class Journal:
@@ -170,7 +171,11 @@ class Journal:
         for path in self._notes.saved.keys() - self._notes.in_doubt:
             self._look_for_an_edit(path)
         listing = self._keep(json.dumps(tree.first).encode())
-        how = {"with_environments": tree.with_environments, "own": tree.exclusions.own}
+        how: dict[str, Any] = {
+            "with_environments": tree.with_environments,
+            "own": tree.exclusions.own,
+        }
+        how["since_ns"] = tree.listed_ns - _CLOCK_LAG_NS
         self._note("tree", root=tree.root, name=tree.name, listing=listing, **how)
 
     def child_starts(self) -> None:

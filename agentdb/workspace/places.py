@@ -12,6 +12,9 @@ from agentdb.store.scratch import PREFIX, temporary_folder
 _SYSTEM: Final = ("/dev/", "/proc/", "/sys/")
 _NEVER: Final = frozenset(("__pycache__", ".agentdb"))
 _PACKAGES: Final = frozenset(("node_modules", "site-packages", "dist-packages", "__pypackages__"))
+_DOWNLOADED_PACKAGES: Final = tuple(
+    f"/.cache/{name}" for name in ("pip", "uv", "pypoetry", "yarn", "pnpm", "go-build")
+)
 _ENVIRONMENT_MARKS: Final = frozenset(("pyvenv.cfg", "conda-meta"))
 # Not compiled here, since every command loads this module and few need them.
 _OF_SETTINGS: Final = r"^\.env(rc)?($|[._-])|\.env$"
@@ -81,7 +84,7 @@ def may_hold_secrets(path: str) -> bool:
 
 
 def is_environment(folder: str) -> bool:
-    if os.path.basename(folder) in _PACKAGES:
+    if os.path.basename(folder) in _PACKAGES or folder.endswith(_DOWNLOADED_PACKAGES):
         return True
     return any(os.path.exists(os.path.join(folder, mark)) for mark in _ENVIRONMENT_MARKS)
 

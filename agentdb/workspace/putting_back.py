@@ -246,7 +246,8 @@ def _add_what_a_child_changed(notes: Notes) -> None:
         today.close()
         changed = {path for path, _ in first.items() ^ today.first.items()}
         for path in map(databases.owner_of, changed):
-            if path not in notes.saved and _was_written_by_the_program(notes, path):
+            is_new = path not in notes.saved and _changed_ns(path) >= tree["since_ns"]
+            if is_new and _was_written_by_the_program(notes, path):
                 earlier = baseline.snapshot(path, first[path]) if path in first else Snapshot(None)
                 notes.saved[path] = Saved(earlier.state, content=earlier.content)
                 notes.left[path] = earlier.state

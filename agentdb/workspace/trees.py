@@ -71,12 +71,12 @@ class Tree:
         self._skipped: set[str] = set()
         if is_shared(root):
             self._skipped = {os.path.join(root, name) for name in _names_in(root)}
-        self._listed_ns = time.time_ns()
+        self.listed_ns = time.time_ns()
         self.first = self._list(root)
         self.is_whole = len(self.first) < MOST_ENTRIES
         self._latest = dict(self.first)
         # Files whose signatures cannot be trusted yet.
-        self._unsettled = self._lately_written(self.first, self._listed_ns)
+        self._unsettled = self._lately_written(self.first, self.listed_ns)
 
     def covers(self, path: str) -> bool:
         """Whether a change of this path would be found."""

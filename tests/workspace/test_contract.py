@@ -115,6 +115,22 @@ def test_the_home_and_temporary_folders_are_rewound_and_private(viewed, tmp_path
     assert scratch.read_text() == "1\n2\n"
 
 
+def test_a_script_that_writes_in_the_home_folder_is_covered(viewed):
+    viewed.write("count.sh", "cd; mkdir -p .config/app; echo x | tee -a .config/app/n .cache/n")
+    said = record_commands(
+        viewed,
+        "sh count.sh; git config --global a.b 1",
+        "sh count.sh; git config a.b; cd; find .config .cache/n -type f | xargs wc -l",
+        "git config --global a.b 2",
+    )
+    before = contents_of(viewed.home / ".config"), (viewed.home / ".gitconfig").read_text()
+    assert_repeats(viewed, said, 1, 3)
+    assert (
+        contents_of(viewed.home / ".config"),
+        (viewed.home / ".gitconfig").read_text(),
+    ) == before
+
+
 def test_a_subprocess_in_another_folder_is_covered(viewed, tmp_path):
     (other := tmp_path / "other").mkdir()
     (other / "n").write_text("0\n")

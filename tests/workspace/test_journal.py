@@ -146,6 +146,16 @@ def test_a_program_that_dies_is_cleaned_up_after_at_once(journaled):
     assert journaled.lines("n.txt") == ["1"]
 
 
+def test_what_others_put_in_a_shared_folder_is_left_alone(journaled):
+    record(journaled, "subprocess.run('cd ~/; echo x > own; echo begun; read a', shell=True)")
+    (journaled.home / "own").unlink()
+    with journaled.start(AGENTDB, "fork", "it", "--at", 1) as fork:
+        assert fork.stdout.readline() == "begun\n"
+        (journaled.home / "theirs").mkdir()
+        fork.communicate("\n")
+    assert (journaled.home / "theirs").exists() and not (journaled.home / "own").exists()
+
+
 def test_one_has_the_folder_at_a_time(recorded):
     before = recorded.contents()
     with waiting_fork(recorded) as fork, recorded.start(AGENTDB, "replay", "it") as replay:
