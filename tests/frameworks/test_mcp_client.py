@@ -165,5 +165,9 @@ def test_a_call_through_a_framework_is_one_step(project):
         edit = ("--at", tools[-1][0], "--args", '{"amount": 9}')
         fork = project.agentdb("fork", project.run_id(), *edit)
         assert fork.stdout == run.stdout.replace("paid 3", "paid 9")
-        assert project.lines("effects") == [*effects, "started", "refund 9"]
         assert len(server.requests) == requests + 1
+
+    # The server is a subprocess, so what it wrote is among the fork's files.
+    assert project.lines("effects") == effects
+    project.agentdb("files", "--to", "of-the-fork")
+    assert project.lines("of-the-fork/effects") == [*effects, "started", "refund 9"]
