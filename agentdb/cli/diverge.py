@@ -6,7 +6,7 @@ from typing import Final
 import click
 
 from agentdb.analysis.diverge import Suspect, diverge
-from agentdb.cli.options import db_option, json_option, open_store
+from agentdb.cli.options import condition_option, db_option, json_option, open_store
 from agentdb.cli.output import print_block, print_heading, print_json, print_lines
 from agentdb.cli.progress import progress_bar
 from agentdb.cli.styled import Text
@@ -19,8 +19,8 @@ SHOWN: Final = 5  # suspects, and consequences of each, without --all
 
 @click.command("diverge")
 @click.argument("run", required=False)
-@click.option("--bad", required=True, metavar="CONDITION", help="SQL on `runs`, or tag:KEY=VALUE.")
-@click.option("--good", metavar="CONDITION", help="Default: every other finished run.")
+@condition_option("--bad", "The bad runs.", required=True)
+@condition_option("--good", "The good runs, by default every other finished one.")
 @click.option("--group-by", metavar="TAG", help="Compare only runs that share this tag's value.")
 @click.option("--forks", is_flag=True, help="Count forks too.")
 @click.option("--all", "everything", is_flag=True, help="Show every suspect and consequence.")

@@ -30,6 +30,28 @@ db_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
+def _join_conditions(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> str | None:
+    if len(given) < 2:
+        return given[0] if given else None
+    from agentdb.analysis.conditions import all_of
+
+    return all_of(given)
+
+
+def condition_option(
+    name: str, meaning: str, *, required: bool = False
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """An option that takes a CONDITION. Given more than once, all must hold."""
+    return click.option(
+        name,
+        metavar="CONDITION",
+        multiple=True,
+        required=required,
+        callback=_join_conditions,
+        help=f"{meaning} SQL on `runs`, with tag:KEY=VALUE. If repeated, all must hold.",
+    )
+
+
 def budget_options(command: Callable[..., None]) -> Callable[..., None]:
     """Pass the root budget on as `budget`."""
 

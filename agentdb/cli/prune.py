@@ -4,7 +4,7 @@ import click
 
 from agentdb.analysis import pruning
 from agentdb.cli.consent import confirm, yes_option
-from agentdb.cli.options import db_option, json_option, open_store
+from agentdb.cli.options import condition_option, db_option, json_option, open_store
 from agentdb.cli.output import print_block, print_json, print_table, remark
 from agentdb.cli.waiting_spans import mention_waiting_spans
 from agentdb.core.text import count
@@ -14,7 +14,7 @@ from agentdb.store.rewrite import bytes_on_disk
 @click.command()
 @click.argument("runs", nargs=-1, metavar="[RUN]...")
 @click.option("--older-than", metavar="30d", help="Runs that started longer ago than this.")
-@click.option("--where", metavar="CONDITION", help="SQL on `runs`, or tag:KEY=VALUE.")
+@condition_option("--where", "The runs to remove.")
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
 @yes_option
 @json_option

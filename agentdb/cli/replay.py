@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from agentdb.cli.options import db_option, json_option, open_run, open_store
+from agentdb.cli.options import condition_option, db_option, json_option, open_run, open_store
 from agentdb.cli.output import print_block, print_heading, print_json, print_table, remark
 from agentdb.cli.progress import progress_bar
 from agentdb.cli.rerun_options import rerun_options
@@ -20,11 +20,7 @@ if TYPE_CHECKING:
 
 @click.command("replay")
 @click.argument("run", required=False)
-@click.option(
-    "--where",
-    metavar="CONDITION",
-    help="Replay every run for which this holds: SQL on `runs`, or tag:KEY=VALUE.",
-)
+@condition_option("--where", "Replay all these runs.")
 @click.option(
     "--jobs",
     type=click.IntRange(min=1),

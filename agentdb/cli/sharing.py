@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from agentdb.analysis.secrets.finder import Finder
-from agentdb.cli.options import chosen_db, db_option, json_option, open_store
+from agentdb.cli.options import chosen_db, condition_option, db_option, json_option, open_store
 from agentdb.cli.output import print_block, print_json, remark
 from agentdb.cli.progress import progress_bar
 from agentdb.cli.secrets import finder_options, print_findings
@@ -18,9 +18,7 @@ if TYPE_CHECKING:
     from agentdb.analysis.sharing.transfer import Transfer
 
 _runs_argument = click.argument("runs", nargs=-1, metavar="[RUN]...")
-_where_option = click.option(
-    "--where", metavar="CONDITION", help="SQL on `runs`, or tag:KEY=VALUE."
-)
+_where_option = condition_option("--where", "The runs to copy.")
 
 
 @click.command()

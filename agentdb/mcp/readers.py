@@ -41,7 +41,8 @@ def _unmarked(store: Store) -> Record:
 def list_runs(db: Path, where: str | None = None, limit: int = 20) -> Record:
     """List recorded runs, newest first, with status, exit code, steps, cost and tags.
 
-    where: a condition, which is SQL on the `runs` view (exit_code <> 0) or tag:KEY=VALUE.
+    where: a condition, which is SQL on the `runs` view, with tag:KEY=VALUE as a test too
+    (exit_code <> 0 and tag:env=prod).
     """
     if limit < 1:
         raise BadInput("`limit` must be at least 1.")

@@ -1,14 +1,19 @@
+import random
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta, timezone
+
 import pytest
 
-from agentdb.analysis.conditions import select_runs
+from agentdb.analysis.conditions import all_of, select_runs
 from agentdb.core.errors import BadInput
 from agentdb.store.store import Store
 from support.written_runs import WrittenRun
 
+STARTED = datetime(2026, 3, 31, 22, 30, tzinfo=UTC)
 TAGS = {
-    "a": {"reward": "0.0", "env": "prod"},
-    "b": {"reward": "10", "env": "a=b"},
-    "c": {"reward": "none"},
+    "a": {"reward": "0.0", "env": "prod", "passed": "True", "tries": "007"},
+    "b": {"reward": "10", "env": "a=b", "passed": "false", "tries": "7"},
+    "c": {"reward": "none", "my note": "it's (a) or b"},
     "d": {},
 }
 
@@ -19,6 +24,7 @@ def choose(tmp_path_factory):
         names = {}
         for name, tags in TAGS.items():
             run = WrittenRun(store, name)
+            run.events[0] = replace(run.events[0], at=STARTED.timestamp())
             for key, value in tags.items():
                 run.add("tag", name=key, data={"value": value})
             names[run.end("error" if name in "bd" else "ok").run_id] = name
@@ -38,6 +44,24 @@ def choose(tmp_path_factory):
         ("status = 'error' -- a comment", "bd"),
         ("name IN ('d', ');', 'a')", "ad"),
         ("run_id IN (SELECT run_id FROM tags WHERE key = 'env')", "ab"),
+        ("tag:passed!=true and tag:reward=10", "b"),
+        ("tag:env=prod OR tag:reward=none", "ac"),
+        ("not tag:env=prod", "bcd"),
+        ("not(tag:env or status = 'error')", "c"),
+        ("tag:env=prod or tag:reward and status='error'", "ab"),
+        ("(tag:env=prod or tag:reward) and status='error'", "b"),
+        ("tag:'my note'='it''s (a) or b'", "c"),
+        ('tag:env="prod"', "a"),
+        ("tag:tries=7", "ab"),
+        ("tag:tries='7'", "b"),
+        ("name = 'tag:env=prod'", ""),
+        ("\"status\" <> 'ok' and runs.steps between -1 and 2 * 3", "bd"),
+        ("started_at < 2026-03-31", ""),
+        ("date(started_at) = 2026-03-31 and datetime(started_at) = 2026-03-31 22:30", "abcd"),
+        ("started_at > 2001-01-01T10:00Z and started_at <= datetime('now', '+1 day')", "abcd"),
+        ("name not like 'a%' and error is null and not incomplete and upper(name) != 'B'", "cd"),
+        ("case name when 'a' then 1 end or cast(steps as text) = 'x'", "a"),
+        ("exists (select 1 from tags t where t.run_id = runs.run_id and key = 'tries')", "ab"),
     ],
 )
 def test_runs_are_chosen_oldest_first(choose, condition, names):
@@ -51,11 +75,77 @@ def test_runs_are_chosen_oldest_first(choose, condition, names):
         ("tag:=1", "names no tag"),
         ("staus = 'ok'", "Did you mean `status`"),
         ("reward=0", "tag:KEY=VALUE"),
-        ("0) OR (1", "not one SQL expression"),
-        ("1; DELETE FROM events", "not one SQL expression"),
-        ("SELECT 1 FROM runs", "not one SQL expression"),
+        ("0) OR (1", "not expected at character 2"),
+        ("1; DELETE FROM events", "`;` is not expected"),
+        ("SELECT 1 FROM runs", "`SELECT` is not expected"),
+        ("(" * 5000, "nested too deeply"),
+        ("status = 'ok' and", "ends too soon"),
+        # Each of the rest would be true of runs that were not meant.
+        ("\"stauts\" <> 'ok'", "Did you mean `status`"),
+        ("run_id in (select run_id from tags where \"kye\" <> 'x')", "no such column: kye"),
+        ("cost_usd < '-1'", "is a number, and `'-1'` is text"),
+        ("coalesce(cost_usd, 0) < '1'", "is a number"),
+        ("steps not in (1, '0')", "is a number"),
+        ("name > 5", "is text"),
+        ("started_at > 2026", "is a time"),
+        ("started_at > 31/12/2026", "is a time"),
+        ("started_at < '31/12/2026'", "not a date"),
+        ("started_at < 2026-13-01", "not a date"),
+        ("started_at != 2026-01-01", "never equals a whole day"),
+        ("started_at - 30 < 2026", "not a number"),
+        ("status != 'OK'", "no status"),
+        ('status != "error"', "is the column"),
+        ("status = 'error' or 'crashed'", "not a test"),
+        ("exit_code = 1 or 2", "not a test"),
+        ("30", "not a test"),
+        ("1 < steps < 5", "`<` is not expected"),
+        ("error != null", "IS NULL"),
+        ("not tag:kepe", "no run has the tag 'kepe'"),
+        ("tag:env!=prod tag:passed=true", "not expected"),
+        ("tag:env!=my run", "`run` is not expected"),
+        ("tag:env!=prod,passed=true", "unclear"),
+        ("tag:env!=prod&&tag:passed=true", "unclear"),
+        ("tag:env!=", "missing"),
+        ("tag:env!= and", "missing"),
+        ("tag:env!=“prod”", "unclear"),
+        ("tag:tries<ten", "holds numbers"),
     ],
 )
 def test_a_bad_condition_is_explained(choose, condition, said):
     with pytest.raises(BadInput, match=said):
         choose(condition)
+
+
+@pytest.mark.parametrize("hours", [-9, 0, 9])
+def test_a_time_is_compared_in_its_zone(choose, hours):
+    then = STARTED.astimezone(timezone(timedelta(hours=hours))).isoformat()
+    assert choose(f"started_at between '{then}' and {then}") == "abcd"
+    assert choose(f"started_at > {then} or started_at < '{then}'") == ""
+
+
+def test_conditions_are_joined_whole(choose):
+    assert choose(all_of(["tag:env=prod or name = 'b' -- so", "status = 'error'"])) == "b"
+    with pytest.raises(BadInput, match="not expected"):
+        all_of(["1) or (1", "0"])
+
+
+def test_tests_combine_as_sets_do(choose):
+    rng = random.Random(1)
+    tests = {"tag:env": "ab", "tag:reward!=0": "bc", "status = 'error'": "bd", "name < 'b'": "a"}
+
+    def combined(depth):
+        if not depth:
+            text = rng.choice(list(tests))
+            return text, set(tests[text])
+        (left, these), (right, those) = combined(depth - 1), combined(rng.randrange(depth))
+        return rng.choice(
+            [
+                (f"({left} and {right})", these & those),
+                (f"({left} or {right})", these | those),
+                (f"not {left}", set(TAGS) - these),
+            ]
+        )
+
+    for _ in range(40):
+        text, names = combined(3)
+        assert set(choose(text)) == names, text

@@ -211,8 +211,6 @@ def test_a_run_whose_group_agrees_on_nothing_is_explained_by_the_search(importer
     ("condition", "note"),
     [
         ("tag:rewrd=0", "No run has the tag 'rewrd'"),
-        ('status = "error"', "single quotes"),
-        ("status = 'failed'", "'ok', 'error' or 'crashed'"),
         ("tag:reward", "No finished run is good"),
     ],
 )

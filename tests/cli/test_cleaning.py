@@ -256,6 +256,12 @@ def test_positions_are_not_reused(store):
     assert store.events(leaky(store))[0].position > newest
 
 
+def test_every_where_must_hold(store):
+    runs = {(n, s): WrittenRun(store, n).end(s).run_id for n in "ab" for s in ("ok", "error")}
+    both = ("--where", "name = 'a'", "--where", "status = 'error'")
+    assert json.loads(cli("prune", *both, "-y", "--json").stdout)["runs"] == [runs["a", "error"]]
+
+
 def test_a_run_in_progress_and_its_parent_are_left_alone(store):
     parent, other, fork = leaky(store), leaky(store), WrittenRun(store)
     fork.add("fork", name=parent, step=1)

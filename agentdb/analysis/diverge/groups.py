@@ -2,8 +2,10 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
-from agentdb.analysis.conditions import select_runs
+from agentdb.analysis.conditions import parse, select_runs
+from agentdb.analysis.conditions.grammar import Condition
 from agentdb.analysis.diverge.observations import Field
 from agentdb.core.errors import BadInput
 from agentdb.store.store import Store
@@ -29,14 +31,18 @@ class Groups:
         if field.kind == "tag" and field.name == self.group_by:
             return True
         name = field.name if field.kind == "tag" else re.split(r"\W+", field.path.strip(")]*["))[-1]
-        for condition in self.conditions:
-            if tag := re.match(r"\s*tag:([^=!<>]+)", condition):
-                # The variable that a tag was set from is the same thing.
-                if field.kind in ("tag", "line") and name == tag[1].strip():
-                    return True
-            elif _reads(condition, field, name):
-                return True
-        return False
+        # The variable that a tag was set from is the same thing.
+        if field.kind in ("tag", "line") and name in self._tags:
+            return True
+        return any(_reads(condition.sql, field, name) for condition in self._parsed)
+
+    @cached_property
+    def _parsed(self) -> list[Condition]:
+        return [parse(condition) for condition in self.conditions]
+
+    @cached_property
+    def _tags(self) -> set[str]:
+        return {test.key for condition in self._parsed for test in condition.tags}
 
 
 def _reads(sql: str, field: Field, name: str) -> bool:

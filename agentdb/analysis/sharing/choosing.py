@@ -1,13 +1,12 @@
 """Which runs of a side are meant."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import sqlalchemy as sa
 
-from agentdb.analysis.conditions import likely_slip, select_runs
+from agentdb.analysis.conditions import likely_slip, parse, select_runs
 from agentdb.analysis.sharing.copying import PAGE
 from agentdb.analysis.sharing.merge import PERSONAL
 from agentdb.analysis.sharing.side import Side, of_store
@@ -46,15 +45,14 @@ def _resolve(store: Store, reference: str, name: str) -> str:
 
 
 def _kinds_read_by(where: str | None) -> list[str] | None:
-    """None if it could be any: the condition may have a subquery, or say `IN table`."""
+    """None if it could be any: the condition may have a subquery."""
     if where is None:
         return [kinds.RUN_STARTED]
     outline = [kinds.RUN_STARTED, kinds.RUN_ENDED, kinds.FORK, *PERSONAL]
-    if where.strip().startswith("tag:"):
-        return outline
-    if re.search(r"(?i)\bselect\b|\bin\b(?!\s*\()", where):
+    condition = parse(where)
+    if condition.reads_more:
         return None
-    if re.search(r"(?i)steps|_tokens|_usd", where):
+    if any(name.endswith(("steps", "_tokens", "_usd")) for name in condition.columns):
         return [*outline, kinds.STEP_STARTED, kinds.STEP_ENDED, kinds.STEP_PRICED]
     return outline
 
