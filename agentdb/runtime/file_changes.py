@@ -170,9 +170,13 @@ class FileChanges:
                 private.repeat(change)
                 continue
             tracker.take_stock(change.path, body)
-            private.repeat(change)
+            served = private.repeat(change)
             for difference in tracker.differences(change.path, change.inside, change.appended):
                 self.changed(difference, is_served=True)
+                # A live thread may have appended at the same moment.
+                added = difference.later or b""
+                if served is not None and (live := added.replace(served, b"", 1)):
+                    private.pass_on(change.path, live)
         self._tell_the_journal()
 
     def _tell_the_journal(self) -> None:

@@ -113,13 +113,14 @@ class PrivateFiles:
         name = self._recorder.files.name_of(path)
         return any(rule == name or fnmatchcase(name, rule) for rule in self._plan.allow)
 
-    def repeat(self, change: Change) -> None:
+    def repeat(self, change: Change) -> bytes | None:
+        """Returns the bytes that it appended, if that is what it did."""
         if self._is_left_alone(change.path) or self._recorder.files.exclusions.is_ignored(
             change.path
         ):
-            return
+            return None
         try:
-            self.playback.repeat(change)
+            added = self.playback.repeat(change)
         except databases.Busy as error:
             step = self._parent.step(change.inside or 0)
             tools = [s for s in (step, *self._parent.ancestors(step)) if s.kind == "tool"]
@@ -130,6 +131,7 @@ class PrivateFiles:
                 + (f", or --rerun {tools[0].name}" if tools else ""),
             ) from None
         self._warn_of_placeholders()
+        return added
 
     def _warn_of_placeholders(self) -> None:
         while self.playback.lacking_secrets:
@@ -203,12 +205,17 @@ class PrivateFiles:
         if self.is_journaled(path):
             self._journal.save(path, Snapshot(change.before, difference.earlier))
             self._journal.left(path, change.after)
-        is_live = not (is_served or self._recorder.in_prefix) and self._plan.mode == "fork"
-        if is_live and self._is_private and difference.later and self._is_a_log(path):
+        if difference.later and not is_served:
+            self.pass_on(path, difference.later)
+
+    def pass_on(self, path: str, tail: bytes) -> None:
+        """What the live part of a fork adds to a log is added to the real file too."""
+        is_live = self._plan.mode == "fork" and not self._recorder.in_prefix
+        if is_live and self._is_private and self._is_a_log(path):
             if path in self._history.logs:
-                self.view.append_for_real(path, difference.later)
+                self.view.append_for_real(path, tail)
             else:
-                self._withheld.setdefault(path, []).append(difference.later)
+                self._withheld.setdefault(path, []).append(tail)
 
     def _is_a_log(self, path: str) -> bool:
         is_used = path in self._used_otherwise or path in self._history.used_otherwise

@@ -158,6 +158,14 @@ def put(path: str, state: State | None, content: bytes | None = None) -> None:
             os.utime(path, ns=(state.mtime_ns, state.mtime_ns))
 
 
+def make_empty(path: str) -> None:
+    """Unless another thread has just made the file, whose lines then stay."""
+    with _writable(os.path.dirname(path)):
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with descriptors.opened(path, os.O_WRONLY | os.O_CREAT):
+            pass
+
+
 def append(path: str, tail: bytes) -> None:
     flags = os.O_WRONLY | os.O_APPEND
     with _writable(path), _keeping_at_the_end(path), descriptors.opened(path, flags) as descriptor:

@@ -103,28 +103,37 @@ class Playback:
                     due.append(change)
         return sorted(due, key=_seq)
 
-    def repeat(self, change: Change) -> None:
-        """Raises `databases.Busy` if the program is using a database that is to be replaced."""
-        self._guarded(change.path, self._repeat, change)
+    def repeat(self, change: Change) -> bytes | None:
+        """Returns the bytes that it appended, if that is what it did.
 
-    def _repeat(self, path: str, change: Change) -> None:
+        Raises `databases.Busy` if the program is using a database that is to be replaced.
+        """
+        return self._guarded(change.path, self._repeat, change)
+
+    def _repeat(self, path: str, change: Change) -> bytes | None:
         before, after = change.before, change.after
         # Appending leaves the lines that other threads, or today's code, have added.
-        if before and change.appended and not os.path.lexists(path):
-            disk.put(path, before, b"")  # its beginning is lost
+        if after and change.appended and not os.path.lexists(path):
+            if not (before or self._versions.content(path, after)):
+                self._put(path, after)
+                return None
+            disk.make_empty(path)  # if there was a beginning, it is lost
         if after and (change.grew or change.appended) and os.path.isfile(path):
             tail = self._versions.tail(path, before, after) if before else None
             if tail := tail or (None if before else self._versions.content(path, after)):
-                disk.append(path, self._taken(path, tail))
+                disk.append(path, added := self._taken(path, tail))
                 disk.put(path, after)
-                return
+                if not before and os.path.getsize(path) == after.size:
+                    os.utime(path, ns=(after.mtime_ns, after.mtime_ns))
+                return added
         is_only_mode = before and after and before.identity == after.identity
         if is_only_mode and is_file(after) and os.path.isfile(path):
             disk.put(path, after)
         else:
             self._put(path, after)
+        return None
 
-    def _guarded(self, path: str, change: Callable[..., None], to: object) -> None:
+    def _guarded(self, path: str, change: Callable[..., bytes | None], to: object) -> bytes | None:
         view = self._view
         if view.is_journaled(path):
             if databases.is_open_elsewhere(path):
@@ -139,12 +148,13 @@ class Playback:
                 missing = os.path.dirname(missing)
             view.journal.writing(path)
         try:
-            change(path, to)
+            return change(path, to)
         except databases.Busy:
             raise
         except OSError as error:
             if error.errno not in (errno.ENOTEMPTY, errno.EBUSY):  # then the folder just stays
                 self.lost[path] = f"it cannot be written ({error.strerror})"
+            return None
 
     def _put(self, path: str, state: State | None) -> None:
         self.lost.pop(path, None)

@@ -78,8 +78,15 @@ class _Write:
     how: How
     inside: int | None
     thread: int
-    at: float
+    # When each thread announced it, for those that may not have opened the file yet.
+    pending: dict[int, float]
     is_fresh: bool = True
+
+    def drop_pending(self, thread: int | None = None) -> None:
+        """Forget a thread that has moved on, and any whose notice is old."""
+        for each, at in list(self.pending.items()):
+            if each == thread or time.monotonic() - at > _WRITE_SECONDS:
+                del self.pending[each]
 
 
 class Tracker:
@@ -107,16 +114,18 @@ class Tracker:
         write = self._writes.get(path)
         if not (write and write.is_fresh and (write.how, write.inside) == (how, inside)):
             return False
-        write.at = time.monotonic()
-        return self._writes.get(path) is write
+        write.pending[get_ident()] = time.monotonic()
+        return write.is_fresh and self._writes.get(path) is write
 
     def settle_finished_writes(self) -> None:
         """Report those whose files have changed and are closed, without waiting for the step."""
         self.handles.forget_closed()
         differences = []
         for path, write in list(self._writes.items()):
-            is_recent = time.monotonic() - write.at < _QUIET_SECONDS
-            if is_recent or descriptors.descriptors_of(path):
+            write.drop_pending()
+            notices = list(write.pending.values())
+            is_recent = time.monotonic() - max(notices, default=0) < _QUIET_SECONDS
+            if is_recent or len(notices) > 1 or descriptors.descriptors_of(path):
                 continue
             if self._may_have_changed(path) and (found := self._compare(path, write.inside, write)):
                 differences += found
@@ -137,7 +146,9 @@ class Tracker:
             self.take_stock(path, inside, how)
         if write and write.how != "append" and how == "append":
             how = write.how  # it may still be open in the other way
-        self._writes[path] = _Write(how, inside, get_ident(), time.monotonic())
+        pending = write.pending if write else {}
+        pending[get_ident()] = time.monotonic()
+        self._writes[path] = _Write(how, inside, get_ident(), pending)
         self._observer.about_to_write(path, self.known[path], how, inside)
         if how == "move" and is_folder(self.known[path].state):
             for inner in self._paths_under(path):
@@ -170,7 +181,7 @@ class Tracker:
 
     def differences(self, path: str, inside: int | None, appended: bool) -> list[Difference]:
         """What agentdb itself has just done to a path, having taken stock before."""
-        write = _Write("append" if appended else "write", inside, 0, 0)
+        write = _Write("append" if appended else "write", inside, 0, {})
         return self._compare(path, inside, write)
 
     def forget(self, path: str) -> None:
@@ -241,7 +252,9 @@ class Tracker:
         self, path: str, write: _Write, blame: Blame, is_touched: bool
     ) -> list[Difference]:
         is_database = write.how in ("connect", "commit")
-        is_open = self.handles.flush(path, look=write.is_fresh, buffered=not is_database)
+        may_be_opened = write.is_fresh or bool(write.pending)
+        write.drop_pending(get_ident())
+        is_open = self.handles.flush(path, look=may_be_opened, buffered=not is_database)
         differences = []
         is_suspect = write.is_fresh or is_touched or self._may_have_changed(path)
         if self.known[path].pieces:  # too large to read on a mere suspicion
@@ -249,8 +262,7 @@ class Tracker:
         if is_suspect and (write.how != "connect" or self._may_be_written(path)):
             differences = self._compare(path, _author_of(path, write, blame), write)
         write.is_fresh = False
-        is_done = write.thread == get_ident() or time.monotonic() - write.at > _WRITE_SECONDS
-        if is_done and not is_open:
+        if not (write.pending or is_open):
             del self._writes[path]
         return differences
 

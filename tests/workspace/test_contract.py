@@ -372,6 +372,65 @@ def test_only_the_live_part_of_a_fork_appends_to_a_real_log(viewed):
     assert viewed.lines("ledger.txt")[5:] == ["paid 3"]
 
 
+def test_a_write_that_another_thread_overtakes_is_not_lost(viewed):
+    source = """
+        import threading
+        announced, overtaken = threading.Event(), threading.Event()
+
+        def hold_back(event, args):
+            if event == "open" and args[:2] == ("ledger", "a") and not announced.is_set():
+                announced.set()
+                overtaken.wait()
+
+        @agentdb.tool
+        def pay(whom):
+            with open("ledger", "a") as ledger:
+                print(whom, file=ledger)
+
+        pause()
+        sys.addaudithook(hold_back)
+        slow = threading.Thread(target=pay, args=["slow"])
+        slow.start()
+        announced.wait()
+        pay("quick")
+        overtaken.set()
+        slow.join()
+    """
+    record(viewed, source)
+    viewed.agentdb("fork", "it", "--at", 1)
+    assert viewed.lines("ledger") == ["quick", "slow"] * 2
+
+
+def test_a_live_line_is_not_lost_among_served_ones(viewed):
+    """The hook stands for a thread that appends just as agentdb does so for a served step."""
+    source = """
+        import os, threading, time
+        is_live = []
+
+        def append_too(event, args):
+            if event == "open" and args[1] is None and str(args[0]).endswith("ledger"):
+                if args[2] & os.O_WRONLY and is_live and is_live.pop():
+                    with open("ledger", "a") as ledger:
+                        print("live", file=ledger)
+
+        @agentdb.tool
+        def first():
+            time.sleep(0.5)
+            with open("ledger", "a") as ledger:
+                print("served", file=ledger)
+
+        sys.addaudithook(append_too)
+        is_live.append("FORK" in os.environ)
+        later = threading.Timer(0.1, pause)
+        later.start()
+        first()
+        later.join()
+    """
+    record(viewed, source)
+    viewed.agentdb("fork", "it", "--at", 2, env={"FORK": "1"})
+    assert viewed.lines("ledger") == ["served", "live"]
+
+
 def test_a_new_file_is_a_log_only_if_it_still_is_one_at_the_end(viewed):
     source = """
         import os
