@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from agentdb.debug.starting import python_command
+from agentdb.debug.tether import tethered
 from agentdb.runtime.journal import say
 from agentdb.runtime.plan import Plan, Stop, Verdict
 from agentdb.store.files import appending
@@ -90,6 +91,7 @@ def execute(
                 stderr=stderr,
                 start_new_session=background is not None,
             ) as child,
+            tethered(child.pid, with_its_group=background is not None),
             background.holding(child) if background else _signals_left_to(child),
         ):
             child.wait()
