@@ -58,11 +58,11 @@ def test_a_table_shows_recorded_text_as_text(project):
 
 @both_engines
 def test_csv_is_safe_in_a_spreadsheet(project, engine):
-    sql = """SELECT '=1+1' AS "@a", '+1', '-1', '@x', '\tx', -1, -0.5, NULL, 'a,"b"\n🙂'"""
+    sql = """SELECT '=1+1' AS "@a", '+1', '-1+1', '@x', '\tx', -1, '-0.5', NULL, 'a,"b"\n🙂'"""
     printed = project.agentdb("sql", sql, "--csv", "--engine", engine).stdout
     head, row = csv.reader(io.StringIO(printed))
     assert head[0] == "'@a"
-    assert row == ["'=1+1", "'+1", "'-1", "'@x", "'\tx", "-1", "-0.5", "", 'a,"b"\n🙂']
+    assert row == ["'=1+1", "'+1", "'-1+1", "'@x", "'\tx", "-1", "-0.5", "", 'a,"b"\n🙂']
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
