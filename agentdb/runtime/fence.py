@@ -17,7 +17,8 @@ from agentdb.store.recording import Recording
 if TYPE_CHECKING:
     from agentdb.runtime.recorder import Recorder
 
-TARGETS_PER_LINE: Final = 20  # a loop over a million hosts need not be noted a million times
+# Of each kind of effect. A loop over a million hosts need not be noted a million times.
+TARGETS_PER_LINE: Final = 20
 
 _VERBS = {
     "file": "changes the file",  # in recordings from before files were private
@@ -110,7 +111,7 @@ class Fence:
         self._configured = tuple(configured)
         self._allowed = plan.allow if plan else []
         self._rerun = set(plan.rerun if plan else ())
-        self._noted: dict[tuple[str | None, int | None], tuple[int | None, set[str]]] = {}
+        self._noted: dict[tuple[object, ...], tuple[int | None, set[str]]] = {}
         # Effects that no step accounts for.
         self.outside: list[Event] = []
         # Where a step first started a Python process.
@@ -153,10 +154,11 @@ class Fence:
         began = (each for each in self.outside if each.name == effect.name)
         if effect.file is None and scope.step is None and any(began):
             return
-        step, targets = self._noted.get((effect.file, effect.line), (0, set()))
+        source = (effect.file, effect.line, kind, detail.get("how"))
+        step, targets = self._noted.get(source, (0, set()))
         if step != scope.step:
             targets = set()
-            self._noted[effect.file, effect.line] = (scope.step, targets)
+            self._noted[source] = (scope.step, targets)
         if target not in targets and len(targets) < TARGETS_PER_LINE:
             targets.add(target)
             recorder.record(effect)

@@ -47,6 +47,17 @@ def write_agent(project, line):
     project.write("agent.py", f"{HEAD}{line}\nstep(2)\nprint('end')\n")
 
 
+def test_many_effects_on_a_line_hide_none_of_another_kind(project):
+    own = "own = [socket.create_server(('127.0.0.1', 0)) for _ in range(25)]\n"
+    connect = "[socket.create_connection(s.getsockname()) for s in own]"
+    write_agent(project, f"{own}{connect}; os.posix_spawnp('true', ['true'], {{}})")
+    project.agentdb("run", "agent.py")
+    assert project.rows("SELECT DISTINCT kind FROM effects ORDER BY 1") == [
+        ("network",),
+        ("process",),
+    ]
+
+
 def test_an_effect_outside_steps_is_reported_and_refused(project, bank):
     write_agent(project, PAY)
     assert "agent.py:8" in project.agentdb("run", "agent.py").stderr
