@@ -134,7 +134,7 @@ def _command(command, path):
         traits = {"required": True} if each.required else {}
         if each.multiple or each.nargs == -1:
             traits["many"] = True
-        else:
+        if each.nargs != -1:  # an option that may now be repeated still takes as many each time
             traits["values"] = 0 if getattr(each, "is_flag", False) else each.nargs
         if isinstance(each.type, click.Choice):
             traits["choices"] = list(each.type.choices)
