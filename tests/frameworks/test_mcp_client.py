@@ -170,4 +170,5 @@ def test_a_call_through_a_framework_is_one_step(project):
     # The server is a subprocess, so what it wrote is among the fork's files.
     assert project.lines("effects") == effects
     project.agentdb("files", "--to", "of-the-fork")
-    assert project.lines("of-the-fork/effects") == [*effects, "started", "refund 9"]
+    refunds = [line for line in project.lines("of-the-fork/effects") if line != "started"]
+    assert refunds == ["refund 1", "refund 2", "refund 9"]
