@@ -1,13 +1,15 @@
 """Options and arguments that several commands share."""
 
+import os
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from agentdb.core.errors import BadInput
+from agentdb.core.errors import BadInput, StoreError
+from agentdb.core.wording import Audience, address_all
 
 if TYPE_CHECKING:
     from agentdb.store.recording import Recording
@@ -15,8 +17,17 @@ if TYPE_CHECKING:
 
 
 def _remember_db(ctx: click.Context, _: click.Parameter, value: str | None) -> None:
+    """Every command comes through here, so this is also where its messages learn of the store."""
     if value is not None:
         ctx.meta["db"] = value
+    chosen = ctx.meta.get("db") or os.environ.get("AGENTDB_DB")
+    if chosen and not ctx.resilient_parsing:
+        from agentdb.store.connection import locate
+        from agentdb.store.naming import db_argument
+
+        with suppress(StoreError):  # which the command reports when it opens the store
+            before = address_all(Audience(db=db_argument(locate(chosen))))
+            ctx.find_root().call_on_close(lambda: address_all(before))
 
 
 # Accepted both before and after the command's name.
