@@ -66,7 +66,8 @@ SHELL = [
     "rm -r '{a}'",
     "mkdir -p '{a}' && echo {n} > '{a}/z'",
     "mv '{a}' '{b}'",
-    "cp -R '{a}' '{b}'",
+    # What a folder's copy inside itself holds depends on the order of its inodes.
+    "case '{b}' in '{a}'/*) ;; *) test -L '{b}' || cp -R '{a}' '{b}';; esac",
     "ln -s b '{a}'",
     "test -f '{a}' && chmod {mode} '{a}'",
     "python3 -IS -c \"import sqlite3; sqlite3.connect('{db}').executescript('{sql}')\"",
