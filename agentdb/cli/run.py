@@ -10,6 +10,7 @@ from agentdb.cli.options import budget_options, chosen_db, db_option, parse_pair
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput
 from agentdb.core.events import new_run_id
+from agentdb.core.wording import address_all
 from agentdb.debug.commands import is_python, program_from
 from agentdb.debug.starting import become
 from agentdb.runtime.boot import restore_own_seed
@@ -119,6 +120,7 @@ def plan_here() -> Plan:
         if not plans:
             raise
     restore_own_seed()
+    address_all(plans[0].audience)
     # Only a starting Python takes options. And a program is not to inherit what upgraded the store.
     if plans[0].program.python_options or "alembic" in sys.modules:
         become(plans[0])

@@ -12,6 +12,7 @@ from agentdb.config import load_config
 from agentdb.core.errors import BadInput, Refused
 from agentdb.core.events import EFFECT, IMPORTED, Event, new_run_id
 from agentdb.core.redaction import Redactor
+from agentdb.core.remedies import Given
 from agentdb.core.templates import parse_template
 from agentdb.debug.changed_tools import changed_tools
 from agentdb.debug.fitting import earlier_edits
@@ -66,6 +67,9 @@ class Preflight:
         self.plan = plan = Plan(mode, str(recording.store.path), program, new_run_id())
         plan.parent, plan.allow = recording.run_id, list(options.allow)
         plan.ignore = [*config.ignore, *options.ignore]
+        plan.given = Given(
+            [*options.rerun], [*options.allow], [*options.ignore], options.entry, options.trust
+        )
         self.position = None if at is None else find_position(recording, self.sources, at)
         near = (self.position.seq or self.position.near) if self.position else None
         plan.edits = earlier_edits(recording, self.sources, near)

@@ -8,6 +8,8 @@ from typing import Any, Literal, Self
 
 from agentdb.core.compare import MISSING, Difference
 from agentdb.core.edits import Edit, Moment
+from agentdb.core.remedies import ForkAt, Given
+from agentdb.core.wording import Audience, address_all, audience
 from agentdb.runtime.boot import environment_with, restore_own_seed
 
 STOPPED = 125  # the exit code of a program that agentdb stopped or refused to start
@@ -104,6 +106,14 @@ class Plan:
     # For a chat in the background: where its files are, and its idle time-out in seconds.
     chat_folder: str | None = None
     chat_idle: float = 0
+    # For the commands that messages suggest: who reads them, and the options that they must keep.
+    audience: Audience = field(default_factory=audience)
+    given: Given = field(default_factory=Given)
+
+    def fork_at(self, step: int) -> ForkAt:
+        """The fork of the same run, with the same options, that goes live at this step."""
+        assert self.parent is not None
+        return ForkAt(self.parent, step, self.given)
 
     def environment(self) -> dict[str, str]:
         """The process's environment. A plan may hold secrets, so it never goes through a file."""
@@ -123,6 +133,9 @@ class Plan:
         for holder in (fields, *fields["edits"]):
             holder["moment"] = holder["moment"] and Moment(**holder["moment"])
         fields["edits"] = [Edit(**edit) for edit in fields["edits"]]
+        fields["given"] = Given(**fields["given"])
+        fields["audience"] = Audience(**fields["audience"])
+        address_all(fields["audience"])
         restore_own_seed()
         return cls(**fields)
 

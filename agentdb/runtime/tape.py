@@ -9,6 +9,8 @@ from typing import Any
 from agentdb.core.compare import Difference, PathFilter, differences
 from agentdb.core.events import GUARD, TIMER, Event
 from agentdb.core.redaction import Redactor
+from agentdb.core.remedies import Ignore
+from agentdb.core.wording import advice, offer
 from agentdb.runtime.call import Call
 from agentdb.runtime.generated import GeneratedIds
 from agentdb.runtime.plan import STATE, Plan, Stop
@@ -25,6 +27,7 @@ def _lane(step: Step) -> str:
 class Tape:
     def __init__(self, recording: Recording, plan: Plan, redactor: Redactor) -> None:
         self.recording = recording
+        self.fork_at = plan.fork_at
         # The first step that is not served, once that is known.
         self.until: int | None = None
         self._goes_live, self._carries_on = plan.mode == "fork", plan.carries_on
@@ -250,32 +253,51 @@ class Tape:
                 f"the run {run.status} there" if run.status == "crashed" else "it has no more steps"
             )
             message = f"The recording ends after step {run.steps}, as {cause}, but {asked}."
-            at = run.steps + self.recording.goes_on
-            hint = f"To go on live: agentdb fork {run.run_id} --at {at}"
+            hint = offer("To go on live", self.fork_at(run.steps + self.recording.goes_on))
             return Stop("unfinished", message, hint, run.steps + 1, file, line)
-        command = f"agentdb fork {self.recording.run_id} --at {step.number}"
-        hint = f"To run today's code from there: {command}"
-        if self._carries_on:
-            hint = (
-                "The question stays open. Undo what has changed, and answer again.\n"
-                f"To run today's code from there instead, repeating every later step: {command}"
-            )
         found = self._difference(call, step, {}) if alike(step) else None
-        if found is None:
-            message = f"Diverged at {step}: {asked} instead."
-            return Stop(
-                "mismatch", message, hint, step.number, file, line, "name", step.name, call.name
-            )
-        recorded, new = found.excerpts()
-        return Stop.at(
-            found,
-            f"Diverged at {step}{where}: {found.path} differs.\n"
-            f"  recorded: {recorded}\n  now:      {new}",
-            f"{hint}\nIf that field does not matter: --ignore '{found.path}'",
-            step.number,
-            file,
-            line,
+        if found is not None:
+            return self.diverged(step, found, place=(file, line))
+        message, hint = f"Diverged at {step}: {asked} instead.", self._way_on(step)
+        return Stop(
+            "mismatch", message, hint, step.number, file, line, "name", step.name, call.name
         )
+
+    def diverged(
+        self,
+        step: Step,
+        found: Difference,
+        *,
+        place: tuple[str | None, int | None] | None = None,
+        remark: str = "",
+        instead: str | None = None,
+    ) -> Stop:
+        """Return the stop for a step in which a field is not what was recorded.
+
+        `place` is the file and line in today's code, where the recorded ones will not do.
+        `remark` follows the step's name, as in ", which was run again". `instead` is a remedy to
+        offer in place of ignoring the field.
+        """
+        file, line = place or (step.start.file, step.start.line)
+        where = f" at {file}:{line}" if file else ""
+        recorded, new = found.excerpts()
+        message = (
+            f"Diverged at {step}{where}{remark}: {found.path} differs.\n"
+            f"  recorded: {recorded}\n  now:      {new}"
+        )
+        if instead is None:
+            instead = offer("If that field does not matter", Ignore(found.path))
+        return Stop.at(found, message, advice(self._way_on(step), instead), step.number, file, line)
+
+    def _way_on(self, step: Step) -> str:
+        """What to do when today's code no longer takes this step as it was recorded."""
+        fork = self.fork_at(step.number)
+        if self._carries_on:
+            return advice(
+                "The question stays open. Undo what has changed, and answer again.",
+                offer("To run today's code from there instead, repeating every later step", fork),
+            )
+        return offer("To run today's code from there", fork)
 
     def left_over(self) -> Stop | None:
         """Why a program that has ended did not get through the prefix."""

@@ -26,7 +26,7 @@ from agentdb.runtime.capture.process_transcript import (
     is_exit,
     readable,
 )
-from agentdb.runtime.plan import Stop, Stopped
+from agentdb.runtime.plan import Stopped
 from agentdb.runtime.served import Served
 from agentdb.runtime.tape import Tape
 from agentdb.runtime.waiting import drive
@@ -128,20 +128,8 @@ class StandIn:
         step = self._open.step
         sides = ({"args": {"input": each}} for each in (recorded, now))
         found = self._tape.difference(step, next(sides), next(sides), self._ids)
-        if found is None:
-            return
-        then, new = found.excerpts()
-        where = f" at {step.place}" if step.place else ""
-        message = (
-            f"Diverged at {step}{where}: {found.path} differs.\n"
-            f"  recorded: {then}\n  now:      {new}"
-        )
-        hint = (
-            f"To run today's code from there: agentdb fork {self._tape.recording.run_id} "
-            f"--at {step.number}\nIf that field does not matter: --ignore '{found.path}'"
-        )
-        start = step.start
-        self._recorder.stop(Stop.at(found, message, hint, step.number, start.file, start.line))
+        if found is not None:
+            self._recorder.stop(self._tape.diverged(step, found))
 
     # What the program can expect
 
