@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
-from types import BuiltinFunctionType, MemberDescriptorType
+from types import BuiltinFunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
 _HEAP_TYPE = 1 << 9
@@ -16,6 +16,28 @@ def native_base(cls: type) -> Any:
     while cls.__flags__ & _HEAP_TYPE and type(vars(cls).get("__new__")) is not BuiltinFunctionType:
         cls = cls.__base__ or object
     return cls
+
+
+def class_attribute(cls: type, name: str) -> Any:
+    """Return what the class or a base defines, or None. `getattr` would ask its metaclass too."""
+    for base in cls.__mro__:
+        if name in vars(base):
+            return vars(base)[name]
+    return None
+
+
+def hashes_without_program(value: Any) -> bool:
+    """Whether to put it in a set calls no `__hash__` or `__eq__` of the program's."""
+    cls = type(value)
+    if cls is str or cls is int:
+        return True
+    for base in cls.__mro__:
+        defines = "__hash__" in vars(base) or "__eq__" in vars(base)
+        if defines and base.__module__.partition(".")[0] not in sys.stdlib_module_names:
+            return False
+    if issubclass(cls, tuple):
+        return all(map(hashes_without_program, tuple.__iter__(value)))
+    return True  # a frozenset's hash is made of those that it has kept
 
 
 def _find_slots(cls: type) -> dict[str, MemberDescriptorType]:
@@ -31,11 +53,29 @@ def _find_slots(cls: type) -> dict[str, MemberDescriptorType]:
 slots_of: Callable[[type], dict[str, MemberDescriptorType]] = lru_cache(maxsize=512)(_find_slots)
 
 
+def _find_dict_reader(cls: type) -> Callable[[Any], Any] | None:
+    """Python's own way to an instance's `__dict__`. A proxy puts a property in front of that."""
+    for base in cls.__mro__:
+        found = vars(base).get("__dict__")
+        if type(found) is GetSetDescriptorType or type(found) is MemberDescriptorType:
+            return found.__get__
+    return None  # a compiled class, such as asyncio's Future, may not expose it
+
+
+_dict_reader: Callable[[type], Any] = lru_cache(maxsize=512)(_find_dict_reader)
+
+
 def own_dict(value: Any) -> dict[Any, Any]:
+    cls = type(value)
+    read = _dict_reader(cls) if cls.__dictoffset__ else None
     try:
-        return object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else {}
-    except AttributeError:  # a compiled class, such as asyncio's Future, may not expose it
+        return read(value) if read else {}
+    except AttributeError:
         return {}
+
+
+def hides_its_dict(cls: type) -> bool:
+    return bool(cls.__dictoffset__) and _dict_reader(cls) is None
 
 
 def attributes_of(value: Any) -> dict[Any, Any]:
@@ -56,15 +96,18 @@ def set_attribute(value: Any, name: Any, item: Any) -> None:
         object.__getattribute__(value, "__dict__")[name] = item
 
 
+def is_from_a_library(cls: type) -> bool:
+    """Whether the class itself is defined in the standard library or in site-packages."""
+    if cls.__module__.partition(".")[0] in sys.stdlib_module_names:
+        return True
+    return "-packages" in (own_dict(sys.modules.get(cls.__module__)).get("__file__") or "")
+
+
 def is_users_own(cls: type) -> bool:
     """Whether a class and its bases come from outside the standard library and site-packages."""
     for base in cls.__mro__[:-1]:
         if base.__module__ in ("abc", "typing", "collections.abc"):
             continue
-        file = getattr(sys.modules.get(base.__module__), "__file__", None) or ""
-        foreign = (
-            base.__module__.partition(".")[0] in sys.stdlib_module_names or "-packages" in file
-        )
-        if foreign and not hasattr(base, "__attrs_attrs__"):
+        if is_from_a_library(base) and class_attribute(base, "__attrs_attrs__") is None:
             return False
     return cls is not object

@@ -5,17 +5,23 @@ user's is run, so a stored value cannot start code of its own choosing.
 """
 
 import base64
+import builtins
 import importlib
 import re
 import sys
 from collections import OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
 from types import SimpleNamespace
 from typing import Any
 
+from agentdb.core.classes import NotRebuildable as NotRebuildable
+from agentdb.core.classes import class_name, find_class, find_type
+from agentdb.core.fidelity import PYDANTIC_ZONE
+from agentdb.core.notes import Note, notes_by_node
 from agentdb.core.objects import native_base, own_dict, set_attribute, slots_of
-from agentdb.core.values import CLASS, PYDANTIC_ERROR, TAG, class_name
+from agentdb.core.set_order import Recipe, fill, follow
+from agentdb.core.values import CHAIN, CLASS, NOTES, PYDANTIC_ERROR, TAG
 
 _FROM_TEXT = {
     "Decimal": "decimal",
@@ -29,11 +35,8 @@ _BASES: tuple[Any, ...] = (dict, list, set, tuple, frozenset, str, bytes, int, f
 
 # Only the forms that are written. In others, a few bytes can ask for any amount of time or memory.
 _FRACTION = re.compile(r"-?\d+(?:/\d+)?")
+MOST_ROOM = 2**24
 _DTYPE = re.compile(r"[<>]?(?:U\d{1,7}|[a-z]+\d*)")
-
-
-class NotRebuildable(Exception):
-    """The stored form does not hold enough, or its class is not loaded."""
 
 
 class Absent:
@@ -54,42 +57,26 @@ class Absent:
 
 
 def rebuild(
-    tree: Any, restore: Callable[[str], str] = str, on_absent: Callable[[str], Any] = str
+    tree: Any,
+    restore: Callable[[str], str] = str,
+    on_absent: Callable[[str], Any] = str,
+    notes: Sequence[Note] = (),
+    on_other_order: Callable[[], Any] = str,
 ) -> Any:
     """The value that `tree` encodes. `restore` puts secrets back into its text.
 
     `on_absent` is told why, if the program later uses a part of an error that was not stored.
+    `on_other_order` is called for a set that is not walked as it was, as its members hash in
+    another way in this process.
     """
     try:
-        return _Builder(restore, on_absent).build(tree)
+        if isinstance(tree, dict) and tree.get(TAG) == "exception":
+            notes = tree.get(NOTES, notes)
+        return _Builder(restore, on_absent, notes_by_node(tree, notes), on_other_order).build(tree)
     except NotRebuildable:
         raise
     except Exception as error:
         raise NotRebuildable(f"its stored form no longer fits its class ({error!r})") from error
-
-
-def find_class(name: str) -> Any:
-    module, _, qualified = name.partition(":")
-    found: Any = sys.modules.get(module)
-    # Not getattr(), which makes a lazy module import things.
-    for part in qualified.split("."):
-        found = (vars(found) if issubclass(type(found), type) else own_dict(found)).get(part)
-    return found if issubclass(type(found), type) else _unlisted_class(module, qualified)
-
-
-def _unlisted_class(module: str, qualified: str) -> type:
-    """The newest class of that name, for one that was made in a function or by a factory."""
-    matches, seen, queue = [], set(), [object]
-    while queue:
-        for cls in type.__subclasses__(queue.pop()):
-            if id(cls) not in seen:
-                seen.add(id(cls))
-                queue.append(cls)
-                if cls.__qualname__ == qualified and cls.__module__ == module:
-                    matches.append(cls)
-    if not matches:
-        raise NotRebuildable(f"the program has not loaded the class {module}:{qualified}")
-    return matches[-1]
 
 
 def unescape(text: str) -> str:
@@ -101,9 +88,20 @@ _UNFINISHED = object()
 
 
 class _Builder:
-    def __init__(self, restore: Callable[[str], str], on_absent: Callable[[str], Any]) -> None:
+    def __init__(
+        self,
+        restore: Callable[[str], str],
+        on_absent: Callable[[str], Any],
+        notes: dict[int, Note],
+        on_other_order: Callable[[], Any],
+    ) -> None:
         self._on_absent = on_absent
+        self._on_other_order = on_other_order
         self._restore = restore
+        self._notes = notes
+        # The objects that appear more than once, by the number of their group.
+        self._shared: dict[int, Any] = {}
+        self._classes: dict[str, type] = {}
         # The containers being built, for cycles. A mutable one is listed before it is filled.
         self._path: list[Any] = []
 
@@ -116,6 +114,17 @@ class _Builder:
             if (ancestor := self._path[-tree["up"]]) is _UNFINISHED:
                 raise NotRebuildable("it contains itself through an immutable container")
             return ancestor
+        group = self._note(tree).get("same") if self._notes else None
+        if group is None:
+            return self._build_anew(tree)
+        if group not in self._shared:
+            self._shared[group] = self._build_anew(tree)
+        return self._shared[group]
+
+    def _note(self, tree: Any) -> Note:
+        return self._notes.get(id(tree), {})
+
+    def _build_anew(self, tree: Any) -> Any:
         self._path.append(_UNFINISHED)
         try:
             if isinstance(tree, list):
@@ -144,8 +153,26 @@ class _Builder:
         elif isinstance(target, list):
             list.extend(target, self._all(tree))
         else:
-            set.update(target, self._all(tree["items"]))
+            members = self._all(tree["items"])
+            fill(target, self._recipe(tree), members)
+            self._check_order(set.__iter__(target), members)
         return target
+
+    def _frozen(self, cls: type, tree: dict[str, Any]) -> Any:
+        members = self._all(tree["items"])
+        made = follow(self._recipe(tree), members, cls)
+        self._check_order(frozenset.__iter__(made), members)
+        return made
+
+    def _recipe(self, tree: dict[str, Any]) -> Recipe:
+        note, positions = self._note(tree), list(range(len(tree["items"])))
+        recipe = Recipe(note.get("room", 0), note.get("order", positions))
+        _require(sorted(recipe.order) == positions and recipe.room <= MOST_ROOM)
+        return recipe
+
+    def _check_order(self, walked: Iterable[Any], members: list[Any]) -> None:
+        if list(map(id, walked)) != list(map(id, members)):
+            self._on_other_order()
 
     def _standard(self, tag: str, tree: dict[str, Any]) -> Any:
         text = self.build(tree.get("text"))
@@ -173,15 +200,21 @@ class _Builder:
             items = self.build(tree["value"])
             _require(_DTYPE.fullmatch(tree["dtype"]) and _is_grid(items))
             array = sys.modules["numpy"].array(items, dtype=tree["dtype"])
-            return array[()] if tree["shape"] is None else array.reshape(tree["shape"])
+            if tree["shape"] is None:
+                return array[()]
+            array = array.reshape(tree["shape"])
+            array.flags.writeable = "read_only" not in self._note(tree)
+            return array
         if tag == "timedelta":
             return importlib.import_module("datetime").timedelta(*tree["items"])
         if tag == "range":
             return range(*self._all(tree["items"]))
         if tag == "set":
             return self._fill(self._begin(set()), tree)
-        if make := {"tuple": tuple, "frozenset": frozenset}.get(tag):
-            return make(self._all(tree["items"]))
+        if tag == "frozenset":
+            return self._frozen(frozenset, tree)
+        if tag == "tuple":
+            return tuple(self._all(tree["items"]))
         raise NotRebuildable(f"this version does not know values tagged {tag!r}")
 
     def _moment(self, tag: str, text: str, tree: dict[str, Any]) -> Any:
@@ -192,6 +225,9 @@ class _Builder:
         elif "label" in tree:
             named = datetime.timezone(moment.utcoffset(), self.build(tree["label"]))
             moment = moment.replace(tzinfo=named)
+        elif self._note(tree).get("zone") == PYDANTIC_ZONE:
+            seconds = moment.utcoffset().total_seconds()
+            moment = moment.replace(tzinfo=find_class(PYDANTIC_ZONE)(seconds))
         return moment.replace(fold=1) if tree.get("fold") else moment
 
     def _instance(self, tree: dict[str, Any]) -> Any:
@@ -199,7 +235,7 @@ class _Builder:
         if tag == "opaque":
             why = f" ({tree['why']})" if "why" in tree else ""
             raise NotRebuildable(f"it holds a {tree[CLASS]}, which could not be stored{why}")
-        cls = find_class(tree[CLASS])
+        cls = self._class_of(tree)
         if tag == "enum" and issubclass(cls, Enum):
             name = self.build(tree["name"])
             return cls[name] if name in cls.__members__ else cls(self.build(tree["value"]))
@@ -225,6 +261,19 @@ class _Builder:
             self._finish_pydantic(value, tree)
         return value
 
+    def _class_of(self, tree: dict[str, Any]) -> Any:
+        if generic := self._note(tree).get("generic"):
+            return find_type(generic)
+        name = tree[CLASS]
+        if name not in self._classes:
+            try:
+                self._classes[name] = find_class(name)
+            except NotRebuildable:
+                if "base" not in tree or tree[TAG] != "exception":
+                    raise
+                self._classes[name] = _stand_in(name, tree["base"])
+        return self._classes[name]
+
     def _set(self, value: Any, attributes: dict[str, Any]) -> Any:
         # One at a time: in a cycle, a later attribute may need the object's hash.
         for name, item in _entries(attributes):
@@ -244,8 +293,10 @@ class _Builder:
         data = tree["value"]
         if base in (dict, list, set):
             value = self._fill(self._begin(base.__new__(cls)), data)
+        elif base is frozenset:
+            value = self._begin(self._frozen(cls, data))
         else:
-            plain = self._all(data["items"]) if base in (tuple, frozenset) else self.build(data)
+            plain = self._all(data["items"]) if base is tuple else self.build(data)
             _require(isinstance(plain, bytes if base is bytes else list | str | int | float))
             value = self._begin(base.__new__(cls, plain))
         if factory := tree.get("factory"):
@@ -269,9 +320,20 @@ class _Builder:
         vars(BaseException)["args"].__set__(error, map(self._or_absent, args))
         for name, item in attributes:
             set_attribute(error, self.build(name), self._or_absent(item))
-        if isinstance(cause := self._or_absent(tree.get("cause")), BaseException):
-            vars(BaseException)["__cause__"].__set__(error, cause)
+        cause = self._link(tree.get("cause"))
+        context = cause if tree.get("context") == "cause" else self._link(tree.get("context"))
+        is_suppressed = tree.get("suppress_context", cause is not None)
+        for name, item in zip(CHAIN, (cause, context, is_suppressed), strict=True):
+            vars(BaseException)[name].__set__(error, item)
         return error
+
+    def _link(self, tree: Any) -> BaseException | None:
+        """An error's cause or context. One that was not stored at least keeps its name."""
+        link = self._or_absent(tree)
+        if not isinstance(link, Absent):
+            return link  # type: ignore[no-any-return]
+        cls = _stand_in(tree[CLASS], "Exception", __getattr__=lambda _, name: getattr(link, name))
+        return cls(link)
 
     def _or_absent(self, tree: Any) -> Any:
         # An error often carries a live object, such as a response. It is still worth raising.
@@ -279,6 +341,16 @@ class _Builder:
             return self.build(tree)
         except NotRebuildable as why:
             return Absent(str(why), self._on_absent)
+
+
+def _stand_in(name: str, base: str, **methods: Any) -> type[BaseException]:
+    """A class for an error inside another, which only the body of the served step would import."""
+    module, _, qualified = name.partition(":")
+    parent = vars(builtins)[base]
+    _require(issubclass(parent, BaseException))
+    # Its qualified name is not the real class's, so that `find_class` never takes it for that.
+    names = {"__module__": module, "__qualname__": f"{qualified} (not loaded)"}
+    return type(qualified.rpartition(".")[2], (parent,), {**names, **methods})
 
 
 def _require(is_sound: object) -> None:

@@ -2,6 +2,7 @@
 
 Plain JSON stays plain. Anything else becomes an object whose `$py` key names its type. A value
 that cannot be rebuilt becomes `{"$py": "opaque"}`, so that it is never mistaken for the real one.
+A result also needs `notes.py`, for what its tree leaves unsaid.
 """
 
 import base64
@@ -15,12 +16,25 @@ from enum import Enum
 from types import SimpleNamespace
 from typing import Any, Final
 
-from agentdb.core.objects import attributes_of, is_users_own, native_base, own_dict
+from agentdb.core.classes import class_name, is_found_by_name
+from agentdb.core.fidelity import Fidelity
+from agentdb.core.notes import Notes
+from agentdb.core.objects import (
+    attributes_of,
+    class_attribute,
+    hashes_without_program,
+    hides_its_dict,
+    is_from_a_library,
+    is_users_own,
+    native_base,
+    own_dict,
+)
 
 Record = dict[str, Any]  # a JSON object
 
 TAG: Final = "$py"
 CLASS: Final = "$class"
+NOTES: Final = "$notes"
 MAX_DEPTH: Final = 100
 MAX_CONTAINERS: Final = 2_000_000
 
@@ -28,6 +42,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _BUILTIN_BASES = frozenset((dict, list, tuple, set, frozenset, str, bytes, int, float))
 # These exist only once their parts do, so a part cannot point back at them.
 _BUILT_LAST = (tuple, frozenset, Enum)
+CHAIN: Final = ("__cause__", "__context__", "__suppress_context__")
 PYDANTIC_ERROR: Final = "pydantic_core._pydantic_core:ValidationError"
 
 # Looked up by name, so that encoding imports none of these modules.
@@ -47,10 +62,6 @@ to_json: Callable[[Any], str] = json.JSONEncoder(
 ).encode
 
 
-def class_name(cls: type) -> str:
-    return f"{cls.__module__}:{cls.__qualname__}"
-
-
 def opaque_parts(tree: Any) -> list[str]:
     """The classes of everything in an encoded value that cannot be rebuilt."""
     if isinstance(tree, dict):
@@ -60,18 +71,35 @@ def opaque_parts(tree: Any) -> list[str]:
     return [name for item in tree for name in opaque_parts(item)] if isinstance(tree, list) else []
 
 
-def encode(value: Any, scrub: Callable[[str], str] = str) -> Any:
-    """The value as a JSON tree. `scrub` sees text that the tree will hold in a disguised form."""
+def encode(value: Any, scrub: Callable[[str], str] = str, notes: Notes | None = None) -> Any:
+    """The value as a JSON tree. `scrub` sees text that the tree will hold in a disguised form.
+
+    Give `notes` for a value that a replay will serve. An exception by itself is taken to be one,
+    and carries its own.
+    """
     if type(value) is str and value.isascii():
         return value
     if type(value) is dict and _is_flat(copy := value.copy()):
         return copy
     try:
-        return _Encoder(scrub).encode(value)
+        if notes is not None:
+            return _encode_with(notes, value, scrub)
+        if not issubclass(type(value), BaseException):
+            return _Encoder(scrub, None).encode(value)
+        notes = Notes()
+        tree = _encode_with(notes, value, scrub)
+        return {**tree, NOTES: notes.placed} if notes.placed else tree
     except _TooLarge:
         return opaque(value, f"more than {MAX_CONTAINERS:,} containers")
     except Exception as error:
         return opaque(value, type(error).__name__)
+
+
+def _encode_with(notes: Notes, value: Any, scrub: Callable[[str], str]) -> Any:
+    fidelity = Fidelity(notes)
+    tree = _Encoder(scrub, fidelity).encode(value)
+    fidelity.finish(tree)
+    return tree
 
 
 def opaque(value: Any, why: str | None = None) -> dict[str, Any]:
@@ -99,10 +127,12 @@ class _TooLarge(Exception):
 
 
 class _Encoder:
-    __slots__ = ("_containers", "_opaques", "_path", "_scrub")
+    __slots__ = ("_containers", "_errors", "_fidelity", "_opaques", "_path", "_scrub")
 
-    def __init__(self, scrub: Callable[[str], str]) -> None:
+    def __init__(self, scrub: Callable[[str], str], fidelity: Fidelity | None) -> None:
         self._scrub = scrub
+        self._fidelity = fidelity
+        self._errors = 0  # how many of the containers on the path are exceptions
         # The id of each container that is being encoded, with its depth.
         self._path: dict[int, int] = {}
         self._containers = 0
@@ -132,7 +162,11 @@ class _Encoder:
             return self._opaque(value, f"nested more than {MAX_DEPTH} deep")
         path[identity] = depth
         try:
-            return self._builtin(value, cls) if cls in _BUILTIN_BASES else self._other(value, cls)
+            is_builtin = type(cls) is type and cls in _BUILTIN_BASES  # no metaclass is asked
+            node = self._builtin(value, cls) if is_builtin else self._other(value, cls)
+            if self._fidelity:
+                self._fidelity.of_part(value, node)
+            return node
         except _TooLarge:
             raise
         except Exception as error:  # such as a set that another thread is changing
@@ -166,9 +200,12 @@ class _Encoder:
         if base is tuple:
             return {TAG: "tuple", "items": self._all(tuple.__iter__(value))}
         if base in (set, frozenset):
-            return {TAG: base.__name__, "items": self._all(base.__iter__(value))}
+            node = {TAG: base.__name__, "items": self._all(base.__iter__(value))}
+            if self._fidelity:
+                self._fidelity.of_set(value, base, node)
+            return node
         if base is bytes:
-            return self._bytes(bytes(memoryview(value)), "bytes")
+            return self._bytes(bytes.__bytes__(value), "bytes")
         plain = {str: str.__str__, int: int.__int__, float: float.__float__}[base]
         return self.encode(plain(value))
 
@@ -200,11 +237,21 @@ class _Encoder:
             name == "ndarray" or issubclass(cls, sys.modules[package].generic)
         ):
             return self._numpy(value, name)
-        return self._instance(value, cls)
+        node = self._instance(value, cls)
+        if self._fidelity and node[TAG] != "opaque":
+            self._fidelity.of_instance(value, node)
+        return node
+
+    def _lose(self, value: Any) -> None:
+        """Its node is good enough to read and to match by, but not to be served."""
+        if self._fidelity:
+            self._fidelity.lose(value)
 
     def _http(self, value: Any, name: str) -> dict[str, Any]:
         """These ride on errors, whose handlers read them. A request's headers are left out."""
         head, state = {TAG: "http", CLASS: class_name(type(value))}, own_dict(value)
+        if not self._errors:  # much else is left out too, such as its history and its timing
+            self._lose(value)
         if name == "Request":
             return {**head, "method": value.method, "url": self.encode(str(value.url))}
         if "_content" not in state:
@@ -218,7 +265,13 @@ class _Encoder:
         return {**head, **self._mapping({**fields, "request": state["_request"]}.items())}
 
     def _moment(self, value: Any, name: str) -> dict[str, Any]:
-        encoded, zone = {TAG: name, "text": value.isoformat()}, value.tzinfo
+        zone = value.tzinfo
+        # A time zone of the program's own would have to be called for its offset.
+        if zone is not None and not is_from_a_library(type(zone)):
+            text = value.replace(tzinfo=None).isoformat()
+            why = f"its time zone is a {class_name(type(zone))}"
+            return {**self._opaque(value, why), "text": text}
+        encoded = {TAG: name, "text": value.isoformat()}
         if value.fold:
             encoded["fold"] = value.fold
         if zone is None:
@@ -231,6 +284,8 @@ class _Encoder:
                 encoded["label"] = self.encode(label[0])
         elif zone.utcoffset(None) is None:  # its offset changes with the season
             return {**self._opaque(value, f"its time zone is a {kind}"), "text": encoded["text"]}
+        if self._fidelity:
+            self._fidelity.of_zone(zone, encoded)
         return encoded
 
     def _numpy(self, value: Any, name: str) -> dict[str, Any]:
@@ -239,26 +294,35 @@ class _Encoder:
             return self._opaque(value, f"its dtype is {dtype}")
         shape = list(value.shape) if name == "ndarray" else None
         items = self.encode(value.tolist())
-        return {TAG: "numpy", "dtype": str(dtype), "shape": shape, "value": items}
+        node = {TAG: "numpy", "dtype": str(dtype), "shape": shape, "value": items}
+        if self._fidelity and shape is not None:
+            self._fidelity.of_array(value, node)
+        return node
 
     def _instance(self, value: Any, cls: Any) -> Any:
         # Not isinstance(), which would ask a proxy or a mock for its `__class__`.
         head, base, opaques = {CLASS: class_name(cls)}, native_base(cls), self._opaques
+        if hides_its_dict(cls):
+            return self._opaque(value)
         if issubclass(cls, Enum):
             name, inner = own_dict(value)["_name_"], self.encode(own_dict(value)["_value_"])
             if self._opaques > opaques and name in cls.__members__:  # its name is enough
                 self._opaques, inner = opaques, None
             return {TAG: "enum", **head, "name": self.encode(name), "value": inner}
         if issubclass(cls, BaseException):
-            return self._exception(value, base, head)
-        if base is tuple and hasattr(cls, "_fields") and not own_dict(value):
+            self._errors += 1
+            try:
+                return self._exception(value, base, head)
+            finally:
+                self._errors -= 1
+        if base is tuple and type(class_attribute(cls, "_fields")) is tuple and not own_dict(value):
             fields = dict(zip(cls._fields, tuple.__iter__(value), strict=True))
             return self._fields("namedtuple", value, head, fields)
         if base in _BUILTIN_BASES or issubclass(cls, (OrderedDict, defaultdict)):
             return self._subclass(value, base, head)
-        if base is object and hasattr(cls, "__pydantic_fields_set__"):
+        if base is object and class_attribute(cls, "__pydantic_fields_set__") is not None:
             return self._pydantic(value, head)
-        if base is object and hasattr(cls, "__dataclass_fields__"):
+        if base is object and class_attribute(cls, "__dataclass_fields__") is not None:
             return self._fields("dataclass", value, head, attributes_of(value))
         if base is SimpleNamespace or (base is object and is_users_own(cls)):
             encoded = self._fields("object", value, head, attributes_of(value))
@@ -274,7 +338,7 @@ class _Encoder:
 
     def _subclass(self, value: Any, base: type, head: dict[str, Any]) -> dict[str, Any]:
         if issubclass(type(value), OrderedDict):
-            data = self._mapping(OrderedDict.items(value))
+            data = self._mapping(self._in_own_order(value))
         else:
             data = self._builtin(value, dict if issubclass(base, dict) else base)
         encoded, attributes = {TAG: "subclass", **head, "value": data}, attributes_of(value)
@@ -282,9 +346,18 @@ class _Encoder:
         if is_defaultdict and (factory := attributes.pop("default_factory", None)) is not None:
             is_class = issubclass(type(factory), type)
             encoded["factory"] = class_name(factory) if is_class else self._opaque(factory)
+            if is_class and self._fidelity and not is_found_by_name(factory):
+                self._lose(value)
         if attributes:
             encoded["attributes"] = self._mapping(attributes.items())
         return encoded
+
+    def _in_own_order(self, ordered: Any) -> Iterable[tuple[Any, Any]]:
+        """To walk an OrderedDict hashes each key. Without that, `move_to_end` goes unseen."""
+        if all(map(hashes_without_program, dict.keys(ordered))):
+            return OrderedDict.items(ordered)
+        self._lose(ordered)
+        return dict.items(ordered)
 
     def _pydantic(self, value: Any, head: dict[str, Any]) -> Any:
         fields = attributes_of(value)
@@ -311,8 +384,18 @@ class _Encoder:
             attributes.pop("obj", None)  # only there for the traceback's "Did you mean"
         if attributes:
             encoded["attributes"] = self._mapping(attributes.items())
-        if error.__cause__ is not None:
-            encoded["cause"] = self.encode(error.__cause__)
+        cause, context, is_suppressed = (vars(BaseException)[n].__get__(error) for n in CHAIN)
+        if cause is not None:
+            encoded["cause"] = self.encode(cause)
+        if self._fidelity is None:  # an input is not matched by what was being handled
+            return encoded
+        # After `raise ... from error` the two are one, and a chain would double at each link.
+        if context is not None:
+            encoded["context"] = "cause" if context is cause else self.encode(context)
+        if is_suppressed != (cause is not None):
+            encoded["suppress_context"] = is_suppressed
+        if self._errors > 1 and base is not type(error):
+            encoded["base"] = base.__name__  # for a stand-in, if its class is never loaded
         return encoded
 
 

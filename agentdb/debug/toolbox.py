@@ -11,6 +11,7 @@ from typing import Any, Final
 
 from agentdb.core.errors import BadInput
 from agentdb.core.messages import Message, Reply, assistant_message, text_of, tool_requests
+from agentdb.core.signatures import annotated_signature
 from agentdb.core.text import shorten
 from agentdb.providers import dialect_named
 from agentdb.runtime.call import describe
@@ -95,7 +96,7 @@ class Toolbox:
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     try:
-        return list(inspect.signature(function).parameters.values())
+        return list(annotated_signature(function).parameters.values())
     except ValueError:
         return []
 

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable, Generator
 from functools import wraps
 from typing import Any
 
+from agentdb.core.signatures import parameters_of
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.capture.detection import Binding, Signature, declared, introduce, match
 from agentdb.runtime.capture.tools import ToolCall, result_of
@@ -30,7 +31,7 @@ class _Tool:
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         self._function = function
         try:
-            self._python = inspect.signature(function)
+            self._python = parameters_of(function)
         except ValueError:  # much compiled code declares none
             self._python = inspect.signature(lambda *args, **kwargs: None)
         parameters = self._python.parameters.values()

@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any
 
 from agentdb.core.errors import GuardTripped
+from agentdb.core.signatures import parameters_of
 from agentdb.runtime.chat.conversation import Conversation
 from agentdb.runtime.importer import Compiler, when_imported
 from agentdb.runtime.plan import Plan, Program
@@ -85,7 +86,7 @@ def _serve(conversation: Conversation, name: str, found: Any) -> None:
 
 def takes(function: Any, *args: object) -> bool:
     try:
-        inspect.signature(function).bind(*args)
+        parameters_of(function).bind(*args)
     except TypeError:
         return False
     except ValueError:  # written in C
