@@ -14,7 +14,7 @@ from agentdb.store.store import Store
 @json_option
 @db_option
 def verify(as_json: bool) -> None:
-    """Check the store's content hashes, sequences and references.
+    """Check the store's checksums, content hashes, sequences and references.
 
     Exits with 1 if it is damaged.
 
@@ -36,6 +36,11 @@ def verify(as_json: bool) -> None:
         print_block(f"The store is damaged: {at_least}{total}.", style="red")
         for problem in found.problems:
             print_block(problem, "  ")
+    if found.unchecked and not as_json:
+        print_block(
+            f"Not checked: {count(found.unchecked, 'event')} that an older agentdb wrote "
+            "without a checksum."
+        )
     if not found.ok:
         click.get_current_context().exit(1)
 

@@ -13,7 +13,8 @@ from agentdb.core.errors import StoreError
 from agentdb.store.durability import sync_folders
 
 FORMAT: Final = 3  # the number of the newest migration
-SAME_TABLES: Final = 1  # from this format on only views differ, so one can be read as it is
+SAME_TABLES: Final = 1  # from this format on, a store can be read as it is
+CHECKSUMS: Final = 3  # the first format whose events have the column `checksum`
 APPLICATION_ID: Final = int.from_bytes(b"agdb")
 BUSY_SECONDS: Final = 30.0
 DEFAULT: Final = Path(".agentdb", "agent.db")
@@ -123,6 +124,11 @@ def peek(path: Path) -> Iterator[tuple[sqlite3.Connection, int | None]]:
         with closing(_open(path, mode)) as connection:
             connection.execute("PRAGMA busy_timeout = 1000")
             yield connection, _format_of(connection, path)
+
+
+def any_text(data: bytes) -> str:
+    """A `text_factory` that loses nothing. SQLite's text is any bytes, and not always UTF-8."""
+    return data.decode(errors="surrogateescape")
 
 
 def is_writable(path: Path) -> bool:

@@ -9,6 +9,7 @@ from typing import Final
 from agentdb.core.errors import StoreError
 from agentdb.core.events import Event
 from agentdb.store.store import Store
+from agentdb.store.verify import changed_events
 
 READER_SECONDS: Final = 3.0  # a checkpoint holds up recorders for as long as it waits
 _MOVED: Final = 10_000  # far more events than arrive between two looks of the language server
@@ -31,12 +32,16 @@ class Rewrite:
 
     def replace(self, run_id: str, event: Event) -> None:
         """Put an event in the place of the one that has its position."""
+        was_damaged = bool(changed_events(self._store, f"position = {event.position:d}"))
         self._store.rows("DELETE FROM events WHERE position = ?", [event.position])
         self._store.append(run_id, [event])
         self._store.rows(
             "UPDATE events SET position = ?, seq = ? WHERE position = last_insert_rowid()",
             [event.position, event.seq],
         )
+        if was_damaged:  # a fresh checksum would hide that from `verify`
+            spoil = "UPDATE events SET checksum = ~checksum WHERE position = ?"
+            self._store.rows(spoil, [event.position])
 
 
 @contextmanager

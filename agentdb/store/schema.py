@@ -41,6 +41,7 @@ events = sa.Table(
     sa.Column("wire", sa.Text),
     sa.Column("data", sa.Text),
     sa.Column("version", sa.SmallInteger, nullable=False),
+    sa.Column("checksum", sa.BigInteger),  # NULL if an older agentdb, still running, wrote the row
     sa.Index("events_by_run", "run_id", "seq", unique=True),
     sa.Index("events_by_kind", "kind", "run_id", "step"),
     # For the newest run that executed a file. Partial, so that a step pays nothing for it.

@@ -18,8 +18,11 @@ from agentdb.core.events import Event, digest
 from agentdb.core.text import storable
 from agentdb.core.values import to_json
 from agentdb.store import forking
+from agentdb.store.checksum import checksum
 from agentdb.store.connection import (
     BUSY_SECONDS,
+    CHECKSUMS,
+    any_text,
     connect,
     is_writable,
     locate,
@@ -37,7 +40,7 @@ _PLAIN = _COLUMNS[: _COLUMNS.index("value")]
 _plain_fields = attrgetter(*_PLAIN)
 _DATA = _COLUMNS.index("data")
 _SELECT = f"SELECT {', '.join(_COLUMNS)} FROM events"
-_WRITTEN = (*_PLAIN, "value", "content", "wire", "data", "version")
+_WRITTEN = (*_PLAIN, "value", "content", "wire", "data", "version", "checksum")
 _INSERT_CONTENT = "INSERT OR IGNORE INTO content VALUES (?, ?, ?)"
 # The fields of `data` that the views show as plain text.
 _SHOWN = ("command", "error", "finish_reason", "provider", "span", "text", "value")
@@ -182,7 +185,8 @@ class Store:
                 wire = digest(event.packed)
                 contents.append((wire, None, event.packed))
             data = _data_to_json(event.data) if event.data else None
-            row = (*_plain_fields(event), value, content, wire, data, event.version)
+            said = (*_plain_fields(event), value, content, wire, data, event.version)
+            row = (*said, checksum((run_id, *said)))
             given = tuple(map(is_not, row, repeat(None)))
             rows.append((_insert_of(given), (run_id, *compress(row, given))))
         connection = self._connection
@@ -244,6 +248,20 @@ class Store:
         """Like `rows`, for a result too large to hold. Not for a store that threads share."""
         with translated(self.path):
             yield from self._connection.execute(sql, parameters)
+
+    def exact_rows(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[tuple[Any, ...]]:
+        """Like `scan`, and a text that is not UTF-8 is no error."""
+        with self._lock:
+            self._connection.text_factory = any_text
+            try:
+                yield from self.scan(sql, parameters)
+            finally:
+                self._connection.text_factory = str
+
+    @property
+    def has_checksums(self) -> bool:
+        """An older store that is read-only has none, as it could not be upgraded."""
+        return bool(self.rows("PRAGMA user_version")[0][0] >= CHECKSUMS)
 
     def has_run(self, run_id: str) -> bool:
         return bool(self.rows("SELECT 1 FROM events WHERE run_id = ? LIMIT 1", (run_id,)))

@@ -40,6 +40,7 @@ CREATE TABLE events (
     wire TEXT,
     data TEXT,
     version SMALLINT NOT NULL,
+    checksum BIGINT,
     PRIMARY KEY (position)
 );
 

@@ -7,6 +7,7 @@ from itertools import islice
 
 from agentdb.core.errors import StoreError
 from agentdb.core.events import digest
+from agentdb.store.checksum import COVERED, checksum
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store
 
@@ -29,6 +30,8 @@ _EVENT_FAULTS = {
     "OR CASE WHEN json_valid(data) THEN json_type(data) <> 'object' ELSE data IS NOT NULL END",
     "the event before it is missing": "seq > 1 AND NOT EXISTS "
     "(SELECT 1 FROM events o WHERE o.run_id = e.run_id AND o.seq = e.seq - 1)",
+    "it is out of order": "EXISTS (SELECT 1 FROM events o "
+    "WHERE o.run_id = e.run_id AND o.seq = e.seq - 1 AND o.position > e.position)",
     "its run has no start": "seq = 1 AND kind NOT IN ('run.started', 'breakpoint.added')",
 }
 # Those that a file of events can bring with it.
@@ -51,6 +54,7 @@ class Verification:
     events: int
     contents: int
     problems: list[str]  # at most MAX_PROBLEMS
+    unchecked: int = 0  # events that an older agentdb wrote, and that have no checksum
 
     @property
     def ok(self) -> bool:
@@ -58,7 +62,7 @@ class Verification:
 
 
 def verify(store: Store) -> Verification:
-    totals, problems = (0, 0, 0), list[str]()
+    totals, problems, unchecked = (0, 0, 0), list[str](), 0
     try:
         with store.transaction("DEFERRED"):
             problems += islice(_problems(store), MAX_PROBLEMS)
@@ -66,9 +70,11 @@ def verify(store: Store) -> Verification:
                 "SELECT (SELECT count(*) FROM events WHERE kind = 'run.started'), "
                 "(SELECT count(*) FROM events), (SELECT count(*) FROM content)"
             )
+            lacking = "checksum IS NULL" if store.has_checksums else "true"
+            [(unchecked,)] = store.rows(f"SELECT count(*) FROM events WHERE {lacking}")
     except StoreError as error:
         problems.append(error.message)
-    return Verification(*totals, problems)
+    return Verification(*totals, problems, unchecked)
 
 
 def _problems(store: Store) -> Iterator[str]:
@@ -84,6 +90,8 @@ def _problems(store: Store) -> Iterator[str]:
     ):
         if data is None or digest(data) != address:
             yield f"content {address} does not match its hash"
+    for run_id, seq in changed_events(store):
+        yield f"run {run_id}, event {seq}: it does not match its checksum"
     for fault, condition in (_EVENT_FAULTS | _RUN_FAULTS).items():
         for run_id, seq in store.scan(f"SELECT run_id, seq FROM events e WHERE {condition}"):
             yield f"run {run_id}, event {seq}: {fault}"
@@ -92,6 +100,15 @@ def _problems(store: Store) -> Iterator[str]:
             yield from step_problems(Recording(store, run_id))
         except StoreError:
             continue  # reported above
+
+
+def changed_events(store: Store, condition: str = "true") -> list[tuple[str, int]]:
+    """The run and `seq` of the events that meet an SQL condition and are not as first written."""
+    if not store.has_checksums:
+        return []
+    sql = f"SELECT seq, checksum, {', '.join(COVERED)} FROM events WHERE {condition}"
+    rows = store.exact_rows(sql)
+    return [(said[0], seq) for seq, kept, *said in rows if kept not in (None, checksum(said))]
 
 
 def run_problems(recording: Recording) -> Iterator[str]:

@@ -68,6 +68,7 @@ def test_old_runs_read_replay_and_fork(
         for row in expected["views"].get("guard_spend", ()):
             del row["ordinal"]  # it counts events, and an export leaves out a log's earlier lines
     assert in_process("verify") == 0
+    assert "Not checked" not in capfd.readouterr().out
 
     with agentdb.open() as db:
         for view, rows in expected["views"].items():

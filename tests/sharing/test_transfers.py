@@ -9,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
 
 import agentdb
 from agentdb.analysis.secrets.finder import Finder
@@ -22,6 +23,7 @@ from agentdb.store import schema
 from agentdb.store.questions import answer_event, answer_to
 from agentdb.store.runs import read_run
 from agentdb.store.verify import verify
+from support.faults import damage
 from support.project import Project
 from support.traces import export, otlp_span
 from support.written_runs import WrittenRun, says
@@ -311,3 +313,33 @@ def test_released_stores_can_be_pulled_from_and_pushed_to(store_of, tmp_path):
         assert remote.read_bytes() == old.read_bytes()
         assert not ann.rows("SELECT * FROM events WHERE run_id = 'breakpoints'")
         assert push(ann, remote).runs == dict.fromkeys(got.runs, "unchanged")
+
+
+def test_a_run_with_a_changed_event_is_left_out(remote, store_of):
+    ann = store_of("ann")
+    sound, changed = written(ann), written(ann)
+    damage(ann, f"UPDATE events SET duration_ms = 9e9 WHERE run_id = '{changed}' AND seq = 3")
+    sent = push(ann, remote)
+    assert sent.runs == {sound: "new"}
+    assert sent.failed == {changed: "its event 3 does not match its checksum"}
+
+
+def test_a_remote_from_before_checksums_is_read_and_upgraded(remote, store_of):
+    ann, bob, cat = store_of("ann"), store_of("bob"), store_of("cat")
+    run = WrittenRun(ann)
+    run.add("new", name="a\0b\1é", cost_usd=0.1)
+    run.end()
+    push(ann, remote)
+    is_file = remote.startswith("sqlite")
+    url = remote.replace("postgresql:", "postgresql+psycopg:")
+    with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
+        connection.exec_driver_sql("ALTER TABLE events DROP COLUMN checksum")
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '0002'")
+        if is_file:
+            connection.exec_driver_sql("PRAGMA user_version = 2")
+    pull(bob, remote, where="steps = 0")
+    assert raw(bob) == raw(ann)
+    written(ann)
+    push(ann, remote)
+    assert pull(cat, remote).failed == {}
+    assert raw(cat) == raw(ann)

@@ -5,6 +5,7 @@ from agentdb.store.recording import Recording
 from agentdb.store.store import Store
 from agentdb.store.verify import verify
 from agentdb.store.wire import Wire, pack
+from support.faults import damage
 from support.written_runs import WrittenRun, says
 
 
@@ -16,15 +17,6 @@ def run_id(store):
     with run.inside("outer"):
         run.tool("inner")
     return run.end().run_id
-
-
-def damage(store, sql):
-    triggers = store.rows("SELECT name, sql FROM sqlite_master WHERE type = 'trigger'")
-    for name, _ in triggers:
-        store.rows(f"DROP TRIGGER {name}")
-    store.rows(sql)
-    for _, definition in triggers:
-        store.rows(definition)
 
 
 def test_a_sound_store_has_no_problems(store, run_id):

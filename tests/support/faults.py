@@ -74,6 +74,15 @@ def locked(project):
         yield
 
 
+def damage(store, sql):
+    triggers = store.rows("SELECT name, sql FROM sqlite_master WHERE type = 'trigger'")
+    for name, _ in triggers:
+        store.rows(f"DROP TRIGGER {name}")
+    store.rows(sql)
+    for _, definition in triggers:
+        store.rows(definition)
+
+
 def make_format_1(path, like):
     """Run only the first migration, and give it the views and the events of another store."""
     import sqlalchemy as sa
@@ -88,7 +97,8 @@ def make_format_1(path, like):
         old.execute("PRAGMA journal_mode = WAL")
         old.execute("ATTACH ? AS new", [str(like)])
         for table in ("events", "content"):
-            old.execute(f"INSERT INTO main.{table} SELECT * FROM new.{table}")
+            columns = ", ".join(row[1] for row in old.execute(f"PRAGMA main.table_info({table})"))
+            old.execute(f"INSERT INTO main.{table} SELECT {columns} FROM new.{table}")
         views = old.execute("SELECT sql FROM new.sqlite_master WHERE type = 'view'").fetchall()
         [(application,)] = old.execute("PRAGMA new.application_id")
         old.execute("DETACH new")

@@ -12,7 +12,8 @@ def mark_as_capture(project, version):
         for name, _ in triggers:
             connection.execute(f"DROP TRIGGER {name}")
         connection.execute(
-            "UPDATE events SET data = json_set(data, '$.capture', ?) WHERE kind = 'run.started'",
+            "UPDATE events SET data = json_set(data, '$.capture', ?), checksum = NULL "
+            "WHERE kind = 'run.started'",
             [version],
         )
         for _, sql in triggers:

@@ -68,7 +68,7 @@ def _with_views(side: Side, where: str | None) -> Iterator[Store]:
         Store(Path(folder, "remote.db"), create=True) as store,
     ):
         with of_store(store) as mirror, mirror.writing("all"), side.reading():
-            events = sa.select(side.events)
+            events = sa.select(*(column for column in side.events.c if column.name != "checksum"))
             if needed := _kinds_read_by(where):
                 events = events.where(side.events.c.kind.in_(needed))
             else:

@@ -14,12 +14,12 @@ from agentdb.core import events as kinds
 from agentdb.core.events import digest
 from agentdb.formats.readers.agentdb import check_data
 from agentdb.formats.text import Damage
-from agentdb.store import schema
+from agentdb.store.checksum import COVERED, checksum
 
 PAGE: Final = 250  # events, runs or hashes in one statement
 _CONTENT_AT_ONCE: Final = 4_000_000  # characters or bytes
 
-_SAID: Final = [c.name for c in schema.events.c if c.name not in ("position", "seq")]
+_SAID: Final = list(COVERED)
 # None of these changes what a replay executes or serves.
 _HARMLESS: Final = (*PERSONAL, kinds.RUN_ENDED, kinds.REDACTED)
 _OUTLINE: Final = (*_HARMLESS, kinds.RUN_STARTED)
@@ -71,7 +71,7 @@ def _outlines(side: Side, run_ids: list[str]) -> tuple[dict[str, list[Row]], dic
         return {}, {}
     e = side.events.c
     chosen = e.run_id.in_(run_ids)
-    few = sa.select(e.seq, *e[*_SAID]).where(chosen, e.kind.in_(_OUTLINE))
+    few = sa.select(e.seq, side.checksum, *e[*_SAID]).where(chosen, e.kind.in_(_OUTLINE))
     lengths = [sa.func.sum(sa.func.length(column)) for column in (e.value, e.data)]
     rest = sa.select(e.run_id, sa.func.count(), *lengths).group_by(e.run_id)
     outlines = defaultdict(list)
@@ -116,9 +116,10 @@ class Copier:
                 records = []
                 for row in page:
                     seq, events = seq + 1, events + 1
-                    record: dict[str, Any] = dict(zip(_SAID, row[1:], strict=True), seq=seq)
+                    record: dict[str, Any] = dict(zip(_SAID, row[2:], strict=True), seq=seq)
                     if self._wary:
                         _check_event(record)
+                    record["checksum"] = self._checksum_of(row)
                     hashes.update({record["content"]: False, record["wire"]: True})
                     size += len(record["value"] or "") + len(record["data"] or "")
                     foreign = foreign or record["kind"] not in _HARMLESS
@@ -127,9 +128,19 @@ class Copier:
             if not events:
                 raise Unfit("it was removed during the transfer")
             if foreign:
-                target.write(target.add_events, [_MARK | {"run_id": run_id, "seq": seq + 1}])
+                mark: dict[str, Any] = _MARK | {"run_id": run_id}
+                mark |= {"seq": seq + 1, "checksum": checksum(list(mark.values()))}
+                target.write(target.add_events, [mark])
             sizes = list(self._copy_content(hashes))
         return Sent("new" if is_new else "grown", events, len(sizes), size + sum(sizes))
+
+    def _checksum_of(self, row: Row) -> int | None:
+        """An event of an older store gets its checksum here, as it would in an upgrade."""
+        kept: int | None = row.checksum
+        due = checksum(row[2:])
+        if kept not in (None, due):
+            raise Unfit(f"its event {row.seq} does not match its checksum")
+        return kept if self._source.has_checksums else due
 
     def _events(self, side: Side, run_id: str) -> Iterator[Row]:
         page = side.rows(self._pages[side], run=run_id, after=0)
@@ -157,7 +168,7 @@ def _page_of(side: Side) -> sa.Executable:
     e = side.events.c
     # The mark says how a run came to one store, so it stays there.
     where = e.run_id == sa.bindparam("run"), e.seq > sa.bindparam("after"), e.kind != kinds.IMPORTED
-    return sa.select(e.seq, *e[*_SAID]).where(*where).order_by(e.seq).limit(PAGE)
+    return sa.select(e.seq, side.checksum, *e[*_SAID]).where(*where).order_by(e.seq).limit(PAGE)
 
 
 def _by_size(hashes: list[str], sizes: dict[str, int]) -> Iterator[list[str]]:

@@ -53,7 +53,7 @@ def _slot(row: Row) -> Slot | None:
 
 
 class Copy:
-    """What a store holds of a run. Each row is `seq`, and then the columns that travel."""
+    """What a store holds of a run. Each row is `seq`, `checksum`, and then what it says."""
 
     def __init__(self, rows: Iterable[Row]) -> None:
         self.entries: list[_Entry] = []
@@ -62,7 +62,7 @@ class Copy:
         self.recorded = False  # and not read from a trace, which may grow
         self.is_of_spans = False
         for row in rows:
-            said = hashlib.blake2b(ascii(row[1:]).encode(), digest_size=16).digest()
+            said = hashlib.blake2b(ascii(row[2:]).encode(), digest_size=16).digest()
             self.counts[said] += 1
             place, slot = hash((row.kind, row.at, row.step, row.number)), _slot(row)
             entry = _Entry(

@@ -4,7 +4,6 @@ import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
-from functools import partial
 from typing import Any, Final
 
 import sqlalchemy as sa
@@ -14,7 +13,7 @@ from agentdb.analysis.sharing.address import shown
 from agentdb.core.errors import StoreError, how_to_install
 from agentdb.core.events import digest
 from agentdb.store import schema
-from agentdb.store.connection import FORMAT, SAME_TABLES, connect
+from agentdb.store.connection import CHECKSUMS, FORMAT, SAME_TABLES, any_text, connect
 from agentdb.store.durability import is_durable
 from agentdb.store.store import Store
 
@@ -80,6 +79,8 @@ class Side:
     def __init__(self, connection: sa.Connection, name: str, store: Store | None = None) -> None:
         self.name = name
         self.store = store  # only a file is one, with views
+        # An older store that is only read is not upgraded.
+        self.has_checksums = store.has_checksums if store else True
         self._connection = connection
         text = _FileText() if store else _ServerText()
         self.events, self.content = _table(schema.events, text), _table(schema.content, text)
@@ -90,6 +91,11 @@ class Side:
             if store
             else postgresql.insert(self.content).on_conflict_do_nothing()
         )
+
+    @property
+    def checksum(self) -> sa.ColumnElement[Any]:
+        """That column of `events`, to select."""
+        return self.events.c.checksum if self.has_checksums else sa.null().label("checksum")
 
     def rows(self, query: sa.Executable, **parameters: Any) -> Sequence[Row]:
         with _translated(self.name, self.store):
@@ -132,7 +138,7 @@ def of_store(store: Store, *, read_only: bool = False) -> Iterator[Side]:
     if not read_only:
         store.check_writable()
     with closing(connect(store.path, read_only=read_only, durable=is_durable())) as raw:
-        raw.text_factory = partial(str, encoding="utf-8", errors="surrogateescape")
+        raw.text_factory = any_text
         engine = sa.create_engine("sqlite://", creator=lambda: raw, poolclass=sa.NullPool)
         with engine.connect() as connection:
             yield Side(connection, str(store.path), store)
@@ -170,6 +176,7 @@ def of_server(url: sa.URL, *, read_only: bool = False) -> Iterator[Side]:
                 f"{name} keeps its text as {encoding}, which cannot hold every character.",
                 "Create a database with ENCODING 'UTF8' TEMPLATE template0.",
             )
+        side.has_checksums = version >= CHECKSUMS or not read_only
         if read_only and version < SAME_TABLES:
             raise StoreError(f"There is no store at {name}.", "The first `agentdb push` makes it.")
         if not read_only and version < FORMAT:

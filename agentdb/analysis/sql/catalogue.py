@@ -277,6 +277,7 @@ _ALL = (
         ("wire", TEXT, "The hash of the response kept for replay."),
         ("data", TEXT, "JSON: everything else."),
         ("version", INTEGER, "The version of `data`."),
+        ("checksum", INTEGER, "What `verify` checks the row against."),
     ),
     _view(
         "content",

@@ -9,7 +9,7 @@ from typing import Any, Final, NamedTuple
 
 from agentdb.analysis.sql.catalogue import View
 from agentdb.core.events import digest
-from agentdb.store.connection import connect_read_only, translated
+from agentdb.store.connection import CHECKSUMS, connect_read_only, translated
 
 _SAMPLED_EVENTS: Final = 100
 SHOWING_TAGS: Final = ("tags", "events")
@@ -75,6 +75,8 @@ class Snapshot:
     def rows(self, view: View, runs: Sequence[str] | None = None) -> Iterator[tuple[Any, ...]]:
         """A view's rows: all, or those of some runs."""
         columns = ", ".join(f'v."{name}"' for name in view.column_names)
+        if view.name == "events" and self.execute("PRAGMA user_version").fetchone()[0] < CHECKSUMS:
+            columns = columns.replace('v."checksum"', "NULL")  # an older store that is read-only
         sql = f"SELECT {columns} FROM {view.name} v"
         if runs is None:
             return self.execute(sql)
