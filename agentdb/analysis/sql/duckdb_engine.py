@@ -8,7 +8,7 @@ from pathlib import Path
 
 import duckdb
 
-from agentdb.analysis.sql import cache, duckdb_statement, faults
+from agentdb.analysis.sql import cache, duckdb_numbers, duckdb_statement, faults
 from agentdb.analysis.sql.cache import Progress, ViewCache
 from agentdb.analysis.sql.catalogue import VIEWS, View
 from agentdb.analysis.sql.result import Parameters, Result
@@ -103,9 +103,13 @@ class _Engine:
         """On another thread, as DuckDB looks for Ctrl-C only between tasks, which can be long."""
 
         def fetch() -> Result:
-            cursor = self._connection.execute(sql, parameters)
+            amended = duckdb_numbers.amended(self._connection, sql, parameters)
+            cursor = self._connection.execute(amended, parameters)
             rows = cursor.fetchall() if limit is None else cursor.fetchmany(limit)
-            return Result((column[0] for column in cursor.description or ()), rows)
+            columns = cursor.description or ()
+            if amended != sql:  # a column with no name is called by the text that the user wrote
+                columns = self._connection.execute(f"DESCRIBE {sql}", parameters).fetchall()
+            return Result((column[0] for column in columns), rows)
 
         with ThreadPoolExecutor(1) as pool:
             future = pool.submit(fetch)

@@ -9,6 +9,10 @@ from agentdb.core.errors import BadInput
 from agentdb.core.text import storable
 
 _SCHEMA: Final = "`agentdb sql --schema` lists the views and their columns."
+_CAST: Final = "Cast the text, as in CAST(args ->> 'amount' AS DOUBLE) > 100."
+_TEXT_AS_NUMBER = re.compile(
+    r"Cannot (compare|mix|combine) .*VARCHAR|argument types '(sum|avg|[-+*/])\(.*(VARCHAR|JSON)"
+)
 _OPENING = re.compile(r"\A(?:[\s;]|--[^\n]*|/\*.*?\*/)*(\w+|\S?)", re.DOTALL)
 _NOT_A_QUERY = re.compile(
     "alter|analyze|attach|begin|call|checkpoint|comment|commit|copy|create|delete|detach|drop|end"
@@ -29,6 +33,10 @@ def not_read_only() -> BadInput:
 
 def not_one_statement() -> BadInput:
     return BadInput("The query holds more than one statement.", "Run them one at a time.")
+
+
+def text_as_number() -> BadInput:
+    return BadInput("The query compares text with a number, and DuckDB would round it.", _CAST)
 
 
 def check_text(sql: str) -> None:
@@ -67,8 +75,8 @@ def _hint(cause: str, sql: str) -> str:
         return _guess(name, columns) + _SCHEMA
     if "Malformed JSON" in cause and re.search(r"json_extract\b|->[^>]", sql, re.IGNORECASE):
         return "On DuckDB, json_extract and -> give JSON. For text, write result ->> '$.name'."
-    if "Cannot compare values of type VARCHAR" in cause:
-        return "Cast the text, as in CAST(args ->> 'amount' AS DOUBLE) > 100."
+    if _TEXT_AS_NUMBER.search(cause):
+        return _CAST
     return _SCHEMA
 
 
