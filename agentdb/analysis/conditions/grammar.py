@@ -1,22 +1,23 @@
 """Reading a condition: SQLite's grammar of expressions, with tests of tags among the operands.
 
 SQLite evaluates the result. This reader checks names and kinds, and rewrites the few tokens that
-SQLite would misread. It does not look into a subquery, a CASE or a CAST.
+SQLite would misread.
 """
 
 from dataclasses import dataclass
 from typing import Final
 
 from agentdb.analysis.conditions import terms
+from agentdb.analysis.conditions.cursor import QUERY_OPENINGS, Cursor
+from agentdb.analysis.conditions.subqueries import Subqueries
 from agentdb.analysis.conditions.tags import TagTest
 from agentdb.analysis.conditions.terms import Kind, Term
-from agentdb.analysis.conditions.tokens import Token, tokens_of, unquoted
+from agentdb.analysis.conditions.tokens import Token, unquoted
 from agentdb.core.errors import BadInput
 
 _EQUALITIES: Final = ("=", "==", "!=", "<>")
 _ORDERINGS: Final = ("<", "<=", ">", ">=")
 _ARITHMETIC: Final = ("+", "-", "*", "/", "%", "&", "|", "<<", ">>")
-_QUERIES: Final = ("select", "with", "values")
 _CONSTANTS: Final = {
     "true": Kind.TRUTH,
     "false": Kind.TRUTH,
@@ -33,30 +34,35 @@ class Condition:
     sql: str  # each ? takes, as a JSON list, the runs that pass the next test of `tags`
     tags: list[TagTest]
     columns: set[str]  # of `runs`
-    reads_more: bool  # it has a part that was not looked into, which may read any view
+    reads_more: bool  # it has a subquery, which may read any view
 
 
 class Reader:
     """One method for each level of precedence, the loosest first."""
 
     def __init__(self, text: str) -> None:
-        self._text = text
-        self._tokens = list(tokens_of(text))
-        self._at = 0
+        self._cursor = Cursor(text)
+        self._subqueries = Subqueries(self._cursor, self._expression)
+        # The first and last tokens of each value that is to be NULL unless it is a number.
+        self._numbers_only: set[tuple[Token, Token]] = set()
         self._rewritten: dict[Token, str] = {}
         self._tags: list[TagTest] = []
-        self._columns: set[str] = set()
+        self._columns: list[str] = []  # of `runs`, each time that one is named
         self._reads_more = False
 
     def read(self) -> Condition:
-        if self._next.kind == "end":
+        if self._cursor.next.kind == "end":
             raise BadInput("it is empty.")
         whole = self._expression()
-        if self._next.kind != "end":
-            raise self._unexpected()
+        if self._cursor.next.kind != "end":
+            raise self._cursor.unexpected()
         terms.check_truth(whole)
-        sql = " ".join(self._sql_of(token) for token in self._tokens)
-        return Condition(sql, self._tags, self._columns, self._reads_more)
+        words = {token: self._sql_of(token) for token in self._cursor.tokens}
+        for first, last in self._numbers_only:
+            # To SQLite every number is less than '', and no text is.
+            words[first] = f"nullif(min({words[first]}"
+            words[last] = f"{words[last]}, ''), '')"
+        return Condition(" ".join(words.values()), self._tags, set(self._columns), self._reads_more)
 
     def _sql_of(self, token: Token) -> str:
         if token.kind == "name":  # in double quotes, SQLite takes an unknown name for text
@@ -67,58 +73,58 @@ class Reader:
 
     def _expression(self) -> Term:
         """Which of `and` and `or` binds tighter makes no difference to the checks."""
-        first, term = self._next, self._negation()
-        while self._take("and", "or"):
+        first, term = self._cursor.next, self._negation()
+        while self._cursor.take("and", "or"):
             terms.check_truth(term)
             terms.check_truth(self._negation())
             term = self._term(Kind.TRUTH, first)
         return term
 
     def _negation(self) -> Term:
-        first = self._next
-        if not self._take("not"):
+        first = self._cursor.next
+        if not self._cursor.take("not"):
             return self._comparison()
         terms.check_truth(self._negation())
         return self._term(Kind.TRUTH, first)
 
     def _comparison(self) -> Term:
         """There is at most one, since `1 < steps < 5` does not mean what it seems to."""
-        first = self._next
-        if first.kind == "tag":
-            self._at += 1
+        first = self._cursor.next
+        if first.kind == "tag" and not self._subqueries.is_inside:
+            self._cursor.at += 1
             self._tags.append(TagTest.parse(first.text))
             self._rewritten[first] = "(run_id IN (SELECT value FROM json_each(?)))"
             return self._term(Kind.TRUTH, first)
         left = self._value()
-        if sign := self._take(*_EQUALITIES, *_ORDERINGS):
+        if sign := self._cursor.take(*_EQUALITIES, *_ORDERINGS):
             right = self._value()
             if "null" in (left.source.lower(), right.source.lower()):
                 raise BadInput("nothing compares with NULL.", "Write IS NULL or IS NOT NULL.")
             self._compare(left, right, for_equality=sign in _EQUALITIES)
-        elif self._take("is"):
-            self._take("not")
-            if self._take("distinct"):
-                self._expect("from")
+        elif self._cursor.take("is"):
+            self._cursor.take("not")
+            if self._cursor.take("distinct"):
+                self._cursor.expect("from")
             self._compare(left, self._value(), for_equality=True)
-        elif not self._take("isnull", "notnull") and not self._negatable_test(left):
+        elif not self._cursor.take("isnull", "notnull") and not self._negatable_test(left):
             return left
         return self._term(Kind.TRUTH, first)
 
     def _negatable_test(self, left: Term) -> bool:
-        is_negated = self._take("not")
-        if self._take("between"):
+        is_negated = self._cursor.take("not")
+        if self._cursor.take("between"):
             self._compare(left, self._value(), for_equality=False)
-            self._expect("and")
+            self._cursor.expect("and")
             self._compare(left, self._value(), for_equality=False)
-        elif self._take("in"):
+        elif self._cursor.take("in"):
             for each in self._list():
                 self._compare(left, each, for_equality=True)
-        elif self._take("like", "glob"):
+        elif self._cursor.take("like", "glob"):
             self._value()
-            if self._take("escape"):
+            if self._cursor.take("escape"):
                 self._value()
         elif is_negated:
-            self._expect("null")
+            self._cursor.expect("null")
         else:
             return False
         return True
@@ -126,111 +132,132 @@ class Reader:
     def _compare(self, left: Term, right: Term, *, for_equality: bool) -> None:
         terms.check_comparable(left, right, for_equality=for_equality)
         for term, given in ((left, right), (right, left)):
+            # A value from JSON may be a word, which is neither more nor less than a number.
+            is_ordered_by_number = given.kind is Kind.NUMBER and not for_equality
+            if term.kind is Kind.ANY and is_ordered_by_number and term.ends:
+                self._numbers_only.add(term.ends)
             if terms.is_a_time(term) and given.literal:
                 self._rewritten[given.literal] = terms.time_as_stored(given.literal, term.kind)
 
     def _value(self) -> Term:
-        first, term = self._next, self._joined()
-        while self._take(*_ARITHMETIC):
+        first, term = self._cursor.next, self._joined()
+        while self._cursor.take(*_ARITHMETIC):
             terms.check_number(term)
             terms.check_number(self._joined())
             term = self._term(Kind.NUMBER, first)
         return term
 
     def _joined(self) -> Term:
-        first, term = self._next, self._operand()
-        while sign := self._take("||", "->", "->>", "collate"):
+        first, term = self._cursor.next, self._operand()
+        while sign := self._cursor.take("||", "->", "->>", "collate"):
             if sign == "collate":
-                self._name()
+                self._cursor.name()
                 term = self._term(Kind.TEXT, first)
             else:
                 self._operand()
-                term = self._term(Kind.TEXT if sign == "||" else Kind.ANY, first)
+                term = self._term(Kind.ANY if sign == "->>" else Kind.TEXT, first)
         return term
 
     def _operand(self) -> Term:
-        first = self._next
-        if self._take("-", "+", "~"):
+        first = self._cursor.next
+        if self._cursor.take("-", "+", "~"):
             terms.check_number(self._operand())
             return self._term(Kind.NUMBER, first)
         if first.kind in _LITERALS:
-            self._at += 1
+            self._cursor.at += 1
             return Term(_LITERALS[first.kind], first.text, first)
-        if constant := self._take(*_CONSTANTS):
+        if constant := self._cursor.take(*_CONSTANTS):
             return self._term(_CONSTANTS[constant], first)
-        if self._take("case"):
-            self._pass_over("case", "end")
-            return self._term(Kind.ANY, first)
-        if self._take("exists", "cast"):
-            self._expect("(")
-            self._pass_over("(", ")")
-            return self._term(Kind.ANY, first)
+        if self._cursor.take("case"):
+            return self._term(self._case(), first)
+        if self._cursor.take("cast"):
+            return self._term(self._cast(), first)
+        if self._cursor.take("exists"):
+            self._exists()
+            return self._term(Kind.TRUTH, first)
         if first.text == "(":
             inside = self._list()
             return inside[0] if len(inside) == 1 else self._term(Kind.ANY, first)
-        return self._term(self._column_or_call(), first)
+        name = self._cursor.name().lower()
+        if self._cursor.next.text == "(":
+            return self._term(self._call(name), first)
+        return self._term(self._column(name), first)
 
-    def _column_or_call(self) -> Kind:
-        name = self._name()
-        if self._next.text == "(":
-            return terms.kind_of_call(name.lower(), self._list())
-        if name.lower() == "runs" and self._take("."):
-            name = self._name()
-        self._columns.add(name.lower())
+    def _column(self, name: str) -> Kind:
+        table = None
+        if self._cursor.take("."):
+            table, name = name, self._cursor.name().lower()
+        if found := self._subqueries.column(table, name):
+            return found.kind
+        self._columns.append(name)
         return terms.kind_of_column(name)
 
+    def _exists(self) -> None:
+        named = len(self._columns)
+        self._list()
+        if len(self._columns) == named and not self._subqueries.is_inside:
+            raise BadInput(
+                "the query after EXISTS does not mention the run, so it holds for all or for none.",
+                "Add `run_id = runs.run_id` to its WHERE.",
+            )
+
+    def _case(self) -> Kind:
+        subject = None if self._cursor.sees("when") else self._expression()
+        results: list[Term] = []
+        self._cursor.expect("when")
+        while not results or self._cursor.take("when"):
+            if subject:
+                self._compare(subject, self._expression(), for_equality=True)
+            else:
+                terms.check_truth(self._expression())
+            self._cursor.expect("then")
+            results.append(self._expression())
+        if self._cursor.take("else"):
+            results.append(self._expression())
+        self._cursor.expect("end")
+        return terms.kind_of_either(results)
+
+    def _cast(self) -> Kind:
+        self._cursor.expect("(")
+        value = self._expression()
+        self._cursor.expect("as")
+        kind = terms.kind_of_cast(value, self._cursor.name())
+        self._cursor.skip_to(")")  # as in VARCHAR(10) or DOUBLE PRECISION
+        self._cursor.expect(")")
+        return kind
+
+    def _call(self, function: str) -> Kind:
+        kind = terms.kind_of_call(function, self._list())
+        if self._cursor.take("filter"):
+            self._cursor.expect("(")
+            self._cursor.expect("where")
+            terms.check_truth(self._expression())
+            self._cursor.expect(")")
+        if self._cursor.take("over"):
+            if self._cursor.take("("):
+                self._cursor.skip_to(")")
+                self._cursor.expect(")")
+            else:
+                self._cursor.name()
+        return kind
+
     def _list(self) -> list[Term]:
-        """The expressions in a pair of parentheses. There are none if it holds a query."""
-        self._expect("(")
-        if self._take(*_QUERIES):
-            self._pass_over("(", ")")
-            return []
-        if self._take(")"):
+        """The expressions in a pair of parentheses. A query there counts as one."""
+        first = self._cursor.next
+        self._cursor.expect("(")
+        if self._cursor.sees(*QUERY_OPENINGS):
+            self._reads_more = True
+            (_, column), *others = self._subqueries.read() or [("", Term(Kind.ANY, ""))]
+            return [self._term(Kind.ANY if others else column.kind, first)]
+        self._cursor.take("distinct", "*")  # as in count(*)
+        if self._cursor.take(")"):
             return []
         found = [self._expression()]
-        while self._take(","):
+        while self._cursor.take(","):
             found.append(self._expression())
-        self._expect(")")
+        self._cursor.expect(")")
         return found
 
-    def _pass_over(self, opening: str, closing: str) -> None:
-        self._reads_more = True
-        depth = 1
-        while depth:
-            if self._next.kind in ("end", "tag", "stray"):
-                raise self._unexpected()
-            word = self._next.text.lower()
-            depth += (word == opening) - (word == closing)
-            self._at += 1
-
-    def _name(self) -> str:
-        token = self._next
-        if token.kind not in ("word", "name") or token.text.lower() in (*_QUERIES, "where"):
-            raise self._unexpected()
-        self._at += 1
-        return unquoted(token.text) if token.kind == "name" else token.text
-
-    @property
-    def _next(self) -> Token:
-        return self._tokens[self._at]
-
-    def _take(self, *words: str) -> str | None:
-        if (word := self._next.text.lower()) not in words:
-            return None
-        self._at += 1
-        return word
-
-    def _expect(self, word: str) -> None:
-        if not self._take(word):
-            raise self._unexpected()
-
     def _term(self, kind: Kind, first: Token) -> Term:
-        return Term(kind, self._text[first.start : self._next.start].strip())
-
-    def _unexpected(self) -> BadInput:
-        if self._next.kind == "end":
-            return BadInput("it ends too soon.")
-        return BadInput(
-            f"`{self._next.text}` is not expected at character {self._next.start + 1}.",
-            "Join tests with `and` or `or`, and put a value that has spaces in single quotes.",
-        )
+        source = self._cursor.source_since(first)
+        return Term(kind, source, ends=(first, self._cursor.previous))

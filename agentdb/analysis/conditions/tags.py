@@ -19,7 +19,7 @@ _COMPARISONS: Final[dict[str, Callable[[Any, Any], bool]]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
-_NUMBER: Final = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d{1,3})?", re.ASCII)
+NUMBER: Final = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d{1,3})?", re.ASCII)
 # Without quotes, these are more likely a second test, a slip or a lost value than part of one.
 _DOUBTFUL: Final = re.compile(r"""(?i)[,;&|"‘’“”]|tag:|^['=<>]|^(?:and|or|not|)$""")
 
@@ -51,20 +51,20 @@ class TagTest(NamedTuple):
         if self.sign is None:
             return list(values)
         compare = _COMPARISONS[self.sign]
-        are_numbers = values and all(map(_NUMBER.fullmatch, values.values()))
+        are_numbers = values and all(map(NUMBER.fullmatch, values.values()))
         if are_numbers and not self._is_number and not self.is_text and compare is not operator.eq:
             raise BadInput(f"the tag {self.key!r} holds numbers, and {self.wanted!r} is not one.")
         return [run_id for run_id, value in values.items() if self._holds(compare, value)]
 
     @property
     def _is_number(self) -> bool:
-        return not self.is_text and _NUMBER.fullmatch(self.wanted) is not None
+        return not self.is_text and NUMBER.fullmatch(self.wanted) is not None
 
     def _holds(self, compare: Callable[[Any, Any], bool], value: str) -> bool:
         if not self.is_text and self.wanted.lower() in ("true", "false"):
             return compare(value.lower(), self.wanted.lower())
         if not self._is_number:
             return compare(value, self.wanted)
-        if _NUMBER.fullmatch(value):
+        if NUMBER.fullmatch(value):
             return compare(Decimal(value), Decimal(self.wanted))  # exact: an id may be all digits
         return compare is operator.ne  # a word is neither more nor less than a number
