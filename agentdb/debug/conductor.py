@@ -15,6 +15,7 @@ from agentdb.core.messages import Message, Reply, Usage, assistant_message
 from agentdb.core.redaction import Redactor
 from agentdb.debug.fitting import check_one_edit_a_step, fitted_to_step
 from agentdb.debug.fork import Fork, check_strategy, playback_cautions
+from agentdb.debug.incomplete import check_complete
 from agentdb.debug.script import Call, Script, Turn, result_message, with_calls
 from agentdb.debug.toolbox import Toolbox
 from agentdb.formats.sink import Sink
@@ -52,6 +53,7 @@ class Conductor:
             raise BadInput(f"With --tools the position is a step number, and {at!r} is not.")
         check_strategy(strategy)
         parent.store.check_writable()
+        check_complete(parent)
         self.parent, self.at = parent, parent.step(int(at))
         if self.at.kind not in ("model", "tool"):
             raise BadInput(f"With --tools a fork begins at a model or tool call, not at {self.at}.")

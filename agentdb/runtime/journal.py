@@ -3,13 +3,14 @@
 import os
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Final
 
 from agentdb.core.errors import StoreError
-from agentdb.core.events import Event
+from agentdb.core.events import RUN_ENDED, Event
 from agentdb.core.text import printable
+from agentdb.runtime.store_watch import StoreWatch
 from agentdb.store.connection import BUSY_SECONDS
 from agentdb.store.liveness import Lease
 from agentdb.store.spill import Spill
@@ -36,9 +37,22 @@ def _is_from_a_signal_handler(error: Exception) -> bool:
 
 
 class Journal:
-    def __init__(self, store: Store | None, run_id: str, *, held: bool = False) -> None:
-        """Without a store, events are dropped. A `held` journal writes nothing until released."""
+    def __init__(
+        self,
+        store: Store | None,
+        run_id: str,
+        *,
+        held: bool = False,
+        warn: Callable[[str], None] = say,
+        sees_real_files: Callable[[], bool] = lambda: True,
+    ) -> None:
+        """Without a store, events are dropped. A `held` journal writes nothing until released.
+
+        Unless the process `sees_real_files`, a store that it put back would vanish with its view.
+        """
         self.store = store
+        self._warn, self._sees_real_files = warn, sees_real_files
+        self._committed = 0  # events, not counting those that went through the spill file
         self.run_id = run_id
         self.incomplete = False
         self._held = held
@@ -56,6 +70,7 @@ class Journal:
         # Whoever started a fork is waiting to read it from the store.
         self._patience = BUSY_SECONDS if held else PATIENCE
         self._wait_at_most(self._patience)
+        self._watch = StoreWatch(store, run_id, self._look) if store else None
 
     def append(self, events: Iterable[Event]) -> None:
         """Commit the events, with any that are waiting."""
@@ -72,9 +87,28 @@ class Journal:
             self._held = False
             self.append(())
 
+    def _look(self, is_due: bool) -> None:
+        """The watch's thread calls this between steps. If it `is_due`, the store is put back."""
+        with self._lock:
+            if self.store is None:
+                return
+            if is_due and not self._held:
+                self._write(self.store, try_store=time.monotonic() >= self._retry_at)
+            elif self._lease and self.store.hold.is_in_place():
+                self._lease.renew()
+
+    def _put_back(self) -> None:
+        if self._watch and self._sees_real_files():
+            if news := self._watch.put_back():
+                self._warn(news)
+            if self._lease:
+                self._lease.renew()
+
     def _write(self, store: Store, *, try_store: bool) -> None:
         self._writing = True
         try:
+            if not store.hold.is_in_place():
+                self._put_back()
             if try_store:
                 self._commit(store)
             elif self._spilling:
@@ -92,9 +126,11 @@ class Journal:
 
     def _commit(self, store: Store) -> None:
         if self._lease is None:
-            self._lease = Lease(store.path, self.run_id)
+            with suppress(FileNotFoundError):  # the store's folder is gone, and not back yet
+                self._lease = Lease(store.path, self.run_id)
         if self._spill:
-            self._spill.drain()
+            if not self._spill.drain():
+                self._lose("Some steps that waited beside the store were removed or damaged")
             self._spill = None
         while batch := self._backlog[:]:
             fresh = store.missing(self.run_id, batch) if self._in_doubt else batch
@@ -102,10 +138,11 @@ class Journal:
             store.append(self.run_id, fresh)
             del self._backlog[: len(batch)]
             self._in_doubt = False
+            self._committed += len(fresh)
         if self._retry_at:
             self._retry_at, self._spilling = 0.0, False
             self._wait_at_most(self._patience)
-            if not self.incomplete:
+            if self._lease and not self.incomplete:
                 self._lease.clear_flag()
 
     def _set_aside(self, store: Store) -> None:
@@ -141,8 +178,16 @@ class Journal:
 
     def fault(self, error: Exception) -> None:
         """Something could not be recorded."""
+        self._lose(f"Could not record everything ({type(error).__name__})")
+
+    def _lose(self, why: str) -> None:
         self.incomplete = True
-        self._complain(f"Could not record everything ({type(error).__name__}). The program goes on")
+        for event in self._backlog:
+            if event.kind == RUN_ENDED:
+                event.data["incomplete"] = True
+        if self._lease:  # in case the run's end is never written
+            self._lease.flag_loss()
+        self._complain(f"{why}. The program goes on")
 
     def _complain(self, text: str) -> None:
         if not self._complained:
@@ -153,21 +198,45 @@ class Journal:
         """Write `last` and let go of the run. Returns whether the run is in the store, whole."""
         with self._lock:
             if self.store is None or self._held:
+                self._end_watch()
                 return False
             with suppress(StoreError):
                 self.store.interrupt_write()
             self._wait_at_most(self._patience if self._spilling else max(self._patience, 5))
+            self._check_nothing_has_vanished(self.store)
             if self.incomplete:
                 last.data["incomplete"] = True
             self._backlog.append(last)
             self._write(self.store, try_store=True)
+            self.store = None
+            is_in_place = self._end_watch()
             if self._lease:
                 self._lease.release(keep_flag=bool(self._backlog))
-            self.store = None
-            return not (self._backlog or self._spill)
+            if self._backlog or self.incomplete:
+                say(
+                    f"The run {self.run_id} is not stored whole: the program did more than the "
+                    "store shows."
+                )
+            return is_in_place and not (self._backlog or self._spill or self.incomplete)
+
+    def _check_nothing_has_vanished(self, store: Store) -> None:
+        """It has if an earlier copy was written over the store's files, as `cp` does."""
+        self._write(store, try_store=False)  # which puts back a store that is merely gone
+        with suppress(StoreError):
+            sql = "SELECT coalesce(max(seq), 0) FROM events WHERE run_id = ?"
+            if store.rows(sql, [self.run_id])[0][0] < self._committed:
+                self._lose(f"The store at {store.path} was overwritten during the run")
+
+    def _end_watch(self) -> bool:
+        """Returns whether the store is at its path."""
+        watch, self._watch = self._watch, None
+        return watch is None or watch.close(say, may_put_back=self._sees_real_files())
 
     def abandon(self) -> None:
         """In a forked child, leave the parent's run and its connection alone."""
         self.store = None
+        if self._watch:
+            self._watch.abandon()
+            self._watch = None
         if self._lease:
             self._lease.abandon()

@@ -104,10 +104,20 @@ class Recorder:
         if store and plan and plan.parent:
             self._load_tape(store, plan.parent, plan)
         # A fork that never gets through its prefix leaves nothing behind.
-        self.journal = Journal(None if mode == "replay" else store, run_id, held=mode == "fork")
+        self.journal = Journal(
+            None if mode == "replay" else store,
+            run_id,
+            held=mode == "fork",
+            warn=self.warn,
+            sees_real_files=self._sees_real_files,
+        )
         self.ambient = Ambient(self)
         self.files = Files(self, store)
         open_recorders.add(self)
+
+    def _sees_real_files(self) -> bool:
+        private = self.files.private
+        return private is None or private.view.overlays is None
 
     def _load_tape(self, store: Store, parent_id: str, plan: Plan) -> None:
         """These are imported here, so that a recording does not wait for them."""

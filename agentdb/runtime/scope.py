@@ -6,8 +6,8 @@ from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import count, takewhile
-from types import FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from types import FrameType, SimpleNamespace
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from weakref import WeakKeyDictionary
 
 if TYPE_CHECKING:
@@ -99,6 +99,14 @@ of_thread: WeakKeyDictionary[threading.Thread, Scope] = WeakKeyDictionary()
 of_process: list[Scope] = []
 
 
+_UNRECORDED = Scope(cast("Recorder", SimpleNamespace(finished=True)), Lane())
+
+
+def unrecorded() -> "within":
+    """For a block of agentdb's own work with files, which no hook may take for the program's."""
+    return within(_UNRECORDED)
+
+
 def current() -> Scope | None:
     """None if nothing is being recorded here."""
     scope = active.get()
@@ -106,6 +114,8 @@ def current() -> Scope | None:
         scope = of_thread.get(threading.current_thread())
     if scope is not None and not scope.recorder.finished:
         return scope
+    if scope is _UNRECORDED:
+        return None
     # A worker that one test started may go on to serve the next.
     for scope in of_process:
         return None if scope.recorder.finished else scope

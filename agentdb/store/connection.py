@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from agentdb.core.errors import StoreError
 from agentdb.store.durability import sync_folders
+from agentdb.store.locks import Hold, close_idle_pins
 
 FORMAT: Final = 3  # the number of the newest migration
 SAME_TABLES: Final = 1  # from this format on, a store can be read as it is
@@ -18,6 +19,18 @@ CHECKSUMS: Final = 3  # the first format whose events have the column `checksum`
 APPLICATION_ID: Final = int.from_bytes(b"agdb")
 BUSY_SECONDS: Final = 30.0
 DEFAULT: Final = Path(".agentdb", "agent.db")
+
+
+class Connection(sqlite3.Connection):
+    """What `connect` returns. Its locks are safe from the rest of the process: see `locks.py`."""
+
+    hold: Hold
+
+    def close(self) -> None:
+        if hasattr(self, "hold"):
+            self.hold.release()
+        super().close()
+        close_idle_pins()
 
 
 def locate(given: str | os.PathLike[str] | None = None) -> Path:
@@ -70,7 +83,7 @@ def _no_store(path: Path) -> StoreError:
 
 def connect(
     path: Path, *, create: bool = False, read_only: bool = False, durable: bool = False
-) -> sqlite3.Connection:
+) -> Connection:
     """A connection in autocommit mode to a store of the current format."""
     with translated(path):
         if path.exists():
@@ -84,6 +97,7 @@ def connect(
             if read_only:  # not mode=ro, which would leave a WAL behind
                 connection.execute("PRAGMA query_only = true")
             _bring_up_to_date(connection, path, create, read_only)
+            connection.hold = Hold(path)
             connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             if durable:
                 connection.execute("PRAGMA fullfsync = ON")  # on macOS, fsync is not enough
@@ -135,12 +149,12 @@ def is_writable(path: Path) -> bool:
     return os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK)
 
 
-def _open(path: Path, mode: str) -> sqlite3.Connection:
+def _open(path: Path, mode: str) -> Connection:
     # A WAL reader has to create files beside the store, and only a writer can clear them away.
     # Where there is no WAL, nobody is writing either.
     if not is_writable(path) and not os.path.exists(f"{path.resolve()}-wal"):
         mode = "ro&immutable=1"
-    return sqlite3.Connection(
+    return Connection(
         # Not as_uri(), which on newer Pythons imports all of urllib.request.
         f"file:///{quote(os.fsencode(path.as_posix().lstrip('/')))}?mode={mode}",
         uri=True,
@@ -156,7 +170,7 @@ def _make_file(path: Path) -> None:
     if path.parent.name == DEFAULT.parent.name and not ignore.exists():
         ignore.write_text("*\n")
     # Made under another name: closing the store itself would drop another thread's locks on it.
-    draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}")
+    draft = path.with_name(f"{path.name}-{os.urandom(4).hex()}")
     os.close(os.open(draft, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
     try:
         os.link(draft, path)

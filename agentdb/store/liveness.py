@@ -1,7 +1,8 @@
 """Telling a run that is still going from one whose process died.
 
 A recorder holds a lock on a small file for as long as its run is open. The system releases it
-however the process ends, and unlike a process id it means the same in every container.
+however the process ends, and unlike a process id it means the same in every container. It is an
+`flock`, so the program may open and close the file.
 """
 
 import os
@@ -11,7 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from agentdb.core.events import digest
+from agentdb.store import spares
 from agentdb.store.files import beside
+from agentdb.store.locks import inode_at
 
 if sys.platform != "win32":
     import fcntl
@@ -29,6 +32,21 @@ def lock_file(store: Path, run_id: str) -> Path:
 class Lease:
     def __init__(self, store: Path, run_id: str) -> None:
         self._path = lock_file(store, run_id)
+        self._descriptor = -1
+        self._is_flagged = False
+        self._take()
+
+    def renew(self) -> None:
+        """Take it again if its file has been removed or replaced."""
+        if self._descriptor >= 0 and inode_at(self._path) != inode_at(self._descriptor):
+            with suppress(OSError):
+                old = self._descriptor
+                self._take()
+                os.close(old)
+                if self._is_flagged:
+                    self.flag_loss()
+
+    def _take(self) -> None:
         self._path.parent.mkdir(mode=0o700, exist_ok=True)
         self._descriptor = os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600)
         if sys.platform != "win32":
@@ -42,11 +60,11 @@ class Lease:
             os.close(descriptor)
 
     def flag_loss(self) -> None:
-        """Leave word that events may be missing. An empty file can be made even on a full disk."""
-        with suppress(OSError):
-            self._path.with_suffix(_LOSS).touch()
+        self._is_flagged = True
+        _flag_loss(self._path)
 
     def clear_flag(self) -> None:
+        self._is_flagged = False
         with suppress(OSError):
             self._path.with_suffix(_LOSS).unlink()
 
@@ -80,6 +98,20 @@ def sweep(store: Path, unfinished: set[str]) -> None:
                     file.unlink()
 
 
+def flag_loss(store: Path, run_id: str) -> None:
+    """Leave word that some of a run's events may be missing."""
+    _flag_loss(lock_file(store, run_id))
+
+
+def _flag_loss(lock: Path) -> None:
+    """An empty file can be made even on a full disk, and a link even on one that has no inodes."""
+    try:
+        lock.with_suffix(_LOSS).touch()
+    except OSError:
+        with suppress(OSError):
+            os.link(lock, lock.with_suffix(_LOSS))
+
+
 def lost_events(store: Path, run_id: str) -> bool:
     return lock_file(store, run_id).with_suffix(_LOSS).exists()
 
@@ -91,8 +123,8 @@ def is_alive(store: Path, run_id: str, *, tidy: bool = True) -> bool:
         if sys.platform != "win32":
             with path.open() as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except FileNotFoundError:
-        return False
+    except FileNotFoundError:  # it may have gone with the store's folder, and be back in a moment
+        return spares.is_held(store, run_id)
     except OSError:
         return True
     if not tidy:

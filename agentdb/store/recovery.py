@@ -36,6 +36,11 @@ def recover(store: "Store") -> set[str]:
     return unfinished & dead
 
 
+def lacks_events(store: "Store", run_id: str) -> bool:
+    """Whether a dead run took steps that the store does not have, for good or so far."""
+    return liveness.lost_events(store.path, run_id) or run_id in spilled_runs(store.path)
+
+
 def _open_runs(store: "Store") -> set[str]:
     return {run for (run,) in store.rows(_OPEN_RUNS)}
 

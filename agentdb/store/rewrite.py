@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Final
 
 from agentdb.core.errors import StoreError
@@ -85,18 +85,29 @@ def compact(store: Store) -> str | None:
     store.check_writable()
     obstacle = None
     try:
-        store.rows("VACUUM")
+        with store.turn():
+            store.rows("VACUUM")
     except StoreError as error:  # the checkpoint is still worth having
         obstacle = error.message
     store.wait_at_most(READER_SECONDS)
     try:
-        if store.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+        if not _empty_the_wal(store):
             return (
                 "Another program is in the middle of using the store, so its WAL was not emptied."
             )
     finally:
         store.wait_at_most()
     return obstacle
+
+
+def _empty_the_wal(store: Store) -> bool:
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(store.turn())
+        except StoreError:
+            return False
+        [(is_busy, *_)] = store.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+    return not is_busy
 
 
 def runs_in_use(store: Store) -> dict[str, str]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from agentdb.core.errors import BadInput
 from agentdb.core.events import TAG, Event
 from agentdb.core.text import count, storable
+from agentdb.store.recovery import lacks_events
 from agentdb.store.store import Store
 
 if TYPE_CHECKING:
@@ -88,7 +89,10 @@ def read_run(store: Store, run_id: str) -> Run:
     tags = store.rows("SELECT key, value FROM tags WHERE run_id = ? ORDER BY key", (run_id,))
     flags = {name: bool(row[name]) for name in ("incomplete", "replayable")}
     if run_id in store.unmarked and row["status"] == "running":
-        row["status"] = "crashed"
+        if lacks_events(store, run_id):
+            row["status"], flags = "incomplete", {"incomplete": True, "replayable": False}
+        else:
+            row["status"] = "crashed"
     return Run(**{**row, **flags}, tags=dict(tags))
 
 

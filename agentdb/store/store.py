@@ -5,11 +5,12 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import fields
 from functools import cache
 from itertools import chain, compress, dropwhile, islice, repeat
 from operator import attrgetter, is_not
+from pathlib import Path
 from typing import Any, Final, Self
 
 from agentdb.core import events as kinds
@@ -17,11 +18,12 @@ from agentdb.core.errors import StoreError
 from agentdb.core.events import Event, digest
 from agentdb.core.text import storable
 from agentdb.core.values import to_json
-from agentdb.store import forking
+from agentdb.store import forking, spares
 from agentdb.store.checksum import checksum
 from agentdb.store.connection import (
     BUSY_SECONDS,
     CHECKSUMS,
+    Connection,
     any_text,
     connect,
     is_writable,
@@ -30,6 +32,7 @@ from agentdb.store.connection import (
     translated,
 )
 from agentdb.store.durability import is_durable
+from agentdb.store.locks import Hold
 from agentdb.store.recovery import recover
 
 INLINE: Final = 100  # a value up to this long is smaller than a reference to it
@@ -99,6 +102,9 @@ class Store:
         self.path, self._read_only = locate(path), read_only
         forking.renew_inherited()
         self.is_durable = not read_only and is_durable()
+        self._patience = BUSY_SECONDS
+        if not read_only:
+            spares.settle(self.path)
         self._connection = connect(
             self.path, create=create, read_only=read_only, durable=self.is_durable
         )
@@ -142,6 +148,40 @@ class Store:
         self._connection = connect(self.path, read_only=self._read_only, durable=self.is_durable)
         forking.open_stores.add(self)
 
+    @property
+    def hold(self) -> Hold:
+        return self._connection.hold
+
+    def put_back(self, run_id: str) -> str | None:
+        """Call once the store's files are no longer at its path. Returns what to tell the user."""
+        from agentdb.store.rescue import put_back
+
+        with self._lock:
+            connection, news = put_back(self._connection, run_id, durable=self.is_durable)
+            self._switch_to(connection)
+        return news
+
+    def copy_to(self, path: Path, run_id: str) -> None:
+        """Like `put_back`, for when the store's own path cannot be used."""
+        from agentdb.store.rescue import add_missing
+
+        with self._lock, translated(path), closing(connect(path, create=True)) as copy:
+            add_missing(self._connection, copy, run_id)
+
+    def follow(self) -> None:
+        """If another store has taken this one's place, read that from now on."""
+        with self._lock:
+            path = self.hold.path
+            is_replaced = self.hold.files and os.path.exists(path) and not self.hold.is_ours(path)
+            if is_replaced and not self._connection.in_transaction:
+                only_read, durable = self._read_only, self.is_durable
+                self._switch_to(connect(self.path, read_only=only_read, durable=durable))
+
+    def _switch_to(self, connection: Connection) -> None:
+        old, self._connection = self._connection, connection
+        old.close()
+        self.wait_at_most(self._patience)
+
     def __enter__(self) -> Self:
         return self
 
@@ -157,7 +197,18 @@ class Store:
 
     def wait_at_most(self, seconds: float = BUSY_SECONDS) -> None:
         """Set how long a write waits for other writers."""
+        self._patience = seconds
         self.rows(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Keep agentdb's other writers out. `append` and `transaction` do so by themselves."""
+        with self._lock, translated(self.path):
+            try:
+                self.hold.take_turn(self._patience)
+                yield
+            finally:
+                self.hold.end_turn()
 
     @contextmanager
     def transaction(self, mode: str = "IMMEDIATE") -> Iterator[None]:
@@ -166,7 +217,7 @@ class Store:
             if self._connection.in_transaction:
                 yield
                 return
-            with self._connection:
+            with nullcontext() if mode == "DEFERRED" else self.turn(), self._connection:
                 self._connection.execute(f"BEGIN {mode}")
                 yield
 
@@ -189,22 +240,30 @@ class Store:
             row = (*said, checksum((run_id, *said)))
             given = tuple(map(is_not, row, repeat(None)))
             rows.append((_insert_of(given), (run_id, *compress(row, given))))
-        connection = self._connection
         # Written out, without the context managers above, as every step passes here twice.
         with self._lock:
             try:
-                if connection.in_transaction:
+                if self._connection.in_transaction:
                     self._insert(rows, contents)
-                elif len(rows) == 1 and not contents:
-                    connection.execute(*rows[0])
                 else:
-                    with connection:
-                        connection.execute("BEGIN IMMEDIATE")
-                        self._insert(rows, contents)
-                        connection.execute("COMMIT")  # the driver would parse its own each time
+                    self._commit(rows, contents)
             except sqlite3.Error:
                 with translated(self.path):
                     raise
+
+    def _commit(self, rows: list[Any], contents: list[Any]) -> None:
+        connection = self._connection
+        try:
+            connection.hold.take_turn(self._patience)
+            if len(rows) == 1 and not contents:
+                connection.execute(*rows[0])
+            else:
+                with connection:
+                    connection.execute("BEGIN IMMEDIATE")
+                    self._insert(rows, contents)
+                    connection.execute("COMMIT")  # the driver would parse its own each time
+        finally:
+            connection.hold.end_turn()
 
     def _insert(self, rows: list[Any], contents: list[Any]) -> None:
         execute = self._connection.execute
@@ -233,6 +292,7 @@ class Store:
         """Drop a write that a signal handler has cut into, so that the next one commits."""
         with self._lock:
             self._connection.rollback()
+            self.hold.end_turn()
 
     def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
         with self._lock, translated(self.path):
@@ -327,4 +387,5 @@ class Store:
 
     def mark_crashed(self) -> None:
         """End each run whose process has died. A store that cannot be written is left as it is."""
+        self.follow()
         self.unmarked = recover(self)

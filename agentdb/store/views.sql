@@ -118,7 +118,10 @@ SELECT r.run_id, r.name,
         SELECT 1 FROM events q WHERE q.kind = 'question' AND q.run_id = r.run_id AND NOT EXISTS (
             SELECT 1 FROM events a INDEXED BY events_by_kind
             WHERE a.kind = 'answer' AND a.run_id = q.run_id AND a.step = q.step AND a.seq > q.seq))
-    THEN 'suspended' ELSE coalesce(e.status, 'running') END AS status,
+    THEN 'suspended'
+    -- The recorder could not write its end, so nobody knows whether the program crashed.
+    WHEN e.status = 'crashed' AND json_extract(e.data, '$.incomplete') THEN 'incomplete'
+    ELSE coalesce(e.status, 'running') END AS status,
     e.number AS exit_code,
     r.type AS source, json_extract(r.data, '$.command') AS command,
     strftime('%Y-%m-%d %H:%M:%f', r.at, 'unixepoch') AS started_at, e.duration_ms,

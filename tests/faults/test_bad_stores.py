@@ -90,7 +90,7 @@ def test_a_disk_that_fills_and_is_cleared(project, launcher):
     assert (run["status"], run["steps"], run["incomplete"]) == ("ok", 30, 0)
     # Its steps had nowhere to go but memory, and the run says so.
     run = assert_kept(project, "killed", "1 2 3 4 5")
-    assert (run["status"], run["incomplete"]) == ("crashed", 1)
+    assert (run["status"], run["incomplete"]) == ("incomplete", 1)
     assert_sound(project)
     launcher.run(project, "run", "agent.py")
     assert_tidy(project)

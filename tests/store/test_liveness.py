@@ -46,7 +46,7 @@ def test_a_run_is_alive_through_a_link_and_in_its_own_process(store, tmp_path):
     assert newest(link).status == "running"
     lease.flag_loss()
     lease.abandon()
-    assert (newest(link).status, newest(link).incomplete) == ("crashed", True)
+    assert (newest(link).status, newest(link).incomplete) == ("incomplete", True)
 
 
 def test_a_run_id_is_never_taken_for_a_path(store, tmp_path):

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from typing import Any, Final
 
 import sqlalchemy as sa
@@ -120,11 +120,13 @@ class Side:
         begin = "BEGIN" if self.store else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
         return self._transaction(sa.text(begin))
 
-    def writing(self, what: str) -> AbstractContextManager[None]:
+    @contextmanager
+    def writing(self, what: str) -> Iterator[None]:
         """A transaction that whoever else writes the same thing waits for."""
         key = int(digest(raw_bytes(f"agentdb {what}"))[:15], 16)
         lock = sa.text("BEGIN IMMEDIATE") if self.store else _LOCK.bindparams(key=key)
-        return self._transaction(lock)
+        with self.store.turn() if self.store else nullcontext(), self._transaction(lock):
+            yield
 
     @contextmanager
     def _transaction(self, first: sa.TextClause) -> Iterator[None]:
