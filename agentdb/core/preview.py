@@ -17,6 +17,7 @@ from agentdb.core.text import storable
 
 WIDTH: Final = 64
 ABSENT: Final[Any] = object()
+_MOST_NEIGHBOURS: Final = 64  # items of a container that may be a command line or a pair
 
 _BRACKETS: dict[Any, str] = {list: "[]", tuple: "()", set: "{}", frozenset: "{}", deque: "[]"}
 _DEFINITIONS = (ModuleType, type, FunctionType)
@@ -95,6 +96,8 @@ class _Writer:
         return f"{shown[:-1][:room]}…{shown[0]}"
 
     def _dict(self, value: Any, room: int) -> str:
+        if type(value) is dict and 2 <= len(value) <= _MOST_NEIGHBOURS and _has_only_names(value):
+            value = self._redactor.paired(value)
         whole = self._fields(dict.items(value), room - 2, keys=True)
         head = list(islice(dict.items(value), room // 6)) if "…" in whole else []
         telling = [pair for pair in head if not _says_little(*pair)]
@@ -106,6 +109,8 @@ class _Writer:
         size, opening, closing = base.__len__(value), _BRACKETS[base][0], _BRACKETS[base][1]
         if not size:
             return "set()" if opening == "{" else opening + closing
+        if base in (list, tuple) and 2 <= size <= _MOST_NEIGHBOURS:
+            value = base(self._among(list(base.__iter__(value))))
         shown, left = [], room - 2
         for item in islice(base.__iter__(value), room // 3 if size <= room // 3 else 0):
             shown.append(self.show(item, left, name))
@@ -119,6 +124,17 @@ class _Writer:
         last = next(base.__iter__(value)) if opening == "{" else base.__getitem__(value, -1)
         lead = f"{opening}…{size - 1:,} more, " if size > 1 else opening
         return f"{lead}{self.show(last, room - len(lead) - 1, name)}{closing}"
+
+    def _among(self, items: list[Any]) -> list[Any]:
+        """An option or a name may show the item after it to be a secret."""
+        if type(items[0]) not in (str, bytes):
+            return items
+        words = [item[:4096].decode("latin-1") if type(item) is bytes else item for item in items]
+        cleaned = self._redactor.among(words)
+        return [
+            item if new is old else new
+            for item, old, new in zip(items, words, cleaned, strict=True)
+        ]
 
     def _fields(self, pairs: Iterable[tuple[Any, Any]], room: int, *, keys: bool = False) -> str:
         shown = []
@@ -160,7 +176,12 @@ class _Writer:
         fields = ((k, v) for k, v in attributes_of(value).items() if not k.startswith("__"))
         if not own:
             fields = ((k, v) for k, v in fields if v is not None and k not in _BOOKKEEPING)
-        return self._object(cls, fields, room)
+        return self._object(cls, self._redactor.paired(dict(fields)).items(), room)
+
+
+def _has_only_names(fields: dict[Any, Any]) -> bool:
+    """Looking a key up among others could run their `__eq__`."""
+    return all(type(key) is str for key in fields)
 
 
 def _says_little(key: Any, item: Any) -> bool:

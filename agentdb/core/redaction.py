@@ -1,33 +1,31 @@
 """Secrets become stable placeholders before anything is written.
 
 A secret is known by the rules in `secret_rules.py`, or because it has been seen before: in the
-environment, in a header, or earlier in the run.
+environment, in a header, or earlier in the run. `secret_labels.py` says what a placeholder holds.
 """
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, Final
 from urllib.parse import quote, unquote
 
-from agentdb.core.events import digest
+from agentdb.core import secret_labels as labels
 from agentdb.core.rebuild import unescape
+from agentdb.core.secret_labels import PLACEHOLDER as PLACEHOLDER
 from agentdb.core.secret_rules import LONGEST, Rules, is_distinctive
 from agentdb.core.values import CLASS, TAG, encode, opaque, to_json
-
-PLACEHOLDER = re.compile(r"\[secret:((?:env|path):[\w.-]{1,200}|[0-9a-f]{8})(:json2?|:url)?\]")
 
 # Secrets that are not from the environment. Every text is searched for each watched one.
 MAX_WATCHED: Final = 256
 MAX_RESTORABLE: Final = 20_000
 
 _HELD = ("text", "base64", "items")
+# The keys of a pair such as {"name": "DB_PASSWORD", "value": ...}.
+_OF_A_VALUE = ("value", "Value", "val", "ParameterValue")
+_OF_A_NAME = ("name", "Name", "key", "Key", "header", "field", "label", "ParameterKey")
 _AROUND_PLACEHOLDERS = re.compile(f"({PLACEHOLDER.pattern})")
-
-
-def label_of(secret: str) -> str:
-    return digest(secret.encode(errors="surrogatepass"))[:8]
 
 
 def _spellings(secret: str) -> dict[str, str]:
@@ -41,7 +39,11 @@ def forms_of(secret: str, label: str) -> dict[str, str]:
     return {form: f"[secret:{label}{suffix}]" for suffix, form in _spellings(secret).items()}
 
 
-def _unspelled(form: str, suffix: str | None) -> str:
+def spelled(secret: str, suffix: str | None) -> str:
+    return _spellings(secret)[suffix or ""]
+
+
+def unspelled(form: str, suffix: str | None) -> str:
     if suffix == ":url":
         return unquote(form)
     with suppress(ValueError):
@@ -68,6 +70,7 @@ class Redactor:
     """Threads share one without a lock: its tables are copied before they are looped over."""
 
     def __init__(self, environment: Mapping[str, str] = {}, names: Iterable[str] = ()) -> None:
+        labels.key()  # now, rather than in the middle of the program's own work
         self._rules = Rules(names)
         # A secret's spellings, to their placeholders. The environment's are never forgotten.
         self._variables: dict[str, str] = {}
@@ -75,6 +78,15 @@ class Redactor:
         # And back, from a placeholder's label.
         self._from_variables: dict[str, str] = {}
         self._originals: dict[str, str] = {}
+        # The secrets that keep the label which a recording gave them, and its plain labels.
+        self._recorded_labels: dict[str, str] = {}
+        self.plain_labels: frozenset[str] = frozenset()
+        # Given a label that is not known, looks for its secret.
+        self.seek: Callable[[str], str | None] | None = None
+        # The labels that `restore` has had to leave, so that the program may hold them.
+        self.missing: set[str] = set()
+        # Whether the user has said that the program may go on live with those.
+        self.may_be_missing = False
         # What a person typed unseen, to its placeholder.
         self._hidden: dict[str, str] = {}
         # Short texts that hold no secret. Replaced whenever there is a new one to look for.
@@ -89,7 +101,9 @@ class Redactor:
         twin = Redactor()
         twin._rules, twin._escapes = self._rules, self._escapes
         twin._watched, twin._originals = self._watched.copy(), self._originals.copy()
-        twin._from_variables = self._from_variables.copy()
+        twin._from_variables, twin._hidden = self._from_variables.copy(), self._hidden.copy()
+        twin._recorded_labels, twin.plain_labels = self._recorded_labels.copy(), self.plain_labels
+        twin.seek = self.seek
         for form, placeholder in self._variables.copy().items():
             if with_paths or not placeholder.startswith("[secret:path:"):
                 twin._variables[form] = placeholder
@@ -99,16 +113,20 @@ class Redactor:
         label = f"env:{name}"
         if not PLACEHOLDER.fullmatch(f"[secret:{label}]") or "[secret:" in value:
             return
-        if self._rules.in_variable(name, value):
-            self._learn_as(label, value)
-        elif "@" in value or (len(value) >= 20 and "/" not in value):
+        supplied = name.removeprefix(labels.SUPPLY).lower()
+        if name.startswith(labels.SUPPLY) and PLACEHOLDER.fullmatch(f"[secret:{supplied}]"):
+            self.learn_as(supplied, value)
+            self.learn_hidden(value)
+        elif self._rules.in_variable(name, value):
+            self._keep_as(label, value)
+        elif "@" in value or "=" in value or (len(value) >= 20 and "/" not in value):
             self.text(value)  # a key under any name, or the password in a DATABASE_URL
 
     def learn_path(self, name: str, path: str) -> None:
         """Keep a path of this machine by its name, for another machine to restore as its own."""
-        self._learn_as(f"path:{name}", path)
+        self._keep_as(f"path:{name}", path)
 
-    def _learn_as(self, label: str, value: str) -> None:
+    def _keep_as(self, label: str, value: str) -> None:
         self._from_variables[label] = value
         for form, placeholder in forms_of(value, label).items():
             self._variables.setdefault(form, placeholder)
@@ -121,14 +139,30 @@ class Redactor:
         if placeholder := self._watched.get(secret):
             self._watched[secret] = self._watched.pop(secret, placeholder)  # now the newest
             return placeholder
-        label = label_of(secret)
-        self._originals[label] = secret
+        label = self.label_of(secret)
+        self._originals[labels.current(label)] = secret
         _keep_newest(self._originals, MAX_RESTORABLE)
         if is_distinctive(secret):
             self._watched.update(forms_of(secret, label))
             _keep_newest(self._watched, MAX_WATCHED)
             self._look_out_for(secret)
         return f"[secret:{label}]"
+
+    def label_of(self, secret: str) -> str:
+        """In a replay or a fork, a secret keeps the label that it has in the recording."""
+        plain = labels.plain_label_of(secret)
+        if plain in self.plain_labels:
+            return plain
+        return self._recorded_labels.get(secret) or labels.keyed(plain)
+
+    def learn_as(self, label: str, secret: str) -> None:
+        """Learn what a recording's label stands for."""
+        self._originals[labels.current(label)] = secret
+        if label != self.label_of(secret) and not labels.is_plain(label):
+            self._recorded_labels[secret] = label
+            self._watched.pop(secret, None)  # so that its spellings get the label too
+            self._hidden.pop(secret, None)
+        self.learn(secret)
 
     def learn_hidden(self, answer: str) -> None:
         """Learn an answer that was typed unseen.
@@ -138,12 +172,12 @@ class Redactor:
         """
         self._hidden[answer] = self.learn(answer)
         if not answer.isdigit() and len(answer) >= (8 if answer.isalpha() else 6):
-            self._learn_as(label_of(answer), answer)
+            self._keep_as(self.label_of(answer), answer)
         self._look_out_for(answer)
 
     def remember(self, text: str) -> None:
         """Be able to restore this from its placeholder, without taking it for a secret."""
-        self._originals.setdefault(label_of(text), text)
+        self._originals.setdefault(labels.label_of(text), text)
 
     def learn_field(self, name: str, value: str) -> None:
         """Learn a header's or parameter's value, if its name says that it is a secret."""
@@ -216,9 +250,10 @@ class Redactor:
                 return self.text(tree)
             return tree[:start] + self.learn(tree[start:])
         if isinstance(tree, list):
-            return [self._walk(item, name) for item in tree]
+            return [self._walk(item, name) for item in self.among(tree)]
         if not isinstance(tree, dict):
             return tree
+        tree = self.paired(tree)
         tag = tree.get(TAG)
         if tag is None:
             return {self.text(key): self._walk(item, key) for key, item in tree.items()}
@@ -230,6 +265,36 @@ class Redactor:
         # What bytes, a tuple or a subclass of str holds goes under the name of the whole.
         held = ("value",) if tag == "subclass" else () if CLASS in tree else _HELD
         return {key: self._walk(item, name if key in held else key) for key, item in tree.items()}
+
+    def among(self, items: list[Any]) -> list[Any]:
+        """Replace each item that its neighbours show to be a secret, as in `["--password", x]`."""
+        if len(items) < 2 or not _text_of(items[0]):
+            return items
+        words = [_text_of(item) for item in items]
+        found = self._rules.in_list(words)
+        if not found:
+            return items
+        items = items.copy()
+        for index, (start, end) in found.items():
+            items[index] = self._without(items[index], start, end)
+        return items
+
+    def paired(self, fields: dict[Any, Any]) -> dict[Any, Any]:
+        """Replace the value of a pair whose name shows it to be a secret."""
+        for key in _OF_A_VALUE:
+            value = _text_of(fields.get(key))
+            for name in (_text_of(fields.get(each)) for each in _OF_A_NAME) if value else ():
+                start = self._rules.in_named_value(name, value) if name else None
+                if start is not None:
+                    return {**fields, key: self._without(fields[key], start, len(value))}
+        return fields
+
+    def _without(self, item: Any, start: int, end: int) -> Any:
+        text = _text_of(item)
+        if "[secret:" in text:
+            return item
+        text = text[:start] + self.learn(text[start:end]) + text[end:]
+        return text if isinstance(item, str) else {**item, "text": text}
 
     def dump(self, value: Any) -> str:
         """Any Python value as the JSON text that the store keeps."""
@@ -244,49 +309,54 @@ class Redactor:
             return to_json(opaque(value, type(error).__name__))
 
     def restore(self, text: str, *, in_json: bool = False) -> str:
-        """Put back each secret that this process knows. `in_json` says that `text` is JSON."""
+        """Put back each secret that can be known, in a text that the program is about to get.
+
+        `in_json` says that `text` is JSON. The labels that are left are added to `missing`.
+        """
         if "[secret:" not in text:
             return text
+        for label in {found[1] for found in PLACEHOLDER.finditer(text)}:
+            if self._original(label) is not None:
+                continue
+            secret = self.seek(label) if self.seek and label not in self.missing else None
+            if secret is None:
+                self.missing.add(label)
+            else:
+                self.learn_as(label, secret)
+                self.learn_hidden(secret)  # or the fork would store it wherever it goes next
+        return self.filled(text, in_json=in_json)
+
+    def filled(self, text: str, *, in_json: bool = False) -> str:
+        """Put back the secrets that are known already, in a text that is only looked at."""
 
         def original(match: re.Match[str]) -> str:
-            secret = self._from_variables.get(match[1]) or self._originals.get(match[1])
+            secret = self._original(match[1])
             if secret is None:
                 return match[0]
-            secret = _spellings(secret)[match[2] or ""]
+            secret = spelled(secret, match[2])
             return json.dumps(secret)[1:-1] if in_json else secret
 
         return PLACEHOLDER.sub(original, text)
 
+    def _original(self, label: str) -> str | None:
+        return self._from_variables.get(label) or self._originals.get(labels.current(label))
+
     def hides(self, redacted: str, text: str) -> bool:
         """Whether `redacted` is `text` with secrets replaced that this process had not yet met."""
-        first, *rest = PLACEHOLDER.split(self.restore(redacted))
-        text = self.restore(text)
-        if not text.startswith(first):
-            return False
-        at, secrets = len(first), []
-        for label, suffix, after in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
-            if (same := PLACEHOLDER.match(text, at)) and same[1] == label:
-                end = same.end()
-            elif (end := _end_of_secret(text, at, label, suffix, after)) > at:
-                secrets.append(_unspelled(text[at:end], suffix))
-            if end <= at or not text.startswith(after, end):
-                return False
-            at = end + len(after)
-        if at != len(text):
-            return False
-        for secret in secrets:
-            self.learn(secret)
-        return True
+        from agentdb.core.secret_matching import Matching
+
+        matching = Matching(self)
+        if is_same := matching.hides(redacted, text):
+            matching.accept()
+        return is_same
+
+
+def _text_of(item: Any) -> str:
+    """The text of a string, or of bytes as they are stored. Anything else has none."""
+    if type(item) is dict and item.get(TAG) == "bytes":
+        item = item.get("text")
+    return item if type(item) is str else ""
 
 
 def _are_pairs(items: Any) -> bool:
     return isinstance(items, list) and all(type(item) is list and len(item) == 2 for item in items)
-
-
-def _end_of_secret(text: str, start: int, label: str, suffix: str | None, after: str) -> int:
-    """Where the secret with this label ends, if it starts at `start`. Otherwise -1."""
-    end = start
-    while (end := text.find(after[:20], end + 1, start + LONGEST)) >= 0:
-        if label_of(_unspelled(text[start:end], suffix)) == label:
-            break
-    return end

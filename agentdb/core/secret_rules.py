@@ -1,5 +1,7 @@
 """What counts as a secret: a value of a known shape, or one that goes under a telling name.
 
+`secret_contexts.py` adds those in command lines, connection strings and pairs.
+
 A false hit changes what a replay returns, so a name with an everyday meaning (`cookie`, `token`)
 counts only when its value looks the part too. Every pattern here must stay linear in its text.
 """
@@ -7,39 +9,35 @@ counts only when its value looks the part too. Every pattern here must stay line
 import re
 import string
 from collections.abc import Iterable, Iterator
-from functools import cache, lru_cache
+from functools import cache
 from typing import Final
 
+from agentdb.core import secret_contexts
+from agentdb.core.secret_names import (
+    Span,
+    compiled,
+    kind_of,
+    looks_random,
+    names_a_setting,
+    stands_in,
+)
 from agentdb.core.words import Words
-
-Span = tuple[int, int]
 
 LONGEST: Final = 16_384  # of a secret that is found in running text
 
-# Matched against a name in snake case.
-_ALWAYS = re.compile(
-    r"(?:api_?key|secret_?(?:access_?)?key|private_?key|passw(?:or)?d|passphrase"
-    r"|(?:client|app|api)_?secret|(?:access|refresh|auth|api|bearer|session|security)_?token"
-    r"|(?:^|_)(?:id|bot)_?token)$"
-)
-_PERHAPS = re.compile(r"(?:^|_)(secret|credentials?|authorization|cookie)$|^(token)$")
-_IN_SETTINGS = re.compile(r"(?:^|_)(?:key|token|pass|pat)$|_pwd$")
-_HARMLESS = re.compile(
-    r"(?:^|_)(?:page|next|continuation|cursor|sync|idempotency|websocket|public|cache|sort"
-    r"|partition|routing|foreign)_(?:key|token)$"
-)
 _SCHEME = re.compile(r"(?:bearer|basic|token|digest|bot|key|api-?key) +(?=\S)", re.I)
-# What is written where a secret would go: ${KEY}, <password>, %s, ****, YOUR_API_KEY, "required".
-_STAND_IN = re.compile(
-    r"\$?\{.*\}|<.*>|\$[A-Z_]+|%(?:\(\w+\))?s|[*.xX…•\s]+|[A-Z]+(?:_[A-Z]+)+"
-    r"|(?i:yes|no|true|false|none|null|required|optional|str|string|password|\[?redacted\]?)"
-)
 _SLUG = re.compile(r"(?:[a-z]{1,14}|\d{1,4})(?:[-_](?:[a-z]{1,14}|\d{1,4}))*")
 _IDENTIFIER = re.compile(r"_?[A-Za-z]+\d{0,3}(?:[._]+[A-Za-z]+\d{0,3})+")
-_ADDRESS = re.compile(r"0x[0-9a-fA-F]{40}")  # what `token` means on a blockchain
 
 _BREAK = r"(?:\s|\\{1,4}[nr])"
 _PEM = r"[A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
+
+
+def is_distinctive(value: str) -> bool:
+    """Whether a value can be replaced wherever it occurs. A word like `anything` cannot."""
+    if len(value) < 8 or (value.isdigit() and len(value) < 16):
+        return False
+    return len(value) >= 16 or not (value.isalpha() and (value.islower() or value.istitle()))
 
 
 def _word(prefix: str, rest: str) -> str:
@@ -80,11 +78,13 @@ _SHAPES: list[tuple[tuple[str, ...], str]] = [
     (("key", "token", "sig="), r"[?&](?:key|token|sig)=((?=[\w.~%+-]*[\dA-Z])[\w.~%+-]{16,})"),
 ]
 _BY_WORD = [(word, pattern) for words, pattern in _SHAPES for word in words]
-_NAME_WORDS = ("key", "secret", "pass", "token", "authorization", "cookie", "credential")
+_NAME_WORDS = ("key", "secret", "pass", "pwd", "token", "authorization", "cookie", "credential")
 # These are common in prose, where they are not followed by a value.
-_EVERYDAY = ("key", "secret", "pass", "token")
-_NAMES_A_VALUE = r"""(?:w(?:or)?d|phrase)?(?:[\\"'\] ]{0,8}[:=]|", )"""
-_NAME_ENDS = r"key|secret|pass(?:w(?:or)?d|phrase)?|token|authorization|cookie|credentials?"
+_EVERYDAY = ("key", "secret", "pass", "pwd", "token")
+_NAMES_A_VALUE = r"""(?:w(?:or)?d|phrase|code)?(?:[\\"'\] ]{0,8}[:=]|\\{0,3}["'],|"\})"""
+_NAME_ENDS = (
+    r"key|secret|pass(?:w(?:or)?d|phrase|code)?|pwd|token|authorization|cookie|credentials?"
+)
 _NAME_LETTERS = string.ascii_letters + string.digits + "_-"
 # From the end of a name to the start of its value, in JSON (escaped or not), code, YAML or .env.
 _ASSIGNS = (
@@ -92,52 +92,6 @@ _ASSIGNS = (
     r"(?:b?(?P<escapes>\\{0,3})(?P<quote>[\"'])|(?=[^\s\"'\\]{8}))"
 )
 _BARE = r"[^\s\"'`\\&;,:=()\[\]{}<>]{8,500}+={0,2}(?![\w(\[])"
-
-
-@cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    # With ASCII, a key that follows a Chinese word without a space still starts a word.
-    return re.compile(pattern, re.ASCII)
-
-
-@lru_cache(maxsize=4096)
-def _snake(name: str) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|[-. ]", "_", name).lower()
-
-
-@lru_cache(maxsize=4096)
-def _kind_of(name: str) -> str | None:
-    if _ALWAYS.search(_snake(name)):
-        return "always"
-    found = _PERHAPS.search(_snake(name))
-    return found and (found[1] or found[2])
-
-
-def _names_a_setting(name: str) -> bool:
-    """Whether a variable or header of this name tends to hold a key, though a field would not."""
-    return bool(_IN_SETTINGS.search(_snake(name))) and not _HARMLESS.search(_snake(name))
-
-
-def is_distinctive(value: str) -> bool:
-    """Whether a value can be replaced wherever it occurs. A word like `anything` cannot."""
-    if len(value) < 8 or (value.isdigit() and len(value) < 16):
-        return False
-    return len(value) >= 16 or not (value.isalpha() and (value.islower() or value.istitle()))
-
-
-def _looks_random(value: str, shortest: int = 16) -> bool:
-    if len(value) < shortest or " " in value or _ADDRESS.fullmatch(value):
-        return False
-    sample = value[:100]
-    upper, lower = sum(map(str.isupper, sample)), sum(map(str.islower, sample))
-    if any(map(str.isdigit, sample)):
-        return upper + lower > 0
-    return len(value) >= 16 and 4 * min(upper, lower) >= len(sample)
-
-
-def _stands_in(value: str) -> bool:
-    # Or a field's name, as in `FIELD_PRIVATE_KEY = "private_key"`.
-    return len(value) < 100 and bool(_STAND_IN.fullmatch(value) or _ALWAYS.fullmatch(value.lower()))
 
 
 class Rules:
@@ -157,22 +111,24 @@ class Rules:
             return True
         # Every value of every step comes here, and a loop is much quicker than `any`.
         for word in _EVERYDAY:
-            if word in lower and _compiled(word + _NAMES_A_VALUE).search(lower):
+            if word in lower and compiled(word + _NAMES_A_VALUE).search(lower):
                 return True
-        return False
+        return secret_contexts.may_hold(lower)
 
     def in_variable(self, name: str, value: str) -> bool:
         """Whether an environment variable holds a secret."""
         if name.lower() in self._listed:
             return len(value) >= 4  # anything shorter is part of too many other words
         name = name.rstrip("_0123456789")
-        return (bool(_kind_of(name)) or _names_a_setting(name)) and is_distinctive(value)
+        if name == "PWD":
+            return False
+        return (bool(kind_of(name)) or names_a_setting(name)) and is_distinctive(value)
 
     def in_header(self, name: str, value: str) -> int | None:
         """Like `in_field`, for a request's header or query parameter."""
         start = self.in_field(name, value)
-        if start is None and (name == "key" or ("-" in name and _names_a_setting(name))):
-            return 0 if _looks_random(value) else None
+        if start is None and (name == "key" or ("-" in name and names_a_setting(name))):
+            return 0 if looks_random(value) else None
         return start
 
     def in_field(self, name: str, value: str) -> int | None:
@@ -181,7 +137,7 @@ class Rules:
             return None
         if name.lower() in self._listed:
             return 0
-        if (kind := _kind_of(name)) is None:
+        if (kind := kind_of(name)) is None:
             return None
         start = 0
         if kind == "always":
@@ -189,39 +145,57 @@ class Rules:
         elif kind == "authorization":
             scheme = _SCHEME.match(value)
             start = scheme.end() if scheme else 0
-            secret = (" " not in value[start:] or "=" in value) if scheme else _looks_random(value)
+            secret = (" " not in value[start:] or "=" in value) if scheme else looks_random(value)
         elif kind == "cookie":
-            secret = "=" in value.partition(" ")[0] or _looks_random(value)
+            secret = "=" in value.partition(" ")[0] or looks_random(value)
         elif kind == "token":  # also a piece of text, as in logprobs
-            secret = _looks_random(value)
+            secret = looks_random(value)
+        elif kind == "pwd":  # also the working directory
+            secret = " " not in value and not re.match(r"[/~.]|[A-Z]:\\", value)
+        elif kind == "passcode":
+            secret = True
         else:
             secret = " " not in value and is_distinctive(value)
-        return start if secret and not _stands_in(value[start:]) else None
+        return start if secret and not stands_in(value[start:]) else None
+
+    def in_list(self, words: list[str]) -> dict[int, Span]:
+        """Where the secrets are in a command's arguments, or in a name and its value, by index."""
+        if len(words) == 2:
+            start = secret_contexts.in_pair(words[0], words[1], self.in_field)
+            if start is not None:
+                return {1: (start, len(words[1]))}
+        has_options = any(word[:1] == "-" for word in words)
+        return secret_contexts.in_words(words) if has_options else {}
+
+    def in_named_value(self, name: str, value: str) -> int | None:
+        """Like `in_field`, for a name that is itself a value: {"name": ..., "value": ...}."""
+        return secret_contexts.in_named_value(name, value, self.in_field)
 
     def in_text(self, text: str) -> list[Span]:
         """Where the secrets in running text are, in order. They may overlap."""
         lower, spans = text.lower(), list[Span]()
         for pattern in {pattern for word, pattern in _BY_WORD if word in lower}:
-            found = _compiled(pattern).finditer(text)
+            found = compiled(pattern).finditer(text)
             spans += (match.span(1) for match in found if not _is_ordinary_text(match))
         if any(map(lower.__contains__, self._name_words)):
             spans += self._assigned(text)
+        spans += secret_contexts.in_text(text, lower, self.in_field)
         return sorted(spans, key=lambda span: (span[0], -span[1]))
 
     def _assigned(self, text: str) -> Iterator[Span]:
-        for match in _compiled(self._assignment).finditer(text):
+        for match in compiled(self._assignment).finditer(text):
             name = _name_before(text, match)
-            setting = name.isupper() and _names_a_setting(name)
-            if not (setting or _kind_of(name) or name.lower() in self._listed):
+            setting = name.isupper() and names_a_setting(name)
+            if not (setting or kind_of(name) or name.lower() in self._listed):
                 continue
             pattern = _quoted(match["quote"], len(match["escapes"])) if match["quote"] else _BARE
-            if not (found := _compiled(pattern).match(text, match.end())):
+            if not (found := compiled(pattern).match(text, match.end())):
                 continue
             value = found[0] if match["quote"] else found[0].rstrip(".")
             if name.lower() not in self._listed and not _is_literal(name, value, match):
                 continue
             start = self.in_field(name, value)
-            if start is not None or (setting and _looks_random(value)):
+            if start is not None or (setting and looks_random(value)):
                 yield match.end() + (start or 0), match.end() + len(value)
 
 
@@ -229,8 +203,8 @@ def _is_ordinary_text(shape: re.Match[str]) -> bool:
     """Whether what has a secret's shape is a template, or words: `sk-learn-tutorial-for-2024`."""
     value = shape[1]
     if shape[0].startswith("://"):
-        return _stands_in(value)
-    return _stands_in(value) or (len(value) < 200 and _SLUG.fullmatch(value) is not None)
+        return stands_in(value)
+    return stands_in(value) or (len(value) < 200 and _SLUG.fullmatch(value) is not None)
 
 
 def _name_before(text: str, match: re.Match[str]) -> str:
@@ -255,5 +229,5 @@ def _is_literal(name: str, value: str, assignment: re.Match[str]) -> bool:
     sign = assignment["sign"]
     if name.isupper() and sign == "=":  # a line of a .env file
         return is_distinctive(value) and not ("." in value and _IDENTIFIER.fullmatch(value))
-    shortest = 8 if sign == "=" or _kind_of(name) == "always" else 16
-    return sign != ":" and _looks_random(value, shortest) and not _IDENTIFIER.fullmatch(value)
+    shortest = 8 if sign == "=" or kind_of(name) == "always" else 16
+    return sign != ":" and looks_random(value, shortest) and not _IDENTIFIER.fullmatch(value)

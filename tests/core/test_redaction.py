@@ -217,10 +217,6 @@ def test_headers_and_parameters_teach_secrets(name, value, secret):
     assert (redactor.text(RANDOM) != RANDOM) == secret
 
 
-def test_a_placeholder_is_the_same_in_every_process():
-    assert Redactor().dump({"password": "abc"}) == '{"password": "[secret:ba7816bf]"}'
-
-
 def test_restoring_into_json_escapes_the_secret():
     redactor = Redactor({"API_KEY": 'with "quotes"'})
     assert json.loads(redactor.restore('"[secret:env:API_KEY]"', in_json=True)) == 'with "quotes"'

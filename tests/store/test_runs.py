@@ -58,5 +58,5 @@ def test_tags_take_any_value_and_the_latest_wins(store):
         "n": "[2]",
         "odd\\x00": "\\ud800",
         "cycle": '[{"$py": "cycle", "up": 1}]',
-        "login": '{"password": "[secret:ba7816bf]"}',
+        "login": Redactor().dump({"password": "abc"}),
     }

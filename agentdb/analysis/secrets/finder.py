@@ -9,14 +9,16 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from agentdb.core.errors import BadInput
-from agentdb.core.redaction import PLACEHOLDER, Redactor, forms_of, label_of
+from agentdb.core.redaction import PLACEHOLDER, Redactor, forms_of
+from agentdb.core.secret_labels import current, is_foreign, label_of
 from agentdb.core.secret_rules import is_distinctive
+from agentdb.core.secret_search import candidates
 from agentdb.core.values import TAG
 
 SHORTEST: Final = 4  # anything shorter is part of too many other words
+_MOST_TRIED: Final = 500_000
 _TELLING_START: Final = 12  # characters of a secret that a preview has cut short
 
-_WORDS = [re.compile(word) for word in (r"[\w-]{8,}", r"[\w.~+/=-]{8,}", r"""[^\s"'\\]{8,}""")]
 _SORTS: Final = {
     "-----BEGIN": "a private key",
     "sk-ant-": "an Anthropic key",
@@ -53,6 +55,7 @@ class Finder(Redactor):
         self._numbers: dict[str, int] = {}
         self._met: set[str] = set()  # the labels of placeholders that were already there
         self._sought: set[str] = set()
+        self._tried: set[str] = set()  # the pieces of text that are none of those sought
         super().__init__(environment, names)
 
     def name(self, secret: str, origin: str) -> None:
@@ -86,11 +89,12 @@ class Finder(Redactor):
         self._met = set()
         for _ in clean_all():
             pass
-        self._sought = {label for label in self._met if ":" not in label} - self._sorts.keys()
+        hashes = (label for label in self._met if ":" not in label and not is_foreign(label))
+        self._sought = set(map(current, hashes)) - self._sorts.keys()
         for _ in clean_all() if self._sought else ():
             if not self._sought:
                 break
-        self._sought = set()
+        self._sought, self._tried = set(), set()
 
     def text(self, text: str) -> str:
         if "[secret:" in text:
@@ -101,10 +105,13 @@ class Finder(Redactor):
         return self._without_cut_secrets(text) if "…" in text else text
 
     def _recognise(self, text: str) -> None:
-        words = {word for pattern in _WORDS for word in pattern.findall(text)}
-        trimmed = {word.strip(".,;:!?()[]{}<>`").split("=", 1)[-1] for word in words}
-        for word in {text, *words, *trimmed}:
-            if (label := label_of(word)) in self._sought and is_distinctive(word):
+        if len(self._tried) > _MOST_TRIED:
+            self._tried.clear()
+        words = set(candidates(text)) - self._tried
+        self._tried |= words
+        for word in filter(is_distinctive, words):
+            label = label_of(word)
+            if label in self._sought:
                 self._sought.discard(label)
                 self._sorts[label] = "a secret that is redacted elsewhere"
                 self.learn(word)

@@ -76,6 +76,10 @@ def whole_response(status: int, headers: list[tuple[str, str]], body: bytes) -> 
     return Wire(status, headers, body, [len(body)] if body else [])
 
 
+def _is_missing_cookie(name: str, value: str) -> bool:
+    return name == "set-cookie" and "[secret:" in value
+
+
 def learn_secrets(redactor: Redactor, request: Request) -> None:
     for name, value in (*request.headers, *parse_qsl(urlsplit(request.url).query)):
         redactor.learn_field(name.lower(), value)
@@ -195,5 +199,10 @@ class Exchange(Call):
             in_json = body.lstrip()[:1] in (b"{", b"[") or b"data:" in body[:200]
             text = restore(body.decode(errors="surrogateescape"), in_json=in_json)
             body = text.encode(errors="surrogateescape")
-        headers = [(name, restore(value)) for name, value in wire.headers]
+        filled = self.recorder.redactor.filled
+        headers = [(name, filled(value)) for name, value in wire.headers]
+        if (
+            self.kind == "model"
+        ):  # a provider works without its cookie, and must not get a false one
+            headers = [pair for pair in headers if not _is_missing_cookie(*pair)]
         return replace(wire, headers=[*headers, ("content-length", str(len(body)))], body=body)

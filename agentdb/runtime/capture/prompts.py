@@ -11,7 +11,8 @@ from contextlib import suppress
 from functools import wraps
 from typing import Any
 
-from agentdb.core.redaction import PLACEHOLDER
+from agentdb.core.secret_labels import PLACEHOLDER, is_foreign
+from agentdb.core.secret_names import asks_for_a_secret
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.capture.housekeeping import accountable_scope
 from agentdb.runtime.capture.system import Values, take_step
@@ -36,18 +37,28 @@ def _patch_input() -> None:
     @wraps(original)
     def ask(prompt: object = "", /) -> str:
         unshown = True
+        # Only for a secret, which is kept as `getpass` keeps one.
+        scope = accountable_scope() if asks_for_a_secret(str(prompt)) else None
 
         def perform(values: Values) -> str:
             nonlocal unshown
             unshown = False
             with hidden:
-                return original(values["prompt"])
+                answer = original(values["prompt"])
+            if scope:
+                _learn(scope, answer)
+            return answer
 
         with hidden:
             if sys._getframe(1).f_globals.get("__name__") == "click.termui" and _missed_click():
                 return original(prompt)
             try:
-                return str(take_step("input", "input", {"prompt": str(prompt)}, perform)[0])
+                answer = str(take_step("input", "input", {"prompt": str(prompt)}, perform)[0])
+                if scope and _must_ask_again(scope, answer):
+                    with suppress(EOFError), scopes.within(scope._replace(in_transport=True)):
+                        unshown = False
+                        return str(_heard_again(scope, answer, original(prompt)))
+                return answer
             finally:
                 if unshown and sys.stdout:
                     print(prompt, end="", flush=True)
@@ -76,13 +87,36 @@ def _asking_scope() -> Scope | None:
     return None if tape and tape.capture < 3 else scope
 
 
+def _learn(scope: Scope, answer: Any) -> None:
+    if isinstance(answer, str) and answer:
+        scope.recorder.redactor.learn_hidden(answer)
+        if answer.strip() not in ("", answer):
+            scope.recorder.redactor.learn_hidden(answer.strip())
+
+
+def _must_ask_again(scope: Scope, answer: Any) -> bool:
+    """A fork goes on live, where a placeholder would not do for a key. A replay needs none."""
+    is_fork = scope.recorder.inheritance is not None
+    return is_fork and isinstance(answer, str) and bool(PLACEHOLDER.fullmatch(answer))
+
+
+def _heard_again(scope: Scope, placeholder: str, answer: Any) -> Any:
+    """The program gets this answer instead of the placeholder, which is then no longer missing."""
+    redactor, label = scope.recorder.redactor, PLACEHOLDER.split(placeholder)[1]
+    redactor.missing.discard(label)
+    if is_foreign(label) and isinstance(answer, str) and answer:
+        redactor.learn_as(label, answer)
+    _learn(scope, answer)
+    return answer
+
+
 class _Prompt:
-    """One prompt's step. A hidden answer is stored as a placeholder."""
+    """One prompt's step. A hidden answer, or a password, is stored as a placeholder."""
 
     def __init__(self, scope: Scope, text: str, is_hidden: bool) -> None:
         from agentdb.runtime.capture.frameworks.calls import FrameworkCall  # few programs need it
 
-        self._recorder = scope.recorder
+        self._scope = scope
         self._off_the_record = scope._replace(in_transport=True)
         self._text = text
         self._is_hidden = is_hidden
@@ -98,9 +132,9 @@ class _Prompt:
 
         with hidden:
             answer = self._call.run(perform)
-            if self._must_ask_again(answer):
+            if _must_ask_again(self._scope, answer):
                 with suppress(EOFError), scopes.within(self._off_the_record):
-                    return self._heard(ask())
+                    return _heard_again(self._scope, answer, ask())
             return self._shown(answer)
 
     async def answer_async(self, ask: Callable[[], Any]) -> Any:
@@ -111,20 +145,15 @@ class _Prompt:
 
         with hidden:
             answer = await self._call.run_async(perform)
-            if self._must_ask_again(answer):
+            if _must_ask_again(self._scope, answer):
                 with suppress(EOFError), scopes.within(self._off_the_record):
-                    return self._heard(await ask())
+                    return _heard_again(self._scope, answer, await ask())
             return self._shown(answer)
 
     def _heard(self, answer: Any) -> Any:
-        if self._is_hidden and isinstance(answer, str) and answer:
-            self._recorder.redactor.learn_hidden(answer)
+        if self._is_hidden or asks_for_a_secret(self._text):
+            _learn(self._scope, answer)
         return answer
-
-    def _must_ask_again(self, answer: Any) -> bool:
-        """A fork goes on live, where a placeholder would not do for a key. A replay needs none."""
-        is_fork = self._recorder.inheritance is not None
-        return is_fork and isinstance(answer, str) and bool(PLACEHOLDER.fullmatch(answer))
 
     def _shown(self, answer: Any) -> Any:
         if not (self._was_asked or self._is_hidden) and sys.stdout:

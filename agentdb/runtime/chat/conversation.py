@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Final, TextIO
 
 from agentdb.core.events import CHAT, Event
+from agentdb.core.secret_names import asks_for_a_secret
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.call import describe
 from agentdb.runtime.capture.frameworks.calls import Arguments, FrameworkCall
@@ -41,8 +42,15 @@ class Conversation:
 
     def next_turn(self, prompt: str = "") -> str | None:
         """What the person says next, or None when the chat is over."""
+
+        def listen(args: Arguments) -> str | None:
+            text = self._listen(args)
+            if text and asks_for_a_secret(prompt):
+                self._recorder.redactor.learn_hidden(text)
+            return text
+
         with hidden:
-            return self._heard(self._call(prompt).run(self._listen))
+            return self._heard(self._call(prompt).run(listen))
 
     async def next_turn_async(self) -> str | None:
         async def listen(args: Arguments) -> str | None:
