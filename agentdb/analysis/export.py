@@ -40,7 +40,7 @@ def format_of(path: str | None) -> str:
 
 
 def export(recordings: Sequence[Recording], to: str, out: IO[bytes]) -> None:
-    """In UTF-8, whatever the locale."""
+    """In UTF-8, whatever the locale. Runs that are to be shared come from `shareable`."""
     most = FORMATS[to].most_runs
     if most is not None and len(recordings) > most:
         raise BadInput(

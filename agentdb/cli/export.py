@@ -7,6 +7,8 @@ import click
 from agentdb.analysis.export import FORMATS, export_file, format_of
 from agentdb.analysis.export import export as export_to
 from agentdb.analysis.locations import is_url, shown
+from agentdb.analysis.shareable import shareable
+from agentdb.cli.export_summary import summary
 from agentdb.cli.options import db_option, open_run, open_store
 from agentdb.cli.output import remark
 from agentdb.cli.progress import progress_bar
@@ -32,12 +34,17 @@ from agentdb.formats.references import as_trace_file
 @click.option(
     "--drop-pruned", is_flag=True, help="For parquet: remove the runs that this store has pruned."
 )
+@click.option(
+    "--everything", is_flag=True, help="Keep the host name, and the data that no step used."
+)
 @db_option
-def export(runs: tuple[str, ...], to: str | None, output: str | None, drop_pruned: bool) -> None:
+def export(
+    runs: tuple[str, ...], to: str | None, output: str | None, drop_pruned: bool, everything: bool
+) -> None:
     """Write runs as a trace file, a report, a diagram or a web page.
 
-    Only jsonl loses nothing. Given two runs, the html page also shows their diff. For parquet, no
-    RUN means every run, and only what has changed is written.
+    Only jsonl can be replayed and forked. Given two runs, the html page also shows their diff.
+    For parquet, no RUN means every run, and only what has changed is written.
 
     \b
     Examples:
@@ -52,12 +59,15 @@ def export(runs: tuple[str, ...], to: str | None, output: str | None, drop_prune
     if drop_pruned or is_url(output or ""):
         raise BadInput("Only parquet takes --drop-pruned, or a URL for -o.", "Add --to parquet.")
     recordings = [open_run(reference) for reference in runs or [None]]
-    if output is None or output == "-":
-        export_to(recordings, to, sys.stdout.buffer)
-        return None
-    sources = [file[0] for file in map(as_trace_file, runs) if file]
-    export_file(recordings, to, output, sources=sources)
-    remark(f"wrote {count(len(recordings), 'run')} to {output} as {to}")
+    with shareable(recordings, everything=everything) as (copies, contents):
+        if output is None or output == "-":
+            export_to(copies, to, sys.stdout.buffer)
+        else:
+            sources = [file[0] for file in map(as_trace_file, runs) if file]
+            export_file(copies, to, output, sources=sources)
+            remark(f"wrote {count(len(recordings), 'run')} to {output} as {to}")
+    for line in summary(contents, to):
+        remark(line)
 
 
 def _export_parquet(references: tuple[str, ...], output: str | None, drop_pruned: bool) -> None:

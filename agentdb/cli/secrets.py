@@ -10,8 +10,10 @@ from typing import IO, Any
 
 import click
 
+from agentdb.analysis.export import export
 from agentdb.analysis.secrets import files, stored
 from agentdb.analysis.secrets.finder import Finder, Finding
+from agentdb.analysis.shareable import shareable
 from agentdb.cli.consent import confirm, yes_option
 from agentdb.cli.options import chosen_db, db_option, json_option, open_run, open_store
 from agentdb.cli.output import print_block, print_json, print_table, remark
@@ -138,7 +140,10 @@ def redact(target: str | None, output: str | None, finder: Finder, yes: bool) ->
         if path:
             findings = files.redact_file(path, finder, out)
         else:
-            findings = files.export_redacted(open_run(target), finder, out)
+            run = open_run(target)
+            findings = stored.scan_store(run.store, finder, run.run_id).findings
+            with shareable([run], finder=finder) as (copies, _):
+                export(copies, "jsonl", out)
     done = f"Replaced {_total(findings)}" if findings else "Found no secret"
     remark(f"{done}, and wrote {output}." if to_file else f"{done}.")
     if findings and not path:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from agentdb.analysis.export import export_file
+from agentdb.analysis.shareable import shareable
 from agentdb.core.errors import BadInput
 from agentdb.core.events import RUN_STARTED, Event, digest
 from agentdb.formats.references import find_recording
@@ -70,7 +71,9 @@ def write(recording: Recording, path: Path, like: Path) -> None:
         raise BadInput(f"Not all of the test could be recorded, so {path} was not written.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        export_file([_Anonymous(recording.store, recording.run_id)], "jsonl", str(path))
+        # Its source is the repository's own, and tells a replay which tools have changed.
+        with shareable([recording], everything=True) as ([copy], _):
+            export_file([_Anonymous(copy.store, copy.run_id)], "jsonl", str(path))
         path.chmod(like.stat().st_mode & 0o666 | 0o600)
     except OSError as error:
         raise BadInput(f"Cannot write {path}: {error.strerror}.") from None

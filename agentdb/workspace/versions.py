@@ -10,12 +10,14 @@ from typing import Final
 
 from agentdb.core.events import FILE_CHANGED, FILE_VERSION, LOCAL, Event, digest
 from agentdb.core.redaction import PLACEHOLDER, Redactor
+from agentdb.core.secret_labels import keyed
 from agentdb.store.recording import Recording
 from agentdb.workspace import disk
 from agentdb.workspace.disk import Snapshot
+from agentdb.workspace.hiding import is_hidden, is_unverifiable
 from agentdb.workspace.keeping import from_value, is_text, through
 from agentdb.workspace.settings import settings_in
-from agentdb.workspace.states import State
+from agentdb.workspace.states import State, changes_of
 
 _MOST_TO_LEARN_FROM: Final = 200  # files, for the secrets that are in them today
 _NOTHING: Final = digest(b"")
@@ -50,7 +52,9 @@ class Versions:
         With `shared`, it has only the versions that an export would.
         """
         self._store = recording.store
-        self._run_id = recording.run_id
+        self._recording = recording
+        # Told of the placeholders that the program will find in its files.
+        self._missing = redactor.missing if redactor else set()
         self._redactor = redactor.copy() if redactor else None
         self._unlearned = list(paths)[:_MOST_TO_LEARN_FROM]
         self._today = today
@@ -101,14 +105,16 @@ class Versions:
         """None if it was not stored, and cannot be had from today's file either."""
         starts = dict([self._latest.get(path, (_NOTHING, b""))])
         stored = self._build(state.identity, starts)
-        if stored is not None and disk.identity_of(stored) == state.identity:
+        if stored is not None and _is(state, stored):
             return self._remember(path, state, stored)
         today = self._today(path)
         if today.state and today.content:
-            starts[today.state.identity] = today.content
+            starts[today.state.identity] = starts[keyed(today.state.identity)] = today.content
+            if stored is None and self._may_be(state, today.content):
+                starts[state.identity] = today.content
             # A file that has only grown since begins with that version.
             has_grown = len(today.content) > state.size
-            if has_grown and disk.identity_of(today.content[: state.size]) == state.identity:
+            if has_grown and _is(state, today.content[: state.size]):
                 starts[state.identity] = today.content[: state.size]
             if state.identity in starts:
                 return self._remember(path, state, starts[state.identity])
@@ -117,16 +123,32 @@ class Versions:
             stored = self._build(state.identity, starts)
         if stored is None:
             return None
-        is_exact = disk.identity_of(stored) == state.identity
+        is_exact = _is(state, stored)
         if not is_exact and self._learn_secrets():
             stored = self._build(state.identity, starts) or stored
-            is_exact = disk.identity_of(stored) == state.identity
+            is_exact = _is(state, stored)
         if is_exact:
             return self._remember(path, state, stored)
         # Text takes a placeholder, or today's value of a variable, and is still that file.
         if is_text(stored):
-            return Content(stored, bool(PLACEHOLDER.search(stored.decode())))
-        return None
+            return Content(stored, self._lacks_secrets(stored))
+        is_whole = len(stored) == state.size and b"[secret:" not in stored
+        return Content(stored) if is_whole and is_unverifiable(state.identity) else None
+
+    def _may_be(self, state: State, today: bytes) -> bool:
+        """Whether today's file can stand for one like `.env` that another user's run found.
+
+        Neither its bytes nor its digest were exported, and each machine has its own secrets.
+        """
+        if not is_unverifiable(state.identity) or len(today) != state.size:
+            return False
+        made = (change.after for change in changes_of(self._recording))
+        return all(each is None or each.identity != state.identity for each in made)
+
+    def _lacks_secrets(self, data: bytes) -> bool:
+        labels = {found[1] for found in PLACEHOLDER.finditer(data.decode(errors="replace"))}
+        self._missing |= labels
+        return bool(labels)
 
     def tail(self, path: str, before: State, after: State) -> Content | None:
         """What was added to a file that grew, which may be known though the rest is not."""
@@ -135,7 +157,7 @@ class Versions:
                 [data] = self._pieces(patch, "new")
                 if b"[secret:" in data and self._learn_secrets():
                     [data] = self._pieces(patch, "new")
-                return Content(data, bool(patch.data.get("redacted")) and b"[secret:" in data)
+                return Content(data, bool(patch.data.get("redacted")) and self._lacks_secrets(data))
         whole, start = self.content(path, after), self.content(path, before)
         return whole and start and Content(whole.data[len(start.data) :], whole.lacks_secrets)
 
@@ -221,6 +243,11 @@ class Versions:
             if run_id not in self._runs_read:
                 self._runs_read.add(run_id)
                 self._index(self._store.events(run_id, FILE_VERSION))
+
+
+def _is(state: State, data: bytes) -> bool:
+    identity = disk.identity_of(data)
+    return state.identity == (keyed(identity) if is_hidden(state.identity) else identity)
 
 
 def _is_append(patch: Event) -> bool:

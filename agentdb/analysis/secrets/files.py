@@ -2,10 +2,8 @@
 
 import codecs
 import gzip
-import io
 import json
 import re
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import chain, islice
@@ -19,9 +17,7 @@ from agentdb.core.values import to_json
 from agentdb.formats.documents import MAX_DOCUMENT
 from agentdb.formats.source import Source
 from agentdb.formats.text import Content, Damage
-from agentdb.formats.writers import jsonl
 from agentdb.store.files import replacing
-from agentdb.store.recording import Recording
 
 _PEM_LINES: Final = 300
 # A string, which may be a key or be left open by a cut, or a long number.
@@ -42,14 +38,6 @@ def scan_file(path: Path, finder: Finder) -> list[Finding]:
 def redact_file(path: Path, finder: Finder, out: IO[bytes]) -> list[Finding]:
     with reading(path) as file:
         return _copy(file, str(path), finder, out)
-
-
-def export_redacted(recording: Recording, finder: Finder, out: IO[bytes]) -> list[Finding]:
-    # The file has no name, so its secrets cannot be left behind.
-    with tempfile.TemporaryFile() as file, io.TextIOWrapper(file, "utf-8", newline="\n") as export:
-        jsonl.write([recording], export)
-        export.flush()
-        return _copy(file, recording.run_id, finder, out)
 
 
 @contextmanager

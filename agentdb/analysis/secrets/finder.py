@@ -10,7 +10,7 @@ from typing import Any, Final
 
 from agentdb.core.errors import BadInput
 from agentdb.core.redaction import PLACEHOLDER, Redactor, forms_of
-from agentdb.core.secret_labels import current, is_foreign, label_of
+from agentdb.core.secret_labels import current, is_foreign, label_of, with_current_labels
 from agentdb.core.secret_rules import is_distinctive
 from agentdb.core.secret_search import candidates
 from agentdb.core.values import TAG
@@ -56,6 +56,8 @@ class Finder(Redactor):
         self._met: set[str] = set()  # the labels of placeholders that were already there
         self._sought: set[str] = set()
         self._tried: set[str] = set()  # the pieces of text that are none of those sought
+        # Whether an old recording's labels, which would confirm a guess, give way to keyed ones.
+        self.updates_labels = False
         super().__init__(environment, names)
 
     def name(self, secret: str, origin: str) -> None:
@@ -99,6 +101,7 @@ class Finder(Redactor):
     def text(self, text: str) -> str:
         if "[secret:" in text:
             self._met.update(found[1] for found in PLACEHOLDER.finditer(text))
+            text = with_current_labels(text) if self.updates_labels else text
         if self._sought and len(text) >= 8:
             self._recognise(text)
         text = super().text(text)
@@ -137,6 +140,10 @@ class Finder(Redactor):
 
     def binary(self, data: bytes) -> bytes:
         return self.text(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+
+    def count_replaced(self) -> int:
+        """How many secrets `findings` has told of. A label that was only updated is none."""
+        return sum(label in self._sorts or ":" in label for label in self._numbers)
 
     def findings(self, before: Any, after: Any, path: str = "", **where: Any) -> list[Finding]:
         """What was replaced to make one tree of the other."""

@@ -5,13 +5,13 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Final
+from typing import Any, Final
 
 from agentdb.analysis.erasing import erase
 from agentdb.analysis.secrets.finder import Finder, Finding
 from agentdb.analysis.secrets.records import api_of, clean_record
 from agentdb.core.errors import BadInput, StoreError
-from agentdb.core.events import REDACTED, Event
+from agentdb.core.events import FILE_VERSION, REDACTED, Event
 from agentdb.core.redaction import PLACEHOLDER
 from agentdb.core.values import Record, to_json
 from agentdb.store.rewrite import Rewrite, runs_in_use
@@ -90,6 +90,23 @@ def redact_store(store: Store, finder: Finder, plan: Survey) -> str | None:
     return erase(store, clean if plan.findings else None)
 
 
+def clean_events(store: Store, finder: Finder, run_id: str) -> Iterator[tuple[Event, Any]]:
+    """Yield a run's events without secrets, ready for another store, each with its value."""
+    finder.study(partial(_cleaned, store, finder, run_id))
+    for event, record, found in _cleaned(store, finder, run_id):
+        yield _event(event, record) if found else _detached(store, event), record.get("value")
+
+
+def _detached(store: Store, event: Event) -> Event:
+    """The same event, holding what it only pointed at."""
+    copy = replace(event, content=None, wire=None)
+    if event.content:
+        copy.value = store.value(event) if "quoted" in event.data else store.text(event)
+    if event.wire:
+        copy.packed = store.packed(event.wire)
+    return copy
+
+
 def _runs_after(store: Store, position: int) -> list[str]:
     sql = "SELECT run_id FROM events WHERE position > ? GROUP BY run_id ORDER BY min(position)"
     return [run_id for (run_id,) in store.rows(sql, [position])]
@@ -144,6 +161,8 @@ def _record(store: Store, run_id: str, event: Event) -> Record:
 
 def _event(old: Event, record: Record) -> Event:
     event = replace(old, content=None, wire=None, **{column: record[column] for column in _COLUMNS})
+    if event.kind == FILE_VERSION:
+        event.data = {**event.data, "redacted": True}
     text = None
     if "value" in record:
         # A lone surrogate is written as its JSON escape.

@@ -88,7 +88,8 @@ def _read_run(header: Any, records: Iterator[Any], sink: Sink) -> None:
         raise Damage(f'the "agentdb" of its header must be a whole number, such as {VERSION}')
     if version > VERSION:
         raise Damage(f"a newer agentdb wrote it (format {version}), so upgrade to read it")
-    stored = Counter(fingerprint(event, placed=True) for event in sink.store.each_event(run_id))
+    events = (event for event in sink.store.each_event(run_id) if kinds.LOCAL not in event.data)
+    stored = Counter(map(_mark, events))
     is_new, added = not stored, False
     contents: dict[int, str] = {}
     for nth, record in enumerate(records, 1):
@@ -97,7 +98,7 @@ def _read_run(header: Any, records: Iterator[Any], sink: Sink) -> None:
             raise Damage("a run has one start, which comes first")
         if event.value is not None and len(event.value) > INLINE:
             contents[nth] = digest(event.value)
-        if stored[mark := fingerprint(event, placed=True)]:
+        if stored[mark := _mark(event)]:
             stored[mark] -= 1
         elif event.kind == kinds.RUN_STARTED and not is_new:
             continue  # the same run, with a secret redacted on one side
@@ -111,6 +112,19 @@ def _read_run(header: Any, records: Iterator[Any], sink: Sink) -> None:
         sink.append(run_id, [Event(kinds.IMPORTED)])
     if added or not is_new:
         sink.finish_verbatim(run_id)
+
+
+def _mark(event: Event) -> object:
+    """What tells an event from the run's others.
+
+    An export may have left out a secret or unused data, and is still the same run. So an event is
+    known by its place, unless it is of a kind that a later one may supersede.
+    """
+    is_reply = event.kind == kinds.MESSAGE and event.status == "reply"
+    if event.kind in (kinds.TAG, kinds.KEPT) or is_reply:
+        return fingerprint(event, placed=True)
+    place = (event.step, event.parent_step, event.number, event.line)
+    return event.kind, event.at, event.status, event.duration_ms, place
 
 
 def _has_step(sink: Sink, run_id: str, step: int | None) -> bool:
