@@ -20,7 +20,7 @@ WHOLLY_CUT: Final = "…"
 # An address such as ann@example.com is one word. A cut one ends in an ellipsis.
 _WORD = re.compile(r"\w+(?:[@.+-]\w+)*…?")
 _ESCAPE = re.compile(r"\\[nrt]")
-# The parts of a preview that are no data: `Order(`, `usd=`, `<list of 3>`, `…2 more`, small numbers.
+# The parts of a preview that are no data: `Order(`, `usd=`, `<list of 3>`, `…2 more`, 0 to 99.
 _FRAME = re.compile(
     r"""('(?:[^'\\]|\\.)*'?|"(?:[^"\\]|\\.)*"?)"""
     r"|<[^<>]*>|…[\d,]+ more|\bb(?=['\"])|\b[A-Za-z_][\w.]*|(?<![\w.])\d{1,2}(?![\w.])"

@@ -20,6 +20,7 @@ from agentdb.core.values import CLASS, TAG, encode, opaque, to_json
 # Secrets that are not from the environment. Every text is searched for each watched one.
 MAX_WATCHED: Final = 256
 MAX_RESTORABLE: Final = 20_000
+SHORTEST_HIDDEN: Final = 6  # characters of a typed secret that is looked for inside texts
 
 _HELD = ("text", "base64", "items")
 # The keys of a pair such as {"name": "DB_PASSWORD", "value": ...}.
@@ -52,10 +53,10 @@ def unspelled(form: str, suffix: str | None) -> str:
     return form
 
 
-def _replaced(text: str, secret: str, placeholder: str) -> str:
-    if not placeholder.startswith("[secret:path:"):
+def _replaced(text: str, secret: str, placeholder: str, *, is_a_word: bool) -> str:
+    if not (is_a_word or placeholder.startswith("[secret:path:")):
         return text.replace(secret, placeholder)
-    # The folder /app is no part of /apple, nor of example.com/app.
+    # The folder /app is no part of /apple or example.com/app, nor a code of a longer number.
     whole = rf"(?:(?<![\w.-])|(?<=\\[nrt])|(?<=%\w\w)){re.escape(secret)}(?![\w-]|\.\w)"
     return re.sub(whole, placeholder, text)
 
@@ -165,13 +166,13 @@ class Redactor:
         self.learn(secret)
 
     def learn_hidden(self, answer: str) -> None:
-        """Learn an answer that was typed unseen.
+        """Learn a value that is certainly a secret, such as an answer that was typed unseen.
 
-        A short word or a number is not looked for inside other texts, where a PIN would be found in
-        any timestamp. It is still replaced wherever it is a whole value.
+        A short one is not looked for inside other texts, where a PIN would be found in any amount
+        or year. It is still replaced wherever it is a whole value.
         """
         self._hidden[answer] = self.learn(answer)
-        if not answer.isdigit() and len(answer) >= (8 if answer.isalpha() else 6):
+        if len(answer) >= SHORTEST_HIDDEN:
             self._keep_as(self.label_of(answer), answer)
         self._look_out_for(answer)
 
@@ -229,7 +230,10 @@ class Redactor:
         for secret in sorted(found, key=len, reverse=True):
             placeholder = self._variables.get(secret) or self.learn(secret)
             parts = _AROUND_PLACEHOLDERS.split(text)
-            outside = (_replaced(part, secret, placeholder) for part in parts[::4])
+            is_a_word = secret in self._hidden and (secret.isdigit() or secret.isalpha())
+            outside = (
+                _replaced(part, secret, placeholder, is_a_word=is_a_word) for part in parts[::4]
+            )
             text = "".join(a + b for a, b in zip(outside, (*parts[1::4], ""), strict=True))
         return text
 
