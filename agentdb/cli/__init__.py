@@ -10,7 +10,9 @@ from typing import Any
 import click
 
 from agentdb import __version__
+from agentdb.cli.from_files import accept_files
 from agentdb.cli.options import db_option
+from agentdb.cli.repeats import refuse_repeats
 from agentdb.core.errors import AgentdbError
 from agentdb.core.text import printable
 from agentdb.workspace.recovery import recover
@@ -76,12 +78,17 @@ class _Commands(click.Group):
         module = importlib.import_module(f"agentdb.cli.{COMMANDS[cmd_name]}")
         commands = (item for item in vars(module).values() if isinstance(item, click.Command))
         found = next(command for command in commands if command.name == cmd_name)
+        accept_files(found)
         if ctx.resilient_parsing:  # the shell is asking what may come next
             from agentdb.cli.completion import add_offers
 
             add_offers(found)
             add_offers(self)
         return found
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["command line"] = list(args)
+        return super().parse_args(ctx, args)
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[Any]:
         """Names alone: to describe the commands would be to load them all."""
@@ -92,6 +99,7 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
+            refuse_repeats(self, ctx.meta["command line"])
             recover(_say)
             result = super().invoke(ctx)
             sys.stdout.flush()
@@ -121,6 +129,9 @@ def agentdb() -> None:
 
     RUN is an id, a unique prefix of one, a name (its newest run), `last`, `last~2`, or the path
     of a trace file.
+
+    Where a command takes text or JSON, `@FILE` reads it from that file. For text that begins with
+    @, write @@.
     """
 
 

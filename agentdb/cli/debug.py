@@ -28,7 +28,9 @@ _LIST: Final = "list"
     metavar="[PID]",
     help="Debug a running program, and with RUN one of a server's runs. Alone, list the programs.",
 )
-@click.option("--cmd", metavar="'n;n;inspect'", help="Give the stepper these commands, and exit.")
+@click.option(
+    "--cmd", metavar="COMMANDS", help="Give the stepper these, such as 'n;n;inspect', and exit."
+)
 @click.option("--plain", is_flag=True, help="Use the line-mode stepper, as a pipe does.")
 @with_options
 @json_option

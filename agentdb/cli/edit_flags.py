@@ -21,7 +21,7 @@ _FLAGS = [
     ("--error", "TEXT", "Make the step fail with this."),
     ("--args", "JSON", "Merge this over the step's arguments, and perform it."),
     ("--branch", "STEP=JSON", "End a parallel step that is in flight with this."),
-    ("--system", "TEXT", "The system prompt of every request from the step on."),
+    ("--system", "TEXT", "The system prompt of every request from the step on, or @FILE."),
     ("--model", "NAME", "The model of every request from the step on."),
     ("--message", "TEXT", "Add a user message, behind any pending tool results."),
     ("--remove-tool", "NAME", "Hide a tool from the model from the step on."),
@@ -49,7 +49,15 @@ def edit_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 def edits_from(flags: dict[str, Any], *, at_model: bool) -> list[Edit]:
     """`at_model` says that the position is a model step, whose result may be plain text."""
-    return [parse_edit(edit) for edit in _as_json(flags, at_model)]
+    edits = [parse_edit(edit) for edit in _as_json(flags, at_model)]
+    for op, flag in (("set-system", "--system"), ("set-model", "--model")):
+        details = [edit.detail for edit in edits if edit.op == op]
+        if any(detail != details[0] for detail in details):
+            raise BadInput(
+                f"{flag} takes one value, and was given different ones.",
+                "To compare them, make a fork with each.",
+            )
+    return edits
 
 
 def _as_json(flags: dict[str, Any], at_model: bool) -> Iterator[Any]:

@@ -110,7 +110,11 @@ def open_run(reference: str | None, *, to_change: bool = False) -> "Recording":
 
 
 def parse_pairs(pairs: tuple[str, ...], example: str) -> dict[str, str]:
+    found: dict[str, str] = {}
     for pair in pairs:
-        if not pair.partition("=")[0] or "=" not in pair:
+        key, has_value, value = pair.partition("=")
+        if not (key and has_value):
             raise BadInput(f"{pair!r} is not KEY=VALUE.", f"For example: {example}")
-    return dict(pair.split("=", 1) for pair in pairs)
+        if found.setdefault(key, value) != value:
+            raise BadInput(f"{key!r} is given two different values.", "Leave one of them out.")
+    return found

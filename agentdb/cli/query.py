@@ -20,7 +20,12 @@ from agentdb.core.text import printable
 @click.command()
 @click.argument("name", required=False)
 @click.option(
-    "-p", "--param", "pairs", metavar="K=V", multiple=True, help="Set a parameter. Repeatable."
+    "-p",
+    "--param",
+    "pairs",
+    metavar="NAME=VALUE",
+    multiple=True,
+    help="Set a parameter. Repeatable.",
 )
 @click.option("--show", is_flag=True, help="Print the query's parameters, columns and SQL.")
 @result_options

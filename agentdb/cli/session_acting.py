@@ -111,7 +111,10 @@ def _edit_from(op: str, words: list[str]) -> Record:
             if not words:
                 raise BadInput(f"{word} needs a value.")
             value = words.pop(0)
-        edit[name] = value if types.get(name) is str else json_or_text(value)
+        given = value if types.get(name) is str else json_or_text(value)
+        if name in edit and edit[name] != given:
+            raise BadInput(f"--{name} takes one value, and was given different ones.")
+        edit[name] = given
     return edit
 
 

@@ -25,11 +25,13 @@ TIMED_OUT: Final = 3
 
 
 class _Group(click.Group):
+    usage_exit_code = REFUSED  # 2 would say that the program has ended
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except click.UsageError as error:  # 2 would say that the program has ended
-            error.exit_code = REFUSED  # type: ignore[misc]
+        except click.UsageError as error:
+            error.exit_code = self.usage_exit_code  # type: ignore[misc]
             raise
 
 

@@ -1,6 +1,6 @@
 """Turning untrusted bytes and strings into text that is safe to store and to show."""
 
-import codecs
+import json
 import re
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -9,11 +9,7 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 def decode_file(data: bytes) -> str:
     """A text file's content, whether it was saved as UTF-8, with or without a BOM, or UTF-16."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16")
-    if data[:2].count(0) == 1:  # no BOM, but the first character is ASCII in two bytes
-        return data.decode("utf-16-le" if data[0] else "utf-16-be")
-    return data.decode("utf-8-sig")
+    return data.decode(json.detect_encoding(data))
 
 
 def _escape(match: re.Match[str]) -> str:
