@@ -11,7 +11,7 @@ from itertools import islice
 from types import FunctionType, ModuleType
 from typing import Any, Final
 
-from agentdb.core.objects import attributes_of, is_users_own, own_dict, slots_of
+from agentdb.core.objects import attributes_of, class_attribute, is_users_own, own_dict, slots_of
 from agentdb.core.redaction import Redactor
 from agentdb.core.text import storable
 
@@ -22,6 +22,7 @@ _MOST_NEIGHBOURS: Final = 64  # items of a container that may be a command line 
 _BRACKETS: dict[Any, str] = {list: "[]", tuple: "()", set: "{}", frozenset: "{}", deque: "[]"}
 _DEFINITIONS = (ModuleType, type, FunctionType)
 _SPEAK_FOR_THEMSELVES = ("decimal", "fractions", "uuid", "pathlib", "datetime")
+_MARKS_OF_RECORDS = ("__dataclass_fields__", "__pydantic_fields_set__")
 # In a library's objects these differ on every call, and would crowd out what was said.
 _BOOKKEEPING = ("id", "created", "created_at", "object", "system_fingerprint")
 
@@ -164,14 +165,12 @@ class _Writer:
             return f"<{kind} {object.__getattribute__(value, '__name__')}>"
         if package in _SPEAK_FOR_THEMSELVES and _has_standard_zone(value):
             return f"{cls.__name__}({self._text(str(value), room - len(cls.__name__) - 2, name)})"
-        if package == "numpy" and hasattr(cls, "shape"):
+        if package == "numpy" and class_attribute(cls, "shape") is not None:
             return f"<{cls.__name__} {value.shape}>" if value.shape else str(value)
         if number := next((base for base in (int, float) if issubclass(cls, base)), None):
             return number.__repr__(value)
         own = is_users_own(cls) or cls.__name__ == "SimpleNamespace"
-        if not (
-            own or hasattr(cls, "__dataclass_fields__") or hasattr(cls, "__pydantic_fields_set__")
-        ):
+        if not own and all(class_attribute(cls, mark) is None for mark in _MARKS_OF_RECORDS):
             return outline(cls, None)
         fields = ((k, v) for k, v in attributes_of(value).items() if not k.startswith("__"))
         if not own:

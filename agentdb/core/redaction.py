@@ -12,6 +12,7 @@ from typing import Any, Final
 from urllib.parse import quote, unquote
 
 from agentdb.core import secret_labels as labels
+from agentdb.core.notes import Notes
 from agentdb.core.rebuild import unescape
 from agentdb.core.secret_labels import PLACEHOLDER as PLACEHOLDER
 from agentdb.core.secret_rules import LONGEST, Rules, is_distinctive
@@ -300,10 +301,10 @@ class Redactor:
         text = text[:start] + self.learn(text[start:end]) + text[end:]
         return text if isinstance(item, str) else {**item, "text": text}
 
-    def dump(self, value: Any) -> str:
-        """Any Python value as the JSON text that the store keeps."""
+    def dump(self, value: Any, notes: Notes | None = None) -> str:
+        """Any Python value as the JSON text that the store keeps. `notes` is as for `encode`."""
         try:
-            tree = encode(value, self.text)
+            tree = encode(value, self.text, notes)
             text = to_json(tree)
             if not (self._suspect(text) or (self._escapes and "\\" in text)):
                 return text
