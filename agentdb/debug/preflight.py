@@ -12,16 +12,18 @@ from agentdb.config import load_config
 from agentdb.core.errors import BadInput, Refused
 from agentdb.core.events import EFFECT, IMPORTED, Event, new_run_id
 from agentdb.core.redaction import Redactor
-from agentdb.core.remedies import Given
+from agentdb.core.remedies import Given, Rerun
 from agentdb.core.templates import parse_template
+from agentdb.core.wording import command, offer
 from agentdb.debug.changed_tools import changed_tools
 from agentdb.debug.fitting import earlier_edits
 from agentdb.debug.positions import find_line, find_position, steps_through
+from agentdb.debug.redoing import to_redo
 from agentdb.debug.running import bodies_for_processes
 from agentdb.debug.starting import check_program
 from agentdb.runtime.boot import new_hash_seed
 from agentdb.runtime.fence import allow_flags, describe_effect, is_allowed, recording_as_steps
-from agentdb.runtime.plan import STATE, Plan, Program, host_name
+from agentdb.runtime.plan import Plan, Program, host_name
 from agentdb.store.questions import ASK
 from agentdb.store.recording import Recording, Step
 from agentdb.store.sources import Sources
@@ -119,13 +121,18 @@ class Preflight:
         entered += [parent for step in (*entered, *decided) for parent in recording.ancestors(step)]
         plan.entered = sorted({step.number for step in entered})
         skipped = {each.number for step in decided for each in (step, *step.descendants())}
-        plan.redone = self._to_redo([s for s in prefix.values() if s.number not in skipped])
+        candidates = [s for s in prefix.values() if s.number not in skipped]
+        redact = Redactor(os.environ, self._config.secrets).text
+        changed = changed_tools(recording, self.sources, candidates, redact)
+        allow = [*self._config.allow, *plan.allow]
+        plan.redone, plan.rewritten = to_redo(
+            recording, plan, candidates, changed, self._effects, allow
+        )
         plan.entered = sorted({*plan.entered, *plan.redone})
         for_processes = bodies_for_processes(recording, plan, self.position)
         plan.entered = sorted({*plan.entered, *for_processes})
         served = [s for n, s in prefix.items() if n not in skipped and n not in plan.entered]
-        redact = Redactor(os.environ, self._config.secrets).text
-        plan.warnings = [*changed_tools(recording, self.sources, served, redact), *_losses(served)]
+        plan.warnings = _losses(served)
 
         if self.position and (moment := self.position.moment):
             plan.moment = replace(moment, nth=self.position.arrivals({None, *plan.entered}))
@@ -136,34 +143,6 @@ class Preflight:
         needed = prefix if plan.at is not None else plan.entered
         self._check_finished([prefix[number] for number in needed if number not in skipped])
         return plan
-
-    def _to_redo(self, prefix: list[Step]) -> list[int]:
-        """The tools that changed the program's state, and those around them, must run again."""
-        plan, recording = self.plan, self._recording
-        allow, entered = [*self._config.allow, *plan.allow], set(plan.entered)
-        effects = {e.parent_step: e for e in self._effects if not is_allowed(e, allow)}
-        redone = set()
-        for step in prefix:
-            changed = step.end and step.end.data.get("state")
-            if not changed or is_allowed(Event(EFFECT, type=STATE, name=step.name), allow):
-                continue
-            for body in (step, *recording.ancestors(step)):
-                if body.number in entered:
-                    break
-                unseen = body.end and body.end.data.get("unseen")
-                if body.number in effects or unseen:
-                    effect = effects.get(body.number)
-                    why = describe_effect(effect) if effect else f"it can act unseen, by {unseen}"
-                    where = f" at {step.place}" if step.place else ""
-                    around = "" if body is step else f" that means running {body} again, and"
-                    raise Refused(
-                        f"Serving {step}{where} would leave out its change to {changed}, "
-                        f"and running it again is not safe:{around} {why}.",
-                        f"To run it again all the same: --rerun {body.name}\n"
-                        f"To serve it without that change: --allow {STATE}",
-                    )
-                redone.add(body.number)
-        return sorted(redone)
 
     def _check_effects(self) -> None:
         plan, position = self.plan, self.position
@@ -184,12 +163,13 @@ class Preflight:
                 step = self._recording.step(inside)
                 raise Refused(
                     f"That means running the body of {step} again, and there {what}.",
-                    f"To repeat it: --rerun {step.name}",
+                    offer("To repeat it", Rerun(step.name)),
                 )
             when = f"after step {effect.step}" if effect.step else "before step 1"
             outside = [each for each in repeated if each.parent_step is None]
             others = len({(each.type, each.name) for each in outside}) - 1
-            more = f" So would {others} more, which `agentdb info` lists." if others else ""
+            info = command("info", self._recording.run_id)
+            more = f" So would {others} more, which `{info}` lists." if others else ""
             raise Refused(
                 f"An effect would happen again: {what}, {when}, outside any step.{more}",
                 self._remedy_for(outside),
@@ -258,11 +238,6 @@ def _losses(served: list[Step]) -> list[str]:
             found[step.name, changed] = (
                 f"An edit ended {step} after it had changed {changed}. It is served without that "
                 "change, so the program may go another way."
-            )
-        if data.get("outlived"):
-            found[step.name, None] = (
-                f"Serving {step} leaves out the thread or task that it left running. "
-                f"To start that: --rerun {step.name}"
             )
     return list(found.values())
 

@@ -15,7 +15,9 @@ from agentdb.runtime.boot import environment_with, restore_own_seed
 STOPPED = 125  # the exit code of a program that agentdb stopped or refused to start
 # Goes up when what counts as a step changes, so that an older recording is read as it was made.
 CAPTURE = 3
-STATE = "state"  # what --allow takes, to serve a tool without its changes to the program's state
+# What --allow takes to serve a tool without its changes to the program's state, and to serve one
+# whose source has changed.
+STATE, SOURCE = "state", "source"
 
 _VARIABLE = "AGENTDB_PLAN_"
 _PIECE = 100_000  # Linux limits one variable to 128 KiB
@@ -97,8 +99,9 @@ class Plan:
     # Steps of the prefix whose bodies run again, and those of them whose effects are wanted.
     entered: list[int] = field(default_factory=list)
     rerun: list[int] = field(default_factory=list)
-    # Those of them that run only to redo their changes to the program's state.
+    # Those of them that run only because serving them might be wrong. Their results are checked.
     redone: list[int] = field(default_factory=list)
+    rewritten: list[int] = field(default_factory=list)  # those of these whose source has changed
     warnings: list[str] = field(default_factory=list)
     allow: list[str] = field(default_factory=list)
     ignore: list[str] = field(default_factory=list)

@@ -38,9 +38,9 @@ from agentdb.store.conversations import Conversations
 from agentdb.store.store import Store
 
 if TYPE_CHECKING:
-    from agentdb.runtime.capture.overlap import Change
     from agentdb.runtime.inheritance import Inheritance
     from agentdb.runtime.live.debugger import Debugger
+    from agentdb.runtime.state.overlap import Change
     from agentdb.runtime.tape import Tape
 
 # The fields of `data` that may hold the program's own text.

@@ -13,7 +13,7 @@ from agentdb.core.remedies import Ignore
 from agentdb.core.wording import advice, offer
 from agentdb.runtime.call import Call
 from agentdb.runtime.generated import GeneratedIds
-from agentdb.runtime.plan import STATE, Plan, Stop
+from agentdb.runtime.plan import SOURCE, STATE, Plan, Stop
 from agentdb.runtime.schedule import Schedule
 from agentdb.runtime.scope import Scope, descends
 from agentdb.runtime.turns import turns_in, turns_of
@@ -54,7 +54,7 @@ class Tape:
         # The steps that must be asked for before a fork goes live or a replay ends.
         self.unasked = {step.number: step for step in reachable}
         self.to_serve = [step for step in reachable if self.serves(step)]
-        self.redone = set(plan.redone)
+        self.redone, self.rewritten = set(plan.redone), set(plan.rewritten)
         # Those of them whose change came before another's body, and whether each has been made.
         ends = (recording.steps[number].end for number in entered)
         followed = {n for end in ends if end for n in end.data.get("follows", ())}
@@ -65,7 +65,7 @@ class Tape:
         self._all_timers = timers
         self._with_timers = {event.parent_step for event in timers}
         # What is let through may be what a sleep is waiting for, such as a server starting.
-        self.skips_waits = not (plan.rerun or set(plan.allow) - {STATE})
+        self.skips_waits = not (plan.rerun or set(plan.allow) - {STATE, SOURCE})
         self._reachable = reachable
         self.schedule = Schedule(reachable, timers, recording.started.at or 0.0)
         self._ids = GeneratedIds(recording)

@@ -203,18 +203,36 @@ SERVED = """
 """
 
 
-def test_a_served_tool_whose_source_has_changed_gives_a_warning(project):
+def test_a_tool_whose_source_has_changed_runs_again_and_is_checked(project):
     project.write("agent.py", SERVED % (1, "A price."))
     project.agentdb("run", "--name", "a", "agent.py")
-    project.write("agent.py", SERVED.replace("%s}", "%s}  # a remark") % ("(1)", "Other words."))
-    assert project.json("replay")["warnings"] == []
-    project.write("agent.py", SERVED % (0.007, "A price."))
-    [warning] = project.json("replay")["warnings"]
-    assert "price (agent.py:11) has changed" in warning
-    assert warning.endswith(f"agentdb fork {project.run_id('a')} --at 2")
-    assert "has changed" in project.agentdb("fork", "a", "--at", 3).stderr
-    assert len(project.json("replay")["warnings"]) == 1  # the fork only inherited that result
-    assert "has changed" not in project.agentdb("fork", "a", "--at", 2).stderr
+    project.agentdb("fork", "a", "--at", 3, "--name", "b")
+    project.write("agent.py", SERVED.replace("%s}", "%s}  # a remark") % ("2 - 1", "Other words."))
+    assert project.json("replay", "a")["ok"]
+    project.write("agent.py", SERVED % (0.5, "A price."))
+    for run in "ab":  # the fork only inherited that result
+        found = project.json("replay", run, code=1)["divergence"]
+        assert [found[key] for key in ("step", "path", "recorded", "new")] == [2, "result", 100, 50]
+        assert "whose source has changed" in found["message"]
+    assert "--at 2" in project.agentdb("fork", "a", "--at", 3, code=125).stderr
+    assert project.agentdb("fork", "a", "--at", 2).stdout == "hello 50.0 hello\n"
+    assert project.agentdb("replay", "a", "--allow", "source").stdout == "hello 100 hello\n"
+
+
+def test_a_changed_tool_that_would_act_again_is_refused(project):
+    source = "import agentdb, os\n@agentdb.tool\ndef pay():\n    %s\npay()"
+    acts = "os.wait() if os.fork() else os._exit(0)"
+    project.write("agent.py", source % acts)
+    project.agentdb("run", "agent.py")
+    project.write("agent.py", source % f"({acts}); return None")
+    refusal = project.agentdb("replay", code=1).stderr
+    for part in ("tool pay (agent.py:2) has changed", "--at 1", "--rerun pay", "--allow source"):
+        assert part in refusal
+
+    project.write("agent.py", source % "pass")
+    project.agentdb("run", "agent.py")
+    project.write("agent.py", source % "import pycurl")
+    assert "it can act unseen, by pycurl" in project.agentdb("replay", code=1).stderr
 
 
 def test_changes_behind_other_holders_are_redone(project):
@@ -255,10 +273,11 @@ def test_changes_behind_other_holders_are_redone(project):
     assert project.agentdb("replay").stdout == expected
 
 
-def test_a_change_in_what_a_tool_names_gives_the_warning_too(project):
+def test_a_change_in_what_a_tool_leads_to_counts_too(project):
     source = """
         import agentdb, rates
         from rates import convert, same
+        from taxes import *
 
         class Shop:
             RATE = 1
@@ -273,17 +292,36 @@ def test_a_change_in_what_a_tool_names_gives_the_warning_too(project):
         @agentdb.tool
         def dotted(): return rates.FEE
         @agentdb.tool
+        def starred(): return VAT
+        @agentdb.tool
+        def given(till): return till.total()
+        @agentdb.tool
+        def filled(): return LIMITS["day"]
+        @agentdb.tool
         def untouched(): return same()
+        def make(action):
+            return agentdb.tool(name="made")(lambda: action())
+        def act(): return 1
 
-        Shop().constant(), helper(), imported(), dotted(), untouched()
+        LIMITS = {}
+        if __name__ == "__main__":
+            LIMITS["day"] = 1
+            Shop().constant(), helper(), imported(), dotted(), starred(), given(rates.Till())
+            filled(), make(act)(), untouched()
     """
     rates = "FEE = 1\ndef convert(): return 1\ndef same(): return 0\n"
-    project.write("agent.py", source), project.write("rates.py", rates)
+    rates += "class Till:\n    def total(self): return 1\n"
+    files = {"agent.py": source, "rates.py": rates, "taxes.py": "VAT = 1"}
+    for name, text in files.items():
+        project.write(name, text)
     project.agentdb("run", "agent.py")
-    project.write("agent.py", source.replace("1", "22"))
-    project.write("rates.py", rates.replace("1", "22"))
-    named = [warning.split()[5] for warning in project.json("replay")["warnings"]]
-    assert named == ["constant", "helper", "imported", "dotted"]
+    for name, text in files.items():
+        project.write(name, text.replace("1", "22"))
+    allowed = []
+    for tool in ("constant", "helper", "imported", "dotted", "starred", "given", "filled", "made"):
+        assert f"tool {tool})" in project.agentdb("replay", *allowed, code=1).stderr
+        allowed += ["--allow", tool]
+    project.agentdb("replay", *allowed)
 
 
 def test_a_fork_that_has_acted_is_kept_though_it_took_no_step(project):

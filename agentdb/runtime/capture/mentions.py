@@ -8,9 +8,9 @@ from types import FrameType
 from typing import Any, Final
 
 from agentdb.runtime.capture.detection import Binding, Signature, declared
-from agentdb.runtime.capture.state import ATOMS
 from agentdb.runtime.requests import Evidence, Pending
 from agentdb.runtime.scope import Scope
+from agentdb.runtime.state.kinds import ATOMS
 
 MOST_NAMES: Final = 50
 

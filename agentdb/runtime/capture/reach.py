@@ -8,8 +8,8 @@ from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, Final
 
 from agentdb.core.objects import attributes_of
-from agentdb.runtime.capture.state import ATOMS
 from agentdb.runtime.project import Project
+from agentdb.runtime.state.kinds import ATOMS
 
 MOST_OBJECTS: Final = 5000
 MOST_ITEMS: Final = 500  # a longer list or a larger table holds data, not tools

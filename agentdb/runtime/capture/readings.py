@@ -19,9 +19,9 @@ from agentdb.core.values import encode
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.ambient import Ambient
 from agentdb.runtime.call import describe
-from agentdb.runtime.capture.ties import state_of
 from agentdb.runtime.project import hidden
 from agentdb.runtime.scope import Scope
+from agentdb.runtime.state.ties import state_of
 from agentdb.runtime.timers import wait_in_turn
 
 # Taped for one function and lane, between two steps. The rest are live.

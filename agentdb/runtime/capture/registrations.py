@@ -19,8 +19,8 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any, Final
 
 from agentdb.core.objects import attributes_of, own_dict
-from agentdb.runtime.capture.state import ATOMS
 from agentdb.runtime.requests import Evidence
+from agentdb.runtime.state.kinds import ATOMS
 
 _NAME_FIELDS: Final = ("name", "tool_name", "_name", "_tool_name")
 _DESCRIPTIONS: Final = ("description", "_description", "desc")

@@ -11,22 +11,26 @@ from agentdb.core.edits import Edit
 from agentdb.core.events import Event
 from agentdb.core.likeness import typed_like
 from agentdb.core.rebuild import rebuild
+from agentdb.core.remedies import Rerun
 from agentdb.core.values import CLASS, TAG, encode, opaque_parts
+from agentdb.core.wording import word
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.boundary import Crossing, cross
 from agentdb.runtime.call import Call, describe
 from agentdb.runtime.capture.detection import Binding, Signature, declared
-from agentdb.runtime.capture.libraries import WithLibraries, file_of
-from agentdb.runtime.capture.overlap import Change, let_leaders_change
-from agentdb.runtime.capture.redoing import check_redone, note_function
-from agentdb.runtime.capture.state import Watch, reach_of, watch_state
-from agentdb.runtime.capture.ties import has_ties, may_be_shared, tie_again, ties_of
+from agentdb.runtime.capture.effects.sockets import has_unknown_connection
 from agentdb.runtime.editor import exception_for
 from agentdb.runtime.plan import Stopped
-from agentdb.runtime.project import Project, hidden
+from agentdb.runtime.project import hidden
 from agentdb.runtime.requests import Pending
 from agentdb.runtime.scope import Owner, Scope
 from agentdb.runtime.served import Served
+from agentdb.runtime.state.kinds import is_own
+from agentdb.runtime.state.overlap import Change, let_leaders_change
+from agentdb.runtime.state.reach import Reach
+from agentdb.runtime.state.redoing import check_redone, check_rewritten, note_functions
+from agentdb.runtime.state.ties import has_ties, tie_again, ties_of
+from agentdb.runtime.state.watch import Watch
 
 T = TypeVar("T")
 # A value to return, or an exception to raise. Coroutines cannot raise every exception themselves.
@@ -51,6 +55,7 @@ class ToolCall(Call):
         `function` is the callable behind the tool, or its frame.
         """
         self._function = function
+        self._watch: Watch | None = None
         self._change: Change | None = None
         self._scope = scope
         self._recorder = scope.recorder
@@ -93,18 +98,14 @@ class ToolCall(Call):
         recorder, function = self._recorder, self._function
         if function is None or isinstance(step, Served) or self.replaced or recorder.only_guards:
             return
-        note_function(recorder, self.name, function)
         if step.recorded:
             await let_leaders_change(step, asynchronous)
-        if watch := watch_state(self._code_in_sight(function), function, self._arguments()):
+        self._watch = watch = Watch(recorder.project, function, self._arguments())
+        note_functions(recorder, self.name, watch.reach)
+        if step.is_redone:
+            check_rewritten(step, watch.reach)
+        if watch.reach.may_write:
             self._change = Change(recorder, step.number, watch)
-
-    def _code_in_sight(self, function: Any) -> Project:
-        """The code whose state the tool may change. A library's tool has its library's too."""
-        project = self._recorder.project
-        if not self._signature.is_diverted:
-            return project
-        return WithLibraries(project, function, self._arguments().values())
 
     def is_call_of(self, code: CodeType) -> bool:
         """Whether the step was opened around that function. It is true only once."""
@@ -120,13 +121,6 @@ class ToolCall(Call):
         values = dict(self.changed or self._values)
         keywords = values.pop(self._signature.keywords or "", {})  # that dictionary is its own
         return {**values, **keywords}
-
-    def _take_reach(self, is_wanted: bool) -> Watch | None:
-        """The function's frame holds this call, so it is let go of here."""
-        function, self._function = self._function, None
-        if not is_wanted or function is None or self._recorder.only_guards:
-            return None
-        return reach_of(self._recorder.project, function, self._arguments())
 
     def start_events(self, crossing: Crossing, start: Event) -> list[Event]:
         edit = crossing.edit
@@ -266,7 +260,9 @@ class ToolCall(Call):
             self._function = None
             step.end()
             return
-        change, self._change = self._change, None
+        # The function's frame holds this call, so both are let go of here.
+        watch, change = self._watch, self._change
+        self._function = self._watch = self._change = None
         changed = change.finish(step) if change else {}
         if self._items is not None:
             text: str | None = f"[{', '.join(self._items)}]"
@@ -284,18 +280,32 @@ class ToolCall(Call):
             end.data["opaque"] = sorted(set(opaque))
             recorder.warn(
                 f"The result of {self.name} holds a {opaque[0]}, which cannot be stored. "
-                f"A replay will need --rerun {self.name}."
+                f"A replay will need {word(Rerun(self.name))}."
             )
-        end.data |= {"cut_short": changed["state"]} if self._decision and changed else changed
-        if any(not is_over() for is_over in self.started):
-            end.data["outlived"] = True
-        is_read = may_be_shared(value) and not (self.replaced or "state" in end.data)
-        end.data |= ties_of(value, self._take_reach(is_read), self.generators)
+        end.data |= self._judgement(value, watch, changed)
         step.end(end)
         recorder.changes.pop(step.number, None)
         if step.is_redone:
             check_redone(step, end)
         self._offer_again(error, handed_on=is_handed_on)
+
+    def _judgement(
+        self, value: Any, watch: Watch | None, changed: dict[str, Any]
+    ) -> dict[str, Any]:
+        """What a replay needs to know in order to serve this call, or to run it again."""
+        if self._decision:  # its body was ended early, so running it again would not repeat it
+            changed = {"cut_short": changed["state"]} if "state" in changed else {}
+        reach = watch.reach if watch and "state" not in changed else None
+        data = ties_of(value, reach, self.generators) | changed
+        if changed and "minor" not in changed:
+            data.pop("minor", None)
+        if any(not is_over() for is_over in self.started):
+            data["outlived"] = True
+        if watch and (survey := watch.reach.survey).unseen:
+            data["unseen"] = survey.unseen
+        elif watch and survey.has_compiled_object and has_unknown_connection():
+            data["unseen"] = "a connection that compiled code holds"
+        return data
 
     def _steers_framework(self, value: Any, end: Event, changed: dict[str, Any]) -> bool:
         """Whether a library's tool does more than a stored result could stand in for.
@@ -306,8 +316,7 @@ class ToolCall(Call):
         """
         if not self._is_discovered or "served" in end.data:
             return False
-        file = file_of(type(value))
-        if file and self._recorder.project.name_of(file):
+        if is_own(self._recorder.project, type(value)):
             return True
         outcome = [json.loads(end.value or "null"), end.data.get("exception")]
         is_streaming = self._items is not None and "state" in changed
@@ -358,7 +367,9 @@ class ToolCall(Call):
             value = step.rebuilt(end.data.get("returned"))
         else:
             value = self._stored_value(step)
-        reach = self._take_reach(has_ties(end.data))
+        function, self._function = self._function, None
+        is_tied = function is not None and has_ties(end.data)
+        reach = Reach(self._recorder.project, function, self._arguments()) if is_tied else None
         value = tie_again(value, end.data, reach, self._recorder.redactor.dump)
         self._offer_again(error)
         return value, error

@@ -10,7 +10,8 @@ from functools import cache, partial, wraps
 from typing import Any, Final
 
 from agentdb.runtime.capture.effects.files import will_write
-from agentdb.runtime.capture.effects.notice import notice, preceded
+from agentdb.runtime.capture.effects.notice import notice, preceded, using_connection
+from agentdb.runtime.capture.effects.sockets import belongs_to_a_driver
 from agentdb.runtime.capture.effects.sql import Write, writes
 from agentdb.runtime.importer import when_imported
 from agentdb.runtime.project import hidden
@@ -20,6 +21,7 @@ Look = Callable[..., None]
 
 
 def _on_server(database: Callable[[], str], sql: Any, *, mysql: bool = False) -> None:
+    using_connection()
     text = sql if isinstance(sql, str) else bytes(sql).decode(errors="replace")
     for write in writes(text, mysql=mysql):
         notice("database", lambda _, name=write.name: f"{database()}:{name}")  # type: ignore[misc]
@@ -31,12 +33,14 @@ def _psycopg(cursor: Any, query: Any, params: Any = None) -> None:
         converted.convert(query, params)
         query = converted.query
     _on_server(lambda: cursor.connection.info.dbname, query)
+    belongs_to_a_driver(cursor.connection)
 
 
 def _psycopg2(cursor: Any, query: Any = None, *_: Any, **options: Any) -> None:
     query = query or options.get("sql", "")
     sql = query.as_string(cursor) if hasattr(query, "as_string") else query
     _on_server(lambda: cursor.connection.info.dbname, sql)
+    belongs_to_a_driver(cursor.connection)
 
 
 def _psycopg2_call(cursor: Any, procname: str, *_: Any) -> None:

@@ -6,6 +6,7 @@ all that is sent.
 
 import gc
 import os
+import stat
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -57,6 +58,32 @@ def _inode(sock: Any) -> int:
 
 def _remember(sock: Any, peer: _Peer | None) -> None:
     _sockets[sock.fileno()] = (_inode(sock), peer)
+
+
+def belongs_to_a_driver(connection: Any) -> None:
+    """It was made by compiled code, but the fence sees the statements that go over it."""
+    _remember(connection, None)
+
+
+def has_unknown_connection() -> bool:
+    """Whether the process has a connection that no hook has seen, as compiled code makes them."""
+    import _socket
+
+    for descriptor in map(int, os.listdir("/dev/fd") if os.path.isdir("/dev/fd") else ()):
+        with suppress(OSError):
+            status = os.fstat(descriptor)
+            is_known = descriptor <= 2 or _sockets.get(descriptor, (None,))[0] == status.st_ino
+            if is_known or not stat.S_ISSOCK(status.st_mode):
+                continue
+            if _socket.getdefaulttimeout() is not None:  # looking would make it non-blocking
+                return True
+            borrowed = _socket.socket(fileno=descriptor)
+            try:
+                if borrowed.getpeername():  # which is empty for one of a pair
+                    return True
+            finally:
+                borrowed.detach()
+    return False
 
 
 def _in_request() -> bool:

@@ -8,6 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.capture.effects.files import will_write
+from agentdb.runtime.capture.effects.notice import using_connection
 from agentdb.runtime.importer import when_imported
 from agentdb.runtime.project import hidden
 from agentdb.runtime.scope import MAX_FRAMES, Lane, Scope
@@ -76,6 +77,8 @@ class _Watcher:
         sqlite = self._sqlite
         if self._open_before_attach is not None and action != sqlite.SQLITE_ATTACH:
             self._find_attached()
+        if self._files and action != sqlite.SQLITE_READ:
+            using_connection()
         if action in self._only_reading or schema == "temp":
             return 0
         if action == sqlite.SQLITE_ATTACH:
@@ -140,6 +143,7 @@ def _patch_aiosqlite(module: Any) -> None:
     def execute(self: Any, function: Any, /, *args: Any, **options: Any) -> Any:
         if (scope := scopes.current()) is None:
             return original(self, function, *args, **options)
+        using_connection()
         origin = tuple(islice(scope.recorder.project.stack(scope.lane), MAX_FRAMES))
         there = scope._replace(lane=Lane(scope.lane.name, origin))
 

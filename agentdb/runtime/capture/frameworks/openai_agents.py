@@ -67,7 +67,7 @@ def _as_step(invoke: Any, tool: Any, context: Any) -> Any:
             parse_arguments(text),
             context.tool_call_id,
             None if origin in ("mcp", "agent_as_tool") else function,
-            {"ctx.context": context.context},
+            {"ctx.context": context.context, "ctx.usage": context.usage},
             # An agent's own steps are served instead, so its usage, hooks and approvals repeat.
             reenter=origin == "agent_as_tool",
         )

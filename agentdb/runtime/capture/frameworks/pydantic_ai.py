@@ -82,9 +82,8 @@ def _step(
     """`args` are the model's arguments after validation, which edited ones go through too."""
     asked, context = validated.call, validated.ctx
     supplied = parse_arguments(asked.args)
-    call = FrameworkCall(
-        asked.tool_name, supplied, asked.tool_call_id, function, {"ctx.deps": context.deps}
-    )
+    given = {"ctx.deps": context.deps, "ctx.usage": context.usage}
+    call = FrameworkCall(asked.tool_name, supplied, asked.tool_call_id, function, given)
 
     def perform(now: Arguments) -> Awaitable[Any]:
         if now is supplied:

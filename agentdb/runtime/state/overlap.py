@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Final
 
 from agentdb.runtime.boundary import Crossing
-from agentdb.runtime.capture.state import Watch
 from agentdb.runtime.passes import running_loop
+from agentdb.runtime.state.watch import Watch
 from agentdb.runtime.turns import turns_of
 from agentdb.runtime.waiting import drive, pause
 
@@ -25,7 +25,7 @@ class Change:
     """What the body of one watched tool does to the program's state."""
 
     def __init__(self, recorder: "Recorder", number: int, watch: Watch) -> None:
-        self._recorder, self._watch, self._thread = recorder, watch, threading.get_ident()
+        self._recorder, self.watch, self._thread = recorder, watch, threading.get_ident()
         self._made_by: int | None = None  # the latest turn, when it was first seen to be made
         # Once another tool's change is over, what the watch sees may be that one.
         self._is_blurred = False
@@ -39,7 +39,7 @@ class Change:
                 self._follows.add(number)
 
     def is_made(self) -> bool:
-        if self._made_by is None and not self._is_blurred and self._watch.changed():
+        if self._made_by is None and not self._is_blurred and self.watch.changed():
             self._made_by = self._recorder.turns.latest
         return self._made_by is not None
 
@@ -49,19 +49,19 @@ class Change:
         if self._made_by is None:
             self._follow(lambda other: other._made_by is not None)
             self._made_by = recorder.turns.latest
-        changed = self._watch.changed()
-        for other in list(recorder.changes.values()) if changed else ():
+        finding = self.watch.finding()
+        for other in list(recorder.changes.values()) if finding and finding.is_seen else ():
             other._is_blurred = True
         if (tape := recorder.tape) and step and step.end and step.number in tape.leaders:
             tape.leaders[step.number] = True
             # It ran ahead of its turn, but its result is not to.
             if tape.keeps_its_turns(step) and not running_loop() and (turns := turns_of(step)):
                 drive(tape.schedule.wait(step.end, turns[-1:], crossing.inside, False))
-        if not changed:
+        if finding is None:
             return {}
         found = {
-            "state": changed,
-            "unseen": self._watch.unseen,
+            "state" if finding.is_seen and finding.is_binding else "doubt": finding.label,
+            "minor": not finding.is_binding,
             "follows": sorted(self._follows),
             "changed_by": self._made_by if threading.active_count() > 1 else None,
         }
