@@ -11,6 +11,7 @@ from functools import cache, lru_cache
 
 from agentdb.core.errors import StoreError
 from agentdb.core.events import TOOL_FOUND
+from agentdb.core.source_gaps import with_gaps_filled
 from agentdb.runtime.instrument.sites import split_docstring
 from agentdb.runtime.instrument.syntax import functions_in
 from agentdb.runtime.state.code import MUTATORS
@@ -28,6 +29,7 @@ def changed_tools(
     def place_if_changed(origin: Recording, tool: str) -> str | None:
         then = sources.recorded if origin is recording else recorded_sources(origin)
         now = {file: today(file) or text for file, text in then.items()}
+        then = {file: with_gaps_filled(text, now[file]) for file, text in then.items()}
         found = [e for e in origin.events(TOOL_FOUND) if e.name == tool and e.file in then]
         functions = [(each.file or "", each.data["function"]) for each in found]
         if now == then or _meaning(then, functions) == _meaning(now, functions):

@@ -17,6 +17,7 @@ from agentdb.core.templates import parse_template
 from agentdb.core.wording import command, offer
 from agentdb.debug.changed_tools import changed_tools
 from agentdb.debug.fitting import earlier_edits
+from agentdb.debug.incomplete import check_complete
 from agentdb.debug.positions import find_line, find_position, steps_through
 from agentdb.debug.redoing import to_redo
 from agentdb.debug.running import bodies_for_processes
@@ -90,6 +91,7 @@ class Preflight:
     def checked(self, again: Sequence[Step] = ()) -> Plan:
         """Raises Refused if it would repeat an effect. `again` are to be performed, not served."""
         recording, plan = self._recording, self.plan
+        check_complete(recording, self._options.allow)
         tools = {step.name for step in recording.steps.values() if step.kind == "tool"}
         if unknown := sorted(set(self._options.rerun) - tools):
             raise BadInput(

@@ -13,6 +13,7 @@ from agentdb.core.edits import Edit
 from agentdb.core.errors import GuardTripped
 from agentdb.core.events import Event
 from agentdb.core.values import encode
+from agentdb.runtime import placeholders
 from agentdb.runtime.call import Call, OpenStep, describe
 from agentdb.runtime.plan import Stop
 from agentdb.runtime.scope import MAX_FRAMES, Lane, Scope, current_owner, stack_text
@@ -128,7 +129,9 @@ class Crossing:
             start.value, start.data, start.inherited = call.value, data, int(self.is_redone)
             if call.place:
                 start.file, start.line, _ = call.place
-            recorder.record(*values, *call.start_events(self, start))
+            opening = call.start_events(self, start)
+            placeholders.check_step(recorder, call, opening[0], self.edit, recorded)
+            recorder.record(*values, *opening)
             if recorded is None and recorder.tape:
                 recorder.journal.release()  # only now is the step's edit known to fit
         if call.kind == "process":

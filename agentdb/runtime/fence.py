@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, Final
 
 from agentdb.core.events import EFFECT, Event
+from agentdb.runtime import placeholders
 from agentdb.runtime.plan import Plan, Program, Stop
 from agentdb.runtime.scope import Scope
 from agentdb.store.recording import Recording
@@ -130,10 +131,12 @@ class Fence:
             effect.data["function"] = place.function
         if detail.get("how") == "python" and scope.step is not None:
             self.note_child(scope)
+        wanted = scope.step in self._rerun or is_allowed(effect, self._allowed)
+        if recorder.tape and (wanted or not recorder.in_prefix):
+            placeholders.check_effect(recorder, describe_effect(effect))
         if is_allowed(effect, self._configured):
             return
         recorder.raise_if_stopped()
-        wanted = scope.step in self._rerun or is_allowed(effect, self._allowed)
         if recorder.tape and not recorder.in_prefix and recorder.journal.store:
             recorder.keep_fork()  # it is about to act
         if recorder.in_prefix and not wanted:

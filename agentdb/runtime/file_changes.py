@@ -10,6 +10,7 @@ from dataclasses import replace
 from itertools import count
 from typing import TYPE_CHECKING
 
+from agentdb.runtime import placeholders
 from agentdb.runtime.file_writers import Writers
 from agentdb.workspace import databases
 from agentdb.workspace.commands import folders_entered, paths_named
@@ -200,6 +201,9 @@ class FileChanges:
     def changed(self, difference: Difference, *, is_served: bool = False) -> None:
         change, recorder, files = difference.change, self._recorder, self._files
         path = change.path
+        if files.private and not is_served:
+            name = files.name_of(path)
+            placeholders.check_file(recorder, name, difference.earlier, difference.later)
         if files.private:
             files.private.changed(difference, is_served=is_served)
         if not self._is_versioned(path):

@@ -21,7 +21,8 @@ from agentdb.runtime.plan import Stop, Stopped
 from agentdb.runtime.scope import Scope
 from agentdb.store.files import beside
 from agentdb.store.store import Store
-from agentdb.workspace.places import Exclusions, cache_folder, state_folder, stored_name
+from agentdb.store.user_folders import cache_folder, state_folder
+from agentdb.workspace.places import Exclusions, stored_name
 from agentdb.workspace.reads import MOST_READS, reads_event, stamp_now
 
 if TYPE_CHECKING:

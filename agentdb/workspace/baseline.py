@@ -15,9 +15,9 @@ from typing import Final
 
 from agentdb.core.events import digest
 from agentdb.store.files import locked, remove_tree
+from agentdb.store.user_folders import cache_folder
 from agentdb.workspace import descriptors, disk
 from agentdb.workspace.disk import Signature, Snapshot
-from agentdb.workspace.places import cache_folder
 
 MOST_BYTES: Final = 2 * 2**30  # of one folder's copies; the smallest files come first
 _MOST_IN_A_ROW: Final = 2**20

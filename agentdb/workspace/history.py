@@ -7,7 +7,7 @@ from functools import cached_property
 
 from agentdb.core import events as kinds
 from agentdb.store.recording import Recording
-from agentdb.workspace.reads import reads_in, stamp_now
+from agentdb.workspace.reads import has_changed, reads_in
 from agentdb.workspace.states import Change, Found, State, changes_of
 
 
@@ -91,4 +91,4 @@ class History:
     def read_and_since_changed(self) -> list[str]:
         """Those that the run changed itself are put back, so they do not count."""
         reads = ((path, stamp) for path, stamp in self.reads.items() if path not in self.found)
-        return [path for path, stamp in reads if stamp and stamp_now(path) != stamp]
+        return [path for path, stamp in reads if stamp and has_changed(path, stamp)]

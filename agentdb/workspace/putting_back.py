@@ -14,9 +14,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Final, Self
 
 from agentdb.core.events import digest
+from agentdb.store.user_folders import cache_folder, state_folder
 from agentdb.workspace import databases, descriptors, disk
 from agentdb.workspace.disk import Snapshot
-from agentdb.workspace.places import Exclusions, cache_folder, is_under, state_folder
+from agentdb.workspace.places import Exclusions, is_under
 from agentdb.workspace.recovery import NOTES, Say
 from agentdb.workspace.states import Change, State, is_file, is_folder
 from agentdb.workspace.tracker import order_of

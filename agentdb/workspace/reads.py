@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Final
 
 from agentdb.core.events import FILES_READ, Event, digest
+from agentdb.core.secret_labels import current, is_foreign, keyed
 from agentdb.workspace import descriptors
 from agentdb.workspace.places import may_hold_secrets
 
@@ -21,9 +22,18 @@ def stamp_now(path: str) -> str:
             return ""
         if status.st_size > _MOST_HASHED or may_hold_secrets(path):
             return f"{status.st_size}-{status.st_mtime_ns}"
-        return digest(descriptors.read(path))[:8]
+        # The file may hold a password, and a plain hash would confirm a guess at it.
+        return keyed(digest(descriptors.read(path))[:8])
     except OSError:
         return MISSING
+
+
+def has_changed(path: str, stamp: str) -> bool:
+    """A hash under another user's key cannot be checked, so only a missing file is told."""
+    now = stamp_now(path)
+    if "-" in stamp or MISSING in (stamp, now):
+        return now != stamp
+    return not is_foreign(stamp) and now != current(stamp)
 
 
 def reads_event(stamps: dict[str, str]) -> Event:

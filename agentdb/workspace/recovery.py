@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Final
 
 from agentdb.store.files import locked
-from agentdb.workspace.places import state_folder
+from agentdb.store.user_folders import state_folder
 
 NOTES: Final = "notes"  # the file that a journal's folder has while there is something to put back
 

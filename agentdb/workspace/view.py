@@ -14,10 +14,11 @@ from typing import Any, Final
 
 from agentdb.core.errors import BadInput
 from agentdb.store.scratch import temporary_folder
+from agentdb.store.user_folders import cache_folder, state_folder
 from agentdb.workspace import descriptors, disk, overlay
 from agentdb.workspace.disk import Snapshot
 from agentdb.workspace.journal import Journal
-from agentdb.workspace.places import cache_folder, is_under, state_folder
+from agentdb.workspace.places import is_under
 from agentdb.workspace.versions import read_today
 
 VARIABLE: Final = "AGENTDB_VIEW"
