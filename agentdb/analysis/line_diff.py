@@ -69,7 +69,7 @@ def _rows(recording: Recording) -> Iterator[tuple[Any, ...]]:
 
 def previews_differ(name: str, a: str, b: str) -> bool:
     """Whether a variable's values differ by more than any two runs' would."""
-    if a == b:
+    if a == b or "…" in (a, b):  # an export leaves a value out
         return False
     # Late in a long loop, a value is only outlined.
     if "None" not in (a, b) and bool(_OUTLINE.fullmatch(a)) != bool(_OUTLINE.fullmatch(b)):

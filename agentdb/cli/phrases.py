@@ -39,7 +39,10 @@ def arguments(args: Any, show: Callable[[Any], str] = preview) -> str:
 
 def status_of(run: Run, *, brief: bool = False) -> Text:
     code = f" {run.exit_code}" if brief else f", exit {run.exit_code}"
-    return Text(run.status + code * bool(run.exit_code), _STATUS_STYLES.get(run.status, "yellow"))
+    status = run.status + code * bool(run.exit_code)
+    if run.incomplete and run.status != "incomplete":  # it ended, but steps are missing
+        return Text(f"{status}, incomplete", "yellow")
+    return Text(status, _STATUS_STYLES.get(run.status, "yellow"))
 
 
 def print_summary(run: Run) -> None:
@@ -48,7 +51,6 @@ def print_summary(run: Run) -> None:
         "cost unknown" if run.cost_usd is None else dollars(run.cost_usd),
     ]
     parts += [] if run.duration_ms is None else [duration(run.duration_ms)]
-    parts += ["incomplete"] if run.incomplete else []
     title, totals = Text(run.label, "bold") + "  " + status_of(run), Text(", ".join(parts), "dim")
     line = title + "  " + totals
     print_lines(*([line] if line.width <= (terminal_width() or line.width) else [title, totals]))

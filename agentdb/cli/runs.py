@@ -22,6 +22,7 @@ from agentdb.cli.output import (
 from agentdb.cli.styled import Figure, Style, Text
 from agentdb.core.text import count, dollars, duration
 from agentdb.core.values import Record
+from agentdb.store import spares
 from agentdb.store.connection import locate
 from agentdb.store.questions import open_questions
 from agentdb.store.runs import Run, list_runs, tag_events
@@ -48,6 +49,7 @@ def ls(limit: int | None, everything: bool, as_json: bool) -> None:
         raise click.UsageError("Give --limit or --all, not both.")
     by_default = limit is None and not everything and not as_json
     path = locate(chosen_db())
+    spares.settle(path)  # a killed run may have left a store to put back
     store = open_store() if path.exists() else None
     runs = list_runs(store, TABLE_LIMIT if by_default else limit) if store else []
     if as_json:

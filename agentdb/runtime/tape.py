@@ -10,6 +10,7 @@ from agentdb.core.compare import Difference, PathFilter, differences
 from agentdb.core.events import GUARD, TIMER, Event
 from agentdb.core.redaction import Redactor
 from agentdb.core.remedies import Ignore
+from agentdb.core.secret_matching import Matching
 from agentdb.core.wording import advice, offer
 from agentdb.runtime.call import Call
 from agentdb.runtime.generated import GeneratedIds
@@ -226,15 +227,11 @@ class Tape:
         self, step: Step, recorded: Any, now: Any, ids: dict[str, str]
     ) -> Difference | None:
         """The first that counts."""
-        for found in differences(recorded, now):
-            texts = isinstance(found.a, str) and isinstance(found.b, str)
-            is_secret = texts and self._redactor.hides(found.a, found.b)
-            if not (
-                found.path in self._ignored
-                or is_secret
-                or self._ids.explain(step, found.a, found.b, ids)
-            ):
+        secrets = Matching(self._redactor)
+        for found in differences(secrets.aligned(recorded, now), now):
+            if not (found.path in self._ignored or self._ids.explain(step, found.a, found.b, ids)):
                 return found
+        secrets.accept()
         return None
 
     def _mismatch(self, call: Call, scope: Scope) -> Stop:

@@ -123,5 +123,6 @@ def summary_of(trace: Trace) -> str:
         parts.append(cost_of(trace.calls.values()))
     root = next((guard for guard in trace.guards.values() if guard.line is None), None)
     parts += [f"budget {budgets_of(root)}"] if root else []
-    parts += ["incomplete"] if trace.end and trace.end.data.get("incomplete") else []
+    if trace.end and trace.end.data.get("incomplete") and status != "incomplete":
+        parts.append("incomplete")
     return " · ".join(parts)

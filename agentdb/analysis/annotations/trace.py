@@ -128,6 +128,8 @@ class Trace:
         for event in store.events(self.run_id, *_MARKS, after=self._seq):
             if event.kind == kinds.RUN_ENDED:
                 self.status = event.status or "ok"
+                if self.status == "crashed" and event.data.get("incomplete"):
+                    self.status = "incomplete"
             if event.seq >= self._until:
                 continue
             if event.kind == kinds.RUN_ENDED:

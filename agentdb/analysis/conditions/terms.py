@@ -55,7 +55,7 @@ _FUNCTIONS: Final = {
 }
 _CHOOSING_AN_ARGUMENT: Final = ("coalesce", "ifnull", "nullif", "min", "max")
 _STATUSES: Final = {
-    Kind.STATUS: ("running", "suspended", "ok", "error", "crashed"),
+    Kind.STATUS: ("running", "suspended", "ok", "error", "crashed", "incomplete"),
     Kind.STEP_STATUS: ("running", "ok", "error", "cancelled"),
 }
 # By a part of the type's name. SQLite takes any other, such as DATE, for a number.

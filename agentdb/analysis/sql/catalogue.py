@@ -52,7 +52,11 @@ _ALL = (
         "One row for each run or fork.",
         _RUN,
         ("name", TEXT, "Its name, which other runs may share."),
-        ("status", TEXT, "running, suspended (waiting for a person), ok, error or crashed."),
+        (
+            "status",
+            TEXT,
+            "running, suspended (waiting for a person), ok, error, crashed or incomplete.",
+        ),
         ("exit_code", INTEGER, "The program's exit code."),
         (
             "source",
