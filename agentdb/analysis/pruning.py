@@ -8,6 +8,7 @@ from typing import Final
 
 from agentdb.analysis.conditions import select_runs
 from agentdb.analysis.erasing import erase
+from agentdb.analysis.secrets.beside import forget_runs, history_of
 from agentdb.core.errors import BadInput
 from agentdb.store.rewrite import Rewrite, bytes_of_runs, runs_in_use
 from agentdb.store.runs import Run, read_run, resolve
@@ -21,6 +22,8 @@ class Pruning:
     runs: list[Run]  # oldest first
     spared: dict[str, str]  # runs that were chosen but are in use, and why
     size: int  # in bytes, roughly
+    # If age is the only test, the time before which all that waits beside the store goes too.
+    before: float | None = None
 
 
 def plan_pruning(
@@ -49,6 +52,7 @@ def plan_pruning(
         [read_run(store, run_id) for run_id in going],
         {run_id: in_use[run_id] for run_id in chosen if run_id in in_use},
         bytes_of_runs(store, going),
+        time.time() - _seconds(older_than) if older_than and not (references or where) else None,
     )
 
 
@@ -68,4 +72,12 @@ def prune(store: Store, plan: Pruning) -> str | None:
             raise BadInput(f"Cannot remove {taken}: {in_use[taken]}.", "Nothing was removed.")
         rewrite.remove_runs(run_ids)
 
-    return erase(store, remove)
+    obstacle = erase(store, remove)
+    is_empty = not store.rows("SELECT 1 FROM events WHERE kind = 'run.started' LIMIT 1")
+    history = history_of(store.path)
+    is_old = history.exists() and history.stat().st_mtime < (plan.before or 0)
+    try:
+        forget_runs(store.path, run_ids, whole_history=is_empty or is_old)
+    except OSError as error:
+        return f"{error.filename} could not be removed: {error.strerror}."
+    return obstacle

@@ -4,18 +4,22 @@ import sys
 
 import click
 
+from agentdb.analysis.conditions import select_runs
 from agentdb.analysis.export import FORMATS, export_file, format_of
 from agentdb.analysis.export import export as export_to
 from agentdb.analysis.locations import is_url, shown
+from agentdb.analysis.secrets.stored import runs_with_late_secrets
 from agentdb.analysis.shareable import shareable
 from agentdb.cli.export_summary import summary
 from agentdb.cli.options import db_option, open_run, open_store
 from agentdb.cli.output import remark
 from agentdb.cli.progress import progress_bar
 from agentdb.cli.waiting_spans import mention_waiting_spans
-from agentdb.core.errors import BadInput
+from agentdb.core.errors import BadInput, Refused
 from agentdb.core.text import count
+from agentdb.core.wording import command
 from agentdb.formats.references import as_trace_file
+from agentdb.store.store import Store
 
 
 @click.command()
@@ -70,6 +74,19 @@ def export(
         remark(line)
 
 
+def _without_late_secrets(store: Store, named: list[str]) -> list[str] | None:
+    """The runs to export, or None for all. Parquet mirrors the store, so it cannot be cleaned."""
+    late = [run for run in runs_with_late_secrets(store) if run in named or not named]
+    if not late:
+        return named or None
+    why = "a secret in clear, from before the run used it as one"
+    hint = f"Remove it with `{command('redact', late[0])}`, and export again."
+    if named:
+        raise Refused(f"Nothing was exported: {late[0]} holds {why}.", hint)
+    remark(f"Left out {count(len(late), 'run')} with {why}: {', '.join(late)}. {hint}")
+    return [run for run in select_runs(store, "true") if run not in late]
+
+
 def _export_parquet(references: tuple[str, ...], output: str | None, drop_pruned: bool) -> None:
     from agentdb.analysis.parquet import export_parquet  # importing DuckDB takes 0.2 s
 
@@ -80,10 +97,9 @@ def _export_parquet(references: tuple[str, ...], output: str | None, drop_pruned
     stores = {each.store.path: each.store for each in recordings}
     for store in stores.values() or [open_store()]:
         runs = [each.run_id for each in recordings if each.store.path == store.path]
+        chosen = _without_late_secrets(store, runs)
         with progress_bar("runs") as draw:
-            done = export_parquet(
-                store, output, runs or None, drop_pruned=drop_pruned, progress=draw
-            )
+            done = export_parquet(store, output, chosen, drop_pruned=drop_pruned, progress=draw)
         counts = {"added": done.added, "updated": done.updated, "removed": done.removed}
         changes = [f"{verb} {count(len(ids), 'run')}" for verb, ids in counts.items() if ids]
         remark(f"{shown(output)}: {', '.join(changes) or 'no run to add or update'}")

@@ -1,5 +1,7 @@
 """`prune`: remove runs."""
 
+from contextlib import closing
+
 import click
 
 from agentdb.analysis import pruning
@@ -8,7 +10,10 @@ from agentdb.cli.options import condition_option, db_option, json_option, open_s
 from agentdb.cli.output import print_block, print_json, print_table, remark
 from agentdb.cli.waiting_spans import mention_waiting_spans
 from agentdb.core.text import count
+from agentdb.formats.sink import run_id_of
+from agentdb.server.inbox import Inbox, inbox_path
 from agentdb.store.rewrite import bytes_on_disk
+from agentdb.store.store import Store
 
 
 @click.command()
@@ -37,17 +42,26 @@ def prune(
       agentdb prune --older-than 30d --where "status = 'ok'" --dry-run
     """
     store = open_store()
-    mention_waiting_spans(store)
     plan = pruning.plan_pruning(store, runs, older_than, where)
     for run_id, why in plan.spared.items():
         remark(f"Keeping {run_id}: {why}.")
     total = count(len(plan.runs), "run")
+    traces = _waiting_traces(store, plan)
+    if traces:
+        total += f" and {count(len(traces), 'unfinished trace')}"
+    else:
+        mention_waiting_spans(store)
     if not as_json:
         _describe(plan)
+        if traces:
+            print_block(f"{count(len(traces), 'unfinished trace')} that `serve` holds would go.")
     before, obstacle = bytes_on_disk(store), None
-    if removing := bool(plan.runs) and not dry_run:
+    if removing := bool(plan.runs or traces) and not dry_run:
         confirm(f"Remove {total}?", yes=yes)
         obstacle = pruning.prune(store, plan)
+        if traces:
+            with closing(Inbox(store.path)) as inbox:
+                inbox.erase(traces)
     freed = max(before - bytes_on_disk(store), 0) if removing else 0
     if as_json:
         chosen = {"runs": [run.run_id for run in plan.runs], "kept": plan.spared}
@@ -56,6 +70,20 @@ def prune(
         print_block(f"Removed {total}, and freed {_size(freed)}.")
     if obstacle:
         remark(f"{obstacle} Until it is, the removed data may still take up space.")
+
+
+def _waiting_traces(store: Store, plan: pruning.Pruning) -> list[str]:
+    """Those in the inbox of `serve` that are too old, or that would bring a removed run back."""
+    if not inbox_path(store.path).exists():
+        return []
+    with closing(Inbox(store.path)) as inbox:
+        arrivals = inbox.traces()
+    going = {run.run_id for run in plan.runs}
+    return [
+        trace
+        for trace, arrived in arrivals.items()
+        if arrived < (plan.before or 0) or run_id_of("otel", trace) in going
+    ]
 
 
 def _describe(plan: pruning.Pruning) -> None:

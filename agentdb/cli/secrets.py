@@ -14,10 +14,10 @@ from agentdb.analysis.export import export
 from agentdb.analysis.secrets import files, stored
 from agentdb.analysis.secrets.finder import Finder, Finding
 from agentdb.analysis.shareable import shareable
+from agentdb.cli.beside_the_store import redact_beside, scan_beside
 from agentdb.cli.consent import confirm, yes_option
 from agentdb.cli.options import chosen_db, db_option, json_option, open_run, open_store
 from agentdb.cli.output import print_block, print_json, print_table, remark
-from agentdb.cli.waiting_spans import mention_waiting_spans
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput, StoreError
 from agentdb.core.text import count, decode_file
@@ -98,8 +98,10 @@ def scan(target: str | None, finder: Finder, as_json: bool) -> None:
     else:
         run = None if target is None else open_run(target)
         store = run.store if run else open_store()
-        mention_waiting_spans(store)
-        findings = stored.scan_store(store, finder, run.run_id if run else None).findings
+        run_id = run.run_id if run else None
+        scan_beside(store.path, finder, run_id)  # a secret may be named only there
+        findings = stored.scan_store(store, finder, run_id).findings
+        findings += scan_beside(store.path, finder, run_id)
     if as_json:
         print_json([vars(finding) for finding in findings])
     elif findings:
@@ -153,22 +155,31 @@ def redact(target: str | None, output: str | None, finder: Finder, yes: bool) ->
 def _redact_store(target: str | None, finder: Finder, yes: bool) -> None:
     run = None if target is None else open_run(target)
     store = run.store if run else open_store()
-    mention_waiting_spans(store)
+    scan_beside(store.path, finder)  # a secret may be named only there
     plan = stored.plan_redaction(store, finder, run.run_id if run else None)
-    if plan.findings:
-        print_findings(plan.findings)
+    beside = scan_beside(store.path, finder)
+    if run:
+        its_own = (*plan.findings, *scan_beside(store.path, finder, run.run_id))
+        secrets = {found.secret for found in its_own}
+        beside = [found for found in beside if found.secret in secrets]
+    findings = plan.findings + beside
+    if findings:
+        print_findings(findings)
         if run and (others := [each for each in plan.runs if each != run.run_id]):
             print_block(f"These hold the same secrets, and change too: {', '.join(others)}.")
-        confirm(f"Replace {_total(plan.findings)}?", yes=yes)
+        confirm(f"Replace {_total(findings)}?", yes=yes)
+    redact_beside(store.path, finder, beside)
     if obstacle := stored.redact_store(store, finder, plan):
         what = "The runs are redacted, but secrets" if plan.findings else "Secrets removed earlier"
         raise StoreError(
             f"{what} may still be in the store's files. {obstacle}",
             "Once that is over, run `agentdb redact` again.",
         )
-    print_block(f"Replaced {_total(plan.findings)}." if plan.findings else "Found no secret.")
+    print_block(f"Replaced {_total(findings)}." if findings else "Found no secret.")
     if plan.findings:
-        remark("Exports still hold them. Exporting to a Parquet folder again cleans it.")
+        remark(
+            "Earlier exports may still hold them. Exporting to a Parquet folder again cleans it."
+        )
 
 
 def _total(findings: list[Finding]) -> str:
@@ -177,12 +188,11 @@ def _total(findings: list[Finding]) -> str:
 
 
 def print_findings(findings: list[Finding]) -> None:
-    in_file = findings[0].file is not None
-    rows = [
-        (*((it.file, it.line) if in_file else (it.run_id, it.step)), it.field, it.secret, it.sort)
-        for it in findings[:_SHOWN]
-    ]
-    place = ("file", "line") if in_file else ("run", "step")
-    print_table((*place, "field", "secret", "sort"), rows)
+    shown = findings[:_SHOWN]
+    in_runs = [(it.run_id, it.step, it.field, it.secret, it.sort) for it in shown if not it.file]
+    in_files = [(it.file, it.line, it.field, it.secret, it.sort) for it in shown if it.file]
+    for place, rows in ((("run", "step"), in_runs), (("file", "line"), in_files)):
+        if rows:
+            print_table((*place, "field", "secret", "sort"), rows)
     if len(findings) > _SHOWN:
         print_block(f"And {len(findings) - _SHOWN:,} more, which `agentdb scan --json` lists.")

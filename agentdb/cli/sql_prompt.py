@@ -61,11 +61,12 @@ class Prompt:
             self.answer(self._pending)
 
     def converse(self) -> None:
+        from agentdb.analysis.secrets.beside import history_of
         from agentdb.cli.sql_editor import Editor  # importing readline alters the terminal
 
         path = self._source.path if isinstance(self._source, Store) else locate(None)
         choices = {name: words for name, (_, words) in COMMANDS.items()}
-        editor = Editor(path.with_name(f"{path.name}-history"), choices)
+        editor = Editor(history_of(path), choices)
         self._interactive = True
         remark("End a statement with `;`. Tab completes, .help lists commands, Ctrl-D leaves.")
         while not self._done:

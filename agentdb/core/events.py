@@ -38,6 +38,7 @@ LOG: Final = "log"  # the text of a logpoint
 KEPT: Final = "kept"  # an imported record that was not understood
 IMPORTED: Final = "imported"  # marks a run of ours that came from elsewhere
 REDACTED: Final = "redacted"  # marks a run that `redact` has rewritten
+LATE_SECRET: Final = "secret.late"  # one that earlier events of the run hold in clear
 CHAT: Final = "chat"  # what the agent of a chat said, or what befell it
 TAG: Final = "tag"
 NOTE: Final = "note"

@@ -177,6 +177,11 @@ class Redactor:
             self._keep_as(self.label_of(answer), answer)
         self._look_out_for(answer)
 
+    def met_in_the_run(self) -> list[str]:
+        """The secrets that it looks for in any text, other than those from the environment."""
+        sought = {*self._watched, *self._variables}
+        return [secret for secret in list(self._originals.values()) if secret in sought]
+
     def remember(self, text: str) -> None:
         """Be able to restore this from its placeholder, without taking it for a secret."""
         self._originals.setdefault(labels.label_of(text), text)

@@ -108,5 +108,10 @@ def current(label: str) -> str:
     return keyed(label) if is_plain(label) else label
 
 
+def variable_for(label: str) -> str:
+    """Return the name of the variable that supplies this secret."""
+    return label.removeprefix("env:") if label.startswith("env:") else SUPPLY + label
+
+
 def with_current_labels(text: str) -> str:
     return PLACEHOLDER.sub(lambda found: f"[secret:{current(found[1])}{found[2] or ''}]", text)

@@ -40,6 +40,10 @@ class Summary:
         return {**vars(self), "runs": runs}
 
 
+def run_id_of(format_name: str, key: str) -> str:
+    return new_run_id(storable(f"{format_name}\0{key}"))
+
+
 class Sink:
     def __init__(
         self, store: Store, config: Config, redactor: Redactor, tags: Mapping[str, Any]
@@ -55,7 +59,7 @@ class Sink:
 
     def run_id(self, key: str) -> str:
         """The id of the run that has this key, in any store."""
-        return new_run_id(storable(f"{self.format}\0{key}"))
+        return run_id_of(self.format, key)
 
     def run(
         self,

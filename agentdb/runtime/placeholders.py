@@ -9,7 +9,7 @@ import base64
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Final, NoReturn
 
 from agentdb.core import secret_labels as labels
@@ -18,6 +18,7 @@ from agentdb.core.events import FILES_READ, SOURCE, Event
 from agentdb.core.remedies import Allow
 from agentdb.core.secret_labels import PLACEHOLDER
 from agentdb.core.wording import advice, offer
+from agentdb.runtime import late_secrets
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.call import Call
 from agentdb.runtime.plan import Plan, Stop
@@ -42,6 +43,8 @@ _WITH_PLACEHOLDERS: Final = """
 def begin(recorder: "Recorder", plan: Plan | None) -> None:
     """Call before the program starts, once the tape is loaded."""
     redactor, tape = recorder.redactor, recorder.tape
+    aloud = plan is not None and not plan.quiet
+    recorder.loose_ends.add(partial(late_secrets.note, recorder, aloud=aloud))
     if plan is None:
         return
     if tape:
@@ -172,11 +175,10 @@ def _in_base64(text: str) -> Iterator[str]:
 
 
 def _refuse(recorder: "Recorder", what: str, label: str) -> NoReturn:
-    kind, _, name = label.partition(":")
-    variable = name if kind == "env" else labels.SUPPLY + label
+    supply = f"To supply it, set the variable {labels.variable_for(label)} to its value."
     message = f"Stopped: {what} [secret:{label}] in place of a secret, which was not stored."
     hint = advice(
-        f"To supply it, set the variable {variable} to its value." if kind != "path" else None,
+        None if label.startswith("path:") else supply,
         _where_it_came_from(recorder, label),
         offer("If the placeholder will do", Allow(PLACEHOLDERS)),
     )

@@ -7,10 +7,10 @@ is an event. So they wait in a private file beside the store, from which they ca
 import json
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 from agentdb.core.errors import StoreError
 from agentdb.formats.spans.span import Span, SpanEvent
@@ -130,6 +130,28 @@ class Inbox:
                 run("UPDATE traces SET has_gaps = 1 WHERE trace = ?", zip(with_gaps))
             if stored:  # the WAL still has their text
                 self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+
+    def rewrite(self, change: Callable[[Any], Any]) -> None:
+        """Replace what each span says, which `change` gets and returns as JSON data."""
+        with self._errors():
+            changed = []
+            for number, rest in self._db.execute("SELECT number, rest FROM spans"):
+                old = json.loads(rest)
+                new = change(old)
+                if new != old:
+                    changed.append((json.dumps(new, separators=(",", ":")), number))
+            if changed:
+                with self._db:
+                    self._db.executemany("UPDATE spans SET rest = ? WHERE number = ?", changed)
+                self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+
+    def traces(self) -> dict[str, float]:
+        """Each trace, with when its latest span arrived."""
+        with self._errors():
+            return dict(self._db.execute("SELECT trace, last FROM traces"))
+
+    def erase(self, traces: Sequence[str]) -> None:
+        self.update({trace: max(self.spans(trace), default=0) for trace in traces}, ())
 
 
 def _rest(span: Span) -> str:

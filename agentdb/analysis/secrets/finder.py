@@ -16,6 +16,7 @@ from agentdb.core.secret_search import candidates
 from agentdb.core.values import TAG
 
 SHORTEST: Final = 4  # anything shorter is part of too many other words
+_LATE: Final = "a secret that is redacted elsewhere"
 _MOST_TRIED: Final = 500_000
 _TELLING_START: Final = 12  # characters of a secret that a preview has cut short
 
@@ -82,6 +83,12 @@ class Finder(Redactor):
         self._sorts.setdefault(label_of(secret), next(shapes, "a password, key or token"))
         return placeholder
 
+    def learn_late(self, secret: str) -> None:
+        """The recorder has said that a run holds this in clear."""
+        if "[secret:" not in secret and secret not in self._hidden:
+            self._sorts.setdefault(label_of(secret), _LATE)
+            self.learn_hidden(secret)
+
     def study(self, clean_all: Callable[[], Iterable[object]]) -> None:
         """Learn the secrets of some material, since one may stand bare before it is named.
 
@@ -116,7 +123,7 @@ class Finder(Redactor):
             label = label_of(word)
             if label in self._sought:
                 self._sought.discard(label)
-                self._sorts[label] = "a secret that is redacted elsewhere"
+                self._sorts[label] = _LATE
                 self.learn(word)
 
     def _without_cut_secrets(self, text: str) -> str:

@@ -11,7 +11,8 @@ from agentdb.analysis.erasing import erase
 from agentdb.analysis.secrets.finder import Finder, Finding
 from agentdb.analysis.secrets.records import api_of, clean_record
 from agentdb.core.errors import BadInput, StoreError
-from agentdb.core.events import FILE_VERSION, REDACTED, Event
+from agentdb.core.events import FILE_VERSION, LATE_SECRET, REDACTED, Event
+from agentdb.core.rebuild import rebuild
 from agentdb.core.redaction import PLACEHOLDER
 from agentdb.core.values import Record, to_json
 from agentdb.store.rewrite import Rewrite, runs_in_use
@@ -107,6 +108,14 @@ def _detached(store: Store, event: Event) -> Event:
     return copy
 
 
+def runs_with_late_secrets(store: Store) -> list[str]:
+    """Those that are known to hold one in clear, without being scanned."""
+    sql = """
+        SELECT DISTINCT run_id FROM events LEFT JOIN content ON hash = events.content
+        WHERE kind = ? AND NOT instr(coalesce(value, body), '[secret:')"""
+    return [run_id for (run_id,) in store.rows(sql, [LATE_SECRET])]
+
+
 def _runs_after(store: Store, position: int) -> list[str]:
     sql = "SELECT run_id FROM events WHERE position > ? GROUP BY run_id ORDER BY min(position)"
     return [run_id for (run_id,) in store.rows(sql, [position])]
@@ -127,6 +136,8 @@ def _cleaned(
     apis: dict[int | None, str] = {}
     for event in store.each_event(run_id):
         record = _record(store, run_id, event)
+        if event.kind == LATE_SECRET:
+            finder.learn_late(rebuild(record["value"]))
         if api := api_of(record):
             apis[event.step] = api
         cleaned, found = clean_record(

@@ -5,7 +5,6 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
 from functools import cached_property
 from typing import Any, Final, Self
 
@@ -13,6 +12,7 @@ from agentdb.core.errors import AgentdbError, BadInput
 from agentdb.core.events import new_run_id
 from agentdb.core.text import duration
 from agentdb.debug.chat.folder import Folder, State, chat_names
+from agentdb.debug.chat.launch import with_secrets, without_secrets
 from agentdb.debug.chat.log import interleaved, read_log
 from agentdb.debug.chat.transcript import Item, Transcript, failure_of, waiting_at
 from agentdb.debug.chat.turn import Turn
@@ -112,7 +112,7 @@ class Chat:
                     f"A chat named {self.name!r} is already running.",
                     f"Replace it with {self.command('restart')}, or start another with --name.",
                 )
-            state = State(plan.run_id, asdict(plan.program), idle)
+            state = State(plan.run_id, without_secrets(plan.program), idle)
             folder.write(state)
             with folder.renew() as pipe:
                 self._process = start_detached(plan, folder.log, pipe)
@@ -145,7 +145,7 @@ class Chat:
     def restart(self, timeout: float, logs: bool = False) -> Turn:
         """The same program as it is today, in a new conversation."""
         state = self.state()
-        check_program(program := Program(**state.program))
+        check_program(program := with_secrets(state.program))
         self.stop()
         return self.start(program, state.idle_timeout, timeout, logs)
 

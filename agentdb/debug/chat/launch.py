@@ -3,10 +3,13 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
+from typing import Any
 
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput
+from agentdb.core.redaction import Redactor
+from agentdb.core.secret_labels import variable_for
 from agentdb.debug.chat.transcript import latest_turn
 from agentdb.debug.commands import program_from
 from agentdb.debug.fork import Forker
@@ -25,6 +28,27 @@ def program_for(target: str, args: Sequence[str], tools: Sequence[str]) -> Progr
         program = program_from([target, *args], if_missing=hint)
     load_config()
     return replace(program, tools=list(tools), chat=True)
+
+
+def without_secrets(program: Program) -> dict[str, Any]:
+    """The program as a chat's state keeps it."""
+    return {
+        **asdict(program),
+        "args": Redactor(os.environ, load_config().secrets).tree(program.args),
+    }
+
+
+def with_secrets(kept: dict[str, Any]) -> Program:
+    redactor = Redactor(os.environ, load_config().secrets)
+    for value in os.environ.values():
+        redactor.remember(value)
+    program = Program(**{**kept, "args": [redactor.restore(word) for word in kept["args"]]})
+    if redactor.missing:
+        raise BadInput(
+            "The chat's command line held a secret, which was not stored.",
+            f"Set the variable {variable_for(min(redactor.missing))} to its value, or start anew.",
+        )
+    return program
 
 
 def plan_to_carry_on(parent: Recording, at: str | None, options: Options) -> Plan:

@@ -1,0 +1,48 @@
+"""Noting the secrets that were written before the run showed them to be secrets.
+
+Events cannot be changed while a run goes on. So at its end each such secret gets an event of its
+own, which tells `export`, `push` and `redact` exactly what to look for. That event is local.
+"""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Final
+
+from agentdb.core.errors import StoreError
+from agentdb.core.events import LATE_SECRET, LOCAL, Event
+from agentdb.core.redaction import forms_of
+from agentdb.core.text import count
+from agentdb.core.values import encode, to_json
+from agentdb.core.wording import command
+from agentdb.runtime.journal import say
+
+if TYPE_CHECKING:
+    from agentdb.runtime.recorder import Recorder
+
+# A secret is left to `scan` if a run has more than this many, as each costs a pass over the run.
+MOST_SOUGHT: Final = 32
+
+_TEXTS: Final = """
+    SELECT coalesce(name, '') || ' ' || coalesce(data, '') || ' ' || coalesce(value, body, '')
+    FROM events LEFT JOIN content ON hash = events.content WHERE run_id = ?"""
+
+
+def note(recorder: "Recorder", *, aloud: bool) -> None:
+    store, secrets = recorder.journal.store, recorder.redactor.met_in_the_run()[:MOST_SOUGHT]
+    if store is None or not secrets:
+        return
+    sought = {form: secret for secret in secrets for form in forms_of(secret, "")}
+    late: dict[str, None] = {}
+    with suppress(StoreError), store.transaction("DEFERRED"):
+        for (text,) in store.scan(_TEXTS, [recorder.run_id]):
+            for form in filter(text.__contains__, sought):
+                # A short word counts only where the redactor would replace it.
+                if sought[form] not in late and form not in recorder.redactor.text(text):
+                    late[sought[form]] = None
+    recorder.record(
+        *(Event(LATE_SECRET, value=to_json(encode(secret)), data={LOCAL: True}) for secret in late)
+    )
+    if late and aloud:
+        say(
+            f"The store holds {count(len(late), 'secret')} from before the run used it as one. "
+            f"No export will. To remove it: {command('redact', recorder.run_id)}"
+        )
