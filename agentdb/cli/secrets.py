@@ -177,9 +177,7 @@ def _redact_store(target: str | None, finder: Finder, yes: bool) -> None:
         )
     print_block(f"Replaced {_total(findings)}." if findings else "Found no secret.")
     if plan.findings:
-        remark(
-            "Earlier exports may still hold them. Exporting to a Parquet folder again cleans it."
-        )
+        remark("Earlier exports may hold them. Exporting to a Parquet folder again cleans it.")
 
 
 def _total(findings: list[Finding]) -> str:

@@ -97,6 +97,7 @@ class Redactor:
         self._escapes = False
         for name in sorted(environment):
             self.learn_variable(name, environment[name])
+        self._from_the_start = frozenset(self._originals.values())
 
     def copy(self, *, with_paths: bool = True) -> "Redactor":
         """One that knows what this one does, and keeps what it learns to itself."""
@@ -179,7 +180,7 @@ class Redactor:
 
     def met_in_the_run(self) -> list[str]:
         """The secrets that it looks for in any text, other than those from the environment."""
-        sought = {*self._watched, *self._variables}
+        sought = {*self._watched, *self._variables} - self._from_the_start
         return [secret for secret in list(self._originals.values()) if secret in sought]
 
     def remember(self, text: str) -> None:

@@ -50,7 +50,7 @@ def _read(path: Path) -> str:
 
 def scan_text(path: Path, finder: Finder) -> list[Finding]:
     text = _read(path)
-    finder.study(lambda: [finder.text(text)])
+    finder.study(lambda: [finder.text(text)], widely=True)
     return finder.findings(text, finder.text(text), file=str(path))
 
 

@@ -55,6 +55,7 @@ class Finder(Redactor):
         self._sorts: dict[str, str] = {}
         self._numbers: dict[str, int] = {}
         self._met: set[str] = set()  # the labels of placeholders that were already there
+        self._ever_met: set[str] = set()
         self._sought: set[str] = set()
         self._tried: set[str] = set()  # the pieces of text that are none of those sought
         # Whether an old recording's labels, which would confirm a guess, give way to keyed ones.
@@ -89,16 +90,19 @@ class Finder(Redactor):
             self._sorts.setdefault(label_of(secret), _LATE)
             self.learn_hidden(secret)
 
-    def study(self, clean_all: Callable[[], Iterable[object]]) -> None:
+    def study(self, clean_all: Callable[[], Iterable[object]], *, widely: bool = False) -> None:
         """Learn the secrets of some material, since one may stand bare before it is named.
 
         A secret that the recorder learned late is nowhere named, but its placeholder holds a
-        hash, which tells it among the words that were written earlier.
+        hash, which tells it among the words that were written earlier. `widely` also looks for
+        those whose placeholders were in the material that was studied before.
         """
         self._met = set()
         for _ in clean_all():
             pass
-        hashes = (label for label in self._met if ":" not in label and not is_foreign(label))
+        self._ever_met |= self._met
+        met = self._ever_met if widely else self._met
+        hashes = (label for label in met if ":" not in label and not is_foreign(label))
         self._sought = set(map(current, hashes)) - self._sorts.keys()
         for _ in clean_all() if self._sought else ():
             if not self._sought:
