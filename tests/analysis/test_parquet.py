@@ -15,6 +15,7 @@ from agentdb.analysis.parquet import export_parquet, remote
 from agentdb.analysis.parquet.ledger import OF_RUNS, UNDATED
 from agentdb.analysis.parquet.target import Folder
 from agentdb.analysis.sql import VIEWS, query
+from agentdb.analysis.sql.transfer import literal
 from agentdb.core import events as kinds
 from agentdb.core.errors import BadInput
 from agentdb.core.events import Event
@@ -149,6 +150,51 @@ def test_a_deleted_file_is_reported_until_every_store_has_exported(store, other,
     assert read(out, "tool_calls", "run_id") == [("a",), ("b",)]
 
 
+DAMAGE = {
+    "cut": lambda file: file.write_bytes(file.read_bytes()[:100]),
+    "changed": lambda file: DUCK.execute(f"COPY (SELECT 'x' AS run_id) TO {literal(file)}"),
+    "missing": lambda file: file.unlink(),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_file_is_written_again(store, out, damage):
+    store.append("a", whole_run())
+    export_parquet(store, str(out))
+    DAMAGE[damage](file := next(out.glob("tool_calls/*/*.parquet")))
+    done = export_parquet(store, str(out))
+    assert (done.repaired, done.kept, done.partial) == ([str(file.relative_to(out))], [], [])
+    assert_same(store, out, "runs", "tool_calls")
+    assert export_parquet(store, str(out)).repaired == []
+
+
+def test_a_damaged_file_with_another_stores_rows_is_kept_aside(store, other, out):
+    other.append("b", whole_run())
+    export_parquet(other, str(out))
+    DAMAGE["cut"](file := next(out.glob("tool_calls/*/*.parquet")))
+    cut = file.read_bytes()
+    done = export_parquet(store, str(out))
+    assert (done.partial, read(out, "tool_calls")) == (["b"], [])
+    assert [(out / name).read_bytes() for name in done.kept] == [cut]
+    assert export_parquet(other, str(out)).partial == []
+    assert_same(other, out, "tool_calls")
+
+
+@pytest.mark.parametrize("is_cut", [False, True])
+def test_an_export_from_before_checksums_gets_them(store, other, out, is_cut):
+    store.append("a", whole_run())
+    export_parquet(store, str(out))
+    [record] = (out / "_agentdb").rglob("*.json")
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"written": {}}))
+    shutil.rmtree(out / "file_changes")
+    if is_cut:
+        DAMAGE["cut"](next(out.glob("tool_calls/*/*.parquet")))
+    assert export_parquet(other, str(out)).partial == ["a"] * is_cut
+    DAMAGE["changed"](next(out.glob("runs/*/*.parquet")))
+    export_parquet(store, str(out))
+    assert_same(store, out, "runs", "tool_calls", "file_changes")
+
+
 def test_an_interrupted_export_is_repaired(store, other, out, monkeypatch):
     store.append("a", whole_run())
     export_parquet(store, str(out))
@@ -197,6 +243,8 @@ def test_an_object_store(store, other, out, monkeypatch):
         list(pool.map(export_parquet, (store, other), [f"memory:/{root}"] * 2))
     assert memory.find(f"{root}/_agentdb") == [f"{root}/_agentdb/day=2025-06-15/part-00000.json"]
     assert export_parquet(store, f"memory:/{root}").unchanged == ["a"]
+    memory.pipe_file(f"{root}/{(name := 'runs/day=2025-06-15/part-00000.parquet')}", b"PAR1")
+    assert export_parquet(store, f"memory:/{root}").repaired == [name]
     memory.get(root, str(out), recursive=True)
     memory.rm(root, recursive=True)
     assert read(out, "tool_calls", "run_id") == [("a",), ("b",)]

@@ -28,6 +28,9 @@ class Outcome:
     behind: list[str] = field(default_factory=list)  # the export holds a later version
     clashing: list[str] = field(default_factory=list)  # it holds one that was redacted otherwise
     partial: list[str] = field(default_factory=list)  # rows may be lost, and not ours to write
+    # These two are names of files: those found missing or changed, and copies kept of the latter.
+    repaired: list[str] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)
 
 
 def export_parquet(
@@ -46,6 +49,9 @@ def export_parquet(
         writing(target, snapshot, progress) as writer,
     ):
         parts = ledger.read(target)
+        for part in parts:
+            writer.look_over(part)
+            outcome.repaired += part.damaged
         held = {run for part in parts for run in (*part.runs, *part.unsettled)}
         ours, running = ledger.versions(snapshot, origin)
         wanted = held.union([*ours, *running] if runs is None else runs)
@@ -59,12 +65,13 @@ def export_parquet(
             changes.setdefault(part.name, {})[run] = new[run]
         # A run that moves to another day must leave the one before it enters the other.
         for part in sorted(parts, key=lambda part: None not in changes[part.name].values()):
-            if changes[part.name]:
+            if changes[part.name] or part.damaged or not part.written:
                 writer.change(part, changes[part.name])
         if not parts:  # a view with no file at all could not be read
             writer.change(Part(ledger.UNDATED, 0), {})
         writer.breakpoints(origin)
         outcome.partial = [run for part in parts for run in part.unsettled]
+        outcome.kept = writer.kept
     return outcome
 
 

@@ -64,6 +64,13 @@ class Version(NamedTuple):
         return self[:3] == old[:3] and self.rank[:2] == old.rank[:2]
 
 
+class Written(NamedTuple):
+    """What one of a part's files should hold."""
+
+    checksums: list[str]  # two while it is being replaced
+    stamp: str | None = None  # see `Target.stamp`
+
+
 @dataclass
 class Part:
     day: str
@@ -71,6 +78,10 @@ class Part:
     runs: dict[str, Version] = field(default_factory=dict)
     # Runs for which the views may disagree, as an export is at work or was interrupted.
     unsettled: list[str] = field(default_factory=list)
+    # By view. It is empty in an export by the release that kept no checksums.
+    written: dict[str, Written] = field(default_factory=dict)
+    # The names of its files that this export found missing or changed. They are not recorded.
+    damaged: list[str] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -81,6 +92,7 @@ class Part:
 
     def save(self, target: Target) -> None:
         record = {"format": _FORMAT, "runs": self.runs, "unsettled": self.unsettled}
+        record["written"] = self.written
         target.write(f"{OWN}/{self.name}.json", json.dumps(record).encode())
 
 
@@ -109,9 +121,6 @@ def read(target: Target) -> list[Part]:
                 f"{target.shown} holds {name}, which {OWN}/ there has no record of.",
                 "Readers would mix it with the export. Move it away, or give -o another folder.",
             )
-    for part in parts:
-        if not all(part.file(view) in target.files for view in OF_RUNS):
-            part.unsettled = list(dict.fromkeys((*part.runs, *part.unsettled)))
     return sorted(parts, key=lambda part: part.name)
 
 
@@ -121,7 +130,8 @@ def _part(target: Target, found: re.Match[str]) -> Part:
         if record["format"] > _FORMAT:
             raise BadInput(f"A newer agentdb wrote {target.shown}.", "Upgrade agentdb.")
         runs = {run: Version(*fields) for run, fields in record["runs"].items()}
-        return Part(found[1], int(found[2]), runs, list(record["unsettled"]))
+        written = {view: Written(*fields) for view, fields in record.get("written", {}).items()}
+        return Part(found[1], int(found[2]), runs, list(record["unsettled"]), written)
     except (ValueError, TypeError, KeyError, AttributeError):
         raise BadInput(
             f"{found[0]} in {target.shown} is damaged.",

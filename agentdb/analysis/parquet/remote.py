@@ -114,6 +114,10 @@ class Remote(Target):
             self._fs.get_file(self._path(name), str(file := self.scratch / "fetched"))
         return file
 
+    def stamp(self, name: str) -> str | None:
+        with self._driver():
+            return str(self._fs.ukey(self._path(name)))
+
     def put(self, file: Path, name: str) -> None:
         with self._driver():
             self._fs.put_file(str(file), self._path(DRAFT))

@@ -16,6 +16,7 @@ from agentdb.store.scratch import scratch_folder
 
 OWN: Final = "_agentdb"  # Hive's readers pass over a name that begins so
 DRAFT: Final = f"{OWN}/draft"
+DAMAGED: Final = f"{OWN}/damaged"
 FOLDERS: Final = (OWN, *VIEWS)
 
 
@@ -37,6 +38,10 @@ class Target(ABC):
 
     @abstractmethod
     def put(self, file: Path, name: str) -> None: ...
+
+    def stamp(self, name: str) -> str | None:
+        """What changes whenever the file does, where reading it all would be dear."""
+        return None
 
     def read(self, name: str) -> bytes:
         return self.fetch(name).read_bytes()
