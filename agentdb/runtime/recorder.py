@@ -16,6 +16,7 @@ from agentdb.core import events as kinds
 from agentdb.core.events import Event
 from agentdb.core.redaction import PLACEHOLDER, Redactor
 from agentdb.core.text import storable
+from agentdb.runtime import placeholders
 from agentdb.runtime.ambient import Ambient
 from agentdb.runtime.call import Call, OpenStep
 from agentdb.runtime.costs import Costs
@@ -113,6 +114,7 @@ class Recorder:
         )
         self.ambient = Ambient(self)
         self.files = Files(self, store)
+        placeholders.begin(self, plan)
         open_recorders.add(self)
 
     def _sees_real_files(self) -> bool:
@@ -151,7 +153,7 @@ class Recorder:
         known.add(hash(text))
         # A secret of several lines leaves them behind, so that every line keeps its number.
         kept = PLACEHOLDER.sub(
-            lambda found: found[0] + "\n" * self.redactor.restore(found[0]).count("\n"),
+            lambda found: found[0] + "\n" * self.redactor.filled(found[0]).count("\n"),
             self.redactor.text(text),
         )
         self.record(Event(kinds.SOURCE, file=file, value=self.redactor.dump(kept)))
