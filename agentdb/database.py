@@ -2,9 +2,10 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import IO, TYPE_CHECKING, Any, Self
+from functools import wraps
+from typing import IO, TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from agentdb.analysis import sql
 from agentdb.analysis.diff import Diff, diff
@@ -15,6 +16,7 @@ from agentdb.analysis.sql.library import Library, run_query
 from agentdb.analysis.sql.result import Result
 from agentdb.config import load_config
 from agentdb.core.edits import parse_edit
+from agentdb.core.wording import Audience, addressing
 from agentdb.debug.conductor import Conductor
 from agentdb.debug.evaluate import evaluate
 from agentdb.debug.fork import Fork, Forker
@@ -24,6 +26,7 @@ from agentdb.debug.replay_all import Replays, replay_all
 from agentdb.formats.importing import import_traces
 from agentdb.formats.references import find_recording
 from agentdb.formats.sink import Summary
+from agentdb.store.naming import db_argument
 from agentdb.store.recording import Recording
 from agentdb.store.runs import Run, list_runs, resolve
 from agentdb.store.store import Store
@@ -35,6 +38,7 @@ if TYPE_CHECKING:
 # A run: its id, a prefix of that, its name, `last` or `last~2`, a trace file's path,
 # or anything with a `run_id`.
 Reference = str | Any
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def open(path: str | os.PathLike[str] | None = None) -> "Database":
@@ -42,11 +46,23 @@ def open(path: str | os.PathLike[str] | None = None) -> "Database":
     return Database(Store.open(path))
 
 
+def _worded_for_python(method: Method) -> Method:
+    """Have the method's errors and hints suggest arguments and calls, in place of flags."""
+
+    @wraps(method)
+    def addressed(self: "Database", /, *args: Any, **kwargs: Any) -> Any:
+        with addressing(self._audience):
+            return method(self, *args, **kwargs)
+
+    return cast(Method, addressed)
+
+
 class Database:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._cleanup = ExitStack()
         self.path = store.path
+        self._audience = Audience("python", db_argument(store.path))
 
     def close(self) -> None:
         self._cleanup.close()
@@ -66,6 +82,7 @@ class Database:
         reference, keep = str(getattr(run, "run_id", run)), self._current if to_change else None
         return find_recording(reference, self._current, self._cleanup, warnings.warn, keep=keep)
 
+    @_worded_for_python
     def import_traces(
         self,
         *paths: str | os.PathLike[str],
@@ -74,6 +91,7 @@ class Database:
     ) -> Summary:
         return import_traces(self._store, paths, format=format, tags=tags)
 
+    @_worded_for_python
     def push(
         self,
         url: str | os.PathLike[str],
@@ -87,6 +105,7 @@ class Database:
         chosen = [str(getattr(run, "run_id", run)) for run in runs]
         return push(self._current(), url, chosen, where, allow_secrets=allow_secrets)
 
+    @_worded_for_python
     def pull(
         self, url: str | os.PathLike[str], *runs: Reference, where: str | None = None
     ) -> "Transfer":
@@ -99,23 +118,28 @@ class Database:
         """Newest first."""
         return list_runs(self._current(), limit)
 
+    @_worded_for_python
     def run(self, run: Reference = "last") -> Run:
         return self._recording(run).run
 
+    @_worded_for_python
     def sql(
         self, query: str, parameters: Parameters | None = None, *, engine: str = "duckdb"
     ) -> Result:
         """A read-only query. The result is a sequence of dicts."""
         return sql.query(self._current(), query, parameters, engine=engine)
 
+    @_worded_for_python
     def query(self, name: str, /, *, engine: str = "duckdb", **parameters: Any) -> Result:
         """A query from the library, as `agentdb query` runs it."""
         chosen = Library(load_config()).find(name)
         return run_query(chosen, parameters, self._current, self._recording, engine=engine)
 
+    @_worded_for_python
     def diff(self, a: Reference, b: Reference, *, ignore: Iterable[str] = ()) -> Diff:
         return diff(self._recording(a), self._recording(b), [*load_config().ignore, *ignore])
 
+    @_worded_for_python
     def diverge(
         self,
         bad: str,
@@ -130,6 +154,7 @@ class Database:
         run_id = None if run is None else resolve(store, str(getattr(run, "run_id", run)))
         return diverge(store, bad, good, group_by=group_by, run_id=run_id, forks=forks)
 
+    @_worded_for_python
     def replay(
         self,
         run: Reference = "last",
@@ -147,6 +172,7 @@ class Database:
             self._recording(run), Options(rerun, allow, ignore, entry, trust, log), stdout
         )
 
+    @_worded_for_python
     def replay_all(
         self,
         where: str,
@@ -161,6 +187,7 @@ class Database:
         """Replay each run for which the condition holds. A refusal is a result like any other."""
         return replay_all(self._current(), where, Options(rerun, allow, ignore, entry, trust), jobs)
 
+    @_worded_for_python
     def eval(
         self,
         run: Reference,
@@ -177,6 +204,7 @@ class Database:
         options = Options(rerun, allow, ignore, entry, trust)
         return evaluate(self._recording(run), at, expression, options).value
 
+    @_worded_for_python
     def files(
         self, run: Reference = "last", *, at: int | None = None, diff: bool = False
     ) -> list[dict[str, Any]]:
@@ -184,6 +212,7 @@ class Database:
         found = FileChanges(self._recording(run))
         return found.records(found.before_step(at), with_diff=diff)
 
+    @_worded_for_python
     def write_files(
         self, run: Reference = "last", *, to: str | os.PathLike[str], at: int | None = None
     ) -> Checkout:
@@ -192,6 +221,7 @@ class Database:
         FileChanges(recording).before_step(at)
         return write_out(recording, at, os.fspath(to))
 
+    @_worded_for_python
     def fork(
         self,
         run: Reference = "last",

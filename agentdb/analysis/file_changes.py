@@ -67,7 +67,7 @@ def net_changes(changes: list[Change]) -> list[Change]:
 class FileChanges:
     def __init__(self, recording: Recording, *, for_export: bool = False) -> None:
         """What is `for_export` leaves out the contents that are none of the run's business."""
-        self._recording = recording
+        self.recording = recording
         self._for_export = for_export
         self.all = changes_of(recording)
         self._inside: dict[int | None, list[Change]] = defaultdict(list)
@@ -76,8 +76,8 @@ class FileChanges:
 
     def before_step(self, number: int | None) -> list[Change]:
         """Or all of them. One past the last step is a position too."""
-        if number is not None and number != len(self._recording.steps) + 1:
-            self._recording.step(number)
+        if number is not None and number != len(self.recording.steps) + 1:
+            self.recording.step(number)
         return [change for change in self.all if number is None or change.step < number]
 
     def records(self, changes: list[Change], *, with_diff: bool) -> list[Record]:
@@ -100,7 +100,7 @@ class FileChanges:
         from agentdb.workspace.versions import Versions
 
         return Versions(
-            self._recording, None, today=lambda _: Snapshot(None), shared=self._for_export
+            self.recording, None, today=lambda _: Snapshot(None), shared=self._for_export
         )
 
     def text_of(self, path: str, state: State | None) -> str | None:

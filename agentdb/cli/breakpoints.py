@@ -8,6 +8,7 @@ from agentdb.cli.options import chosen_db, db_option, json_option, open_store
 from agentdb.cli.output import print_json, print_table, remark
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput
+from agentdb.core.wording import command
 from agentdb.debug.placing import place_breakpoint
 from agentdb.store.breakpoints import (
     Breakpoint,
@@ -83,7 +84,7 @@ def _list(as_json: bool) -> None:
         ]
         print_table(("id", "at", "if", "hits", "log", "last run"), rows)
     else:
-        remark("There are no breakpoints. Add one with `agentdb break add FILE:LINE`.")
+        remark(f"There are no breakpoints. Add one with `{command('break', 'add', 'FILE:LINE')}`.")
 
 
 @break_group.command("rm")
@@ -104,7 +105,9 @@ def _remove(which: tuple[str, ...], everything: bool) -> None:
     for name in which:
         meant = [each for each in known if each.is_called(name)]
         if not meant:
-            raise BadInput(f"There is no breakpoint {name!r}.", "`agentdb break ls` lists them.")
+            raise BadInput(
+                f"There is no breakpoint {name!r}.", f"`{command('break', 'ls')}` lists them."
+            )
         chosen |= dict.fromkeys(meant)
     remove_breakpoints(store, *chosen)
     remark(f"removed {', '.join(each.place for each in chosen) or 'nothing'}.")

@@ -19,6 +19,7 @@ from agentdb.cli.options import chosen_db, db_option, json_option, open_run
 from agentdb.cli.output import print_json, print_lines, print_table, remark
 from agentdb.cli.rerun_options import rerun_options
 from agentdb.core.errors import BadInput
+from agentdb.core.wording import command
 from agentdb.debug.chat import feed
 from agentdb.debug.chat.chat import Chat, statuses
 from agentdb.debug.chat.launch import plan_to_carry_on, program_for
@@ -208,7 +209,7 @@ def _list(as_json: bool) -> None:
     elif found:
         print_table(columns, ([each.get(column) for column in columns] for each in found))
     else:
-        remark("There are no chats. Start one with `agentdb chat start SCRIPT`.")
+        remark(f"There are no chats. Start one with `{command('chat', 'start', 'SCRIPT')}`.")
 
 
 @chat_group.command("logs")

@@ -19,6 +19,7 @@ from agentdb.config import load_config
 from agentdb.core.compare import MISSING, join_path
 from agentdb.core.messages import tool_requests
 from agentdb.core.text import count, dollars, duration
+from agentdb.core.wording import command
 from agentdb.store.recording import Recording, Step
 
 # How much is shown without --all.
@@ -113,7 +114,7 @@ def _print_files(found: Diff, sides: Sequence[Recording], everything: bool) -> N
         if each.a and each.b:
             old, new = a.text_of(each.path, each.a.after), b.text_of(each.path, each.b.after)
             if old is not None and new is not None:
-                print_hunks(hunks(old, new), "    ", None if everything else LINES)
+                print_hunks(hunks(old, new), "    ", None if everything else LINES, "--all")
     if not everything and len(found.files) > FIELDS:
         more = count(len(found.files) - FIELDS, "more file")
         print_block(f"… and {more}; --all shows them", "  ", "dim")
@@ -135,7 +136,11 @@ def _print_cause(opening: str, row: Row, everything: bool) -> None:
     for field in fields:
         phrases.print_field(field, ("A", "B"))
     if row.more_fields or len(fields) < len(row.fields):
-        print_block("… more fields differ; `agentdb show RUN STEP` has a step in full", "  ", "dim")
+        print_block(
+            f"… more fields differ; `{command('show', 'RUN', 'STEP')}` has a step in full",
+            "  ",
+            "dim",
+        )
 
 
 def _print_rows(rows: list[Row], sides: Sequence[Recording], everything: bool) -> None:

@@ -7,6 +7,7 @@ from agentdb.analysis.file_changes import FileChanges, is_gits
 from agentdb.cli.output import print_lines
 from agentdb.cli.styled import Style, Text
 from agentdb.core.text import count
+from agentdb.core.wording import command
 from agentdb.workspace.states import Change
 
 _STYLES: Final[dict[str, Style]] = {"+": "green", "-": "red", "@": "cyan", " ": ""}
@@ -20,7 +21,8 @@ def print_changes(
         print_lines(
             Text(f"{indent}{change.word} {change.path}", "bold") + Text(when(change), "dim")
         )
-        print_hunks(found.lines_of(change), indent, most)
+        whole = command("files", found.recording.run_id, "--diff")
+        print_hunks(found.lines_of(change), indent, most, whole)
     if of_git := sum(map(is_gits, changes)):
         print_lines(Text(f"{indent}and {count(of_git, 'change')} in .git", "dim"))
 
@@ -31,10 +33,11 @@ def when(change: Change) -> str:
     return f"  after step {change.step}" if change.step else "  before step 1"
 
 
-def print_hunks(lines: Iterable[str], indent: str = "", most: int | None = None) -> None:
+def print_hunks(lines: Iterable[str], indent: str, most: int | None, whole: str) -> None:
+    """`whole` is the command or option that shows the lines past `most`."""
     shown = list(lines)
     for line in shown[:most]:
         print_lines(Text(indent + line.expandtabs(4), _STYLES.get(line[:1], "dim")))
     if most is not None and len(shown) > most:
         more = count(len(shown) - most, "more line")
-        print_lines(Text(f"{indent}… {more}; `agentdb files --diff` shows them", "dim"))
+        print_lines(Text(f"{indent}… {more}; `{whole}` shows them", "dim"))

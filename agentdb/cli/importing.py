@@ -9,6 +9,7 @@ from agentdb.cli.options import chosen_db, db_option, json_option, parse_pairs
 from agentdb.cli.output import print_json, print_lines, remark
 from agentdb.cli.progress import progress_bar
 from agentdb.core.text import count
+from agentdb.core.wording import command
 from agentdb.formats.importing import import_traces
 from agentdb.formats.sink import Summary
 from agentdb.store.store import Store
@@ -68,4 +69,5 @@ def _describe(summary: Summary) -> list[str]:
         some = ", ".join(skipped[:3]) + ", …" * (len(skipped) > 3)
         lines.append(f"Skipped {count(len(skipped), 'file')} in no known format: {some}")
     run = next(iter(summary.runs))
-    return [*lines, f"See `agentdb {f'show {run}' if len(summary.runs) == 1 else 'ls'}`."]
+    reading = command("show", run) if len(summary.runs) == 1 else command("ls")
+    return [*lines, f"See `{reading}`."]

@@ -20,14 +20,19 @@ def _remember_db(ctx: click.Context, _: click.Parameter, value: str | None) -> N
     """Every command comes through here, so this is also where its messages learn of the store."""
     if value is not None:
         ctx.meta["db"] = value
-    chosen = ctx.meta.get("db") or os.environ.get("AGENTDB_DB")
-    if chosen and not ctx.resilient_parsing:
-        from agentdb.store.connection import locate
-        from agentdb.store.naming import db_argument
+    before = address_all(Audience(db=_db_to_suggest(ctx.meta.get("db"))))
+    ctx.find_root().call_on_close(lambda: address_all(before))
 
-        with suppress(StoreError):  # which the command reports when it opens the store
-            before = address_all(Audience(db=db_argument(locate(chosen))))
-            ctx.find_root().call_on_close(lambda: address_all(before))
+
+def _db_to_suggest(given: str | None) -> str | None:
+    if not (given or os.environ.get("AGENTDB_DB")):
+        return None
+    from agentdb.store.connection import locate
+    from agentdb.store.naming import db_argument
+
+    with suppress(StoreError):  # which the command reports when it opens the store
+        return db_argument(locate(given))
+    return None
 
 
 # Accepted both before and after the command's name.

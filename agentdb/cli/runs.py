@@ -22,6 +22,7 @@ from agentdb.cli.output import (
 from agentdb.cli.styled import Figure, Style, Text
 from agentdb.core.text import count, dollars, duration
 from agentdb.core.values import Record
+from agentdb.core.wording import command
 from agentdb.store import spares
 from agentdb.store.connection import locate
 from agentdb.store.questions import open_questions
@@ -57,7 +58,7 @@ def ls(limit: int | None, everything: bool, as_json: bool) -> None:
     elif store is None or not runs:
         remark(
             f"There are no runs in {path}.\n"
-            "Record one with `agentdb run SCRIPT`, or try `agentdb demo`."
+            f"Record one with `{command('run', 'SCRIPT')}`, or try `agentdb demo`."
         )
     else:
         _print_runs(runs)

@@ -10,6 +10,7 @@ from agentdb.cli.styled import Text
 from agentdb.core.limits import describe_amount
 from agentdb.core.text import count, dollars, duration, shorten
 from agentdb.core.values import Record
+from agentdb.core.wording import command
 
 _REASONS = {"entry": " (entry)", "breakpoint": " (breakpoint)", "guard": " (a guard has tripped)"}
 _REASONS |= {"signal": " (a signal)", "exception": " (an exception)"}
@@ -52,7 +53,7 @@ def print_where(where: Record) -> None:
     if pid := where.get("left"):
         remark(
             f"Process {pid} is still stopped, and runs on once it has been left idle. "
-            f"To end it: agentdb session terminate --pid {pid}"
+            f"To end it: {command('session', 'terminate', '--pid', pid)}"
         )
 
 

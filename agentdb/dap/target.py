@@ -12,6 +12,7 @@ from typing import Any, Final
 from agentdb.config import load_config
 from agentdb.core.errors import AgentdbError, BadInput
 from agentdb.core.events import LOG
+from agentdb.core.wording import Audience, address_all
 from agentdb.dap.arguments import Arguments
 from agentdb.debug.preflight import Options
 from agentdb.debug.session import Ended, Session
@@ -19,6 +20,8 @@ from agentdb.debug.session.launching import launch_python
 from agentdb.debug.session.link import Link
 from agentdb.debug.session.matching import root_of
 from agentdb.runtime.live.address import process_exists
+from agentdb.store.connection import locate
+from agentdb.store.naming import db_argument
 from agentdb.store.recording import Recording
 from agentdb.store.runs import resolve
 from agentdb.store.store import Store
@@ -39,6 +42,7 @@ class Target:
             else:
                 os.environ[name] = str(value)
         db, run = given.get("db", str, db), given.get("run", str, None)
+        address_all(Audience(db=db_argument(locate(db))))
         module = given.get("module", str, None)
         self.stops_at_entry = given.get("stopOnEntry", bool, bool(run) and not self.is_attached)
         if self.is_attached:

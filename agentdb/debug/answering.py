@@ -9,7 +9,9 @@ from agentdb.config import load_config
 from agentdb.core.errors import BadInput, Refused
 from agentdb.core.events import ANSWER
 from agentdb.core.redaction import Redactor
-from agentdb.debug.carrying_on import carrying_on
+from agentdb.core.remedies import ForkAt, Given
+from agentdb.core.wording import command, offer
+from agentdb.debug.carrying_on import carrying_on, given_in
 from agentdb.debug.fork import Fork
 from agentdb.debug.preflight import Options
 from agentdb.store.liveness import is_alive
@@ -55,7 +57,8 @@ def answer_question(
     store.check_writable()
     if not (alive := is_alive(store.path, run_id)) and not recording.run.incomplete:
         reopen_unread(store, run_id)
-    question = _find(recording, step)
+    options = options or Options()
+    question = _find(recording, step, given_in(options))
     if approves:
         _check_not_denied(recording, question)
     text = Redactor(os.environ, load_config().secrets).dump(value)
@@ -68,7 +71,7 @@ def answer_question(
 
     parent = Recording(store, run_id)
     others = [each for each in open_questions(store, parent.run_id) if each != question]
-    forker = carrying_on(parent, question, value, options or Options())
+    forker = carrying_on(parent, question, value, options)
     # The fork puts the others again. Answered here as well, they would make a second one.
     with store.transaction():
         give_answer(store, question, answer)
@@ -84,19 +87,19 @@ def answer_question(
     return Answered(question, made)
 
 
-def _find(recording: Recording, step: int | None) -> Question:
+def _find(recording: Recording, step: int | None, given: Given) -> Question:
     label, questions = recording.run.label, open_questions(recording.store, recording.run_id)
     meant = [each for each in questions if step in (None, each.step)]
     if step and not meant and (earlier := answer_to(recording.store, recording.run_id, step)):
         by = earlier.data["by"]
-        command = f"agentdb fork {recording.run_id} --at {step}"
+        fork = ForkAt(recording.run_id, step, given)
         raise Refused(
             f"{label} is not waiting at step {step}: that was {earlier.status} by {by}.",
-            f"To put it again, repeating every later step: {command}" if by == PROGRAM else None,
+            offer("To put it again, repeating every later step", fork) if by == PROGRAM else None,
         )
     if not questions:
         raise Refused(
-            f"{label} is not waiting for an answer.", "`agentdb ls` shows which runs are."
+            f"{label} is not waiting for an answer.", f"`{command('ls')}` shows which runs are."
         )
     if len(meant) != 1:
         listed = "\n".join(f"  --step {each.step}  {each.text}" for each in questions)

@@ -5,11 +5,12 @@ Other branches went on while the question waited, so that may be long after the 
 
 import json
 import math
-import shlex
 from typing import Any, Final
 
 from agentdb.core.edits import Edit
 from agentdb.core.errors import Refused
+from agentdb.core.remedies import ForkAt, Given, Rerun
+from agentdb.core.wording import offer, word
 from agentdb.debug.fork import Forker
 from agentdb.debug.preflight import Options, unfinished
 from agentdb.store.questions import Question, open_questions
@@ -37,16 +38,18 @@ def carrying_on(recording: Recording, question: Question, value: Any, options: O
     later = {step.number: step for step in steps if step.start.seq > stopped_seq}
     at = min(later, default=len(recording.steps) + 1)
     others = [s for s in steps if s.number < at and s.number not in waiting and is_cut_short(s)]
+    given = given_in(options)
     for step in others:
         if not _may_repeat(step, options):
-            raise unfinished(step, _remedy(step, f"--at {step.number}", recording))
+            fork = ForkAt(recording.run_id, step.number, given)
+            raise unfinished(step, word(_remedy(step, fork)))
     for step in later.values():
         if step.start.parent_step not in later and not _may_repeat(step, options):
-            answered = f"--at {question.step} --result {shlex.quote(json.dumps(value))}"
+            fork = ForkAt(recording.run_id, question.step, given, ("--result", json.dumps(value)))
             raise Refused(
                 f"The program went on to {step} after the question was interrupted, "
                 "and carrying on may repeat that.",
-                f"To let it: {_remedy(step, answered, recording)}",
+                offer("To let it", _remedy(step, fork)),
             )
 
     # The question is part of the prefix, so the answer goes to no question that reads otherwise.
@@ -60,7 +63,9 @@ def _may_repeat(step: Step, options: Options) -> bool:
     return step.kind in ("model", "input") or step.name in options.rerun
 
 
-def _remedy(step: Step, fork_flags: str, recording: Recording) -> str:
-    if step.kind == "tool":
-        return f"--rerun {step.name}"
-    return f"agentdb fork {recording.run_id} {fork_flags}"
+def _remedy(step: Step, fork: ForkAt) -> Rerun | ForkAt:
+    return Rerun(step.name) if step.kind == "tool" else fork
+
+
+def given_in(options: Options) -> Given:
+    return Given(options.rerun, options.allow, options.ignore, options.entry, options.trust)

@@ -1,6 +1,7 @@
 """Fitting edits to the run that they are to change."""
 
 import json
+import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 
@@ -9,7 +10,9 @@ from agentdb.core.errors import BadInput
 from agentdb.core.events import EDIT, EDIT_APPLIED, GUARD
 from agentdb.core.limits import ROOT, guard_limit
 from agentdb.core.messages import assistant_message
+from agentdb.core.remedies import Tool
 from agentdb.core.text import count, shorten
+from agentdb.core.wording import word
 from agentdb.debug.positions import Position, before_step
 from agentdb.store.questions import open_questions
 from agentdb.store.recording import Recording, Step
@@ -176,19 +179,20 @@ def _branch(recording: Recording, position: int, number: int) -> Step:
 
 def fitted_to_step(step: Step, edit: Edit) -> Edit:
     if step.observed:
+        naming = word(Tool("MODULE:FUNC"))
         raise BadInput(
             f"Cannot edit {step}: it was only seen in the conversation, and no function was found.",
-            "Record again with --tool MODULE:FUNC, or decorate the function with @agentdb.tool.",
+            f"Decorate the function with @agentdb.tool, or record again with {naming}.",
         )
     if step.kind == "model" and "value" in edit.detail:
         try:
             assistant_message(edit.detail["value"])
         except ValueError as why:
-            quoted = shorten(json.dumps(json.dumps(edit.detail["value"])), 200)
+            as_text = shlex.quote(shorten(json.dumps(json.dumps(edit.detail["value"])), 200))
             raise BadInput(
                 f"Step {step.number} is a model call, and that result is not a reply: {why}.",
                 """Give text, or a message: '{"tool_calls": [{"name": "search", "args": {}}]}'\n"""
-                f"For JSON as the reply's text: '{quoted}'",
+                f"For JSON as the reply's text: {as_text}",
             ) from None
     if step.kind == "http" and edit.detail.get("args", {}).keys() - {"method", "url", "body"}:
         raise BadInput(f"The arguments of {step} are method, url and body.")

@@ -8,12 +8,15 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
+from contextvars import copy_context
 from dataclasses import asdict, dataclass, replace
 from subprocess import DEVNULL
 from typing import Any, Literal, get_args
 
 from agentdb.analysis.conditions import likely_slip, select_runs
 from agentdb.core.errors import AgentdbError, BadInput
+from agentdb.core.remedies import Entry, Rerun
+from agentdb.core.wording import command, word
 from agentdb.debug.preflight import Options, Preflight
 from agentdb.debug.process import Background, execute
 from agentdb.debug.replay import Replay, judge
@@ -56,8 +59,7 @@ class Checked:
     @property
     def cause(self) -> str:
         """What runs that fail in the same way share, at whichever step and with whichever data."""
-        text = self.brief.replace(self.run.label, "")
-        return re.sub(r"(?<=step )\d+|(?<=messages\[)[1-9]\d*", "", text)
+        return _in_general(self.brief, self.run)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -96,7 +98,14 @@ class Replays:
 
     @property
     def warnings(self) -> Counter[str]:
-        return Counter(text for each in self.runs if each.replay for text in each.replay.warnings)
+        """Each warning as the first run gave it, with the number of runs that gave the like."""
+        firsts: dict[str, str] = {}
+        runs: Counter[str] = Counter()
+        for each in self.runs:
+            texts = each.replay.warnings if each.replay else []
+            alike = (firsts.setdefault(_in_general(text, each.run), text) for text in texts)
+            runs.update(dict.fromkeys(alike, 1))
+        return runs
 
     def to_json(self) -> dict[str, Any]:
         groups = [
@@ -105,6 +114,12 @@ class Replays:
         ]
         runs = [each.to_json() for each in self.runs]
         return {"ok": self.ok, "counts": self.counts, "runs": runs, "groups": groups}
+
+
+def _in_general(text: str, run: Run) -> str:
+    """A message without its remedies, which follow its first line, or what names one run."""
+    cause = text.partition("\n")[0].replace(run.label, "").replace(run.run_id, "")
+    return re.sub(r"(?<=[Ss]tep )\d+|(?<=--at )\d+|(?<=messages\[)[1-9]\d*", "", cause)
 
 
 def replay_all(
@@ -120,13 +135,17 @@ def replay_all(
         raise BadInput("--log prints into output that --where does not show.", "Replay one run.")
     run_ids = select_runs(store, where)
     if not run_ids:
-        hint = likely_slip(store, where) or "`agentdb ls` lists the runs."
+        hint = likely_slip(store, where) or f"`{command('ls')}` lists the runs."
         raise BadInput(f"No run matches {where!r}.", hint)
     _check_rerun(store, run_ids, options)
     background = Background()
     with _exiting_on_signals(), ThreadPoolExecutor(jobs) as pool:
         try:
-            futures = [pool.submit(_check, store, each, options, background) for each in run_ids]
+            futures = [
+                # A thread starts with an empty context, which would lose the audience.
+                pool.submit(copy_context().run, _check, store, each, options, background)
+                for each in run_ids
+            ]
             for done, _ in enumerate(as_completed(futures), 1):
                 progress(done, len(futures))
         finally:
@@ -146,7 +165,7 @@ def _check_rerun(store: Store, run_ids: list[str], options: Options) -> None:
     tools = {name for run_id in run_ids for name in _tools_of(store, run_id)}
     if unknown := sorted(set(options.rerun) - tools):
         raise BadInput(
-            f"--rerun {unknown[0]}: none of these runs called such a tool.",
+            f"{word(Rerun(unknown[0]))}: none of these runs called such a tool.",
             f"Their tools are: {', '.join(sorted(tools))}." if tools else None,
         )
 
@@ -159,7 +178,8 @@ def _check(store: Store, run_id: str, options: Options, background: Background) 
     if run.incomplete:
         return Checked(run, "not replayable", "Its recording is incomplete.")
     if not (run.replayable or options.entry):
-        return Checked(run, "not replayable", "It has no command: it needs --entry MODULE:FUNC.")
+        why = f"It has no command: it needs {word(Entry('MODULE:FUNC'))}."
+        return Checked(run, "not replayable", why)
     try:
         own = replace(options, rerun=sorted(_tools_of(store, run_id).intersection(options.rerun)))
         plan = Preflight(recording, "replay", own).checked()

@@ -9,9 +9,11 @@ from agentdb.config import load_config
 from agentdb.core.errors import Refused
 from agentdb.core.events import EFFECT, Event
 from agentdb.core.redaction import Redactor
+from agentdb.core.remedies import Allow
+from agentdb.core.wording import advice, offer, word
 from agentdb.debug.positions import Position
 from agentdb.runtime.capture.process_resuming import (
-    allow_flag_for,
+    allowing,
     as_effect,
     refusal,
     saved_shell,
@@ -116,9 +118,9 @@ class _Needs:
                 is_busy = any(step.end and step.end.data.get("busy") for step in history.steps[-1:])
                 if self._is_waived(history) or (is_finished_with and not is_busy):
                     return False
-                message, hint = refusal(history, why)
+                message, hint = refusal(history, why, self._plan.fork_at)
                 if history.steps[-1].number < self._until:
-                    hint += f"\nTo go on without it: --allow {STATE}"
+                    hint = advice(hint, offer("To go on without it", Allow(STATE)))
                 raise Refused(message, hint) from None
         connections = self._connections(history)
         # A Jupyter kernel is a server too, though it has an input pipe and ends by itself.
@@ -131,10 +133,10 @@ class _Needs:
         if connections and not (is_let or self._is_waived(history)):
             unallowed = [each for each in connections if not is_allowed(each, self._allow)]
             outside = [each for each in unallowed if each.parent_step is None]
-            flags = f"{allow_flag_for(history)} {allow_flags(outside)}".strip()
+            flags = f"{word(allowing(history))} {allow_flags(outside)}".strip()
             hint = f"To really start it again: {flags}"
             if not is_kernel:  # whose client would wait for ever
-                hint += f"\nTo go on without it: --allow {STATE}"
+                hint = advice(hint, offer("To go on without it", Allow(STATE)))
             raise Refused(
                 f"{history.first} started a process that may have to be running, since "
                 f"{describe_effect(connections[0])}.",

@@ -9,6 +9,7 @@ from pathlib import Path
 from agentdb.analysis.sql.cache import cache_folder
 from agentdb.core.errors import StoreError
 from agentdb.core.text import count
+from agentdb.core.wording import command
 from agentdb.doctor.finding import Finding
 from agentdb.store import liveness
 from agentdb.store.connection import FORMAT, is_writable, locate, peek, translated
@@ -57,7 +58,9 @@ def _runs(path: Path, total: int, unended: list[str]) -> Finding:
     facts = {"runs": total, "running": len(unended) - len(dead), "dead": dead}
     text = f"{count(total, 'run')}, {facts['running']} running, {len(dead)} dead"
     if dead:
-        return Finding("runs", "note", text, "`agentdb ls` marks dead runs as crashed.", facts)
+        return Finding(
+            "runs", "note", text, f"`{command('ls')}` marks dead runs as crashed.", facts
+        )
     return Finding("runs", "ok", text, facts=facts)
 
 

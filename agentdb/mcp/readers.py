@@ -12,6 +12,7 @@ from agentdb.analysis.overview import step_in_full, step_with_values
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput
 from agentdb.core.values import Record
+from agentdb.core.wording import command
 from agentdb.store import runs
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store
@@ -26,14 +27,14 @@ def stored_run(store: Store, run: str) -> Recording:
     except BadInput as error:
         if not {"/", "\\", "."} & set(run):
             raise
-        hint = "These tools read no files. `agentdb import FILE` brings a trace into the store."
+        hint = f"These tools read no files. `{command('import', 'FILE')}` stores a trace."
         raise BadInput(error.message, f"{error.hint}\n{hint}") from None
 
 
 def _unmarked(store: Store) -> Record:
     note = (
         "These runs have crashed, but SQL, conditions and diverge take them to be running, as a "
-        "reader records nothing. Any command, such as `agentdb ls`, records their end."
+        f"reader records nothing. Any command, such as `{command('info')}`, records their end."
     )
     return {"crashed": {"note": note, "runs": sorted(store.unmarked)}} if store.unmarked else {}
 

@@ -14,15 +14,15 @@ from pathlib import Path
 from typing import Any, Final
 
 from agentdb.core.errors import AgentdbError
+from agentdb.core.wording import Audience, addressing
 from agentdb.mcp.bounding import bounded, tail
 from agentdb.mcp.tools import TOOLS
+from agentdb.store.naming import db_argument
 
 _LONGEST_ERROR: Final = 4_000
-# Hints are written for the command line.
+# Hints that are still written for the command line.
 _REWORDED: Final = {
     "`agentdb ls`": "`list_runs`",
-    "`agentdb sql --schema`": "`schema`",
-    " To keep a result, add --csv or --json and redirect it.": "",
     "If you trust that, add --trust.": "Only the user can allow that, with --trust in a terminal.",
 }
 
@@ -32,7 +32,8 @@ def answer(name: str, db: Path, arguments: dict[str, Any], output: Path) -> dict
     tool = TOOLS[name]
     part, offset = arguments.pop("part", None) or (), arguments.pop("offset", 0)
     try:
-        result = tool.function(db, **arguments)
+        with addressing(Audience("mcp", db_argument(db))):
+            result = tool.function(db, **arguments)
         if name in ("replay", "fork"):
             with output.open("rb") as printed:
                 result |= tail(printed)

@@ -11,7 +11,10 @@ def db_argument(store: Path) -> str | None:
 
     AGENTDB_DB does not count as finding it, since it may have been set for one command only.
     """
-    here = Path.cwd()
+    try:
+        here = Path.cwd()
+    except OSError:  # the working folder has been removed
+        return str(store)
     candidates = [folder / DEFAULT for folder in (here, *here.parents)]
     nearest = next((path for path in candidates if os.path.isfile(path)), candidates[0])
     found_without_db = [nearest, Path(os.environ.get("AGENTDB_DB") or nearest).expanduser()]

@@ -15,6 +15,7 @@ import pytest
 from agentdb.core.errors import AgentdbError, BadInput
 from agentdb.core.events import TOOL_FOUND
 from agentdb.core.text import printable
+from agentdb.core.wording import Audience, address_all, audience
 from agentdb.debug.divergence import with_changed_files
 from agentdb.debug.preflight import Options, Preflight
 from agentdb.runtime import scope as scopes
@@ -74,6 +75,7 @@ class MarkedTest:
         raise self._failure(problem)
 
     def _prepare(self) -> None:
+        self.cleanup.callback(address_all, address_all(Audience("marker")))
         self._options = _options_of(self._item)
         self._around = Surroundings(self._item)
         wait_until_free(str(self._around.loaded.project.root), say, is_ancestor)
@@ -81,6 +83,7 @@ class MarkedTest:
         if exists and mode != "all":
             with chdir(self._around.config.root):
                 recording = files.read(self._path, self.cleanup)
+            audience().files[recording.run_id] = str(self._as_typed(self._path))
             self._store, self._plan = recording.store, self._plan_for(recording)
         elif mode == "none":
             raise BadInput("This test has no recording, and --agentdb-record=none makes none.")
@@ -175,6 +178,7 @@ class MarkedTest:
             files.write(recording, self._path, like=self._item.path)
         except AgentdbError as error:
             raise self._failure(str(error)) from None
+        audience().files[recording.run_id] = str(self._as_typed(self._path))
         try:
             self._plan_for(recording)
         except AgentdbError as error:
@@ -185,12 +189,13 @@ class MarkedTest:
         message = printable(for_a_test(text))
         warnings.warn_explicit(message, RecordingWarning, str(self._item.path), line)
 
-    def _failure(self, text: str) -> BaseException:
+    def _as_typed(self, path: Path) -> Path:
+        """Relative to the folder in which pytest was started, if it is in there."""
         start = self._item.config.invocation_params.dir
-        module, path = (
-            each.relative_to(start) if each.is_relative_to(start) else each
-            for each in (self._item.path, self._path)
-        )
+        return path.relative_to(start) if path.is_relative_to(start) else path
+
+    def _failure(self, text: str) -> BaseException:
+        module, path = self._as_typed(self._item.path), self._as_typed(self._path)
         lines = (
             for_a_test(text).replace(str(self._path), str(path)),
             f"The recording: {path}",

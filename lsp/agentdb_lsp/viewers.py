@@ -10,6 +10,7 @@ from typing import TypeVar
 from agentdb.analysis.annotations.files import nearest_store
 from agentdb.analysis.annotations.viewer import Viewer
 from agentdb.config import project_root
+from agentdb.core.wording import Audience, addressing
 from agentdb.store.connection import DEFAULT, locate
 from agentdb_lsp.options import Options
 
@@ -28,7 +29,11 @@ class Viewers:
         self._thread = ThreadPoolExecutor(1, "viewers")
 
     async def use(self, file: Path, work: Callable[[Viewer], T]) -> T:
-        return await asyncio.wrap_future(self._thread.submit(lambda: work(self._viewer(file))))
+        def addressed() -> T:
+            with addressing(Audience(db=self._db and os.path.abspath(self._db))):
+                return work(self._viewer(file))
+
+        return await asyncio.wrap_future(self._thread.submit(addressed))
 
     def store_for(self, file: Path) -> Path:
         """Where it is, or else where `agentdb run` would look for a new one."""

@@ -8,6 +8,7 @@ from typing import Final
 from agentdb.analysis.annotations.files import executions
 from agentdb.analysis.annotations.source import Source, read_source_file
 from agentdb.core.errors import BadInput
+from agentdb.core.wording import command
 from agentdb.store.store import Store
 
 END: Final = 2**62
@@ -29,7 +30,7 @@ def cutoff_at(store: Store, run_id: str, position: str, folder: Path) -> Cutoff:
     if re.fullmatch(r"\d{1,18}", position, re.ASCII):
         if found := _before_step(store, run_id, int(position)):
             return found
-        raise BadInput(f"There is no step {position}.", f"`agentdb show {run_id}` lists them.")
+        raise BadInput(f"There is no step {position}.", f"`{command('show', run_id)}` lists them.")
     counted = re.fullmatch(r"(.+)#([1-9]\d{0,17})", position, re.ASCII)
     name, nth = (counted[1], int(counted[2])) if counted else (position, 1)
     sql = f"{_SELECT} 'checkpoint' AND type = 'label' AND name = ? ORDER BY seq LIMIT 1 OFFSET ?"
@@ -67,7 +68,7 @@ def _after_line(
     if not found:
         raise BadInput(
             f"Run {run_id} has no value at {position}.",
-            f"`agentdb eval {run_id} --at {position} EXPR` replays to any line that ran.",
+            f"`{command('eval', run_id, '--at', position, 'EXPR')}` replays to any line that ran.",
         )
     cutoff = _before_step(store, run_id, (found[0][0] or 0) + 1)
     cutoff = cutoff or Cutoff(run_id, "at the end", None, None, END)

@@ -29,6 +29,7 @@ from agentdb.config import load_config
 from agentdb.core.errors import BadInput
 from agentdb.core.lines import split_lines
 from agentdb.core.redaction import Redactor
+from agentdb.core.wording import command
 from agentdb.store.breakpoints import (
     Breakpoint,
     add_breakpoint,
@@ -166,7 +167,9 @@ class Viewer:
     def _run_for(self, store: Store, file: Path) -> str:
         if heading := self._page(store, file).heading:
             return heading.run_id
-        raise BadInput(f"No run has executed {file.name}.", "Record one with `agentdb run SCRIPT`.")
+        raise BadInput(
+            f"No run has executed {file.name}.", f"Record one with `{command('run', 'SCRIPT')}`."
+        )
 
     def _page(self, store: Store, file: Path) -> Page:
         if file not in self._pages:

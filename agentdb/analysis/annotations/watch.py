@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from agentdb.core.errors import StoreError
+from agentdb.core.wording import command
 from agentdb.store.store import Store
 
 _EVENT = "SELECT position, run_id, seq, at FROM events"
@@ -36,7 +37,7 @@ class StoreWatch:
             except (TypeError, ValueError, LookupError, AttributeError) as error:
                 raise StoreError(
                     f"The store at {self.path} holds an event that cannot be read ({error!r}).",
-                    "`agentdb verify` says how far the damage goes.",
+                    f"`{command('verify')}` says how far the damage goes.",
                 ) from error
 
     def may_have_changed(self) -> bool:

@@ -12,6 +12,7 @@ from agentdb.analysis.conditions.grammar import Condition, Reader
 from agentdb.analysis.sql import query
 from agentdb.core.errors import BadInput
 from agentdb.core.text import shorten
+from agentdb.core.wording import command
 from agentdb.store.store import Store
 
 _FORM: Final = (
@@ -46,7 +47,9 @@ def select_runs(store: Store, condition: str) -> list[str]:
         chosen = {run_id for (run_id,) in query(store, sql, passing, engine="sqlite").rows}
         # Misspelt, `not tag:keep` would choose every run.
         if chosen and (unknown := [key for key in values if not values[key]]):
-            raise BadInput(f"no run has the tag {unknown[0]!r}.", "`agentdb ls` shows the tags.")
+            raise BadInput(
+                f"no run has the tag {unknown[0]!r}.", f"`{command('ls')}` shows the tags."
+            )
     starts = store.rows("SELECT run_id FROM events WHERE kind = 'run.started' ORDER BY position")
     return [run_id for (run_id,) in starts if run_id in chosen]
 

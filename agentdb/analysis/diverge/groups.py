@@ -8,6 +8,7 @@ from agentdb.analysis.conditions import parse, select_runs
 from agentdb.analysis.conditions.grammar import Condition
 from agentdb.analysis.diverge.observations import Field
 from agentdb.core.errors import BadInput
+from agentdb.core.wording import command
 from agentdb.store.store import Store
 
 _ELIGIBLE = """
@@ -81,7 +82,9 @@ def choose_groups(
     if group_by is not None:
         group_of = dict(store.rows("SELECT run_id, value FROM tags WHERE key = ?", (group_by,)))
         if not group_of:
-            raise BadInput(f"No run has the tag {group_by!r}.", "`agentdb ls` shows the tags.")
+            raise BadInput(
+                f"No run has the tag {group_by!r}.", f"`{command('ls')}` shows the tags."
+            )
     return Groups(
         [run for run in eligible if run in bads],
         [run for run in eligible if run in goods and run not in bads],

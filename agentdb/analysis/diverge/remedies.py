@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, Final
@@ -10,6 +9,7 @@ from typing import Any, Final
 from agentdb.analysis.diverge.observations import Field, Observer, shown
 from agentdb.analysis.diverge.suspects import Suspect
 from agentdb.core.text import printable
+from agentdb.core.wording import command
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store
 
@@ -56,7 +56,7 @@ def fork_command(store: Store, suspect: Suspect) -> str | None:
     if not recording.steps:
         return None
     at = max(1, min(suspect.step or suspect.due or 1, len(recording.steps)))
-    words = ["agentdb", "fork", suspect.run_id, "--at", str(at)]
+    words = ["fork", suspect.run_id, "--at", str(at)]
     step = recording.step(at)
     if suspect.kind == "line":
         words[-1] = str(min(at + (suspect.step is not None and at > 1), len(recording.steps)))
@@ -70,7 +70,7 @@ def fork_command(store: Store, suspect: Suspect) -> str | None:
         models = [
             s.number for s in recording.steps.values() if s.kind == "model" and s.number <= at
         ]
-        given = json.dumps(suspect.value, ensure_ascii=False) if suspect.path == "args" else ""
+        given = _json(suspect.value) if suspect.path == "args" else ""
         how = f" with {given}" if 0 < len(given) <= LONGEST else ""
         words[-1], edit = (
             str(max(models, default=at)),
@@ -81,7 +81,7 @@ def fork_command(store: Store, suspect: Suspect) -> str | None:
         words += (
             ["--entry", "MODULE:FUNC"] if recording.run.source == "record" else ["--tools", "FILE"]
         )
-    return printable(shlex.join(words))
+    return printable(command(*words))
 
 
 def _edit(recording: Recording, at: int, suspect: Suspect) -> Iterator[str]:
@@ -91,7 +91,11 @@ def _edit(recording: Recording, at: int, suspect: Suspect) -> Iterator[str]:
         return
     if suspect.path in ("system", "model"):
         is_whole = isinstance(wanted, str) and not wanted.endswith("…")
-        yield from (f"--{suspect.path}", wanted if is_whole else "TEXT")
+        if is_whole and (wanted.startswith("@") or not wanted.isprintable()):
+            # As it stands, it would name a file, or be altered on its way to the terminal.
+            yield from ("--edit", _json({"op": f"set-{suspect.path}", "value": wanted}))
+        else:
+            yield from (f"--{suspect.path}", wanted if is_whole else "TEXT")
     elif (plain := _PLAIN.fullmatch(suspect.path)) and step.kind in ("tool", "process", "input"):
         side = plain[1]
         recorded = recording.result(step) if side == "result" else recording.store.value(step.start)
@@ -101,8 +105,14 @@ def _edit(recording: Recording, at: int, suspect: Suspect) -> Iterator[str]:
                 changed = _with(changed, _keys(each.path), each.expected)
         if side == "args" and isinstance(changed, dict) and isinstance(recorded, dict):
             changed = {k: v for k, v in changed.items() if k not in recorded or v != recorded[k]}
-        text = json.dumps(changed, ensure_ascii=False)
+        text = _json(changed)
         yield from (f"--{side}", text if len(text) <= LONGEST else "JSON")
+
+
+def _json(value: Any) -> str:
+    """JSON that can be printed as it is."""
+    text = json.dumps(value, ensure_ascii=False)
+    return text if text.isprintable() else json.dumps(value)
 
 
 def _keys(path: str) -> list[str | int]:

@@ -15,6 +15,7 @@ from agentdb.analysis.sql.result import Parameters, Result
 from agentdb.analysis.sql.snapshot import Snapshot, snapshot_of
 from agentdb.analysis.sql.transfer import literal, literals, read_parquet, stage
 from agentdb.core.errors import StoreError
+from agentdb.core.wording import command
 from agentdb.store.connection import translated
 from agentdb.store.scratch import scratch_folder
 
@@ -145,7 +146,7 @@ class _Engine:
                     self._check_segments()
                     raise StoreError(
                         f"DuckDB cannot load `{view.name}` from {self._path}: {error}",
-                        "Try --engine sqlite, or check the store with `agentdb verify`.",
+                        f"Try --engine sqlite, or check the store with `{command('verify')}`.",
                     ) from None
 
     def _prepare(self, folder: Path) -> bool:

@@ -7,8 +7,8 @@ from typing import Final
 from agentdb.analysis.sql.catalogue import VIEWS, mentioned
 from agentdb.core.errors import BadInput
 from agentdb.core.text import storable
+from agentdb.core.wording import audience, command
 
-_SCHEMA: Final = "`agentdb sql --schema` lists the views and their columns."
 _CAST: Final = "Cast the text, as in CAST(args ->> 'amount' AS DOUBLE) > 100."
 _TEXT_AS_NUMBER = re.compile(
     r"Cannot (compare|mix|combine) .*VARCHAR|argument types '(sum|avg|[-+*/])\(.*(VARCHAR|JSON)"
@@ -25,9 +25,10 @@ _NO_COLUMN = re.compile(r'(?:no such column: |[Cc]olumn (?:named )?")"?(?:\w+\.)
 
 
 def not_read_only() -> BadInput:
+    to_keep = " To keep a result, add --csv or --json and redirect it."
     return BadInput(
         "SQL is read-only here: it cannot change data or settings, or reach other files.",
-        "Use SELECT on the views. To keep a result, add --csv or --json and redirect it.",
+        "Use SELECT on the views." + to_keep * (audience().front_end == "shell"),
     )
 
 
@@ -52,7 +53,9 @@ def check_opening(sql: str) -> None:
     """
     [word] = _OPENING.findall(sql)
     if not word:
-        raise BadInput("The query is empty.", 'For example: agentdb sql "SELECT * FROM runs"')
+        raise BadInput(
+            "The query is empty.", f"For example: {command('sql', 'SELECT * FROM runs')}"
+        )
     if _NOT_A_QUERY.fullmatch(word):
         raise not_read_only()
 
@@ -65,19 +68,20 @@ def bad_query(engine: str, cause: str, sql: str) -> BadInput:
 
 
 def _hint(cause: str, sql: str) -> str:
+    schema = f"`{command('sql', '--schema')}` lists the views and their columns."
     if missing := _NO_VIEW.search(cause):
-        return _guess(missing[1], list(VIEWS)) + _SCHEMA
+        return _guess(missing[1], list(VIEWS)) + schema
     if missing := _NO_COLUMN.search(cause):
         name = missing[1].lower()
         if homes := [view.name for view in VIEWS.values() if name in view.column_names]:
-            return f"`{name}` is a column of {', '.join(homes)}. {_SCHEMA}"
+            return f"`{name}` is a column of {', '.join(homes)}. {schema}"
         columns = [column for view in mentioned(sql) for column in view.column_names]
-        return _guess(name, columns) + _SCHEMA
+        return _guess(name, columns) + schema
     if "Malformed JSON" in cause and re.search(r"json_extract\b|->[^>]", sql, re.IGNORECASE):
         return "On DuckDB, json_extract and -> give JSON. For text, write result ->> '$.name'."
     if _TEXT_AS_NUMBER.search(cause):
         return _CAST
-    return _SCHEMA
+    return schema
 
 
 def _guess(name: str, known: list[str]) -> str:

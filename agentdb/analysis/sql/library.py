@@ -11,6 +11,7 @@ from agentdb.analysis.sql.query_file import Query, read_query
 from agentdb.analysis.sql.spark_engine import Cluster
 from agentdb.config import Config
 from agentdb.core.errors import BadInput
+from agentdb.core.wording import command
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store
 
@@ -74,7 +75,10 @@ def run_query(
             values[name] = recording.run_id
             stores[recording.store.path] = recording.store
     if len(stores) > 1:
-        raise BadInput("A query's runs must be in one store.", "`agentdb import` the files first.")
+        raise BadInput(
+            "A query's runs must be in one store.",
+            f"Bring each file in with `{command('import', 'FILE')}`.",
+        )
     store = stores.popitem()[1] if stores else open_store()
     return sql.query(store, query.sql, values, engine=engine, progress=progress)
 

@@ -14,6 +14,7 @@ from agentdb.analysis.sql.catalogue import View
 from agentdb.analysis.sql.result import Result
 from agentdb.core.errors import BadInput, how_to_install
 from agentdb.core.text import storable
+from agentdb.core.wording import command
 
 CONNECT_SECONDS: Final = 5.0
 _TYPES: Final = {catalogue.TEXT: "STRING", catalogue.TIME: "TIMESTAMP_NTZ"}
@@ -73,7 +74,7 @@ class Cluster:
         if not found:
             raise BadInput(
                 f"There is no run {reference!r} in {locations.shown(self._export)}.",
-                "`agentdb export --to parquet` adds the runs that have ended.",
+                f"`{command('export', '--to', 'parquet')}` adds the runs that have ended.",
             )
         return str(found[0][0])
 
@@ -145,8 +146,8 @@ class Cluster:
         if "PATH_NOT_FOUND" in text:
             return BadInput(
                 f"Spark finds no export at {locations.shown(self._export)}.",
-                "Write one with `agentdb export --to parquet -o DIR`, where the cluster can read "
-                "it, and give --export the location as the cluster sees it.",
+                f"Write one with `{command('export', '--to', 'parquet', '-o', 'DIR')}`, where the "
+                "cluster can read it, and give --export the location as the cluster sees it.",
             )
         if "RETRIES_EXCEEDED" in text or "StatusCode.UNAVAILABLE" in text:
             return self._unreachable()

@@ -10,6 +10,7 @@ from typing import Any, Final
 from agentdb.core.errors import AgentdbError, BadInput, Refused
 from agentdb.core.events import digest
 from agentdb.core.text import decode_file
+from agentdb.core.wording import command
 from agentdb.debug.preflight import Options
 from agentdb.debug.session.link import Link, list_programs, why_unreachable
 from agentdb.debug.session.past import Past
@@ -88,7 +89,8 @@ class Keeper:
             raise why_unreachable(pid)
         raise Refused(
             "No session is open.",
-            "Start one with `agentdb session attach PID` or `agentdb session open RUN`.",
+            f"Start one with `{command('session', 'attach', 'PID')}` "
+            f"or `{command('session', 'open', 'RUN')}`.",
         )
 
     def _restore(self, kept: dict[str, Any]) -> Session:
@@ -130,7 +132,8 @@ def load_checkpoint(path: Path, store: Path, driver: str, options: Options) -> S
         raise BadInput(f"{path} is not a checkpoint file: {error}.") from None
     if not isinstance(saved, dict) or not all(saved.get(key) for key in ("run_id", "position")):
         raise BadInput(
-            f"{path} is not a checkpoint file.", "`agentdb session save FILE` makes one."
+            f"{path} is not a checkpoint file.",
+            f"`{command('session', 'save', 'FILE')}` makes one.",
         )
     for candidate in (store, str(saved.get("store"))):
         with suppress(AgentdbError):
@@ -141,7 +144,7 @@ def load_checkpoint(path: Path, store: Path, driver: str, options: Options) -> S
     else:
         raise BadInput(
             f"{path} is of run {saved['run_id']}, which is not in this store.",
-            "Bring it here with `agentdb export` and `agentdb import`.",
+            f"Export it from its own, and bring it here with `{command('import', 'FILE')}`.",
         )
     session = Session.open(Recording(found, str(saved["run_id"])), driver, options)
     session.rewind(str(saved["position"]))

@@ -8,6 +8,7 @@ from typing import Final
 from agentdb.analysis.search import Hit, search
 from agentdb.core.errors import BadInput, Refused
 from agentdb.core.values import Record
+from agentdb.core.wording import command
 from agentdb.debug.session.history import Point
 from agentdb.debug.session.link import Link
 from agentdb.debug.session.matching import Matcher
@@ -114,7 +115,9 @@ class Navigator:
     def check_fork(self) -> str:
         """The position that a fork would be made at. Raises if there can be none."""
         if self._is_temporary:
-            raise Refused("A trace file cannot hold a fork.", "`agentdb import` it first.")
+            raise Refused(
+                "A trace file cannot hold a fork.", f"First run `{command('import', 'FILE')}`."
+            )
         if self.session.past is None:
             raise Refused("A fork starts in the past.", "Go back to where it should begin.")
         self.session.store.check_writable()

@@ -4,15 +4,17 @@ Only a shell can be given its state without running its commands again.
 """
 
 import os
-import shlex
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from agentdb.core.events import EFFECT, SHELL_STATE, Event
 from agentdb.core.rebuild import rebuild
 from agentdb.core.redaction import PLACEHOLDER, Redactor
+from agentdb.core.remedies import Allow, ForkAt
 from agentdb.core.text import shorten
+from agentdb.core.wording import advice, offer
 from agentdb.runtime.capture.process_transcript import History, as_bytes
 from agentdb.runtime.capture.shell_state import Lost
 from agentdb.runtime.plan import Stop
@@ -96,14 +98,14 @@ def as_effect(history: History) -> Event:
     return Event(EFFECT, type="process", name=shorten(history.command, 200))
 
 
-def allow_flag_for(history: History) -> str:
-    """Return the flag that lets this process run again, and as few others as it can."""
+def allowing(history: History) -> Allow:
+    """Return what lets this process run again, and as few others as it can."""
     command = history.command
     is_plain = command.isprintable() and len(command) <= 80 and "[secret:" not in command
-    return f"--allow {shlex.quote(command)}" if is_plain else "--allow process"
+    return Allow(command if is_plain else "process")
 
 
-def refusal(history: History, why: object) -> tuple[str, str]:
+def refusal(history: History, why: object, fork_at: Callable[[int], ForkAt]) -> tuple[str, str]:
     """Return the message and the hint for a fork that needs a process which it cannot have."""
     first = history.first
     where = f" at {first.place}" if first.place else ""
@@ -114,10 +116,9 @@ def refusal(history: History, why: object) -> tuple[str, str]:
     repeats = "repeating its effects"
     if "stdin" in first.start.data["streams"]:
         repeats = "and send it all that it was sent, repeating the effects"
-    hint = (
-        f"To really start it again, {repeats}: {allow_flag_for(history)}\n"
-        f"To perform everything from its start: agentdb fork {history.recording.run_id} "
-        f"--at {first.number}"
+    hint = advice(
+        offer(f"To really start it again, {repeats}", allowing(history)),
+        offer("To perform everything from its start", fork_at(first.number)),
     )
     return message, hint
 
@@ -132,5 +133,6 @@ def saved_shell_for(recorder: Recorder, history: History) -> SavedShell:
             raise Lost(f"its folder {saved.folder} is gone")
     except Lost as why:
         start = history.first.start
-        recorder.stop(Stop("effect", *refusal(history, why), until, start.file, start.line))
+        message, hint = refusal(history, why, recorder.tape.fork_at)
+        recorder.stop(Stop("effect", message, hint, until, start.file, start.line))
     return saved
