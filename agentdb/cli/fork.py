@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from contextlib import redirect_stdout
 from dataclasses import replace
+from textwrap import indent
 from typing import Any
 
 import click
@@ -136,14 +137,24 @@ def report_fork(made: Fork) -> None:
         f"  outcome:  {made.outcome}",
         f"  before:   {outcome_of(made.parent)}",
     ]
+    if other := made.other_request:
+        recorded, now = other.excerpts()
+        lines += [
+            f"  At step {run.forked_at} the program's request is not the recorded one: "
+            f"{other.path} differs.",
+            f"    recorded: {recorded}",
+            f"    now:      {now}",
+        ]
     if made.changed_files:
         lines += _about_files(made)
     if made.changed_nothing:
         lines.append(
             "  Warning: nothing changed after --set. Is the variable read after that point?"
         )
-    elif made.diff and made.diff.same:
+    elif made.is_same:
         lines.append("  Its steps and outcome are the same.")
+    elif made.diff and made.diff.same and made.other_output:
+        lines += ["  It printed something else.", indent(made.other_output.describe(), "  ")]
     else:
         lines.append(f"  Compare them: agentdb diff {parent.run_id} {run.run_id}")
     remark("\n".join(lines))

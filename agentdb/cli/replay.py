@@ -36,7 +36,8 @@ def replay_command(
     """Execute a run again with today's code, serving every step from the recording.
 
     No model is called and no tool runs. Exits 0 if the run is reproduced, whatever the program's
-    own exit code, and 1 if it diverges. With --json, the program's output goes to stderr.
+    own exit code, and 1 if it diverges, as when changed code no longer prints a line that it did.
+    With --json, the program's output goes to stderr.
 
     With --where, the programs' output is not shown, and it exits 1 if any run diverges or is
     refused.
@@ -56,6 +57,8 @@ def replay_command(
     result = replay(open_run(run), options, sys.stderr.fileno() if as_json else None)
     if as_json:
         print_json(result.to_json())
+    for text in result.remarks:
+        remark(text)
     if result.divergence:
         remark(str(result.divergence))
         sys.exit(1)

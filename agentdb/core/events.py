@@ -23,6 +23,7 @@ FILES_READ: Final = "files.read"
 SOURCE: Final = "source"
 LINES: Final = "lines"  # previews of the values at one file's lines
 AMBIENT: Final = "ambient"  # what project code read from the clock, or drew by chance
+PRINTED: Final = "printed"  # what the program wrote to its standard output
 TIMER: Final = "timer"  # a sleep or time-out of project code that ran out
 PROCESS_WENT_ON: Final = "process.went_on"  # what a process did between two of its steps
 SHELL_STATE: Final = "shell.state"  # a long-lived shell's folder, variables and so on after a step

@@ -6,12 +6,15 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import IO, Any
 
-from agentdb.analysis.diff import Diff, diff
+from agentdb.analysis.comparable import field_to_json
+from agentdb.analysis.diff import Diff, Row, diff
 from agentdb.analysis.file_changes import net_changes
+from agentdb.core.compare import Difference, PathFilter, differences
 from agentdb.core.edits import OF_A_STEP, Edit
 from agentdb.core.errors import BadInput
 from agentdb.core.events import EDIT, new_run_id
 from agentdb.core.messages import text_of
+from agentdb.core.output import OutputDifference, first_difference
 from agentdb.core.text import shorten
 from agentdb.debug.divergence import with_changed_files
 from agentdb.debug.fitting import fit_edits
@@ -19,6 +22,7 @@ from agentdb.debug.preflight import Options, Preflight
 from agentdb.debug.process import execute
 from agentdb.debug.replay import describe_outcome
 from agentdb.runtime.plan import STOPPED, Plan, Stop
+from agentdb.runtime.printed import recorded_output
 from agentdb.store.recording import Recording, Step
 from agentdb.store.runs import Run
 from agentdb.workspace.states import changes_of
@@ -37,6 +41,8 @@ class Fork:
     warnings: list[str]
     # Whether it worked in the real folder.
     in_place: bool = False
+    # The paths of fields that matching leaves out.
+    ignore: Sequence[str] = ()
 
     @cached_property
     def changed_files(self) -> list[str]:
@@ -79,7 +85,36 @@ class Fork:
         """Whether variables were set, and yet every step and the outcome are as they were."""
         events = self.recording.events(EDIT) if self.recording else ()
         was_set = any(event.name == "set-local" and not event.inherited for event in events)
-        return was_set and bool(self.diff and self.diff.same)
+        return was_set and self.is_same
+
+    @cached_property
+    def is_same(self) -> bool:
+        """Whether its steps, outcome, files and output are all known to be the parent's."""
+        if not (self.diff and self.diff.same) or self.diff.files or self.other_output:
+            return False
+        return all(map(_is_stored_alike, self.diff.rows))
+
+    @cached_property
+    def other_request(self) -> Difference | None:
+        """How the program's request at the fork point, before any edit, is not the recorded one."""
+        number = self.run.forked_at if self.run else None
+        then = self.parent.steps.get(number or 0)
+        now = self.recording.steps.get(number or 0) if self.recording else None
+        if not (self.recording and then and now):
+            return None
+        if then.kind != now.kind or (then.kind == "tool" and then.name != now.name):
+            return Difference("name", f"{then.kind} {then.name}", f"{now.kind} {now.name}")
+        recorded = self.parent.input(then.asked or then.start, held=False)
+        asked = self.recording.input(now.asked or now.start, held=False)
+        ignored = PathFilter(self.ignore)
+        return next((d for d in differences(recorded, asked) if d.path not in ignored), None)
+
+    @cached_property
+    def other_output(self) -> OutputDifference | None:
+        """The first line that it printed otherwise, if both runs have their output."""
+        then = recorded_output(self.parent, None)
+        now = recorded_output(self.recording, None) if self.recording else None
+        return first_difference(then, now) if then and now else None
 
     @property
     def outcome(self) -> str:
@@ -101,17 +136,30 @@ class Fork:
             "saved_ms": self.saved_ms,
             "billed_usd": self.run and self.run.billed_usd,
             "first": self.diff and self.diff.to_json()["first"],
+            "other_request": self.other_request and field_to_json(self.other_request),
             "changed_files": self.changed_files,
             "stopped": self.stop and asdict(self.stop),
             "warnings": self.warnings,
         }
 
 
+def _is_stored_alike(row: Row) -> bool:
+    """A diff passes over the order of keys and of sets, and cannot see into what was not stored."""
+    if row.kind != "tool" or not (row.a and row.b):
+        return True
+    for a, b in ((row.a.start, row.b.start), (row.a.end, row.b.end)):
+        if a is None or b is None or b.inherited:
+            continue
+        if (a.content or a.value) != (b.content or b.value) or "opaque" in b.data:
+            return False
+    return True
+
+
 def outcome_of(recording: Recording) -> str:
     """How a run ended, and the last thing that its model said."""
     run = recording.run
     error = run.error and shorten(run.error, 80)
-    has_none = run.status in ("crashed", "suspended")
+    has_none = run.status in ("crashed", "incomplete", "suspended")
     outcome = run.status if has_none else describe_outcome(run.exit_code, error)
     last = next(
         (
@@ -193,4 +241,5 @@ class Forker:
         recording = Recording(store, plan.run_id) if store.has_run(plan.run_id) else None
         exit_code = STOPPED if verdict.stop else verdict.exit_code or 0
         stop = with_changed_files(verdict.stop, self._parent, plan)
-        return Fork(self._parent, recording, exit_code, stop, verdict.warnings, plan.in_place)
+        warnings = verdict.warnings
+        return Fork(self._parent, recording, exit_code, stop, warnings, plan.in_place, plan.ignore)

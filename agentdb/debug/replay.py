@@ -1,11 +1,14 @@
 """Executing a run again, with every step served from its recording."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import IO, Any
 
+from agentdb.core.output import OutputDifference
 from agentdb.debug.divergence import with_changed_files
+from agentdb.debug.other_output import judge_output
 from agentdb.debug.preflight import Options, Preflight
-from agentdb.debug.process import execute
+from agentdb.debug.process import Ending, execute
 from agentdb.runtime.plan import Plan, Stop, Verdict
 from agentdb.store.recording import Recording
 from agentdb.store.runs import Run
@@ -21,6 +24,10 @@ class Replay:
     warnings: list[str]
     # The exception that the program ended with this time.
     error: str | None = None
+    # The first line that it printed otherwise.
+    output: OutputDifference | None = None
+    # Those of the warnings that are about its output, and that its process has not said itself.
+    remarks: Sequence[str] = ()
 
     @property
     def ok(self) -> bool:
@@ -35,6 +42,7 @@ class Replay:
             "exit_code": self.exit_code,
             "error": self.error,
             "divergence": self.divergence and asdict(self.divergence),
+            "output": self.output and {"recorded": self.output.recorded, "now": self.output.now},
             "warnings": self.warnings,
         }
 
@@ -47,8 +55,13 @@ def replay(recording: Recording, options: Options, stdout: IO[bytes] | int | Non
 
 def judge(recording: Recording, plan: Plan, verdict: Verdict) -> Replay:
     run = recording.run
-    stop = with_changed_files(verdict.stop or _other_outcome(run, verdict), recording, plan)
-    return Replay(run, verdict.served, verdict.exit_code, stop, verdict.warnings, verdict.error)
+    stop, output, remarks = verdict.stop or _other_outcome(run, verdict), None, list[str]()
+    if stop is None and isinstance(verdict, Ending) and verdict.output:
+        output, stop, remarks = judge_output(recording, plan, verdict.output)
+    stop = with_changed_files(stop, recording, plan)
+    warnings = [*verdict.warnings, *remarks]
+    served, exit_code, error = verdict.served, verdict.exit_code, verdict.error
+    return Replay(run, served, exit_code, stop, warnings, error, output, remarks)
 
 
 def describe_outcome(exit_code: int | None, error: str | None) -> str:
@@ -59,7 +72,9 @@ def describe_outcome(exit_code: int | None, error: str | None) -> str:
 def _other_outcome(run: Run, verdict: Verdict) -> Stop | None:
     # An error's text may hold an address or a time, so only its class is compared.
     then, now = ((error or "").partition(":")[0] for error in (run.error, verdict.error))
-    unknown = run.status in ("crashed", "running", "suspended") or (run.exit_code or 0) < 0
+    unknown = (
+        run.status in ("crashed", "incomplete", "running", "suspended") or (run.exit_code or 0) < 0
+    )
     if not verdict.died and (
         unknown or (then == now and run.exit_code in (None, verdict.exit_code))
     ):

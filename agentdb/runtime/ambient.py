@@ -8,16 +8,26 @@ leaves the reads after the next step as they were.
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Final, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from agentdb.core.events import AMBIENT, Event
+from agentdb.core.packing import pack, unpack
+from agentdb.core.remedies import Allow
+from agentdb.core.wording import offer
+from agentdb.runtime.generators import Generators
 from agentdb.runtime.piped import STDIN, Piped
+from agentdb.runtime.plan import Stop
+from agentdb.runtime.printed import Printed
 from agentdb.runtime.scope import Scope
 
 if TYPE_CHECKING:
     from agentdb.runtime.recorder import Recorder
 
-_BATCH: Final = 1000
+MOST_READS: Final = 1_000_000  # taped for one place, between two steps
+FRESH: Final = "fresh"  # what --allow takes, to read afresh beyond those
+_EARLIER_LIMITS: Final = (1000, 10_000)  # before version 3 of the capture rules
+_BATCH: Final = 10_000
+_PACKED_FROM: Final = 100  # values
 
 
 class Read(NamedTuple):
@@ -25,19 +35,16 @@ class Read(NamedTuple):
     after: int  # the latest step that had started
 
 
-class Limited(Protocol):
-    """A place in the code that has read its fill, and is left alone until the next step."""
-
-    is_full: bool
-
-
 class Ambient:
     def __init__(self, recorder: "Recorder") -> None:
         self._recorder = recorder
         self._unwritten: deque[tuple[int | None, tuple[Any, ...], Read] | Event] = deque()
-        self._full: list[Limited] = []
+        self.generators = Generators(recorder, self)
+        self.stdout = Printed(recorder)
+        self.allows_fresh = False
         # For each place but its lane, the reads of each lane.
         self._taped: dict[tuple[Any, ...], dict[str, deque[Read]]] = defaultdict(dict)
+        self._lengths: dict[tuple[Any, ...], int] = {}
         self._adopted: set[tuple[Any, ...]] = set()
         # For each clock, how far the served time is from the time that the program has felt.
         self._offsets: dict[str, float] = {}
@@ -47,17 +54,19 @@ class Ambient:
         for event in events:
             for lane, *place, values in event.data["reads"]:
                 queue = self._taped[event.parent_step, *place].setdefault(lane, deque())
+                values = unpack(values) if isinstance(values, str) else values
                 queue += (Read(value, event.step or 0) for value in values)
+                self._lengths[event.parent_step, *place] = len(queue)
 
-    def admit(self, scope: Scope, function: str, source: str, most: int) -> bool:
-        """Whether there is room for one more such read before the lane's next step."""
+    def count(self, scope: Scope, function: Any, source: str) -> int:
+        """Count one more such read since the lane's last step, and return how many that makes."""
         counts = scope.lane.reads
         counts[function, source] = taken = counts.get((function, source), 0) + 1
-        return taken <= most
+        return taken
 
-    def rest(self, place: Limited) -> None:
-        place.is_full = True
-        self._full.append(place)
+    def admit(self, scope: Scope, function: Any, source: str, most: int) -> bool:
+        """Whether there is room for one more such read before the lane's next step."""
+        return self.count(scope, function, source) <= most
 
     def taped(self, scope: Scope, function: str, source: str) -> Read | None:
         """The next such read of the prefix."""
@@ -75,7 +84,28 @@ class Ambient:
             read = lanes[lane].popleft() if lanes[lane] else None
         return read if read and tape.precedes_cut(read.after) else None
 
-    def warn_if_unseen(self, scope: Scope, function: str, source: str) -> None:
+    def report_missing(self, scope: Scope, function: str, source: str, nth: int) -> None:
+        """A read was not served. Say so, if that is because the recording could not keep it."""
+        recorder, tape = self._recorder, self._recorder.tape
+        is_served_part = tape is not None and not tape.live
+        place = (scope.step, scope.lane.crossings, function, source)
+        has_run_out = is_served_part and self._lengths.get(place) == nth - 1
+        was_limit = bool(tape and tape.capture < 3 and nth - 1 in _EARLIER_LIMITS)
+        if nth <= MOST_READS and not (has_run_out and was_limit):
+            self._warn_if_unseen(scope, function, source)
+            return
+        file, line, _ = next(recorder.project.stack(scope.lane), (None, None, None))
+        where = f" at {file}:{line}" if file else ""
+        text = f"Only the first {nth - 1:,} calls of {source.split()[0]}(){where} between two steps"
+        if not has_run_out:
+            recorder.warn(f"{text} are recorded. A replay will stop at the next.")
+        elif was_limit or self.allows_fresh:
+            recorder.warn(f"{text} were recorded. The rest are read afresh.")
+        else:
+            hint = offer("To read the rest afresh", Allow(FRESH))
+            recorder.stop(Stop("value", f"{text} were recorded.", hint, None, file, line))
+
+    def _warn_if_unseen(self, scope: Scope, function: str, source: str) -> None:
         """A read was not served. Say so once, if `agentdb.record()` began too late to see it."""
         recorder, tape = self._recorder, self._recorder.tape
         if tape is None or tape.live or not self._may_have_missed:
@@ -95,6 +125,11 @@ class Ambient:
         place = (scope.lane.name, scope.lane.crossings, function, source)
         self._keep((scope.step, place, Read(value, like.after if like else self._recorder.latest)))
 
+    def note_at(self, inside: int | None, place: tuple[Any, ...], value: Any) -> None:
+        """Call while flushing. `place` is a lane, its steps begun, a function and a source."""
+        if self._recorder.journal.store is not None:
+            self._unwritten.append((inside, place, Read(value, self._recorder.latest)))
+
     def note_event(self, event: Event) -> None:
         self._keep(event)
 
@@ -107,11 +142,10 @@ class Ambient:
                     recorder.record(*self._events())
 
     def flush(self) -> list[Event]:
-        """The events for all that was read since the last step. Call with the recorder's lock."""
-        while self._full:
-            self._full.pop().is_full = False
-        piped = self.stdin.flush()
-        return [*piped, *self._events()] if self._unwritten else piped
+        """The events for what was read or printed since the last step. Call with the lock."""
+        self.generators.flush()
+        streams = self.stdin.flush() + self.stdout.flush()
+        return [*streams, *self._events()] if self._unwritten else streams
 
     def _events(self) -> Iterator[Event]:
         groups: dict[tuple[int, int | None], dict[tuple[Any, ...], list[Any]]] = defaultdict(dict)
@@ -122,7 +156,7 @@ class Ambient:
                 inside, place, read = item
                 groups[read.after, inside].setdefault(place, []).append(read.value)
         for (after, inside), places in groups.items():
-            reads = [[*place, values] for place, values in places.items()]
+            reads = [[*place, _stored(values)] for place, values in places.items()]
             yield Event(AMBIENT, None, after, inside, data={"reads": reads})
 
     def set_clock(self, clock: str, served: float) -> None:
@@ -137,3 +171,11 @@ class Ambient:
             return 0.0  # a tool that really runs stamps and signs things with the real date
         real: float = getattr(time, clock)()
         return self._offsets[clock] + self._recorder.guards.clock.now() - real
+
+
+def _stored(values: list[Any]) -> list[Any] | str:
+    """Text is never packed, so that a secret in it can still be found."""
+    is_long = len(values) >= _PACKED_FROM
+    if is_long and all(isinstance(value, int | float | list) for value in values):
+        return pack(values)
+    return values

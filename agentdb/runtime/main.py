@@ -17,8 +17,10 @@ from agentdb.core.errors import AgentdbError, Refused
 from agentdb.core.limits import ROOT
 from agentdb.runtime import capture, summary
 from agentdb.runtime import scope as scopes
+from agentdb.runtime.ambient import FRESH
 from agentdb.runtime.breakpoints import Trap
 from agentdb.runtime.call import describe
+from agentdb.runtime.capture.stdout import describe_stdout, watch_stdout
 from agentdb.runtime.children import is_ancestor, parent_tag
 from agentdb.runtime.importer import instrument_imports
 from agentdb.runtime.instrument.compiler import Compiler
@@ -72,10 +74,11 @@ class _Process:
         self._recorder = recorder = Recorder(self._store, plan.run_id, config, project, plan)
         self._load = partial(self._compiler.load, recorder)
         recorder.on_stop = self._see_that_it_ends
+        recorder.ambient.allows_fresh = FRESH in (*config.allow, *plan.allow)
 
-        recorder.begin(
-            plan.mode, plan.name, command=program.command, program=asdict(program), store=plan.store
-        )
+        self._stdout = describe_stdout()
+        about = {"command": program.command, "program": asdict(program), "store": plan.store}
+        recorder.begin(plan.mode, plan.name, **about, stdout=self._stdout)
         if plan.at is not None:
             recorder.end_prefix_at(plan.at)
         if recorder.tape:
@@ -92,6 +95,8 @@ class _Process:
         self._scope = Scope(recorder, Lane())
         if program.budget:
             self._scope = recorder.guards.enter(self._scope, ROOT, program.budget)
+        if self._stdout is not None:
+            watch_stdout(recorder)
         self._execute: Callable[..., None] = execute
         if program.chat:
             from agentdb.runtime.chat.hosting import host
@@ -207,6 +212,8 @@ class _Process:
             verdict.stop, verdict.answer = recorder.stopped, recorder.moments.answer
             verdict.served = recorder.tape.served if recorder.tape else 0
             verdict.warnings = recorder.warnings
+            if self._stdout is not None:
+                recorder.ambient.stdout.hand_over(plan.verdict_file, self._stdout["columns"])
             verdict.write(plan.verdict_file)
         with suppress(AgentdbError):
             if stored and plan.mode == "run" and not plan.quiet:

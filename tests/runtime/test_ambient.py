@@ -143,7 +143,7 @@ def test_a_sleep_that_todays_code_has_dropped_or_added_is_no_divergence(project)
     assert (again.stdout, "out of order" in again.stderr) == ("A\n", False)
 
 
-def test_a_loop_of_draws_is_taped_up_to_a_limit(project):
+def test_a_seeded_loop_of_draws_is_what_it_is_under_python(project):
     project.write(
         "agent.py",
         "import random\nrandom.seed(1)\nprint(sum(random.random() for _ in range(200_000)))",
@@ -152,6 +152,78 @@ def test_a_loop_of_draws_is_taped_up_to_a_limit(project):
     assert project.agentdb("run", "agent.py").stdout == project.agentdb("replay").stdout == plain
     [(size,)] = project.rows("SELECT sum(length(data)) FROM events WHERE kind = 'ambient'")
     assert size < 250_000
+
+
+LOOPS = """
+    import collections, random, threading, time
+    import agentdb
+    import numpy as np
+
+    @agentdb.tool
+    def send(what):
+        return what
+
+    class Dice(random.Random):
+        pass
+
+    def draw(many):
+        total = 0
+        for n in range(many):
+            total += random.random() + random.gauss(0, 1) + random.choice([1, 2, 3])
+            if n == 6000:
+                getattr(random, "random")()  # as a library would, unseen
+        return total
+
+    def everything():
+        totals = {}
+        def keep(n):
+            totals[n] = draw(5000)
+        threads = [threading.Thread(target=keep, args=(n,)) for n in range(2)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        deck, grid = collections.UserList(range(20)), np.arange(20)
+        random.shuffle(deck)
+        np.random.shuffle(grid)
+        return [
+            draw(12_000), totals[0], totals[1], hash(tuple(time.time() for _ in range(3000))),
+            Dice().random(), list(deck), grid.tolist(), np.random.rand(), own.normal(),
+            time.process_time(), time.clock_gettime_ns(time.CLOCK_MONOTONIC),
+        ]
+
+    own = np.random.default_rng()
+    print(send(everything()))
+    send("the fork point")
+    print(random.random(), np.random.rand(), own.random(), sep="\\n")
+"""
+
+
+def test_long_loops_and_other_generators_are_served_and_a_fork_then_draws_afresh(project):
+    project.write("agent.py", LOOPS)
+    first = project.agentdb("run", "--name", "a", "agent.py").stdout
+    assert project.agentdb("replay").stdout == first
+    forked = project.agentdb("fork", "a", "--at", 2).stdout
+    alike = [a == b for a, b in zip(first.splitlines(), forked.splitlines(), strict=True)]
+    assert alike == [True, False, False, False]
+    assert project.agentdb("replay").stdout == forked
+
+
+def test_a_replay_stops_at_a_read_that_was_too_many_to_keep(project):
+    project.write(
+        "agent.py",
+        """
+        import time
+        from agentdb.runtime import ambient
+        from agentdb.runtime.capture import readings
+        ambient.MOST_READS = readings.MOST_READS = 500
+        stamps = [time.time() for _ in range(600)]
+        """,
+    )
+    assert "A replay will stop at the next" in project.agentdb("run", "agent.py").stderr
+    said = project.agentdb("replay", code=1).stderr
+    assert "Only the first 500 calls of time() at agent.py:5" in said and "--allow fresh" in said
+    assert "read afresh" in project.agentdb("replay", "--allow", "fresh").stderr
 
 
 IDS = """

@@ -25,7 +25,7 @@ from agentdb.runtime.importer import Rewriter, compiled_plainly
 from agentdb.runtime.instrument.readings import add_readings
 from agentdb.runtime.instrument.sites import Sites
 
-_CACHE_TAG: Final = "agentdb1"  # raise the number when the rewritten code changes
+_CACHE_TAG: Final = "agentdb2"  # raise the number when the rewritten code changes
 _TAPED: Final = NAMES - {"sleep"}
 _IMPORTS_A_SOURCE: Final = rb"(?:import|from) [\w ,.]*?\b(?:time|datetime|random|uuid|traceback)\b"
 
