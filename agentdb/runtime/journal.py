@@ -107,7 +107,7 @@ class Journal:
     def _write(self, store: Store, *, try_store: bool) -> None:
         self._writing = True
         try:
-            if not store.hold.is_in_place():
+            if not store.hold.seems_in_place():
                 self._put_back()
             if try_store:
                 self._commit(store)

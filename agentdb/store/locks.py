@@ -18,7 +18,7 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from time import monotonic, sleep
+from time import monotonic, sleep, time_ns
 from typing import Final
 from weakref import WeakSet
 
@@ -30,6 +30,7 @@ Inode = tuple[int, int]
 # By the ending of the file's name: the start and length of what SQLite locks while it is in use.
 _IN_USE: Final = {"": (0x40000002, 510), "-shm": (128, 1)}
 _F_OFD_SETLK: Final = {"linux": 37, "darwin": 90}.get(sys.platform)
+_TICK_NS: Final = 20_000_000  # two changes this close may give a folder the same time
 _LONGEST_PAUSE: Final = 0.02  # seconds between two tries for a turn
 
 
@@ -63,6 +64,7 @@ class Hold:
         self.files: dict[str, Inode] = {}  # by path
         self._pinned: list[Inode] = []
         self._wal = -1
+        self._folder, self._folder_stamp = os.path.dirname(self.path), (0, 0)
         _holds.add(self)
         if sys.platform == "win32":  # where locks belong to a handle, and an open file stays put
             return
@@ -87,10 +89,24 @@ class Hold:
 
     def is_in_place(self) -> bool:
         """Whether the store's paths still lead to the files that the connection has open."""
-        for file, inode in self.files.items():  # noqa: SIM110 - every commit asks
-            if inode_at(file) != inode:
-                return False
-        return True
+        if all(inode_at(file) == inode for file, inode in self.files.items()):
+            return True
+        self._folder_stamp = (0, 0)  # which a file system with coarse times may not have changed
+        return False
+
+    def seems_in_place(self) -> bool:
+        """`is_in_place` for every commit. While the folder is unchanged, one look is enough."""
+        try:
+            folder = os.stat(self._folder)
+        except OSError:
+            return not self.files
+        stamp = folder.st_ino, folder.st_ctime_ns
+        if stamp == self._folder_stamp:
+            return True
+        is_in_place = self.is_in_place()
+        if is_in_place and time_ns() - folder.st_ctime_ns > _TICK_NS:
+            self._folder_stamp = stamp
+        return is_in_place
 
     def is_ours(self, file: str) -> bool:
         return file in self.files and inode_at(file) == self.files[file]
