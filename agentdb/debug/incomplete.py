@@ -26,7 +26,7 @@ def check_complete(recording: Recording, allow: Sequence[str] | None = None) -> 
         hint += "\n" + offer("If none of that does harm when repeated", Allow(INCOMPLETE))
     raise Refused(
         f"{run.label} is incomplete: the store has {count(run.steps, 'step')} of it, and the "
-        "program did more that could not be stored. Going on from this recording would do that, "
-        "and pay for it, again.",
+        "program may have done more that was not stored. Going on from this recording would do "
+        "that, and pay for it, again.",
         hint.strip(),
     )

@@ -1,10 +1,13 @@
 """Finishing what dead recorders left undone, when a store is opened."""
 
+import os
+import sys
+import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from agentdb.core.errors import StoreError
-from agentdb.core.events import RUN_ENDED, Event
+from agentdb.core.events import RUN_ENDED, RUN_STARTED, Event
 from agentdb.store import liveness
 from agentdb.store.spill import Spill, spilled_runs
 
@@ -37,8 +40,25 @@ def recover(store: "Store") -> set[str]:
 
 
 def lacks_events(store: "Store", run_id: str) -> bool:
-    """Whether a dead run took steps that the store does not have, for good or so far."""
-    return liveness.lost_events(store.path, run_id) or run_id in spilled_runs(store.path)
+    """Whether a dead run may have taken steps that the store does not have, for good or so far."""
+    if liveness.lost_events(store.path, run_id) or run_id in spilled_runs(store.path):
+        return True
+    return not store.is_durable and _machine_went_down(store, run_id)
+
+
+def _machine_went_down(store: "Store", run_id: str) -> bool:
+    """A power cut takes the last commits with it. An orderly shutdown would have ended the run."""
+    if sys.platform == "win32":
+        return False
+    host, booted = os.uname().nodename, _boot_time()
+    starts = store.events(run_id, RUN_STARTED)
+    return any(start.data.get("host") == host and (start.at or booted) < booted for start in starts)
+
+
+def _boot_time() -> float:
+    # Each of these goes on while the machine sleeps: the first on Linux, the second on macOS.
+    clock = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+    return time.time() - time.clock_gettime(clock)
 
 
 def _open_runs(store: "Store") -> set[str]:
@@ -50,6 +70,6 @@ def _end(store: "Store", run_id: str) -> None:
     [(first, last)] = store.rows(sql, (run_id,))
     lasted = None if first is None else round((last - first) * 1000, 3)
     end = Event(RUN_ENDED, last, status="crashed", duration_ms=lasted)
-    if liveness.lost_events(store.path, run_id):
+    if lacks_events(store, run_id):
         end.data["incomplete"] = True
     store.append(run_id, [end])

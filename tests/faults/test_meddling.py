@@ -14,7 +14,7 @@ import pytest
 
 from agentdb.core.events import NOTE, Event
 from agentdb.store.store import Store
-from support.faults import assert_kept, assert_sound, assert_tidy
+from support.faults import assert_kept, assert_sound, assert_tidy, damage
 from support.project import AGENTDB
 
 # As the usual agent, and any other argument is Python for a tool to run.
@@ -178,7 +178,7 @@ def test_git_clean_as_the_last_thing_that_a_run_does(project, launcher):
 def test_a_kill_after_the_removal_loses_nothing(project, launcher, more_steps):
     agent = start(project, launcher, "3", REMOVE, str(more_steps), KILL).finish()
     assert agent.code == -SIGKILL
-    assert "has been put back" in agent.errors + launcher.run(project, "show").errors
+    assert "has been put back" in agent.errors + launcher.run(project, "ls").errors
     assert_all_kept(project, launcher, agent.output, "crashed", 3 + more_steps)
 
 
@@ -243,3 +243,12 @@ def test_with_something_else_at_the_path_the_runs_are_saved_beside_it(project, l
     assert f"Its runs are now in {saved}." in agent.errors
     saved.replace(project.db)
     assert_all_kept(project, launcher, agent.output, "ok", 4)
+
+
+def test_a_run_that_was_taken_out_of_the_store_is_not_called_recorded(project, launcher):
+    agent = start(project, launcher, "3", "wait")
+    agent.read_until("waiting")
+    with Store(project.db) as store:  # as when an earlier copy is written over the same files
+        damage(store, f"DELETE FROM events WHERE run_id = '{project.run_id()}' AND seq > 1")
+    assert "was overwritten" in agent.finish().errors and "recorded" not in agent.errors
+    assert project.rows("SELECT incomplete FROM runs WHERE name = 'meddler'") == [(1,)]

@@ -343,3 +343,12 @@ def test_a_remote_from_before_checksums_is_read_and_upgraded(remote, store_of):
     push(ann, remote)
     assert pull(cat, remote).failed == {}
     assert raw(cat) == raw(ann)
+
+
+def test_copies_that_differ_only_in_a_number_are_not_called_unchanged(remote, store_of):
+    ann, bob = store_of("ann"), store_of("bob")
+    for store, cost in ((ann, 1.0), (bob, 2.0)):
+        start, end = Event(kinds.RUN_STARTED, 1.0), Event(kinds.RUN_ENDED, 3.0, status="ok")
+        store.append("a1", [start, Event("new", 2.0, cost_usd=cost), end])
+    push(ann, remote)
+    assert "disagree" in push(bob, remote).failed["a1"]

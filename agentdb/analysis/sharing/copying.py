@@ -48,11 +48,13 @@ def pages(items: Iterable[T]) -> Iterator[list[T]]:
 def differing(source: Side, target: Side, run_ids: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each run that may have something to send, or cannot be merged, and then why not.
 
-    Only a run's outline is fetched. Of its other events, their number and length must agree.
+    Only a run's outline is fetched. Of its other events, the number, the total length and the sum
+    of the checksums must agree.
     """
+    with_checksums = source.has_checksums and target.has_checksums
     for page in pages(run_ids):
-        theirs, their_bulk = _outlines(target, page)
-        ours, our_bulk = _outlines(source, list(theirs))
+        theirs, their_bulk = _outlines(target, page, with_checksums)
+        ours, our_bulk = _outlines(source, list(theirs), with_checksums)
         for run_id in page:
             if run_id not in ours:
                 yield run_id, ""
@@ -66,14 +68,18 @@ def differing(source: Side, target: Side, run_ids: Sequence[str]) -> Iterator[tu
                     yield run_id, ""
 
 
-def _outlines(side: Side, run_ids: list[str]) -> tuple[dict[str, list[Row]], dict[str, Any]]:
+def _outlines(
+    side: Side, run_ids: list[str], with_checksums: bool
+) -> tuple[dict[str, list[Row]], dict[str, Any]]:
     if not run_ids:
         return {}, {}
     e = side.events.c
     chosen = e.run_id.in_(run_ids)
     few = sa.select(e.seq, side.checksum, *e[*_SAID]).where(chosen, e.kind.in_(_OUTLINE))
-    lengths = [sa.func.sum(sa.func.length(column)) for column in (e.value, e.data)]
-    rest = sa.select(e.run_id, sa.func.count(), *lengths).group_by(e.run_id)
+    sums = [sa.func.sum(sa.func.length(column)) for column in (e.value, e.data)]
+    if with_checksums:
+        sums.append(sa.func.sum(e.checksum))
+    rest = sa.select(e.run_id, sa.func.count(), *sums).group_by(e.run_id)
     outlines = defaultdict(list)
     with side.reading():
         for row in sorted(side.rows(few), key=lambda row: row.seq):
