@@ -77,7 +77,7 @@ def _fit_to_share(
     with recording.store.transaction("DEFERRED"):  # a run that is still going, as of one moment
         cleaned = list(clean_events(recording.store, finder, recording.run_id))
     events = [event for event, _ in cleaned]
-    hide_digests(events)
+    hide_digests(events, set(), binary_too=True)
     events = [event for event in events if event.kind != kinds.IMPORTED and LOCAL not in event.data]
     for event in events:
         if event.kind == kinds.FILES_READ:

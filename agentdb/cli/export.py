@@ -112,10 +112,15 @@ def _export_parquet(references: tuple[str, ...], output: str | None, drop_pruned
                 f"The export may still hold what was redacted from {run_id} here: it has a copy "
                 "that another store redacted. Redact the same secrets there, and export from there."
             )
+        if done.repaired:
+            files = count(len(done.repaired), "missing or changed file")
+            remark(f"Wrote {files} again, such as {done.repaired[0]}.")
+        for name in done.kept:
+            remark(f"What a changed file held is now in {name}. `redact` does not reach it.")
         if done.partial:
             remark(
                 f"The export may lack rows of {count(len(done.partial), 'run')}, such as "
-                f"{done.partial[0]}, as a file was deleted or another export was interrupted. "
+                f"{done.partial[0]}, as a file was damaged or another export was interrupted. "
                 "Export from the store that has them."
             )
         if not runs:

@@ -31,11 +31,12 @@ _VALUE_FOLLOWS: Final = r"""(?:w(?:or)?d)?[\\"']{0,4}(?:,|\s|\\{1,4}n){1,40}[\\"
 # GAP is what parts an option from its value.
 _OF_PROGRAMS: Final = (
     (r"mysql\w{0,8}|mariadb[\w-]{0,8}|7z[ar]?|unrar|rar", r"-p"),
-    (r"sshpass|mongo\w{0,8}|login", r"-pGAP?"),
+    (r"sshpass|mongo\w{0,8}|(?:docker|podman|az|oc|cf|registry)[ \x00]login", r"-pGAP?"),
     (r"sqlcmd|bcp|zip|unzip|mosquitto_[ps]ub|ipmitool", r"-PGAP?"),
     (r"redis-cli|valkey-cli", r"-aGAP"),
     (r"ldap[a-z]{3,8}", r"-wGAP"),
 )
+_PORTS: Final = r"[\d.]+(?::\d+)+(?:/\w+)?"  # docker run --name mongo -p 27017:27017
 # Here the value is `user:password`.
 _WITH_A_USER: Final = (r"curl|https?", r"(?:-[uUa]|--(?:proxy-)?user|--auth)GAP?")
 
@@ -78,7 +79,7 @@ _IN_CONNECTIONS: Final = (
 _ANYWHERE: Final = (
     rf"""(?<=[?&]){_KEYS}=(?P<bare>[^\s&"'\\#]{{1,500}})""",
     # PGPASSWORD=x psql
-    r"""(?:PASSWORD|PASSWD|PASSPHRASE|_PWD|_PASS)="""
+    r"""(?:PASSWORD|PASSWD|PASSPHRASE|_PASS|_PWD(?!=[\\"']{0,4}/))="""
     rf"""(?:{_QUOTED}|(?![\w.]{{1,200}}[(\[,)]|[a-z_]{{1,99}}\.\w)(?P<bare>[^\s"'`\\;|&<>]{{4,500}}))""",
 )
 _BEFORE_A_HOST: Final = (
@@ -195,7 +196,9 @@ def _in_options(text: str, *, is_list: bool) -> Iterator[Span]:
             yield from _option_value(match, start + len("pass:") * value.startswith("pass:"))
     for programs, option in _OF_PROGRAMS:
         for match in _of_program(programs, option, is_list).finditer(text):
-            yield from _option_value(match, _value_of(match)[1])
+            value, start = _value_of(match)
+            if not compiled(_PORTS).fullmatch(value):
+                yield from _option_value(match, start)
     for match in _of_program(*_WITH_A_USER, is_list).finditer(text):
         value, start = _value_of(match)
         if ":" in value and "://" not in value:

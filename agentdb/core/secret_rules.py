@@ -26,6 +26,7 @@ from agentdb.core.words import Words
 LONGEST: Final = 16_384  # of a secret that is found in running text
 
 _SCHEME = re.compile(r"(?:bearer|basic|token|digest|bot|key|api-?key) +(?=\S)", re.I)
+_A_FOLDER = re.compile(r"(?i)_?(?:last|old|cur|prev|saved|orig|start)|\S* (?:[/~.]|[a-z]:\\)")
 _SLUG = re.compile(r"(?:[a-z]{1,14}|\d{1,4})(?:[-_](?:[a-z]{1,14}|\d{1,4}))*")
 _IDENTIFIER = re.compile(r"_?[A-Za-z]+\d{0,3}(?:[._]+[A-Za-z]+\d{0,3})+")
 
@@ -151,7 +152,7 @@ class Rules:
         elif kind == "token":  # also a piece of text, as in logprobs
             secret = looks_random(value)
         elif kind == "pwd":  # also the working directory
-            secret = " " not in value and not re.match(r"[/~.]|[A-Z]:\\", value)
+            secret = " " not in value and not _A_FOLDER.match(f"{name} {value}")
         elif kind == "passcode":
             secret = True
         else:

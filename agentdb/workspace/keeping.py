@@ -1,7 +1,7 @@
 """Putting the versions of a run's files into events. `versions.py` reads them back.
 
-A `file.version` event is named by the digest of the file's true bytes. Its value has the secrets
-replaced, as any value does, and is one of:
+A `file.version` event is named by the digest of the file's true bytes, which `hiding.py` keys if
+they hold a secret. Its value has the secrets replaced, as any value does, and is one of:
 
 - a *part* of the whole, so that versions which differ in few parts share the rest;
 - a *patch* on the version named `base`: the end of a file that grew, or a database's new pages.
@@ -18,7 +18,8 @@ from agentdb.core.events import FILE_VERSION, LOCAL, Event
 from agentdb.core.redaction import Redactor
 from agentdb.core.values import TAG, to_json
 from agentdb.workspace import databases
-from agentdb.workspace.disk import MOST_OF_A_FILE
+from agentdb.workspace.disk import MOST_OF_A_FILE, Snapshot
+from agentdb.workspace.hiding import hide_digests, shows_a_secret
 from agentdb.workspace.places import may_hold_secrets
 from agentdb.workspace.settings import SecretSettings
 from agentdb.workspace.states import State, is_file
@@ -62,6 +63,20 @@ class Keeper:
         self.whole: set[str] = set()
         self._room = MOST_OF_A_RUN
         self.settings = SecretSettings()
+        self._with_secrets: set[str] = set()
+
+    def hidden(self, events: list[Event], unstored: Snapshot | None = None) -> list[Event]:
+        """Return these events about files, without the plain digest of any that holds a secret.
+
+        `unstored` is a version that they name, and whose bytes may be stored later.
+        """
+        if unstored and unstored.state and unstored.content:
+            content = unstored.content
+            is_small_text = len(content) <= MOST_OF_AN_UNREAD_LOG and is_text(content)
+            if is_small_text and shows_a_secret(self._cleaned(content).decode()):
+                self._with_secrets.add(unstored.state.identity)
+        hide_digests(events, self._with_secrets, binary_too=False)
+        return events
 
     def lacks(self, state: State) -> bool:
         """Whether it has not stored this version, and still could."""

@@ -101,6 +101,10 @@ class Versions:
                 found.add(event.name or "")
         return found
 
+    def name_of(self, identity: str) -> str:
+        """Return the name that a file's digest has here, which is keyed if it holds a secret."""
+        return keyed(identity) if keyed(identity) in self.held else identity
+
     def content(self, path: str, state: State) -> Content | None:
         """None if it was not stored, and cannot be had from today's file either."""
         starts = dict([self._latest.get(path, (_NOTHING, b""))])

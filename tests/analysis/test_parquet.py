@@ -280,7 +280,7 @@ def test_the_command_and_redact(project):
     assert "out: added 2 runs" in project.agentdb(*export, "out").stderr
     assert "pin-73519046" in str(read(out, "tool_calls"))
     redacted = project.agentdb("redact", "--secret-env", "P", "--yes", env={"P": "pin-73519046"})
-    assert "Exports still hold them" in redacted.stderr
+    assert "exports may hold them" in redacted.stderr
     assert "out: updated" in project.agentdb(*export, f"file://{out}", "b").stderr
     assert "pin-73519046" not in str([read(out, view.name) for view in OF_RUNS])
     assert "is not a folder" in project.agentdb(*export, project.db, code=2).stderr

@@ -71,6 +71,7 @@ def test_a_secret_is_known_by_the_item_beside_it(value):
         *("connect(host=host, password=password)", 'f"Server={host};Password={word};"'),
         *("aws s3api get-object --key reports/2024-03-annual.pdf", "tool --page-token abc"),
         *('"Server=db;Pwd=" + word + ";"', "run(DB_PASSWORD=settings.word)"),
+        *("docker run --name mongo -p 27017:27017", "pytest login -p xdist", "OLD_PWD=/srv/a1"),
         *(["password", "email"], ["X-Api-Key", "Content-Type"], ["DB_PASSWORD", "DB_USER"]),
         *({"name": "colour", "value": "red"}, {"pwd": "/home/ann"}, ["x", "--password", "-v"]),
     ],

@@ -56,11 +56,12 @@ def test_a_hidden_answer_is_not_stored_and_only_a_fork_asks_again(project, askin
         "agent.py",
         f"import agentdb\n{asking}\nagentdb.tool(lambda word: 1)(answer)\nprint('Got', answer)",
     )
+    project.env["PYTEST_CURRENT_TEST"] = ""  # it has the answer, where a replay would find it
     options = {"stdin": f"{typed}\n", **AWAY}
     assert f"Got {typed}" in project.agentdb("run", "--name", "r", "agent.py", **options).stdout
     assert "Got [secret:" in project.agentdb("replay", **AWAY).stdout
     assert f"Got {typed}" in project.agentdb("fork", "r", "--at", 2, **options).stdout
-    assert "Got [secret:" in project.agentdb("fork", "r", "--at", 2, **AWAY).stdout
+    assert "To supply it" in project.agentdb("fork", "r", "--at", 2, code=125, **AWAY).stderr
     assert typed.encode() not in stored_bytes(project)
 
 

@@ -104,7 +104,12 @@ def test_a_fork_hands_no_placeholder_to_anything_live(project, use):
 
 
 def test_a_fork_starts_no_process_while_a_secret_is_missing(project):
-    agent(project, "got = sign_up()['password']", "os.environ['WORD'] = got", "os.system('echo $WORD')")
+    agent(
+        project,
+        "got = sign_up()['password']",
+        "os.environ['WORD'] = got",
+        "os.system('echo $WORD')",
+    )
     project.agentdb("run", "--name", "it", "agent.py")
     assert "[secret:" not in project.agentdb("fork", "it", "--at", 2, code=125).stdout
     assert SECRET in project.agentdb("fork", "it", "--at", 2, env={"ANY_NAME": SECRET}).stdout
@@ -157,7 +162,7 @@ def test_a_late_secret_reaches_no_shared_store_or_parquet_until_it_is_redacted(p
     assert "Left out 1 run" in project.agentdb(*parquet).stderr
     project.agentdb("redact", "last", "--yes")
     assert SECRET not in stored(project)
-    project.agentdb("replay")
+    project.agentdb("replay", env={"ANY_NAME": SECRET})
     project.agentdb("push", team)
     assert "added 1 run" in project.agentdb(*parquet).stderr
 
