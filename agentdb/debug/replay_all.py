@@ -80,7 +80,8 @@ class Replays:
 
     @property
     def ok(self) -> bool:
-        return not any(each.failed for each in self.runs)
+        """A check in which no run could be replayed has shown nothing, so it does not pass."""
+        return self.counts["reproduced"] > 0 and not any(each.failed for each in self.runs)
 
     @property
     def counts(self) -> dict[str, int]:

@@ -58,6 +58,7 @@ def test_each_run_gets_a_result_and_failures_are_grouped(project, monkeypatch):
     done = project.agentdb("replay", "--where", good, "--rerun", "rare", "--jobs", "2")
     assert "3 runs: 2 reproduced, 1 not replayable." in done.stderr
     assert "output" not in done.stdout + done.stderr
+    assert not project.json("replay", "--where", "name = 'block'", code=1)["ok"]
 
     with project.start(AGENTDB, "run", "--name", "going", "agent.py", "x") as going:
         wait_for(lambda: project.rows("SELECT 1 FROM runs WHERE name = 'going'"))
