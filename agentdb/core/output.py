@@ -17,18 +17,20 @@ from agentdb.core.redaction import PLACEHOLDER
 # Whose code wrote to the stream. A library may do so for the project, as `click.echo` does.
 Writer = Literal["project", "library", "log"]
 
-_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
-# A line that a terminal draws again and again, as often as time allows.
-_REDRAWN = re.compile(r"\r(?!\n?$)|\x08|\x1b\[\d*[ABGJK]")
-_ADDRESS = re.compile(r"(?<= at )0x[0-9a-fA-F]+")
+# Every program loads this module, and few compare, so the patterns are compiled when first used.
+_ESCAPES: Final = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))"
+# A line that is drawn again and again: it moves the cursor, or has a spinner or a bar.
+_REDRAWN: Final = r"\r(?!$)|\x08|\x1b\[\d*[ABGJK]|\x1b\[\?25l|[\u2800-\u28ff]|[━█].{0,9}\d%"
+_ADDRESS: Final = r"(?<= at )0x[0-9a-fA-F]+"
 _NOISE: Final = (
     r"0x[0-9a-f]{6,}",
     r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}",
     r"(?<![0-9a-z])(?=[0-9]*[a-f])(?=[a-f]*[0-9])[0-9a-f]{8,}\b",  # an id in hex
+    r"(?<![0-9a-z])(?:(?=[0-9]*[a-z])(?=[a-z]*[0-9])[0-9a-z]{12,}|[a-z]{20,})",  # or in letters
     r"\btmp\w{8}\b",  # a name from `tempfile`
     r"\d{2,4}[-/]\d\d[-/]\d{2,4}",
-    r"\d+:\d\d(?::\d\d)?(?:[.,]\d+)?",
-    r"\b\d+(?:\.\d+)? ?(?:[nuµm]?s|secs?|seconds?|\w+/s|s/\w+)\b",
+    r"\d{1,4}:\d\d(?::\d\d)?(?:[.,]\d+)?",
+    r"\b\d{1,9}(?:\.\d+)? ?(?:[nuµm]?s|secs?|seconds?|\w{1,9}/s|s/\w+)\b",
     r"(?:\.py:|\.py\", line |\bpid[ =:]+)\d+",
     r"\.{3,}",
 )
@@ -87,7 +89,8 @@ def first_difference(recorded: Output, now: Output) -> OutputDifference | None:
     is_same_screen = recorded.columns == now.columns
     if not is_same_screen:
         gone, added = _unless_wrapped(gone, new), _unless_wrapped(added, old)
-    firm_writers = ("project", "library") if is_same_screen else ("project",)
+    # A library may print more on one screen than on another, so there the line needs a successor.
+    firm_writers = ("project", "library") if is_same_screen or added else ("project",)
     firm = [line for line in gone if line.writer in firm_writers]
     if gone:
         line = (firm or gone)[0]
@@ -117,10 +120,10 @@ def _lines(output: Output) -> Iterator[_Line]:
 
     noise = re.compile(_NOISE_OR_DRAWING, re.IGNORECASE)
     for place, writer, raw in whole:
-        if writer != "project" and _REDRAWN.search(raw):
+        if writer != "project" and re.search(_REDRAWN, raw):
             continue
         last_drawn = raw.rstrip("\r").rpartition("\r")[2]
-        text = _ADDRESS.sub("0x…", _ESCAPES.sub("", last_drawn))
+        text = re.sub(_ADDRESS, "0x…", re.sub(_ESCAPES, "", last_drawn))
         gist = " ".join(noise.sub(" ", text).split())
         if gist or writer == "project":
             yield _Line(text, gist, writer, place == (None, ""))
@@ -138,7 +141,7 @@ def _with_placeholders(lines: Iterable[_Line], old: list[_Line]) -> Iterator[_Li
 
 def _hides(redacted: str, text: str) -> bool:
     around = PLACEHOLDER.sub("\0", redacted).split("\0")
-    return re.fullmatch(r"\S+".join(map(re.escape, around)), text) is not None
+    return re.fullmatch(".+".join(map(re.escape, around)), text) is not None
 
 
 def _absent_from(others: list[_Line], lines: list[_Line]) -> list[_Line]:

@@ -37,6 +37,8 @@ def test_lesser_differences_in_the_projects_own_lines_are_reported(then, now, sh
         ("[Step 1: Duration 0.52 seconds]\n", "[Step 1: Duration 10.01 seconds]\n"),
         ("2025-01-02 10:00:01,123 run 3fa85f64\n", "2025-01-03 11:30:09,456 run 9c1d2e3b\n"),
         ("\r 10%|█  |\r100%|███| 9.1it/s\n", "\r100%|███| 900it/s\n"),
+        ("⠙ thinking\n", "Working ━━━━ 100% 0:00:00\n"),
+        ("Log: a_4MD65H5c8YiFXHnyvkjiMP.eval\n", "Log: a_TwDbVtywSadMwrQaYzbbcd.eval\n"),
         ("│ \x1b[1mok\x1b[0m 9 ms   │\n", "│ ok 100 ms │\n"),
     ],
 )
@@ -61,7 +63,11 @@ def test_lanes_may_interleave_in_any_way():
 def test_a_library_may_wrap_its_text_for_another_screen():
     then = printed("the total\nis 120\n", "library", columns=10)
     assert graded(then, printed("the total is 120\n", "library")) is None
-    assert graded(then, printed("the total is 7\n", "library"))[:2] == ("is 120", "the total is 7")
+    assert graded(then, printed("the total is 7\n", "library")) == (
+        "is 120",
+        "the total is 7",
+        True,
+    )
 
 
 def test_a_run_that_was_killed_may_have_had_more_to_print():
