@@ -14,6 +14,7 @@ from agentdb.cli.options import budget_options, db_option, json_option, open_run
 from agentdb.cli.output import print_json, remark
 from agentdb.cli.rerun_options import rerun_options
 from agentdb.core.text import count, dollars, duration
+from agentdb.core.wording import command
 from agentdb.debug.conductor import Conductor
 from agentdb.debug.fork import STRATEGIES, Fork, Forker, outcome_of
 from agentdb.debug.preflight import Options
@@ -156,7 +157,7 @@ def report_fork(made: Fork) -> None:
     elif made.diff and made.diff.same and made.other_output:
         lines += ["  It printed something else.", indent(made.other_output.describe(), "  ")]
     else:
-        lines.append(f"  Compare them: agentdb diff {parent.run_id} {run.run_id}")
+        lines.append(f"  Compare them: {command('diff', parent.run_id, run.run_id)}")
     remark("\n".join(lines))
 
 
@@ -167,7 +168,7 @@ def _about_files(made: Fork) -> list[str]:
         return [f"  files:    {names}, changed in place"]
     return [
         f"  files:    {names}, kept with the fork",
-        f"  To see them: agentdb files {made.run_id} --diff",
+        f"  To see them: {command('files', made.run_id, '--diff')}",
     ]
 
 

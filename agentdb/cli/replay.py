@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING
 import click
 
 from agentdb.cli.options import condition_option, db_option, json_option, open_run, open_store
-from agentdb.cli.output import print_block, print_heading, print_json, print_table, remark
+from agentdb.cli.output import (
+    print_block,
+    print_heading,
+    print_json,
+    print_lines,
+    print_table,
+    remark,
+)
 from agentdb.cli.progress import progress_bar
 from agentdb.cli.rerun_options import rerun_options
 from agentdb.core.errors import BadInput
@@ -94,4 +101,6 @@ def _print_replays(replays: "Replays") -> None:
     for first, *others in replays.groups:
         more = f" and {count(len(others), 'other run')}" if others else ""
         print_heading(f"{first.status.capitalize()}: {first.run.label}{more}")
-        print_block("\n".join(filter(None, (first.why, first.hint))), "  ")
+        print_block(first.why or "", "  ")
+        # A command is not wrapped, so that it can be copied.
+        print_lines(*(f"  {line}" for line in (first.hint or "").splitlines()))

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Final
 from agentdb.config import load_config
 from agentdb.core.errors import AgentdbError, Refused
 from agentdb.core.limits import ROOT
+from agentdb.core.wording import command
 from agentdb.runtime import capture, summary
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.ambient import FRESH
@@ -151,7 +152,8 @@ class _Process:
             pid = os.getpid()
             say(
                 "stopped at the first statement. From another terminal: "
-                f"`agentdb debug --attach {pid}`, or `agentdb session attach {pid}`."
+                f"`{command('debug', '--attach', pid)}`, "
+                f"or `{command('session', 'attach', pid)}`."
             )
 
     def run(self) -> None:

@@ -2,7 +2,9 @@
 
 from agentdb.core.events import EFFECT, GUARD, Event
 from agentdb.core.limits import ROOT
+from agentdb.core.remedies import ForkAt, Tool
 from agentdb.core.text import count, dollars
+from agentdb.core.wording import command, offer, word
 from agentdb.runtime.blind_spots import BLIND_SPOTS, blind_spots_in
 from agentdb.runtime.fence import allow_flag, describe_effect, place_of, recording_as_steps
 from agentdb.runtime.journal import say
@@ -18,7 +20,8 @@ def warn_about_observed(recorder: Recorder) -> None:
         recorder.warn(
             f"No function was seen to answer a call of {', '.join(observed)}, so a replay "
             "will execute it again. "
-            "Name the function with --tool MODULE:FUNC, or decorate it with @agentdb.tool."
+            f"Name the function with {word(Tool('MODULE:FUNC'))}, "
+            "or decorate it with @agentdb.tool."
         )
 
 
@@ -40,7 +43,8 @@ def warn_about_replay(recorder: Recorder, program: Program) -> None:
         then = "will be refused" if advice else f"will need {allow_flag(effect)}"
         say(f"Outside any step, {describe_effect(effect)}. A replay {then}.")
     if len(effects) > _SHOWN:
-        say(f"There are {len(effects) - _SHOWN} more such effects. `agentdb info` lists them.")
+        info = command("info", recorder.run_id)
+        say(f"There are {len(effects) - _SHOWN} more such effects. `{info}` lists them.")
     if advice:
         say(advice)
 
@@ -57,9 +61,11 @@ def announce(recording: Recording) -> None:
     run = recording.run
     if run.error and run.error.startswith("GuardTripped"):
         for trip in [event for event in recording.events(GUARD) if event.type][-1:]:
-            more = f"--max-{trip.type} " if trip.name == ROOT else f"--guard {trip.name}="
-            command = f"agentdb fork {run.run_id} --at {trip.parent_step or (trip.step or 0) + 1}"
-            say(f"To go on with a larger budget: {command} {more}AMOUNT")
+            more = ("--guard", f"{trip.name}=AMOUNT")
+            if trip.name == ROOT:
+                more = (f"--max-{trip.type}", "AMOUNT")
+            fork = ForkAt(run.run_id, trip.parent_step or (trip.step or 0) + 1, flags=more)
+            say(offer("To go on with a larger budget", fork))
     cost = "cost unknown" if run.cost_usd is None else dollars(run.cost_usd)
     totals = f"{count(run.steps, 'step')}, {cost}"
-    say(f"recorded {run.label}: {totals}. See `agentdb show`.")
+    say(f"recorded {run.label}: {totals}. See `{command('show')}`.")
