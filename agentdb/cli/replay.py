@@ -22,7 +22,7 @@ from agentdb.debug.preflight import Options
 from agentdb.debug.replay import describe_outcome, replay
 
 if TYPE_CHECKING:
-    from agentdb.debug.replay_all import Replays
+    from agentdb.debug.replay_all import Checked, Replays
 
 
 @click.command("replay")
@@ -95,8 +95,13 @@ def _replay_all(where: str, jobs: int, options: Options, as_json: bool) -> bool:
     return replays.ok
 
 
+def _why(checked: "Checked") -> str:
+    has_other_output = checked.replay is not None and checked.replay.output is not None
+    return checked.brief or ("but it printed something else" if has_other_output else "")
+
+
 def _print_replays(replays: "Replays") -> None:
-    rows = [(r.run.run_id, r.run.name or "", r.status, r.brief) for r in replays.runs]
+    rows = [(r.run.run_id, r.run.name or "", r.status, _why(r)) for r in replays.runs]
     print_table(("run", "name", "result", "why"), rows, optional=("name",))
     for first, *others in replays.groups:
         more = f" and {count(len(others), 'other run')}" if others else ""

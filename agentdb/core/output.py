@@ -151,10 +151,15 @@ def _absent_from(others: list[_Line], lines: list[_Line]) -> list[_Line]:
 
 def _unless_wrapped(lines: list[_Line], others: list[_Line]) -> list[_Line]:
     """On another screen, a library lays the same words out in other lines."""
-    words = {word for line in others for word in line.gist.split()}
-    return [
-        line for line in lines if line.writer == "project" or not words >= set(line.gist.split())
-    ]
+    flowing = f" {' '.join(line.gist for line in others)} "
+    words = set(flowing.split())
+
+    def is_there(line: _Line) -> bool:
+        if re.search(_DRAWING, line.text):  # a table's cells wrap side by side
+            return words >= set(line.gist.split())
+        return f" {line.gist} " in flowing
+
+    return [line for line in lines if line.writer == "project" or not is_there(line)]
 
 
 def _counterpart(gone: _Line, added: list[_Line]) -> str | None:
