@@ -90,7 +90,7 @@ def _replay_all(where: str, jobs: int, options: Options, as_json: bool) -> bool:
         remark(f"in {count(times, 'run')}: {warning}")
     counts = replays.counts
     tally = ", ".join(f"{number:,} {status}" for status, number in counts.items() if number)
-    checked = counts["reproduced"] or not replays.ok
+    checked = counts["reproduced"] or replays.groups
     remark(f"{count(len(replays.runs), 'run')}: {tally}.{'' if checked else ' None was checked.'}")
     return replays.ok
 
