@@ -5,6 +5,7 @@ This guards against accidents. It is no sandbox: `capture/effects/` says what it
 
 import os
 import shlex
+import time
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, Final
@@ -31,6 +32,7 @@ _VERBS = {
 _WAYS = {
     "send": ("sends to", ""),
     "websocket": ("opens a websocket to", ", which cannot be replayed"),
+    "compiled": ("connects to", " from compiled code"),
     "python": (
         "starts the Python process",
         ", whose calls are not recorded and would really be made again",
@@ -117,10 +119,27 @@ class Fence:
         self.outside: list[Event] = []
         # Where a step first started a Python process.
         self.child: Event | None = None
+        # When the latest log record of the prefix was made.
+        self.last_logged = 0.0
+        self.has_lookout = False  # for the connections of compiled code
+
+    def lets_through(self, kind: str, step: int | None) -> bool:
+        """Whether the user has asked for that kind of thing to happen again, or for that step."""
+        return kind in self._allowed or kind in self._configured or step in self._rerun
 
     def note_child(self, scope: Scope) -> None:
         """A step is about to start a Python process."""
         self.child = self.child or self._recorder.event(EFFECT, scope)
+
+    def note_connection(self, body: int | None, peer: str) -> None:
+        """Compiled code has connected, at some time since the last step's start or end."""
+        recorder = self._recorder
+        effect = Event(EFFECT, time.time(), recorder.latest, body, "network", peer)
+        effect.data["how"] = "compiled"
+        if not is_allowed(effect, self._configured):
+            recorder.record(effect)
+            if body is None:
+                self.outside.append(effect)
 
     def notice(self, scope: Scope, kind: str, target: str, **detail: str | None) -> None:
         """An effect is about to happen. `detail` may say `how`, and give a host's `address`."""

@@ -37,6 +37,7 @@ class FileChanges:
         # What each path held when the run first came to change it.
         self._first_states: dict[str, State | None] = {}
         self._too_large: set[str] = set()
+        self._already_open: set[str] = set()
         self._ending: int | None = None
         self._numbers = count(1)
         self._watches_the_usual = False
@@ -61,6 +62,11 @@ class FileChanges:
         is_flushed = private and how in ("write", "append") and private.was_changed(path)
         if is_flushed or self._is_followed(path):
             self.tracker.notice(path, how, inside)
+
+    def follow_open_file(self, path: str, how: How) -> None:
+        """Nothing of it is stored unless the run does write to it."""
+        self._already_open.add(path)
+        self.will_write(path, how, None)
 
     def will_start_process(self, inside: int | None, folder: str, command: str) -> None:
         private = self._files.private
@@ -190,6 +196,8 @@ class FileChanges:
         if how == "connect" or path in self._first_states or not self._is_versioned(path):
             return
         self._first_states[path] = now.state
+        if path in self._already_open:
+            return
         self._learn_secrets(path, now.content)
         found = Found(self._files.name_of(path), self._shown(now.state), inside, how == "append")
         events = [found.to_event()]

@@ -114,6 +114,17 @@ class Files:
         with self._at_work():
             self.changes.will_write(path, how, scope.step)
 
+    def follow_open_files(self, but: Iterable[str]) -> None:
+        """Treat each file that the process already has open for writing as about to be written."""
+        from agentdb.workspace.handles import open_for_writing
+
+        spared = set(map(os.path.realpath, but))
+        with self._at_work():
+            for path, how in open_for_writing():
+                is_ours = self.exclusions.is_ignored(path)
+                if not (is_ours or path in spared or self.exclusions.is_an_output_stream(path)):
+                    self.changes.follow_open_file(path, how)
+
     def will_read(self, path: str) -> None:
         if not self._hears:
             return

@@ -69,6 +69,8 @@ class Lane:
     reads: dict[tuple[str, str], int] = field(default_factory=dict)
     # Whether project code started it, and not a library.
     is_projects: bool = False
+    # Whether a library's telemetry started it.
+    is_telemetry: bool = False
     youngest: str = ""  # the name of the lane that it started last
 
     def branch(self, origin: tuple[Frame, ...], frames: tuple[FrameType, ...]) -> "Lane":

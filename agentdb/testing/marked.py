@@ -33,6 +33,7 @@ from agentdb.store.store import Store
 from agentdb.testing import files
 from agentdb.testing.advice import for_a_test
 from agentdb.testing.surroundings import Surroundings
+from agentdb.workspace.handles import positions_kept
 from agentdb.workspace.recovery import wait_until_free
 
 _OPTIONS = ("ignore", "allow", "rerun")
@@ -125,9 +126,12 @@ class MarkedTest:
                 private = PrivateFiles(
                     recorder, parent, self._plan, None, fresh=fresh, owns_process=False
                 )
+                self.cleanup.enter_context(positions_kept())
                 self.cleanup.callback(private.close)  # a fixture may yet remove what was written
                 with suppress(Stopped):
                     recorder.files.begin(private)
+            with suppress(Stopped):  # such as a ledger that was opened on import
+                recorder.files.follow_open_files(but=_files_of_pytest(self._item.config))
             # A thread or task that a fixture started must not reach the model behind our back.
             scopes.of_process.insert(0, elsewhere := scope._replace(lane=scopes.Lane("0")))
             try:
@@ -202,6 +206,12 @@ class MarkedTest:
             f"To record it: pytest {shlex.quote(f'{module}::{self._name}')} --agentdb-record=all",
         )
         return pytest.fail.Exception(printable("\n".join(lines)), pytrace=False)
+
+
+def _files_of_pytest(config: pytest.Config) -> list[str]:
+    """Those that it keeps open to report in, which are real in a replay too."""
+    named = (config.getoption(name, None) for name in ("log_file", "report_log", "debug"))
+    return [path for path in (*named, config.getini("log_file")) if isinstance(path, str)]
 
 
 def _options_of(item: pytest.Item) -> Options:

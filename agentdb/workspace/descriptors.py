@@ -43,6 +43,12 @@ def path_of(descriptor: int) -> str:
     return ""
 
 
+def flags_of(descriptor: int) -> int:
+    import fcntl
+
+    return fcntl.fcntl(descriptor, fcntl.F_GETFL)
+
+
 def descriptors_of(path: str) -> list[int]:
     try:
         return open_files().get(inode_of(os.stat(path)), [])

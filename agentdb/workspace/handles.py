@@ -8,12 +8,14 @@ import gc
 import io
 import os
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-from agentdb.workspace import descriptors
+from agentdb.workspace import databases, descriptors
 
+_WRITING = os.O_WRONLY | os.O_RDWR
 _FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 
 
@@ -63,6 +65,37 @@ class Handles:
             return
         if numbers := self._listing.get(inode):
             self._open[path] = _Open(inode, numbers, _files_on(numbers) if buffered else [])
+
+
+def open_for_writing() -> Iterator[tuple[str, Literal["append", "write", "connect"]]]:
+    """The files that the process may write with no further notice, each flushed first."""
+    for numbers in descriptors.open_files().values():
+        path = descriptors.path_of(numbers[0])
+        flags = [each for each in map(descriptors.flags_of, numbers) if each & _WRITING]
+        if not (flags and os.path.isfile(path)) or databases.owner_of(path) != path:
+            continue
+        if databases.is_database(path):
+            yield path, "connect"
+            continue
+        for reference in _files_on(numbers):
+            with suppress(Exception):
+                reference().flush()  # type: ignore[union-attr]
+        only_appends = all(each & os.O_APPEND and not each & os.O_RDWR for each in flags)
+        yield path, "append" if only_appends else "write"
+
+
+@contextmanager
+def positions_kept() -> Iterator[None]:
+    """Move each open file back to where it stood, so that putting it back leaves no hole."""
+    paths = [path for path, how in open_for_writing() if how == "write"]
+    numbers = [number for path in paths for number in descriptors.descriptors_of(path)]
+    before = [(descriptors.inode_of(os.fstat(n)), n, os.lseek(n, 0, os.SEEK_CUR)) for n in numbers]
+    try:
+        yield
+    finally:
+        for inode, number, position in before:
+            if descriptors.is_on(number, inode) and position >= os.fstat(number).st_size:
+                os.lseek(number, position, os.SEEK_SET)
 
 
 def is_plain(file: Any) -> bool:

@@ -68,5 +68,12 @@ def test_only_the_programs_own_requests_are_steps(project):
         assert names == ["data", "smith/prompt"]
         assert project.rows("SELECT name FROM events WHERE kind = 'effect'") == []
 
-        assert project.agentdb("replay").stdout == recorded.stdout
-        assert collector.other.count(("GET", "/data")) == 1
+        collector.other.clear()
+        replayed = project.agentdb("replay")
+        assert replayed.stdout == recorded.stdout and "refused" not in replayed.stderr
+        project.agentdb("fork", "--at", 2)
+        assert [path for method, path in collector.other if method != "GET"] == []
+        assert ("GET", "/data") not in collector.other
+
+        project.agentdb("replay", "last~1", "--allow", "telemetry")
+        assert ("POST", "/otel/batch") in collector.other

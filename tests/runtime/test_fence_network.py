@@ -8,6 +8,7 @@ import socket
 import socketserver
 import ssl
 import subprocess
+import sys
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler
@@ -215,3 +216,34 @@ def test_a_websocket_is_seen_on_a_connection_from_the_pool(project, echo_port):
     said = project.agentdb("run", "agent.py", f"http://127.0.0.1:{echo_port}").stderr
     assert "agent.py:5 opens a websocket" in said
     assert {(5,), (6,)} <= set(project.rows("SELECT line FROM effects"))
+
+
+COMPILED = """
+import agentdb, ctypes, os, socket, struct
+libc = ctypes.CDLL(None)
+
+def connect():
+    address = struct.pack("=H", socket.AF_INET) + struct.pack("!H4B8x", PORT, 127, 0, 0, 1)
+    assert libc.connect(libc.socket(socket.AF_INET, socket.SOCK_STREAM, 0), address, 16) == 0
+
+step = agentdb.tool(name="step")(lambda: None)
+libc.socket
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it spells out Linux's sockaddr_in")
+@pytest.mark.parametrize("calls", ["connect(); step()", "step(); connect()"])
+def test_a_connection_that_compiled_code_makes_is_an_effect(project, calls):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        head = COMPILED.replace("PORT", str(port))
+        project.write("agent.py", head + calls)
+        project.agentdb("run", "agent.py")
+        refusal = project.agentdb("replay", code=1).stderr
+        assert f"connects to 127.0.0.1:{port} from compiled code" in refusal
+        project.agentdb("replay", "--allow", f"127.0.0.1:{port}")
+
+        project.write("agent.py", head + "agentdb.tool(connect)(); step()")
+        project.agentdb("run", "agent.py")
+        assert project.rows("SELECT count(*) FROM steps WHERE name = 'connect'") == [(1,)]
+        project.agentdb("replay")

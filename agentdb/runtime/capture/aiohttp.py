@@ -14,9 +14,9 @@ from typing import Any
 from agentdb.runtime.capture.effects.upgrades import upgrading
 from agentdb.runtime.capture.exchange import Request, header_pairs
 from agentdb.runtime.capture.framing import Gunzip, Replica, kept
-from agentdb.runtime.capture.housekeeping import accountable_scope
 from agentdb.runtime.capture.replying import reply
 from agentdb.runtime.capture.response import Tap
+from agentdb.runtime.capture.withholding import request_scope
 from agentdb.runtime.importer import when_imported
 from agentdb.runtime.journal import say
 from agentdb.runtime.project import hidden
@@ -39,7 +39,7 @@ def _patch(module: Any) -> None:
         def setting(name: str) -> Any:
             return getattr(session, f"_{name}") if options.get(name) is None else options[name]
 
-        if accountable_scope() is not None:
+        if request_scope() is not None:
             ours = partial(library.middleware, setting("auto_decompress"), setting("read_bufsize"))
             options["middlewares"] = (*(setting("middlewares") or ()), ours)
         with hidden:
@@ -55,7 +55,7 @@ class _Library:
 
     async def middleware(self, decoded: bool, limit: int, request: Any, handler: Any) -> Any:
         with hidden:
-            scope = accountable_scope()
+            scope = request_scope()
             if scope is None or "upgrade" in request.headers:
                 with upgrading(request.url, request.headers.get("upgrade")):
                     return await handler(request)

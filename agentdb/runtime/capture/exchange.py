@@ -80,6 +80,11 @@ def _is_missing_cookie(name: str, value: str) -> bool:
     return name == "set-cookie" and "[secret:" in value
 
 
+def answer_to_telemetry(request: Request) -> Wire | None:
+    """What stands in for the server in a replay. None for a request that only fetches."""
+    return None if request.method in ("GET", "HEAD") else whole_response(200, JSON_HEADERS, b"{}")
+
+
 def learn_secrets(redactor: Redactor, request: Request) -> None:
     for name, value in (*request.headers, *parse_qsl(urlsplit(request.url).query)):
         redactor.learn_field(name.lower(), value)

@@ -1,9 +1,10 @@
 """Telling what the program does from what libraries do on their own account.
 
-Housekeeping is neither a step nor an effect.
+Housekeeping is neither a step nor an effect. `withholding.py` keeps a replay from sending it.
 """
 
 import sys
+from enum import Enum
 from functools import lru_cache
 from types import FrameType
 
@@ -27,6 +28,14 @@ _HOUSEKEEPERS = (
 )
 
 
+class Chore(Enum):
+    """A kind of housekeeping. The value is what --allow takes, to let a replay send it."""
+
+    SETTING_UP = "setting up"
+    LOGGING = "logging"
+    TELEMETRY = "telemetry"
+
+
 def accountable_scope() -> scopes.Scope | None:
     """The current scope, unless what is being done is part of a request, or housekeeping."""
     scope = scopes.current()
@@ -35,19 +44,32 @@ def accountable_scope() -> scopes.Scope | None:
     return scope
 
 
+def chore_of(scope: scopes.Scope) -> Chore | None:
+    """Which housekeeping has led here, if any."""
+    if scope.lane.is_telemetry:
+        return Chore.TELEMETRY
+    return None if scope.in_transport else _chore(scope.recorder.project)
+
+
 def is_housekeeping(project: Project) -> bool:
+    return _chore(project) is not None
+
+
+def _chore(project: Project) -> Chore | None:
     frame: FrameType | None = sys._getframe(2)
     in_library = True
     while frame is not None:
         module = f"{frame.f_globals.get('__name__')}."
         # A log handler or a trace exporter is exempt even if it is the project's own.
-        if module.startswith(("logging.", "loguru.")) or _sends(module, frame.f_code.co_qualname):
-            return True
+        if module.startswith(("logging.", "loguru.")):
+            return Chore.LOGGING
+        if _sends(module, frame.f_code.co_qualname):
+            return Chore.TELEMETRY
         if in_library and module.startswith(_HOUSEKEEPERS):
-            return True
+            return Chore.SETTING_UP
         in_library = in_library and not project.name_of(frame.f_code.co_filename)
         frame = frame.f_back
-    return False
+    return None
 
 
 def is_telemetry() -> bool:

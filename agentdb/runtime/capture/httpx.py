@@ -11,10 +11,10 @@ from typing import Any, Final
 
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.boundary import cross
-from agentdb.runtime.capture.exchange import Request
-from agentdb.runtime.capture.housekeeping import accountable_scope
+from agentdb.runtime.capture.exchange import Request, answer_to_telemetry
 from agentdb.runtime.capture.model import exchange_for
 from agentdb.runtime.capture.response import Decoder, Playing, Tap
+from agentdb.runtime.capture.withholding import request_scope
 from agentdb.runtime.importer import when_imported
 from agentdb.runtime.journal import say
 from agentdb.runtime.project import hidden
@@ -44,7 +44,7 @@ def _patch(module: Any) -> None:
 def _wrapping(original: Any, library: "_Library") -> Any:
     @wraps(original)
     def transport_for_url(client: Any, url: Any) -> Any:
-        transport, scope = original(client, url), accountable_scope() or _scope_of_old_recording()
+        transport, scope = original(client, url), request_scope() or _scope_of_old_recording()
         if scope is None or (_calls_an_app(transport) and not _had_apps_as_steps(scope)):
             return transport
         return _Transport(transport, scope, library)
@@ -163,6 +163,11 @@ class _Transport:
     async def _handle(self, request: Any, *, asynchronous: bool) -> Any:
         library = self._library
         asked = Request(request.method, str(request.url), _pairs(request.headers), request.content)
+        if self._scope.in_transport:
+            if accepted := answer_to_telemetry(asked):
+                return library.response(accepted)
+            with within(self._scope):
+                return await self._send(request, asynchronous=asynchronous)
         exchange = exchange_for(self._scope, asked)
         step = await cross(self._scope, exchange, asynchronous)
         if isinstance(step, Served):
@@ -175,14 +180,17 @@ class _Transport:
             with within(tap.scope):
                 if canned := exchange.canned(step):
                     response = library.response(canned)
-                elif asynchronous:
-                    response = await self._transport.handle_async_request(request)
                 else:
-                    response = self._transport.handle_request(request)
+                    response = await self._send(request, asynchronous=asynchronous)
         except BaseException as error:
             tap.close(error)
             raise
         return library.tap(response, tap)
+
+    async def _send(self, request: Any, *, asynchronous: bool) -> Any:
+        if asynchronous:
+            return await self._transport.handle_async_request(request)
+        return self._transport.handle_request(request)
 
 
 class _Tapped:

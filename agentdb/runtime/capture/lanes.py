@@ -30,8 +30,9 @@ def _branch() -> Scope | None:
     scope = scopes.current()
     if scope is None:
         return None
-    if is_telemetry():  # so is what it starts, which takes no number from the program's lanes
-        return scope._replace(lane=Lane(), in_transport=True)
+    # What telemetry starts is telemetry too, and takes no number from the program's lanes.
+    if scope.lane.is_telemetry or is_telemetry():
+        return scope._replace(lane=Lane(is_telemetry=True), in_transport=True)
     origin = tuple(islice(scope.recorder.project.stack(scope.lane), MAX_FRAMES))
     frames = live_frames(scope)[:MAX_FRAMES] if scope.recorder.moments.read_frames else ()
     return scope._replace(lane=scope.lane.branch(origin, tuple(frames)))

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from agentdb.runtime.boundary import cross
-from agentdb.runtime.capture.exchange import Request
+from agentdb.runtime.capture.exchange import Request, answer_to_telemetry
 from agentdb.runtime.capture.framing import Replica
 from agentdb.runtime.capture.model import exchange_for
 from agentdb.runtime.capture.response import Playing, Tap
@@ -22,6 +22,11 @@ async def reply(
     decoded: bool,
 ) -> tuple[Any, Tap | None]:
     """The response, unread. Unless it is served, the caller must show the tap its head and body."""
+    if scope.in_transport:
+        if accepted := answer_to_telemetry(asked):
+            return build(Replica(accepted, decoded=decoded)), None
+        with within(scope):
+            return await send(asked), None
     exchange = exchange_for(scope, asked)
     step = await cross(scope, exchange, asynchronous)
     if isinstance(step, Served):

@@ -18,7 +18,7 @@ from agentdb.runtime import scope as scopes
 from agentdb.runtime.boundary import Crossing, cross
 from agentdb.runtime.call import Call, describe
 from agentdb.runtime.capture.detection import Binding, Signature, declared
-from agentdb.runtime.capture.effects.sockets import has_unknown_connection
+from agentdb.runtime.capture.effects.compiled import unknown_connections
 from agentdb.runtime.editor import exception_for
 from agentdb.runtime.plan import Stopped
 from agentdb.runtime.project import hidden
@@ -303,7 +303,7 @@ class ToolCall(Call):
             data["outlived"] = True
         if watch and (survey := watch.reach.survey).unseen:
             data["unseen"] = survey.unseen
-        elif watch and survey.has_compiled_object and has_unknown_connection():
+        elif watch and survey.has_compiled_object and unknown_connections():
             data["unseen"] = "a connection that compiled code holds"
         return data
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from agentdb.runtime.capture.effects.upgrades import upgrading
 from agentdb.runtime.capture.exchange import Request, header_pairs
-from agentdb.runtime.capture.housekeeping import accountable_scope
 from agentdb.runtime.capture.http_client import respond
+from agentdb.runtime.capture.withholding import request_scope
 from agentdb.runtime.importer import when_imported
 from agentdb.runtime.project import hidden
 
@@ -23,7 +23,7 @@ def _patch(module: Any) -> None:
     @wraps(original)
     def do_open(handler: Any, http_class: Any, req: Any, **options: Any) -> Any:
         with hidden:
-            scope = accountable_scope()
+            scope = request_scope()
             if scope is None or not req.host or req.has_header("Upgrade"):
                 with upgrading(req.full_url, req.get_header("Upgrade")):
                     return original(handler, http_class, req, **options)

@@ -10,9 +10,9 @@ from weakref import WeakSet
 
 from agentdb.runtime.capture.effects.upgrades import upgrading
 from agentdb.runtime.capture.exchange import Request, header_pairs
-from agentdb.runtime.capture.housekeeping import accountable_scope
 from agentdb.runtime.capture.http_client import respond
 from agentdb.runtime.capture.response import Decoder
+from agentdb.runtime.capture.withholding import request_scope
 from agentdb.runtime.importer import when_imported
 from agentdb.runtime.journal import say
 from agentdb.runtime.project import hidden
@@ -41,7 +41,7 @@ def _patch(module: Any) -> None:
         pool: Any, conn: Any, method: str, url: str, *args: Any, **options: Any
     ) -> Any:
         with hidden:
-            scope, headers = accountable_scope(), (options.get("headers") or {}).items()
+            scope, headers = request_scope(), (options.get("headers") or {}).items()
             protocol = dict(header_pairs(headers)).get("upgrade")
             if scope is None or args or protocol is not None:
                 with upgrading(f"{pool.scheme}://{pool.host}:{pool.port or ''}", protocol):
@@ -52,7 +52,7 @@ def _patch(module: Any) -> None:
     @wraps(library.prepare_proxy)
     def prepare_proxy(pool: Any, conn: Any) -> None:
         with hidden:
-            if accountable_scope() is None:
+            if request_scope() is None:
                 library.prepare_proxy(pool, conn)
             else:
                 library.awaiting_tunnel.add(conn)

@@ -7,6 +7,7 @@ to be safe, so a missing entry makes a tool run again, and never makes a replay 
 import io
 import sys
 from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable
 from enum import Enum, auto
 from functools import cached_property, lru_cache, partial, partialmethod
 from types import (
@@ -61,6 +62,7 @@ _MACHINERY: Final = _prefixes(
 )
 # Classes of those modules that do hold the program's state.
 _HOLDERS: Final = frozenset(("Event", "Queue", "LifoQueue", "PriorityQueue", "_local"))
+_C_CALLS: Final = ("CDLL", "_FuncPtr")
 _FIXED_BUILTINS: Final = frozenset(
     """CodeType NotImplementedType UnionType GenericAlias classmethod_descriptor code ellipsis frame
     getset_descriptor member_descriptor method_descriptor range slice traceback wrapper_descriptor
@@ -110,22 +112,20 @@ def is_machinery(module: str) -> bool:
     return f"{module}.".startswith(_MACHINERY)
 
 
-@lru_cache(maxsize=4096)
-def compiled_base(cls: type) -> type:
+def _compiled_base(cls: type) -> type:
     """The nearest base that is written in C, whether or not it has a constructor of its own."""
     base = native_base(cls)
     return next(c for c in cls.__mro__ if c is base or c.__flags__ & _IMMUTABLE_TYPE)
 
 
-@lru_cache(maxsize=4096)
-def kind_of(cls: type, is_own: bool) -> Kind:
+def _kind_of(cls: type, is_own: bool) -> Kind:
     """`is_own` is whether the project defines it. Its module may have any name, such as `mcp`."""
     module = "" if is_own else module_of(cls)
     if cls is FunctionType or issubclass(cls, type | ModuleType):
         return Kind.CODE
     if issubclass(cls, _WRAPPERS):
         return Kind.WRAPPER
-    if package_of(module) in BLIND_SPOTS:
+    if package_of(module) in BLIND_SPOTS or (module == "ctypes" and cls.__name__ in _C_CALLS):
         return Kind.BLIND
     is_idle = is_machinery(module) and cls.__name__ not in _HOLDERS
     if is_idle or f"{module}.".startswith(_CONSTANTS) or _is_constant(cls, is_own):
@@ -142,3 +142,7 @@ def kind_of(cls: type, is_own: bool) -> Kind:
 def _is_constant(cls: type, is_own: bool) -> bool:
     is_enum = any(module_of(base) == "enum" for base in cls.__mro__)
     return is_enum or cls is object or (cls.__name__ in _FIXED_BUILTINS and not is_own)
+
+
+compiled_base: Callable[[type], type] = lru_cache(maxsize=4096)(_compiled_base)
+kind_of: Callable[[type, bool], Kind] = lru_cache(maxsize=4096)(_kind_of)

@@ -9,13 +9,14 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from agentdb.runtime.capture import withholding
 from agentdb.runtime.capture.effects import databases, files, processes, sockets, sqlite, upgrades
 from agentdb.runtime.recorder import open_recorders
 
 
 def install() -> None:
     sys.addaudithook(_audit)
-    for module in (databases, files, processes, sockets, sqlite, upgrades):
+    for module in (databases, files, processes, sockets, sqlite, upgrades, withholding):
         module.install()
 
 

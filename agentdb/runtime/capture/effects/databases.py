@@ -33,14 +33,16 @@ def _psycopg(cursor: Any, query: Any, params: Any = None) -> None:
         converted.convert(query, params)
         query = converted.query
     _on_server(lambda: cursor.connection.info.dbname, query)
-    belongs_to_a_driver(cursor.connection)
+
+
+def _psycopg_connected(connection: Any, pgconn: Any) -> None:
+    belongs_to_a_driver(pgconn.socket)
 
 
 def _psycopg2(cursor: Any, query: Any = None, *_: Any, **options: Any) -> None:
     query = query or options.get("sql", "")
     sql = query.as_string(cursor) if hasattr(query, "as_string") else query
     _on_server(lambda: cursor.connection.info.dbname, sql)
-    belongs_to_a_driver(cursor.connection)
 
 
 def _psycopg2_call(cursor: Any, procname: str, *_: Any) -> None:
@@ -121,7 +123,10 @@ def _duckdb_default(look: Look) -> Look:
 
 # By module, then by class (or "" for the module's own functions), then by the names of methods.
 _DRIVERS: Final[dict[str, dict[str, dict[str, Look]]]] = {
-    "psycopg": {"Cursor AsyncCursor": {"_convert_query": _psycopg}},
+    "psycopg": {
+        "Cursor AsyncCursor": {"_convert_query": _psycopg},
+        "BaseConnection": {"__init__": _psycopg_connected},
+    },
     "asyncpg.connection": {
         "Connection": {
             "execute _do_execute _copy_in _copy_out": _asyncpg,
@@ -224,7 +229,9 @@ def _patch_psycopg2(module: Any) -> None:
 
     def connect(dsn: Any, connection_factory: Any = None, **options: Any) -> Any:
         with hidden:
-            return original(dsn, joined(connection_factory, watched_connection), **options)
+            connection = original(dsn, joined(connection_factory, watched_connection), **options)
+        belongs_to_a_driver(connection.fileno())
+        return connection
 
     watched_cursor, watched_connection = subclass(plain.cursor), subclass(plain.connection)
     _watch(watched_cursor, _PSYCOPG2, preceded)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Final
 
 from agentdb.runtime import scope as scopes
+from agentdb.runtime.capture.effects.compiled import look_out
 from agentdb.runtime.capture.housekeeping import is_housekeeping
 from agentdb.runtime.importer import when_imported
 from agentdb.runtime.project import hidden
@@ -133,6 +134,8 @@ def _renamed(source: Any, target: Any, source_folder: Any, target_folder: Any) -
 
 def _imported(module: str, file: str | None, *_: Any) -> None:
     """The event has a file only for a compiled module."""
+    if file and module.startswith("grpc.") and (scope := scopes.current()):
+        look_out(scope.recorder)
     if file is None or module.partition(".")[0] in _WRITE_NO_FILES or module.endswith("__mypyc"):
         return
     if module in ("_dbm", "_gdbm") or module not in sys.stdlib_module_names:
@@ -149,6 +152,7 @@ def _found_symbol(library: Any, name: Any) -> None:
 def _may_write_unseen() -> None:
     if scope := scopes.current():
         scope.recorder.files.expect_compiled_code()
+        look_out(scope.recorder)
 
 
 def will_start(command: Any, folder: Any = None) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.capture.housekeeping import accountable_scope
+from agentdb.runtime.capture.withholding import withhold_effect
 from agentdb.runtime.project import Project, hidden
 
 
@@ -14,7 +15,9 @@ def notice(kind: str, target: Callable[[Project], str | None], **detail: str | N
     """`target` is asked only if the effect counts, and returns None for a harmless one."""
     scope = accountable_scope()
     using_connection()
-    if scope is not None and (name := target(scope.recorder.project)) is not None:
+    if scope is None:
+        withhold_effect()
+    elif (name := target(scope.recorder.project)) is not None:
         scope.recorder.fence.notice(scope, kind, name, **detail)
 
 

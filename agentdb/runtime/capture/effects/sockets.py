@@ -6,7 +6,6 @@ all that is sent.
 
 import gc
 import os
-import stat
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -60,38 +59,22 @@ def _remember(sock: Any, peer: _Peer | None) -> None:
     _sockets[sock.fileno()] = (_inode(sock), peer)
 
 
-def belongs_to_a_driver(connection: Any) -> None:
+def belongs_to_a_driver(descriptor: int) -> None:
     """It was made by compiled code, but the fence sees the statements that go over it."""
-    _remember(connection, None)
+    with suppress(OSError):
+        _sockets[descriptor] = (os.fstat(descriptor).st_ino, None)
 
 
-def has_unknown_connection() -> bool:
-    """Whether the process has a connection that no hook has seen, as compiled code makes them."""
-    import _socket
-
-    for descriptor in map(int, os.listdir("/dev/fd") if os.path.isdir("/dev/fd") else ()):
-        with suppress(OSError):
-            status = os.fstat(descriptor)
-            is_known = descriptor <= 2 or _sockets.get(descriptor, (None,))[0] == status.st_ino
-            if is_known or not stat.S_ISSOCK(status.st_mode):
-                continue
-            if _socket.getdefaulttimeout() is not None:  # looking would make it non-blocking
-                return True
-            borrowed = _socket.socket(fileno=descriptor)
-            try:
-                if borrowed.getpeername():  # which is empty for one of a pair
-                    return True
-            finally:
-                borrowed.detach()
-    return False
+def known_inodes() -> set[int]:
+    return {inode for inode, _ in list(_sockets.values())}
 
 
 def _in_request() -> bool:
     scope = scopes.current()
-    return scope is not None and scope.in_transport
+    return scope is not None and scope.in_transport and not scope.lane.is_telemetry
 
 
-def _text(address: Any) -> str:
+def address_text(address: Any) -> str:
     host_and_port = isinstance(address, tuple) and len(address) > 1
     return f"{address[0]}:{address[1]}" if host_and_port else str(address)
 
@@ -100,7 +83,7 @@ def _peer_at(address: Any) -> _Peer:
     if asked := upgrade.get():
         return _Peer(asked.name, address)
     host = _hosts.get(address[:2]) if isinstance(address, tuple) else None
-    return _Peer(_text((host, address[1]) if host else address), address)
+    return _Peer(address_text((host, address[1]) if host else address), address)
 
 
 def _notice(peer: _Peer, how: str | None) -> None:
@@ -109,7 +92,7 @@ def _notice(peer: _Peer, how: str | None) -> None:
         is_own = isinstance(peer.address, str) and os.path.dirname(peer.address) in _temporary
         return None if is_own else peer.name
 
-    address = _text(peer.address)
+    address = address_text(peer.address)
     how = "websocket" if (asked := upgrade.get()) and asked.is_websocket else how
     notice("network", name, how=how, address=None if address == peer.name else address)
 
