@@ -30,7 +30,8 @@ _OPTIONS = [
         metavar="KIND|GLOB",
         help="Let effects happen again: network, process, database, or a glob on the target. "
         "A glob on a file takes it as it is today. "
-        "With `state`, a tool is served without its changes to the program's variables.",
+        "With `state`, a tool is served without its changes to the program's variables, and with "
+        "`source`, though it has been edited. `logging` and `telemetry` are sent again.",
     ),
     click.option(
         "--ignore",

@@ -33,6 +33,20 @@ def test_writes_are_told_from_reads(sql):
     assert [write.name for write in writes(sql)] == STATEMENTS[sql]
 
 
+@pytest.mark.parametrize(
+    ("sql", "called"),
+    [
+        ("SELECT refund(7)", ["refund"]),
+        ("select * from shop.close_order(lower($1)) where a in (1, 2)", ["shop.close_order"]),
+        ("SELECT pg_catalog.version(), count(*) FILTER (WHERE a), b::numeric(9, 2) FROM t", []),
+        ("WITH a(n) AS (VALUES (1)), b(n) AS (SELECT 2) SELECT to_json(a) FROM a", []),
+        ("SELECT rank() OVER (ORDER BY n) FROM generate_series(1, 3) g(n)", []),
+    ],
+)
+def test_a_function_that_is_not_built_in_may_write(sql, called):
+    assert [write.name for write in writes(sql, on_server=True)] == called
+
+
 def test_mysql_has_its_own_strings_and_comments():
     sql = "# drop\nSELECT 'a\\'; DROP TABLE x', INSERT('a', 1, 1, 'b'); /*!50000 DELETE FROM `t` */"
     assert [write.name for write in writes(sql, mysql=True)] == ["t"]

@@ -23,7 +23,7 @@ Look = Callable[..., None]
 def _on_server(database: Callable[[], str], sql: Any, *, mysql: bool = False) -> None:
     using_connection()
     text = sql if isinstance(sql, str) else bytes(sql).decode(errors="replace")
-    for write in writes(text, mysql=mysql):
+    for write in writes(text, mysql=mysql, on_server=True):
         notice("database", lambda _, name=write.name: f"{database()}:{name}")  # type: ignore[misc]
 
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Literal, NamedTuple
 
+from agentdb.runtime.capture.effects.sql_functions import only_reads
+
 
 class Write(NamedTuple):
     # An attached database is not yet written to, but later statements may mean it.
@@ -39,12 +41,30 @@ _FILLERS = _words(
 )
 
 
-def writes(sql: str, *, mysql: bool = False) -> Iterator[Write]:
+def writes(sql: str, *, mysql: bool = False, on_server: bool = False) -> Iterator[Write]:
+    """On a server, a query may also write by calling one of the application's functions."""
     pattern = _MYSQL if mysql else _STANDARD  # compiled at first use, as most programs have none
     tokens = filter(None, (found[1] for found in re.finditer(pattern, sql, re.S)))
     for is_end, statement in groupby(tokens, ";".__eq__):
-        if not is_end and (write := _write(list(statement))):
+        parts = [] if is_end else list(statement)
+        write = parts and (_write(parts) or (on_server and _unknown_call(parts)))
+        if write:
             yield write
+
+
+def _unknown_call(tokens: list[str]) -> Write | None:
+    words = [token.upper() for token in tokens]
+    if next((word for word in words if word != "("), None) not in _QUERIES:
+        return None
+    for at, word in enumerate(words[:-1]):
+        if words[at + 1] != "(" or not re.fullmatch(rf"{_NAME}(\.{_NAME})*", word):
+            continue
+        # Not a type, nor an alias or a common table with the names of its columns.
+        after = words[words.index(")", at) + 1 :][:2] if ")" in words[at:] else []
+        is_declared = words[at - 1] in ("AS", ")", ":") or after == ["AS", "("]
+        if not (is_declared or only_reads(word)):
+            return Write("table", tokens[at])
+    return None
 
 
 def _write(tokens: list[str]) -> Write | None:
