@@ -7,26 +7,17 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from agentdb.core.output import Output
 from agentdb.debug.starting import python_command
 from agentdb.debug.tether import tethered
 from agentdb.runtime.journal import say
 from agentdb.runtime.plan import Plan, Stop, Verdict
-from agentdb.runtime.printed import replayed_output
 from agentdb.runtime.store_watch import watching
 from agentdb.store.files import appending
 from agentdb.store.scratch import scratch_folder, sweep
 from agentdb.workspace.recovery import recover
-
-
-@dataclass
-class Ending(Verdict):
-    # What a replay printed. A fork's is in the store.
-    output: Output | None = None
 
 
 def start_detached(
@@ -84,7 +75,7 @@ def execute(
     stdout: IO[bytes] | int | None = None,
     stderr: int | None = None,
     background: Background | None = None,
-) -> Ending:
+) -> Verdict:
     """Run a replay or a fork to its end."""
     with scratch_folder() as folder:
         verdict_file = Path(folder, "verdict.json")
@@ -109,10 +100,10 @@ def execute(
         sweep()  # the view's own files
         recover(say)  # or the real ones, if the program was killed before it had put them back
         if verdict_file.exists():
-            ending = Ending.parse(verdict_file.read_text())
-            ending.output = replayed_output(str(verdict_file))
-            return ending
-        return Ending(child.returncode, "The process died before the program had ended.", died=True)
+            return Verdict.parse(verdict_file.read_text())
+        return Verdict(
+            child.returncode, "The process died before the program had ended.", died=True
+        )
 
 
 @contextmanager

@@ -65,6 +65,9 @@ def _reasons(step: Step, changed_at: str | None) -> Iterator[_Reason]:
     elif "doubt" in data:
         harm = f"Serving {step}{where} might leave out a change to {data['doubt']}"
         yield _Reason(STATE, f"{harm}, which agentdb cannot see into", "minor" in data)
+    if "opaque" in data and step.kind == "tool":
+        harm = f"The result of {step}{where} holds a {data['opaque'][0]}, which cannot be stored"
+        yield _Reason(STATE, harm)
     if "outlived" in data:
         harm = f"Serving {step}{where} would leave out the thread or task that it left running"
         yield _Reason(STATE, harm)

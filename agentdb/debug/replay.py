@@ -8,7 +8,7 @@ from agentdb.core.output import OutputDifference
 from agentdb.debug.divergence import with_changed_files
 from agentdb.debug.other_output import judge_output
 from agentdb.debug.preflight import Options, Preflight
-from agentdb.debug.process import Ending, execute
+from agentdb.debug.process import execute
 from agentdb.runtime.plan import Plan, Stop, Verdict
 from agentdb.store.recording import Recording
 from agentdb.store.runs import Run
@@ -56,7 +56,7 @@ def replay(recording: Recording, options: Options, stdout: IO[bytes] | int | Non
 def judge(recording: Recording, plan: Plan, verdict: Verdict) -> Replay:
     run = recording.run
     stop, output, remarks = verdict.stop or _other_outcome(run, verdict), None, list[str]()
-    if stop is None and isinstance(verdict, Ending) and verdict.output:
+    if stop is None and verdict.output:
         output, stop, remarks = judge_output(recording, plan, verdict.output)
     stop = with_changed_files(stop, recording, plan)
     warnings = [*verdict.warnings, *remarks]

@@ -215,7 +215,7 @@ class _Process:
             verdict.served = recorder.tape.served if recorder.tape else 0
             verdict.warnings = recorder.warnings
             if self._stdout is not None:
-                recorder.ambient.stdout.hand_over(plan.verdict_file, self._stdout["columns"])
+                verdict.output = recorder.ambient.stdout.replayed(self._stdout["columns"])
             verdict.write(plan.verdict_file)
         with suppress(AgentdbError):
             if stored and plan.mode == "run" and not plan.quiet:

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 from agentdb.core.compare import MISSING, Difference
 from agentdb.core.edits import Edit, Moment
+from agentdb.core.output import Output, Piece
 from agentdb.core.remedies import ForkAt, Given
 from agentdb.core.wording import Audience, address_all, audience
 from agentdb.runtime.boot import environment_with, restore_own_seed
@@ -205,6 +206,7 @@ class Verdict:
     warnings: list[str] = field(default_factory=list)
     answer: Answer | None = None
     died: bool = False
+    output: Output | None = None  # what a replay printed
 
     def write(self, path: str) -> None:
         with open(path, "w") as file:
@@ -215,6 +217,9 @@ class Verdict:
         fields = json.loads(text)
         for name, part in (("stop", Stop), ("answer", Answer)):
             fields[name] = fields[name] and part(**fields[name])
+        if output := fields["output"]:
+            pieces = [Piece(*piece) for piece in output.pop("pieces")]
+            fields["output"] = Output(pieces, **output)
         return cls(**fields)
 
 

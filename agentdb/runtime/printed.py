@@ -5,7 +5,6 @@ which is printed in parts is redacted, and is committed with the next step.
 """
 
 import json
-import os
 from collections import defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Iterator
 from functools import cached_property
@@ -142,23 +141,9 @@ class Printed:
             events[event.parent_step].append(event)
         return events
 
-    def hand_over(self, verdict_file: str, columns: int | None) -> None:
-        """Leave a replay's output beside its verdict, where `replayed_output` finds it."""
-        if self._is_replay:
-            with open(_beside(verdict_file), "w") as file:
-                json.dump([self._replayed, columns, self._is_cut], file)
-
-
-def _beside(verdict_file: str) -> str:
-    return f"{verdict_file}.printed"
-
-
-def replayed_output(verdict_file: str) -> Output | None:
-    if not os.path.exists(_beside(verdict_file)):
-        return None
-    with open(_beside(verdict_file)) as file:
-        pieces, columns, is_cut = json.load(file)
-    return Output([Piece(*piece) for piece in pieces], columns, is_cut)
+    def replayed(self, columns: int | None) -> Output | None:
+        """What a replay has printed. Any other run's output is in the store."""
+        return Output(self._replayed, columns, self._is_cut) if self._is_replay else None
 
 
 def recorded_output(recording: Recording, bodies: Container[int | None] | None) -> Output | None:

@@ -1,10 +1,11 @@
 """A step whose outcome comes from the tape."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import count
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from agentdb.core.notes import Note
 from agentdb.core.rebuild import NotRebuildable, rebuild
 from agentdb.core.redaction import PLACEHOLDER
 from agentdb.runtime.call import Call
@@ -80,12 +81,18 @@ class Served:
         while True:
             await pause(3600, self._asynchronous)
 
-    def rebuilt(self, tree: Any) -> Any:
+    def rebuilt(self, tree: Any, notes: Sequence[Note] = ()) -> Any:
         def refuse(why: object) -> NoReturn:
             self.refuse("value", f"ended with a value that cannot be rebuilt, as {why}")
 
+        def warn_of_order() -> None:
+            self.recorder.warn(
+                f"The result of {self.step.kind} {self.step.name} holds a set that is not walked "
+                "in its recorded order. Sort it, if the order matters."
+            )
+
         try:
-            return rebuild(tree, self.recorder.redactor.restore, refuse)
+            return rebuild(tree, self.recorder.redactor.restore, refuse, notes, warn_of_order)
         except NotRebuildable as why:
             refuse(why)
 
@@ -154,6 +161,7 @@ class Served:
         self._ended = True
         recorder, tape, step = self.recorder, self._tape, self.step
         steps = [step, *step.descendants()]
+        recorder.ambient.stdout.show_again(each.number for each in steps)
         with recorder.lock:
             recorder.files.repeat(self._scope.step, [each.number for each in steps])
             tape.served += len(steps)

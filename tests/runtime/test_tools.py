@@ -286,7 +286,7 @@ def test_awkward_values_come_back_the_same(project):
     assert project.json("sql", "SELECT count(result) AS n FROM tool_calls") == [{"n": 10}]
 
 
-def test_a_result_that_cannot_be_stored_is_flagged_and_can_be_rerun(project):
+def test_a_result_that_cannot_be_stored_is_made_by_running_its_tool_again(project):
     project.write(
         "agent.py",
         """
@@ -297,9 +297,9 @@ def test_a_result_that_cannot_be_stored_is_flagged_and_can_be_rerun(project):
         print(lock().acquire())
         """,
     )
-    assert "--rerun lock" in project.agentdb("run", "agent.py").stderr
-    assert "--rerun lock" in project.agentdb("replay", code=1).stderr
-    assert project.agentdb("replay", "--rerun", "lock").stdout == "True\n"
+    project.agentdb("run", "agent.py")
+    assert project.agentdb("replay").stdout == "True\n"
+    assert "--rerun lock" in project.agentdb("replay", "--allow", "state", code=1).stderr
 
 
 def test_decorated_generators_pass_on_what_is_sent_and_thrown(project):

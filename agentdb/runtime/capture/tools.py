@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 from agentdb.core.edits import Edit
 from agentdb.core.events import Event
 from agentdb.core.likeness import typed_like
+from agentdb.core.notes import Notes
+from agentdb.core.raising import raise_as_recorded
 from agentdb.core.rebuild import rebuild
-from agentdb.core.remedies import Rerun
 from agentdb.core.values import CLASS, TAG, encode, opaque_parts
-from agentdb.core.wording import word
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.boundary import Crossing, cross
 from agentdb.runtime.call import Call, describe
@@ -76,6 +76,7 @@ class ToolCall(Call):
         self.changed: dict[str, Any] | None = None
         self._given: Any = None
         self._items: list[Any] | None = None
+        self._notes = Notes()
         self._left: list[Any] | None = None
         self.result: Any = None
         self._decision: Edit | None = None
@@ -224,7 +225,9 @@ class ToolCall(Call):
     def yielding(self, item: T) -> T:
         assert isinstance(self._step, Crossing) and self._items is not None
         self._suspend()
-        self._items.append(self._recorder.redactor.dump(item))  # now, as it may change later
+        self._notes.within = (len(self._items),)
+        # It is stored now, as it may change later.
+        self._items.append(self._recorder.redactor.dump(item, self._notes))
         self._step.deliver()
         return item
 
@@ -267,27 +270,29 @@ class ToolCall(Call):
         if self._items is not None:
             text: str | None = f"[{', '.join(self._items)}]"
         else:
-            text = None if error else recorder.redactor.dump(value)
+            text = None if error else recorder.redactor.dump(value, self._notes)
         end = step.ending(text, None if isinstance(error, GeneratorExit) else error)
         if isinstance(error, GeneratorExit):
             end.status = "cancelled"
         elif self._items is not None and value is not None:
             end.data["returned"] = encode(value, recorder.redactor.text)
+        end.data |= self._notes.fields()
         is_handed_on = isinstance(value, _UNFINISHED)  # so there is nothing to serve
         if is_handed_on or self._steers_framework(value, end, changed):
             end.data["reenter"] = True
-        elif text and '"opaque"' in text and (opaque := opaque_parts(json.loads(text))):
-            end.data["opaque"] = sorted(set(opaque))
-            recorder.warn(
-                f"The result of {self.name} holds a {opaque[0]}, which cannot be stored. "
-                f"A replay will need {word(Rerun(self.name))}."
-            )
+        elif unstored := self._unstored_parts(text, end.data.get("returned")):
+            end.data["opaque"] = unstored
         end.data |= self._judgement(value, watch, changed)
         step.end(end)
         recorder.changes.pop(step.number, None)
         if step.is_redone:
             check_redone(step, end)
         self._offer_again(error, handed_on=is_handed_on)
+
+    def _unstored_parts(self, text: str | None, returned: Any) -> list[str]:
+        """The classes of the result's parts that could not be served as they are."""
+        tree = json.loads(text) if text and '"opaque"' in text else None
+        return sorted({*opaque_parts([tree, returned]), *self._notes.unfaithful})
 
     def _judgement(
         self, value: Any, watch: Watch | None, changed: dict[str, Any]
@@ -377,7 +382,8 @@ class ToolCall(Call):
     def _stored_value(self, step: Served) -> Any:
         text = step.recording.store.text(step.step.end) if step.step.end else None
         step.warn_of_placeholders(text)
-        return step.rebuilt(json.loads(text or "null"))
+        notes = step.step.end.data.get("notes", ()) if step.step.end else ()
+        return step.rebuilt(json.loads(text or "null"), notes)
 
     def _edited_outcome(self, step: Crossing) -> Outcome:
         assert step.edit is not None
@@ -414,5 +420,5 @@ def is_step_already(scope: Scope, code: CodeType) -> bool:
 def result_of(outcome: Outcome) -> Any:
     value, error = outcome
     if error is not None:
-        raise error
+        raise_as_recorded(error)
     return value
