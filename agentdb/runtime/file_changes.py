@@ -204,7 +204,7 @@ class FileChanges:
         if how not in ("append", "mode"):
             local = self._is_local(path)
             events += self.keeper.earlier(now.state, now.content, MOST_OF_A_BASE, local=local)
-        self._recorder.record(*events)
+        self._recorder.record(*self.keeper.hidden(events, now if len(events) == 1 else None))
 
     def changed(self, difference: Difference, *, is_served: bool = False) -> None:
         change, recorder, files = difference.change, self._recorder, self._files
@@ -225,7 +225,8 @@ class FileChanges:
         self._learn_secrets(path, difference.earlier, difference.later)
         local, was_read = self._is_local(path), files.was_read(path)
         versions = self.keeper.both(difference, local=local, was_read=was_read)
-        recorder.record(*versions, stored.to_event(time.time(), next(self._numbers)))
+        events = [*versions, stored.to_event(time.time(), next(self._numbers))]
+        recorder.record(*self.keeper.hidden(events))
 
     def edited_by_another(self, path: str, now: Snapshot) -> None:
         if self._files.private:

@@ -146,11 +146,12 @@ def _is_held(recording: Recording, path: str, new: bytes | None) -> bool:
     others = store.runs_naming(FILE_CHANGED, os.path.basename(path))
     for run in (Recording(store, each) for each in dict.fromkeys([recording.run_id, *others])):
         versions = Versions(run, None)
-        if now.state.identity in versions.redacted:
+        name = versions.name_of(now.state.identity)
+        if name in versions.redacted:
             # The store has it without its secrets, so those must not go.
             if _secrets_in(now.content or b"") <= _secrets_in(new or b""):
                 return True
-        elif now.state.identity in versions.held or _has_link(run, now.state):
+        elif name in versions.held or _has_link(run, now.state):
             return True
     return False
 

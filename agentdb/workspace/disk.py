@@ -5,10 +5,11 @@ import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Final
 
 from agentdb.core.events import digest
+from agentdb.core.secret_labels import keyed
 from agentdb.workspace import databases, descriptors
 from agentdb.workspace.states import FILE, FOLDER, LINK, PIPE, State, is_file, stamp_of
 
@@ -126,7 +127,11 @@ def holds(path: str, wanted: State | None) -> bool:
     glance = snapshot(path, read=False).state
     if glance == wanted or not (is_file(glance) and is_file(wanted)):
         return glance == wanted
-    return snapshot(path).state == wanted
+    now = snapshot(path).state
+    # The digest of a file that holds a secret is stored under the user's key.
+    return now == wanted or (
+        now is not None and replace(now, identity=keyed(now.identity)) == wanted
+    )
 
 
 def put(path: str, state: State | None, content: bytes | None = None) -> None:

@@ -213,3 +213,20 @@ def test_an_export_leaves_out_what_the_run_did_not_use(project, elsewhere):
     assert elsewhere.json("replay", "--trust")["warnings"] == []
     elsewhere.agentdb("fork", "last", "--at", 2, "--trust")
     assert project.json("import", "run.jsonl")["events"] == 0
+
+
+@pytest.mark.parametrize("name", [".env", "settings.ini"])
+def test_the_digest_of_a_file_with_a_secret_is_keyed(project, elsewhere, name):
+    before = f"DB_PASSWORD={SECRET}\n"
+    read, append = f"print(len(open({name!r}).read()))", f"open({name!r}, 'a').write('A=1')"
+    agent(project, read, "log_in('')", append, "log_in('')", read)
+    project.write(name, before)
+    printed = project.agentdb("run", "agent.py").stdout
+    for text in (before, before + "A=1"):
+        assert hashlib.sha256(text.encode()).hexdigest()[:8] not in stored(project)
+    assert project.agentdb("replay").stdout == printed
+    send_run(project, elsewhere)
+    elsewhere.write(name, before)
+    elsewhere.env["DB_PASSWORD"] = SECRET
+    elsewhere.agentdb("replay", "--trust")
+    assert project.agentdb("fork", "last", "--at", 2).stdout == printed
