@@ -11,7 +11,7 @@ from agentdb.core.events import ANSWER
 from agentdb.core.redaction import Redactor
 from agentdb.core.remedies import ForkAt, Given
 from agentdb.core.wording import command, offer
-from agentdb.debug.carrying_on import carrying_on, given_in
+from agentdb.debug.carrying_on import carrying_on
 from agentdb.debug.fork import Fork
 from agentdb.debug.preflight import Options
 from agentdb.store.liveness import is_alive
@@ -58,7 +58,7 @@ def answer_question(
     if not (alive := is_alive(store.path, run_id)) and not recording.run.incomplete:
         reopen_unread(store, run_id)
     options = options or Options()
-    question = _find(recording, step, given_in(options))
+    question = _find(recording, step, options.given)
     if approves:
         _check_not_denied(recording, question)
     text = Redactor(os.environ, load_config().secrets).dump(value)

@@ -9,8 +9,8 @@ from typing import Any, Final
 
 from agentdb.core.edits import Edit
 from agentdb.core.errors import Refused
-from agentdb.core.remedies import ForkAt, Given, Rerun
-from agentdb.core.wording import offer, word
+from agentdb.core.remedies import ForkAt, Rerun
+from agentdb.core.wording import offer
 from agentdb.debug.fork import Forker
 from agentdb.debug.preflight import Options, unfinished
 from agentdb.store.questions import Question, open_questions
@@ -38,11 +38,11 @@ def carrying_on(recording: Recording, question: Question, value: Any, options: O
     later = {step.number: step for step in steps if step.start.seq > stopped_seq}
     at = min(later, default=len(recording.steps) + 1)
     others = [s for s in steps if s.number < at and s.number not in waiting and is_cut_short(s)]
-    given = given_in(options)
+    given = options.given
     for step in others:
         if not _may_repeat(step, options):
             fork = ForkAt(recording.run_id, step.number, given)
-            raise unfinished(step, word(_remedy(step, fork)))
+            raise unfinished(step, None if step.kind == "tool" else fork)
     for step in later.values():
         if step.start.parent_step not in later and not _may_repeat(step, options):
             fork = ForkAt(recording.run_id, question.step, given, ("--result", json.dumps(value)))
@@ -65,7 +65,3 @@ def _may_repeat(step: Step, options: Options) -> bool:
 
 def _remedy(step: Step, fork: ForkAt) -> Rerun | ForkAt:
     return Rerun(step.name) if step.kind == "tool" else fork
-
-
-def given_in(options: Options) -> Given:
-    return Given(options.rerun, options.allow, options.ignore, options.entry, options.trust)

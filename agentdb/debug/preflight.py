@@ -12,9 +12,9 @@ from agentdb.config import load_config
 from agentdb.core.errors import BadInput, Refused
 from agentdb.core.events import EFFECT, IMPORTED, Event, new_run_id
 from agentdb.core.redaction import Redactor
-from agentdb.core.remedies import Given, Rerun
+from agentdb.core.remedies import Entry, ForkAt, Given, Rerun, Trust
 from agentdb.core.templates import parse_template
-from agentdb.core.wording import command, offer
+from agentdb.core.wording import advice, command, offer, word
 from agentdb.debug.changed_tools import changed_tools
 from agentdb.debug.fitting import earlier_edits
 from agentdb.debug.incomplete import check_complete
@@ -47,6 +47,11 @@ class Options:
     # Print statements to add, each as FILE:LINE and its text.
     log: Sequence[tuple[str, str]] = ()
 
+    @property
+    def given(self) -> Given:
+        """Those that a suggested fork has to keep."""
+        return Given([*self.rerun], [*self.allow], [*self.ignore], self.entry, self.trust)
+
 
 class Preflight:
     """Builds the plan for executing a run again. Add to `plan`, then take it from `checked`."""
@@ -70,9 +75,7 @@ class Preflight:
         self.plan = plan = Plan(mode, str(recording.store.path), program, new_run_id())
         plan.parent, plan.allow = recording.run_id, list(options.allow)
         plan.ignore = [*config.ignore, *options.ignore]
-        plan.given = Given(
-            [*options.rerun], [*options.allow], [*options.ignore], options.entry, options.trust
-        )
+        plan.given = options.given
         self.position = None if at is None else find_position(recording, self.sources, at)
         near = (self.position.seq or self.position.near) if self.position else None
         plan.edits = earlier_edits(recording, self.sources, near)
@@ -95,7 +98,7 @@ class Preflight:
         tools = {step.name for step in recording.steps.values() if step.kind == "tool"}
         if unknown := sorted(set(self._options.rerun) - tools):
             raise BadInput(
-                f"--rerun {unknown[0]}: {recording.run.label} never called such a tool.",
+                f"{word(Rerun(unknown[0]))}: {recording.run.label} never called such a tool.",
                 f"Its tools are: {', '.join(sorted(tools))}." if tools else None,
             )
         prefix = {n: step for n, step in recording.steps.items() if plan.at is None or n < plan.at}
@@ -178,13 +181,13 @@ class Preflight:
             )
 
     def _remedy_for(self, outside: list[Event]) -> str:
-        if advice := recording_as_steps(outside, self._effects, self._recording, self.plan.program):
-            return advice
-        advice = f"To let it: {allow_flags(outside)}"
+        if again := recording_as_steps(outside, self._effects, self._recording, self.plan.program):
+            return again
+        letting = f"To let it: {allow_flags(outside)}"
         if not all(effect.file for effect in outside):  # the code is not the user's to change
-            return advice
+            return letting
         move = "To have it served, move it into a function marked @agentdb.tool and record again."
-        return f"{move}\n{advice}"
+        return advice(move, letting)
 
     def _check_files(self) -> None:
         plan, recording = self.plan, self._recording
@@ -213,21 +216,21 @@ class Preflight:
         for step in steps:
             if step.end or step.number in known or _is_open_question(step):
                 continue
-            command = f"agentdb fork {self._recording.run_id} --at {step.number}"
-            if self._recording.left_behind(step) and step.number not in self.plan.entered:
-                self.plan.warnings.append(
-                    f"The run ended without waiting for {step}, so that never ends here either. "
-                    f"To perform it again: {command}"
-                )
-            else:
-                remedy = f", or --rerun {step.name}" if step.kind == "tool" else ""
-                raise unfinished(step, command + remedy)
+            fork = self.plan.fork_at(step.number)
+            if not self._recording.left_behind(step) or step.number in self.plan.entered:
+                raise unfinished(step, fork)
+            never = f"The run ended without waiting for {step}, so that never ends here either."
+            self.plan.warnings.append(advice(never, offer("To perform it again", fork)))
 
 
-def unfinished(step: Step, remedy: str) -> Refused:
+def unfinished(step: Step, fork: ForkAt | None) -> Refused:
+    """`fork` is one that performs the step again, if that is worth suggesting."""
     return Refused(
         f"The run ended before {step} did, so what it had done by then is not known.",
-        f"To perform it again: {remedy}",
+        advice(
+            offer("To perform it again", fork) if fork else None,
+            offer("To run the tool again", Rerun(step.name)) if step.kind == "tool" else None,
+        ),
     )
 
 
@@ -264,7 +267,7 @@ def _program_of(recording: Recording, options: Options) -> Program:
     if "program" not in data:
         raise Refused(
             f"{run.label} has no command to execute again: it was not made by `agentdb run`.",
-            "Name a function that does what the run did, with --entry MODULE:FUNC.\n"
+            f"Name a function that does what the run did, with {word(Entry('MODULE:FUNC'))}.\n"
             "Or let a fork drive its conversation, with --tools FILE.",
         )
     program = Program(**data["program"])
@@ -280,7 +283,7 @@ def _program_of(recording: Recording, options: Options) -> Program:
         raise Refused(
             f"{run.label} was recorded elsewhere. It would execute this, in {program.cwd}:\n"
             f"  agentdb run {program.command}",
-            "If you trust that, add --trust.",
+            offer("If you trust that", Trust()),
         )
     check_program(program, is_recorded=True)
     return program

@@ -11,6 +11,8 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, Final
 
 from agentdb.core.events import EFFECT, Event
+from agentdb.core.remedies import Allow, Command, Rerun
+from agentdb.core.wording import advice, offer, word
 from agentdb.runtime import placeholders
 from agentdb.runtime.plan import Plan, Program, Stop
 from agentdb.runtime.scope import Scope
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
 # Of each kind of effect. A loop over a million hosts need not be noted a million times.
 TARGETS_PER_LINE: Final = 20
+_TARGETS_NAMED: Final = 2  # in a remedy
 
 _VERBS = {
     "file": "changes the file",  # in recordings from before files were private
@@ -62,21 +65,29 @@ def describe_deed(kind: str, target: str, how: str) -> str:
     return f"{verb} {target}{caveat}"
 
 
-def allow_flag(effect: Event) -> str:
+def _allowing(effect: Event) -> Allow:
+    """Name the target if it can be typed. A command line is too long, and seldom the same twice."""
     target = effect.name or ""
-    plain = effect.type != "process" and target.isprintable() and "'" not in target
-    return f"--allow '{target}'" if plain else f"--allow {effect.type}"
+    is_plain = effect.type != "process" and target.isprintable()
+    return Allow(target if is_plain else effect.type or "")
+
+
+def allow_flag(effect: Event) -> str:
+    return word(_allowing(effect))
 
 
 def allow_flags(effects: Iterable[Event]) -> str:
     """What lets all of them happen. Many targets of one kind are covered by the kind."""
-    by_kind: dict[str | None, dict[str, None]] = {}
+    by_kind: dict[Allow, dict[Allow, None]] = {}
     for effect in effects:
-        by_kind.setdefault(effect.type, {})[allow_flag(effect)] = None
-    return " ".join(
-        whole if (whole := f"--allow {kind}") in flags or len(flags) > 2 else " ".join(flags)
-        for kind, flags in by_kind.items()
-    )
+        by_kind.setdefault(Allow(effect.type or ""), {})[_allowing(effect)] = None
+    chosen: list[Allow] = []
+    for kind, targets in by_kind.items():
+        if kind in targets or len(targets) > _TARGETS_NAMED:
+            chosen.append(kind)
+        else:
+            chosen += targets
+    return word(*chosen) if chosen else ""
 
 
 def recording_as_steps(
@@ -103,8 +114,9 @@ def recording_as_steps(
     )
     if is_nameable and not (is_shared or has_steps or program.kind == "entry"):
         tools = [*program.tools, *sorted(f"{file}:{name}" for file, name in places)]
-        flags = " ".join(f"--tool {shlex.quote(tool)}" for tool in tools)
-        return f"To have it served, record it as a step: agentdb run {flags} {program.command}"
+        flags = [each for tool in tools for each in ("--tool", tool)]
+        again = Command(["run", *flags, *shlex.split(program.command)])
+        return offer("To have it served, record it as a step", again)
     return None
 
 
@@ -161,14 +173,14 @@ class Fence:
         if recorder.in_prefix and not wanted:
             message = f"Stopped before an effect: {describe_effect(effect)}."
             hint = f"No recorded step accounts for it. To let it happen: {allow_flag(effect)}"
-            if allow_flag(effect) != f"--allow {kind}":
-                hint += f"\nIf the target differs each time: --allow {kind}"
+            if _allowing(effect) != Allow(kind):
+                hint = advice(hint, offer("If the target differs each time", Allow(kind)))
             if (
                 scope.step
                 and recorder.tape
                 and (body := recorder.tape.recording.steps.get(scope.step))
             ):
-                hint = f"The body of {body} is running again. To let it: --rerun {body.name}"
+                hint = offer(f"The body of {body} is running again. To let it", Rerun(body.name))
             recorder.stop(Stop("effect", message, hint, recorder.latest, effect.file, effect.line))
         if detail.get("how") == "python":  # multiprocessing may start one with no audit event
             recorder.files.will_start_process(scope, os.getcwd(), "")

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 from agentdb.core.compare import MISSING, Difference
 from agentdb.core.edits import Edit, Moment
+from agentdb.core.errors import BadInput
 from agentdb.core.output import Output, Piece
 from agentdb.core.remedies import ForkAt, Given
 from agentdb.core.wording import Audience, address_all, audience
@@ -22,6 +23,8 @@ STATE, SOURCE = "state", "source"
 
 _VARIABLE = "AGENTDB_PLAN_"
 _PIECE = 100_000  # Linux limits one variable to 128 KiB
+# And the system limits them all, together with the user's own.
+_LONGEST = (os.sysconf("SC_ARG_MAX") if hasattr(os, "sysconf") else 2**30) - _PIECE
 
 
 def host_name() -> str:
@@ -104,6 +107,8 @@ class Plan:
     redone: list[int] = field(default_factory=list)
     rewritten: list[int] = field(default_factory=list)  # those of these whose source has changed
     warnings: list[str] = field(default_factory=list)
+    # The warnings that an earlier fork of the same command has printed.
+    said: list[str] = field(default_factory=list)
     allow: list[str] = field(default_factory=list)
     ignore: list[str] = field(default_factory=list)
     verdict_file: str | None = None
@@ -122,6 +127,12 @@ class Plan:
     def environment(self) -> dict[str, str]:
         """The process's environment. A plan may hold secrets, so it never goes through a file."""
         text = json.dumps(asdict(self))
+        if len(text) > _LONGEST:
+            raise BadInput(
+                f"The edits and arguments take {len(text):,} bytes, and a program can be started "
+                f"with {_LONGEST:,} at most.",
+                "Have the program read the large value from a file.",
+            )
         pieces = [text[start : start + _PIECE] for start in range(0, len(text), _PIECE)]
         carried = {f"{_VARIABLE}{index}": piece for index, piece in enumerate(pieces)}
         return environment_with(self.program.hash_seed) | carried

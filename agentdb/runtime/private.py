@@ -2,7 +2,6 @@
 
 import glob
 import os
-import shlex
 from collections.abc import Iterable
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -10,6 +9,8 @@ from typing import TYPE_CHECKING
 
 from agentdb.core.errors import Refused
 from agentdb.core.events import IMPORTED, RUN_STARTED, SOURCE
+from agentdb.core.remedies import Allow, Rerun
+from agentdb.core.wording import advice, offer
 from agentdb.runtime.journal import say
 from agentdb.runtime.plan import Plan, Stop
 from agentdb.store.liveness import is_alive, leased
@@ -83,10 +84,10 @@ class PrivateFiles:
         for path in history.found:
             is_source = recorder.files.name_of(path) in sources
             if is_source and not disk.holds(path, ends[path]) and not self._is_left_alone(path):
+                name = recorder.files.name_of(path)
                 recorder.warn(
-                    f"The run itself changed {recorder.files.name_of(path)}, so that file is as "
-                    f"the run found it, without your later edits. To keep them: "
-                    f"--allow {shlex.quote(recorder.files.name_of(path))}"
+                    f"The run itself changed {name}, so that file is as the run found it, "
+                    f"without your later edits. {offer('To keep them', Allow(name))}"
                 )
         found = self.playback.rewind(self._is_not_rewound, whole_folders=not self._plan.in_place)
         self._warn_of_placeholders()
@@ -127,8 +128,10 @@ class PrivateFiles:
             raise Refused(
                 f"Cannot serve {step}: its change to {self._recorder.files.name_of(change.path)} "
                 f"cannot be made, as {error}.",
-                f"To perform it again: agentdb fork {self._parent.run_id} --at {step.number}"
-                + (f", or --rerun {tools[0].name}" if tools else ""),
+                advice(
+                    offer("To perform it again", self._plan.fork_at(step.number)),
+                    offer("To run the tool instead", Rerun(tools[0].name)) if tools else None,
+                ),
             ) from None
         self._warn_of_placeholders()
         return added
@@ -147,9 +150,9 @@ class PrivateFiles:
         if needed:
             names = list(map(self._recorder.files.name_of, needed))
             more = f", as are {len(names) - 1:,} more files" if names[1:] else ""
-            flags = " ".join(f"--allow {shlex.quote(glob.escape(name))}" for name in names)
+            as_today = (Allow(glob.escape(name)) for name in names)
             message = f"{names[0]} is needed as it was then{more}, but {self.lost[needed[0]]}."
-            hint = f"To take it as it is today: {flags}"
+            hint = offer("To take it as it is today", *as_today)
             self._recorder.stop(Stop("files", message, hint, self._recorder.latest))
 
     def _matters(self, path: str) -> bool:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from agentdb.core.notes import Note
 from agentdb.core.rebuild import NotRebuildable, rebuild
 from agentdb.core.redaction import PLACEHOLDER
+from agentdb.core.remedies import Rerun
+from agentdb.core.wording import advice, offer
 from agentdb.runtime.call import Call
 from agentdb.runtime.plan import Stop
 from agentdb.runtime.schedule import PATIENCE
@@ -59,9 +61,9 @@ class Served:
 
     def refuse(self, reason: Any, why: str) -> NoReturn:
         step = self.step
-        hint = f"To perform it again: agentdb fork {self.recording.run_id} --at {step.number}"
+        hint = offer("To perform it again", self._tape.fork_at(step.number))
         if step.kind == "tool":
-            hint += f", or --rerun {step.name}"
+            hint = advice(hint, offer("To run the tool instead", Rerun(step.name)))
         where = f" at {step.place}" if step.place else ""
         message = f"Cannot serve {step}{where}: it {why}."
         self.recorder.stop(
@@ -99,10 +101,11 @@ class Served:
     def warn_of_placeholders(self, text: str | None) -> None:
         """`text` is the outcome, which the program will get with a secret missing."""
         if text and "[secret:" in text and PLACEHOLDER.search(self.recorder.redactor.restore(text)):
+            step = self.step
             self.recorder.warn(
-                f"The result of {self.step.kind} {self.step.name} held a secret, which was not "
+                f"The result of {step.kind} {step.name} held a secret, which was not "
                 "stored. The program gets a placeholder instead."
-                + (f" For a real one: --rerun {self.step.name}" if self.step.kind == "tool" else "")
+                + (offer(" For a real one", Rerun(step.name)) if step.kind == "tool" else "")
             )
 
     async def deliver(self) -> None:

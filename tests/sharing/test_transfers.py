@@ -279,7 +279,7 @@ def test_a_recorded_run_goes_round(project, tmp_path, server):
     assert "hunter2" not in str(pulled)
 
     with agentdb.open(bob.db) as theirs, agentdb.open(project.db) as ours:
-        with pytest.raises(Refused, match="--trust"):
+        with pytest.raises(Refused, match="trust=True"):
             theirs.replay()
         assert "as Bob has it" in bob.agentdb("replay", "--trust").stdout
         tag(theirs._store, project.run_id(), 1, seen="yes")

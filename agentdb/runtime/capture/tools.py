@@ -13,7 +13,9 @@ from agentdb.core.likeness import typed_like
 from agentdb.core.notes import Notes
 from agentdb.core.raising import raise_as_recorded
 from agentdb.core.rebuild import rebuild
+from agentdb.core.remedies import Tool
 from agentdb.core.values import CLASS, TAG, encode, opaque_parts
+from agentdb.core.wording import word
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.boundary import Crossing, cross
 from agentdb.runtime.call import Call, describe
@@ -351,7 +353,7 @@ class ToolCall(Call):
             return
         doubt = (
             f"both {function}() and {self._signature.name}() were taken for the tool {self.name}. "
-            "Name the real one with --tool MODULE:FUNC"
+            f"Name the real one with {word(Tool('MODULE:FUNC'))}"
         )
         if edit:  # it was meant for the call that is about to be made for real
             self._recorder.editor.reject(edit, doubt)

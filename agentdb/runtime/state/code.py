@@ -71,6 +71,7 @@ def uses_of(code: CodeType) -> Uses:
         variables.update(inner.variables)
         imports.update(inner.imports)
         writes = writes or inner.writes
+    variables = {name for name in variables if name.isidentifier()}  # not pytest's additions
     return Uses(
         frozenset(names),
         frozenset(variables),

@@ -253,7 +253,7 @@ class Contents:
         elif not is_plain(file):  # such as a compressor, which holds back what it is given
             self._doubt(file)
             further += gc.get_referents(file)
-        elif file.closed:
+        elif file.closed or origin.is_remote:  # a library's own log, say
             return
         elif not file.writable():
             if file.seekable():

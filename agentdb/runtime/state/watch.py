@@ -86,7 +86,8 @@ class Watch:
             present = holder.read()
             for name in sorted({*holder.before, *reach.wanted(holder, present)}):
                 old, new = holder.before.get(name, ABSENT), present.get(name, ABSENT)
-                if old is not new:
+                # A library's module may gain an attribute merely by being asked for it.
+                if old is not new and (holder.is_own or old is not ABSENT):
                     yield holder.origin_of(name), judge(old, new)
         for contents in reach.contents:
             yield contents.origin, contents.difference()
