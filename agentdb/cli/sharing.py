@@ -12,6 +12,7 @@ from agentdb.cli.progress import progress_bar
 from agentdb.cli.secrets import finder_options, print_findings
 from agentdb.cli.waiting_spans import mention_waiting_spans
 from agentdb.core.text import count
+from agentdb.core.wording import command
 from agentdb.store.store import Store
 
 if TYPE_CHECKING:
@@ -111,6 +112,6 @@ def _report(done: "Transfer", verb: str, way: str, as_json: bool) -> None:
         remark(
             "What was left out is as it was on both sides. If one of two copies is wrong, "
             "remove it and transfer the run again: "
-            "`agentdb prune RUN` does that here, and docs/team.md says how on a remote."
+            f"`{command('prune', 'RUN')}` does that here, and docs/team.md says how on a remote."
         )
         click.get_current_context().exit(1)

@@ -10,6 +10,7 @@ from typing import Final
 from urllib.parse import quote
 
 from agentdb.core.errors import StoreError
+from agentdb.core.wording import command
 from agentdb.store.durability import sync_folders
 from agentdb.store.locks import Hold, close_idle_pins
 
@@ -60,7 +61,7 @@ def translated(path: Path) -> Iterator[None]:
             raise _not_a_store(path) from None
         cause = (error.strerror if isinstance(error, OSError) else None) or str(error)
         if name.startswith("SQLITE_CORRUPT"):
-            hint = "`agentdb verify` says how far the damage goes."
+            hint = f"`{command('verify')}` says how far the damage goes."
         elif name.startswith("SQLITE_BUSY"):
             hint = "Another program is holding a write transaction open. End it and try again."
         else:
@@ -77,7 +78,7 @@ def _not_a_store(path: Path) -> StoreError:
 def _no_store(path: Path) -> StoreError:
     return StoreError(
         f"There is no store at {path}.",
-        "Record a run with `agentdb run SCRIPT`, try `agentdb demo`, or pass --db PATH.",
+        f"Record a run with `{command('run', 'SCRIPT')}`, try `agentdb demo`, or pass --db PATH.",
     )
 
 
@@ -219,7 +220,7 @@ def _bring_up_to_date(
         if not create:
             raise StoreError(
                 f"{path} is empty, and not yet an agentdb store.",
-                "Record a run with `agentdb run SCRIPT`, or check --db and AGENTDB_DB.",
+                f"Record a run with `{command('run', 'SCRIPT')}`, or check --db and AGENTDB_DB.",
             )
         _create(connection, path)
     elif version < FORMAT:

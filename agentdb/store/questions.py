@@ -7,6 +7,7 @@ from typing import Final
 from agentdb.core.errors import Refused
 from agentdb.core.events import ANSWER, QUESTION, RUN_ENDED, STEP_ENDED, Event
 from agentdb.core.values import Record
+from agentdb.core.wording import command
 from agentdb.store.recording import Recording, Step
 from agentdb.store.store import Store
 
@@ -27,7 +28,7 @@ class Question:
 
     def command(self, verb: str) -> str:
         """It names the step, as the run may have asked more by the time that it is typed."""
-        return f"agentdb {verb} {self.run_id} --step {self.step}"
+        return command(verb, self.run_id, "--step", self.step)
 
     def commands(self, between: str = " | ") -> str:
         return between.join(map(self.command, ("approve", "deny")))

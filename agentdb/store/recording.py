@@ -11,6 +11,7 @@ from agentdb.core.errors import BadInput
 from agentdb.core.events import Event
 from agentdb.core.messages import Message
 from agentdb.core.text import count
+from agentdb.core.wording import command
 from agentdb.store.runs import Run, read_run
 from agentdb.store.store import Store
 from agentdb.store.wire import Wire, unpack
@@ -119,7 +120,7 @@ class Recording:
             total = count(len(self.steps), "step")
             raise BadInput(
                 f"There is no step {number}: {self.run.label} has {total}.",
-                f"`agentdb show {self.run_id}` lists them.",
+                f"`{command('show', self.run_id)}` lists them.",
             )
         return self.steps[number]
 

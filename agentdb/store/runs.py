@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from agentdb.core.errors import BadInput
 from agentdb.core.events import TAG, Event
 from agentdb.core.text import count, storable
+from agentdb.core.wording import command
 from agentdb.store.recovery import lacks_events
 from agentdb.store.store import Store
 
@@ -61,9 +62,10 @@ def resolve(store: Store, reference: str | None = None) -> str:
         found = store.rows(f"{_STARTS} {_NEWEST_FIRST} LIMIT 1 OFFSET ?", (int(back[1] or 0),))
         if not found:
             total = len(store.rows(_STARTS))
+            recording = f"Record one with `{command('run', 'SCRIPT')}`."
             raise BadInput(
                 f"There is no run {reference!r}: the store holds {count(total, 'run')}.",
-                "`agentdb ls` lists them." if total else "Record one with `agentdb run SCRIPT`.",
+                f"`{command('ls')}` lists them." if total else recording,
             )
         return str(found[0][0])
     found = (
@@ -81,7 +83,7 @@ def resolve(store: Store, reference: str | None = None) -> str:
 
     close = get_close_matches(reference, [name for (name,) in names if name], 1)
     guess = f"Did you mean {close[0]!r}? " if close else ""
-    raise BadInput(f"There is no run {reference!r}.", f"{guess}`agentdb ls` lists the runs.")
+    raise BadInput(f"There is no run {reference!r}.", f"{guess}`{command('ls')}` lists the runs.")
 
 
 def read_run(store: Store, run_id: str) -> Run:

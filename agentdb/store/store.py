@@ -18,6 +18,7 @@ from agentdb.core.errors import StoreError
 from agentdb.core.events import Event, digest
 from agentdb.core.text import storable
 from agentdb.core.values import to_json
+from agentdb.core.wording import command
 from agentdb.store import forking, spares
 from agentdb.store.checksum import checksum
 from agentdb.store.connection import (
@@ -362,7 +363,7 @@ class Store:
             raise self._damaged("holds malformed JSON") from None
 
     def _damaged(self, how: str) -> StoreError:
-        hint = "`agentdb verify` says how far the damage goes."
+        hint = f"`{command('verify')}` says how far the damage goes."
         return StoreError(f"The store at {self.path} {how}.", hint)
 
     def text(self, event: Event) -> str | None:

@@ -12,6 +12,7 @@ from agentdb.analysis.sharing.merge import PERSONAL
 from agentdb.analysis.sharing.side import Side, of_store
 from agentdb.core import events as kinds
 from agentdb.core.errors import BadInput
+from agentdb.core.wording import command
 from agentdb.store.runs import resolve
 from agentdb.store.scratch import scratch_folder
 from agentdb.store.store import Store
@@ -40,7 +41,7 @@ def _resolve(store: Store, reference: str, name: str) -> str:
     try:
         return resolve(store, reference)
     except BadInput as error:
-        guess = (error.hint or "").partition("`agentdb ls`")[0]  # which lists the local runs only
+        guess = (error.hint or "").partition(f"`{command('ls')}`")[0]  # which lists local runs
         raise BadInput(error.message, f"{guess} It was sought in {name}.".strip()) from None
 
 

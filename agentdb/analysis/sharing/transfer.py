@@ -16,6 +16,7 @@ from agentdb.analysis.sharing.side import Side, Unfit, of_server, of_store
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput, Refused, StoreError
 from agentdb.core.text import count
+from agentdb.core.wording import command
 from agentdb.store.store import Store
 
 RUNNING: Final = "it is still running"
@@ -49,8 +50,8 @@ class SecretsFound(Refused):
         secrets = count(len({finding.secret for finding in findings}), "secret")
         super().__init__(
             f"Nothing was pushed: found {secrets} in the runs to send.",
-            "Run `agentdb redact`, with the same options for finding secrets, and push again. "
-            "Or choose other runs. To send them as they are, add --allow-secrets.",
+            f"Run `{command('redact')}`, with the same options for finding secrets, and push "
+            "again. Or choose other runs. To send them as they are, add --allow-secrets.",
         )
         self.findings = findings
 
