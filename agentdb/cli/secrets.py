@@ -21,6 +21,7 @@ from agentdb.cli.output import print_block, print_json, print_table, remark
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput, StoreError
 from agentdb.core.text import count, decode_file
+from agentdb.core.wording import command
 from agentdb.formats.references import as_trace_file
 from agentdb.store.connection import locate
 
@@ -107,7 +108,7 @@ def scan(target: str | None, finder: Finder, as_json: bool) -> None:
     elif findings:
         print_findings(findings)
         print_block(f"Found {_total(findings)}.", style="red")
-        remark("`agentdb redact`, with the same arguments, removes them.")
+        remark(f"`{command('redact')}`, with the same arguments, removes them.")
     else:
         print_block("Found no secret.")
     if findings:
@@ -173,7 +174,7 @@ def _redact_store(target: str | None, finder: Finder, yes: bool) -> None:
         what = "The runs are redacted, but secrets" if plan.findings else "Secrets removed earlier"
         raise StoreError(
             f"{what} may still be in the store's files. {obstacle}",
-            "Once that is over, run `agentdb redact` again.",
+            f"Once that is over, run `{command('redact')}` again.",
         )
     print_block(f"Replaced {_total(findings)}." if findings else "Found no secret.")
     if plan.findings:
@@ -193,4 +194,4 @@ def print_findings(findings: list[Finding]) -> None:
         if rows:
             print_table((*place, "field", "secret", "sort"), rows)
     if len(findings) > _SHOWN:
-        print_block(f"And {len(findings) - _SHOWN:,} more, which `agentdb scan --json` lists.")
+        print_block(f"And {len(findings) - _SHOWN:,} more, which `scan` lists with --json.")

@@ -9,6 +9,7 @@ from agentdb.cli.output import remark
 from agentdb.core.errors import AgentdbError, BadInput, how_to_install
 from agentdb.core.limits import limit_of
 from agentdb.core.text import count
+from agentdb.core.wording import command
 from agentdb.server import access
 from agentdb.server.collector import Collector, Waits
 from agentdb.store.store import Store
@@ -93,7 +94,7 @@ def serve(
         if waiting := len(collector.inbox):
             _say(
                 f"Left {count(waiting, 'span')} of unfinished traces for the next start. "
-                "`agentdb serve --flush` stores them as they are."
+                f"`{command('serve', '--flush')}` stores them as they are."
             )
 
 

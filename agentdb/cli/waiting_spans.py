@@ -5,6 +5,7 @@ from contextlib import suppress
 from agentdb.cli.output import remark
 from agentdb.core.errors import StoreError
 from agentdb.core.text import count
+from agentdb.core.wording import command
 from agentdb.server.inbox import spans_waiting
 from agentdb.store.store import Store
 
@@ -14,5 +15,5 @@ def mention_waiting_spans(store: Store) -> None:
         if waiting := spans_waiting(store.path):
             remark(
                 f"This leaves out {count(waiting, 'span')} that `serve` holds for unfinished "
-                "traces. `agentdb serve --flush` makes runs of them."
+                f"traces. `{command('serve', '--flush')}` makes runs of them."
             )

@@ -179,9 +179,13 @@ class Redactor:
         self._look_out_for(answer)
 
     def met_in_the_run(self) -> list[str]:
-        """The secrets that it looks for in any text, other than those from the environment."""
-        sought = {*self._watched, *self._variables} - self._from_the_start
-        return [secret for secret in list(self._originals.values()) if secret in sought]
+        """The secrets that it has learned since it was made, the newest first."""
+        newest_first = reversed(list(self._originals.values()))
+        return [secret for secret in newest_first if secret not in self._from_the_start]
+
+    def looks_for(self, secret: str) -> bool:
+        """Whether it replaces this secret inside any text."""
+        return secret in self._watched or secret in self._variables
 
     def remember(self, text: str) -> None:
         """Be able to restore this from its placeholder, without taking it for a secret."""
@@ -292,7 +296,7 @@ class Redactor:
 
     def paired(self, fields: dict[Any, Any]) -> dict[Any, Any]:
         """Replace the value of a pair whose name shows it to be a secret."""
-        for key in _OF_A_VALUE:
+        for key in filter(fields.__contains__, _OF_A_VALUE):
             value = _text_of(fields.get(key))
             for name in (_text_of(fields.get(each)) for each in _OF_A_NAME) if value else ():
                 start = self._rules.in_named_value(name, value) if name else None

@@ -5,7 +5,7 @@ Every pattern must stay linear in its text.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Final
 
@@ -25,7 +25,8 @@ InField = Callable[[str, str], int | None]
 _AN_OPTION: Final = (
     r"""-(?<![^\s"']-)(?:[puaw]|-?[\w-]{0,40}(?:pa[st]|pw|token|secret|key|pin|otp|auth|user))"""
 )
-_VALUE_FOLLOWS: Final = r"""(?:w(?:or)?d)?[\\"']{0,4}(?:,|\s|\\{1,4}n){1,40}[\\"']{0,4}value"""
+_ITEM_FOLLOWS: Final = r"""[a-z]{0,6}\\{0,3}["'], ?b?\\{0,3}["']"""
+_VALUE_FOLLOWS: Final = r"""[a-z]{0,6}[\\"']{0,4}(?:,|\s|\\{1,4}n){1,40}[\\"']{0,4}value"""
 
 # Options that mean a password only to certain programs: the program, and what leads to the value.
 # GAP is what parts an option from its value.
@@ -112,14 +113,16 @@ def _has_named_value(lower: str) -> bool:
     return any(compiled(word + _VALUE_FOLLOWS).search(lower) for word in words)
 
 
-def in_text(text: str, lower: str, in_field: InField) -> Iterator[Span]:
+def in_text(text: str, lower: str, in_field: InField, words: Iterable[str]) -> Iterator[Span]:
+    """`words` are those that the name of a secret ends in."""
     if "-" in text and compiled(_AN_OPTION).search(lower):
         yield from _in_options(text, is_list=False)
-    if "=" in text and any(word in lower for word in ("pass", "pwd", "accountkey", "sharedaccess")):
+    starts = (word for word in ("pass", "pwd", "accountkey", "sharedaccess") if word in lower)
+    if any(compiled(word + "[a-z]{0,9} ?=").search(lower) for word in starts):
         yield from _in_connections(text)
     if "@tcp(" in text or "@unix(" in text or "jdbc:oracle" in text:
         yield from _values(_BEFORE_A_HOST, text)
-    yield from _in_pairs(text, lower, in_field)
+    yield from _in_pairs(text, lower, in_field, words)
 
 
 def in_words(words: list[str]) -> dict[int, Span]:
@@ -137,10 +140,11 @@ def in_pair(name: str, value: str, in_field: InField) -> int | None:
 
     `["password", "email"]` is more likely two names, so a word counts only under a variable's name.
     """
-    is_a_name = compiled(r"[A-Za-z]?[a-z]*(?:[-_. ]?[A-Z]?[a-z]+){0,5}+\d?").fullmatch(value)
-    if is_a_name and not name.isupper():
-        return None
-    return in_named_value(name, value, in_field)
+    start = in_named_value(name, value, in_field)
+    if start is None or name.isupper():
+        return start
+    is_a_name = compiled(r"[A-Za-z]?[a-z]*+(?:[-_. ]?[A-Z]?[a-z]++){0,5}+\d?").fullmatch(value)
+    return None if is_a_name else start
 
 
 def in_named_value(name: str, value: str, in_field: InField) -> int | None:
@@ -231,19 +235,25 @@ def _in_connections(text: str) -> Iterator[Span]:
             after = text[match.end() : match.end() + 200].partition("\n")[0]
             if not compiled(_NEIGHBOURS).search(f"{before} {after}"):
                 continue
-            # An f-string has braces too. In `"Pwd=" + word + ";"`, the quote ends a string.
-            is_a_field = match.lastgroup == "braced" and compiled(r"[a-z_.]+|[A-Z_]+|.*[\[(].*")
-            is_code = (is_a_field and is_a_field.fullmatch(value)) or value[0] in " +,)"
-            if _is_given(value) and not is_code:
+            if _is_given(value) and not _is_code(value, in_braces=match.lastgroup == "braced"):
                 yield start, start + len(value.rstrip())
 
 
-def _in_pairs(text: str, lower: str, in_field: InField) -> Iterator[Span]:
-    for pattern, hint, find in (
-        (_NAME_THEN_VALUE, "value", in_named_value),
-        (_TUPLE, ",", in_pair),
-    ):
-        for match in compiled(pattern).finditer(text) if hint in lower else ():
+def _is_code(value: str, *, in_braces: bool) -> bool:
+    """Whether it is a field of an f-string, a call, or what lies between two strings."""
+    if in_braces and compiled(r"[a-z_.]+|[A-Z_]+|.*[\[(].*").fullmatch(value):
+        return True
+    return value[0] in " +,)" or bool(compiled(r"[\w.]*\((?:b?$|.*\)>?$)").match(value))
+
+
+def _in_pairs(text: str, lower: str, in_field: InField, words: Iterable[str]) -> Iterator[Span]:
+    """Both patterns are slow, so they run only if the end of a telling name is there."""
+    words = [re.escape(word) for word in words if word in lower]
+    kinds = ((_NAME_THEN_VALUE, _VALUE_FOLLOWS, in_named_value), (_TUPLE, _ITEM_FOLLOWS, in_pair))
+    for pattern, follows, find in kinds:
+        if not any(compiled(word + follows).search(lower) for word in words):
+            continue
+        for match in compiled(pattern).finditer(text):
             value, start = _value_of(match)
             offset = find(match["name"], value, in_field)
             if offset is not None:

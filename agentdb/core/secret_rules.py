@@ -180,7 +180,7 @@ class Rules:
             spans += (match.span(1) for match in found if not _is_ordinary_text(match))
         if any(map(lower.__contains__, self._name_words)):
             spans += self._assigned(text)
-        spans += secret_contexts.in_text(text, lower, self.in_field)
+        spans += secret_contexts.in_text(text, lower, self.in_field, self._name_words)
         return sorted(spans, key=lambda span: (span[0], -span[1]))
 
     def _assigned(self, text: str) -> Iterator[Span]:

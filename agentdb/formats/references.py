@@ -2,12 +2,14 @@
 
 import os
 import re
+import shlex
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
 from agentdb.core.errors import AgentdbError, BadInput
 from agentdb.core.text import count
+from agentdb.core.wording import audience, command
 from agentdb.store.recording import Recording
 from agentdb.store.runs import resolve
 from agentdb.store.store import Store
@@ -52,11 +54,15 @@ def find_recording(
         if not 1 <= (nth or 1) <= len(runs) or (nth is None and len(runs) > 1):
             raise BadInput(
                 f"{path} holds {count(len(runs), 'run')}.",
-                f"Pick one, as in '{path}#1', or `agentdb import` them all.",
+                f"Pick one, as in {shlex.quote(f'{path}#1')}, "
+                f"or bring them all in with `{command('import', path)}`.",
             )
     for warning in summary.warnings:
         warn(warning)
-    return Recording(store, runs[(nth or 1) - 1])
+    run_id = runs[(nth or 1) - 1]
+    if keep is None:  # its store is about to be removed, so a suggested command must name the file
+        audience().files[run_id] = str(reference)
+    return Recording(store, run_id)
 
 
 def _named_like_a_file(reference: str, open_store: Callable[[], Store]) -> Recording:

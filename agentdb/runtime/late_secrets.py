@@ -1,7 +1,8 @@
 """Noting the secrets that were written before the run showed them to be secrets.
 
 Events cannot be changed while a run goes on. So at its end each such secret gets an event of its
-own, which tells `export`, `push` and `redact` exactly what to look for. That event is local.
+own, which tells `export`, `push` and `redact` exactly what to look for. One more event,
+with no value, says that there are no others. These events are local.
 """
 
 from contextlib import suppress
@@ -27,22 +28,27 @@ _TEXTS: Final = """
 
 
 def note(recorder: "Recorder", *, aloud: bool) -> None:
-    store, secrets = recorder.journal.store, recorder.redactor.met_in_the_run()[:MOST_SOUGHT]
+    store, secrets = recorder.journal.store, recorder.redactor.met_in_the_run()
     if store is None or not secrets:
         return
-    sought = {form: secret for secret in secrets for form in forms_of(secret, "")}
+    chosen = filter(recorder.redactor.looks_for, secrets[:MOST_SOUGHT])
+    sought = {form: secret for secret in chosen for form in forms_of(secret, "")}
+    events = []
     late: dict[str, None] = {}
     with suppress(StoreError), store.transaction("DEFERRED"):
-        for (text,) in store.scan(_TEXTS, [recorder.run_id]):
+        for (text,) in store.scan(_TEXTS, [recorder.run_id]) if sought else ():
             for form in filter(text.__contains__, sought):
                 # A short word counts only where the redactor would replace it.
                 if sought[form] not in late and form not in recorder.redactor.text(text):
                     late[sought[form]] = None
-    recorder.record(
-        *(Event(LATE_SECRET, value=to_json(encode(secret)), data={LOCAL: True}) for secret in late)
-    )
+        if len(secrets) <= MOST_SOUGHT:
+            events.append(Event(LATE_SECRET, data={LOCAL: True}))
+    for secret in late:
+        events.append(Event(LATE_SECRET, value=to_json(encode(secret)), data={LOCAL: True}))
+    recorder.record(*events)
     if late and aloud:
         say(
-            f"The store holds {count(len(late), 'secret')} from before the run used it as one. "
-            f"No export will. To remove it: {command('redact', recorder.run_id)}"
+            f"The store holds {count(len(late), 'secret')} in clear, which the run showed too "
+            "late. Exports are cleaned. To clean the store: "
+            f"{command('redact', recorder.run_id)}"
         )

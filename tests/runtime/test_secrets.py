@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from support.booking import booking_script
+from support.model_server import ModelServer
 from support.project import Project
 
 SECRET = "Zq81xPlm55aaTT"
@@ -165,6 +167,26 @@ def test_a_late_secret_reaches_no_shared_store_or_parquet_until_it_is_redacted(p
     project.agentdb("replay", env={"ANY_NAME": SECRET})
     project.agentdb("push", team)
     assert "added 1 run" in project.agentdb(*parquet).stderr
+
+
+def test_a_forks_export_lacks_a_secret_that_only_its_parent_showed(project):
+    project.write("note.txt", f"it is {SECRET}")
+    agent(project, "word = read_note().split()[-1]", "log_in(word)")
+    project.agentdb("run", "agent.py")
+    agent(project, "word = read_note().split()[-1]", "send('hello')")
+    project.agentdb("fork", "last", "--at", 2)
+    assert SECRET not in project.agentdb("export", "last").stdout
+
+
+def test_a_fork_sends_no_placeholder_in_a_header(project):
+    agent(project, "got = sign_up()['password']", "send('hello')")
+    project.agentdb("run", "agent.py")
+    with ModelServer(booking_script) as server:
+        request = f"httpx.get({server.url!r}, auth=('ann', got))"
+        agent(project, "import httpx", "got = sign_up()['password']", request)
+        refusal = project.agentdb("fork", "last", "--at", 2, code=125).stderr
+        assert "(http GET" in refusal and "To supply it" in refusal
+        assert not server.requests
 
 
 def test_another_machine_matches_the_same_secrets_and_no_others(project, elsewhere):

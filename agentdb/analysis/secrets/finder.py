@@ -90,17 +90,25 @@ class Finder(Redactor):
             self._sorts.setdefault(label_of(secret), _LATE)
             self.learn_hidden(secret)
 
-    def study(self, clean_all: Callable[[], Iterable[object]], *, widely: bool = False) -> None:
+    def study(
+        self,
+        clean_all: Callable[[], Iterable[object]],
+        *,
+        by_label: bool = True,
+        widely: bool = False,
+    ) -> None:
         """Learn the secrets of some material, since one may stand bare before it is named.
 
-        A secret that the recorder learned late is nowhere named, but its placeholder holds a
-        hash, which tells it among the words that were written earlier. `widely` also looks for
-        those whose placeholders were in the material that was studied before.
+        A secret that the recorder learned late is nowhere named. With `by_label`, the hash in its
+        placeholder tells it among the words that were written earlier, which is slow. With
+        `widely`, so do the placeholders of all that was studied before.
         """
         self._met = set()
         for _ in clean_all():
             pass
         self._ever_met |= self._met
+        if not by_label:
+            return
         met = self._ever_met if widely else self._met
         hashes = (label for label in met if ":" not in label and not is_foreign(label))
         self._sought = set(map(current, hashes)) - self._sorts.keys()

@@ -15,6 +15,7 @@ from agentdb.core.events import FILE_VERSION, LATE_SECRET, REDACTED, Event
 from agentdb.core.rebuild import rebuild
 from agentdb.core.redaction import PLACEHOLDER
 from agentdb.core.values import Record, to_json
+from agentdb.core.wording import command
 from agentdb.store.rewrite import Rewrite, runs_in_use
 from agentdb.store.store import INLINE, Store
 from agentdb.store.wire import Wire, pack, unpack
@@ -47,11 +48,12 @@ def scan_runs(
     findings: dict[Finding, None] = {}
     with store.transaction("DEFERRED"):
         [(position,)] = store.rows("SELECT coalesce(max(position), 0) FROM events")
+        _learn_late_secrets(store, finder)
         for halves, run in enumerate((*runs, *runs)):
             if progress:
                 progress(halves // 2)
             if halves < len(runs):
-                finder.study(partial(_cleaned, store, finder, run))
+                _study(store, finder, run)
             else:
                 changes = _cleaned(store, finder, run)
                 findings |= dict.fromkeys(each for _, _, found in changes for each in found)
@@ -93,9 +95,24 @@ def redact_store(store: Store, finder: Finder, plan: Survey) -> str | None:
 
 def clean_events(store: Store, finder: Finder, run_id: str) -> Iterator[tuple[Event, Any]]:
     """Yield a run's events without secrets, ready for another store, each with its value."""
-    finder.study(partial(_cleaned, store, finder, run_id))
+    _learn_late_secrets(store, finder)
+    _study(store, finder, run_id)
     for event, record, found in _cleaned(store, finder, run_id):
         yield _event(event, record) if found else _detached(store, event), record.get("value")
+
+
+def _learn_late_secrets(store: Store, finder: Finder) -> None:
+    """Those of every run, since a fork inherits its parent's text but may never use the secret."""
+    for run_id in runs_with_late_secrets(store):
+        for event in store.events(run_id, LATE_SECRET):
+            if event.value or event.content:
+                finder.learn_late(rebuild(store.value(event)))
+
+
+def _study(store: Store, finder: Finder, run_id: str) -> None:
+    notes = store.events(run_id, LATE_SECRET)
+    all_are_noted = any(not (event.value or event.content) for event in notes)
+    finder.study(partial(_cleaned, store, finder, run_id), by_label=not all_are_noted)
 
 
 def _detached(store: Store, event: Event) -> Event:
@@ -136,8 +153,6 @@ def _cleaned(
     apis: dict[int | None, str] = {}
     for event in store.each_event(run_id):
         record = _record(store, run_id, event)
-        if event.kind == LATE_SECRET:
-            finder.learn_late(rebuild(record["value"]))
         if api := api_of(record):
             apis[event.step] = api
         cleaned, found = clean_record(
@@ -164,8 +179,8 @@ def _record(store: Store, run_id: str, event: Event) -> Record:
         except (zlib.error, ValueError):
             raise StoreError(
                 f"The response of step {event.step} of {run_id} cannot be unpacked.",
-                f"`agentdb verify` says how far the damage goes, and `agentdb prune {run_id}` "
-                "removes the run.",
+                f"`{command('verify')}` says how far the damage goes, "
+                f"and `{command('prune', run_id)}` removes the run.",
             ) from None
     return record
 

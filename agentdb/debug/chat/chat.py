@@ -11,6 +11,7 @@ from typing import Any, Final, Self
 from agentdb.core.errors import AgentdbError, BadInput
 from agentdb.core.events import new_run_id
 from agentdb.core.text import duration
+from agentdb.core.wording import command
 from agentdb.debug.chat.folder import Folder, State, chat_names
 from agentdb.debug.chat.launch import with_secrets, without_secrets
 from agentdb.debug.chat.log import interleaved, read_log
@@ -51,7 +52,8 @@ class Chat:
         return Store(self._db)
 
     def command(self, verb: str) -> str:
-        return f"`agentdb chat {verb}{f' --name {self.name}' * (self.name != DEFAULT_NAME)}`"
+        naming = () if self.name == DEFAULT_NAME else ("--name", self.name)
+        return f"`{command('chat', *verb.split(), *naming)}`"
 
     def state(self) -> State:
         if state := self.folder.read():
