@@ -80,7 +80,7 @@ def _fit_to_share(
     hide_digests(events, set(), binary_too=True)
     events = [event for event in events if event.kind != kinds.IMPORTED and LOCAL not in event.data]
     for event in events:
-        if event.kind == kinds.FILES_READ:
+        if event.kind == kinds.FILES_READ and "read" in event.data:
             event.data["read"] = [[name, _keyed(stamp)] for name, stamp in event.data["read"]]
     if not everything:
         events[0] = _without_the_machine(events[0], contents)

@@ -65,13 +65,14 @@ class Unused:
         return any(each.startswith(word[:-1]) for each in self._in_order[at : at + 1])
 
     def take_from(self, event: Event) -> None:
-        if event.kind == LINES:
+        if event.kind == LINES and "values" in event.data:
             rows = event.data["values"]
             event.data["values"] = [[*row[:3], self._preview(row[3]), *row[4:]] for row in rows]
         elif event.kind == CHECKPOINT and event.value:
             keep = self._whole_value if event.type == "breakpoint" else self._preview
             variables = json.loads(event.value)
-            event.value = to_json({name: keep(value) for name, value in variables.items()})
+            if isinstance(variables, dict):
+                event.value = to_json({name: keep(value) for name, value in variables.items()})
         elif event.kind == SOURCE and event.value:
             source = json.loads(event.value)
             kept = without_data(source, self._is_used) if isinstance(source, str) else source
@@ -79,8 +80,8 @@ class Unused:
                 event.value = to_json(kept)
                 self.sources.append(event.file or "")
 
-    def _preview(self, shown: str) -> str:
-        data = _FRAME.sub(lambda part: f" {part[1] or ''} ", shown)
+    def _preview(self, shown: Any) -> Any:
+        data = _FRAME.sub(lambda part: f" {part[1] or ''} ", str(shown))
         if self._is_used(data):
             return shown
         self.values += 1

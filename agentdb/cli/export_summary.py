@@ -36,6 +36,8 @@ def _held(contents: Contents, is_whole: bool) -> Iterator[str]:
         yield "the host name"
     if contents.has_input:
         yield "what was read from standard input"
+    if events[kinds.PRINTED]:
+        yield "all that the program printed"
     if events[kinds.SHELL_STATE]:
         yield "a shell's variables"
     if events[kinds.LINES] or events[kinds.CHECKPOINT]:

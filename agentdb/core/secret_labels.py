@@ -113,5 +113,10 @@ def variable_for(label: str) -> str:
     return label.removeprefix("env:") if label.startswith("env:") else SUPPLY + label
 
 
+def without_keyed_labels(text: str) -> str:
+    """Return a text that is the same under any key."""
+    return re.sub(r"(?<=\[secret:)[0-9a-f]{14}", "", text)
+
+
 def with_current_labels(text: str) -> str:
     return PLACEHOLDER.sub(lambda found: f"[secret:{current(found[1])}{found[2] or ''}]", text)

@@ -15,6 +15,7 @@ from typing import Any
 from agentdb.core.events import digest
 from agentdb.core.preview import ABSENT, attribute_at
 from agentdb.core.redaction import Redactor
+from agentdb.core.secret_labels import without_keyed_labels
 
 _SIZED = (list, tuple, set, dict, deque)
 
@@ -42,7 +43,8 @@ def _mark(frame: FrameType, name: str, redactor: Redactor) -> str | None:
         if type(value) in (int, bool, type(None)):
             return digest(str(value))[:8]
         if type(value) is str:
-            return digest(redactor.text(value).encode(errors="replace"))[:8]
+            [text] = redactor.tree({name.rpartition(".")[2]: value}).values()
+            return digest(without_keyed_labels(text).encode(errors="replace"))[:8]
     return None
 
 

@@ -190,13 +190,13 @@ def test_a_fork_sends_no_placeholder_in_a_header(project):
 
 
 def test_another_machine_matches_the_same_secrets_and_no_others(project, elsewhere):
-    calls = ["a, b = open('note.txt').read().split()", "log_in(a)", "log_in(b)"]
+    calls = ["a, b = open('note.txt').read().split()", "log_in(a)", "log_in(b)", "print('as', a)"]
     agent(project, *calls, "send({a: f'use {a} or {b}', 'raw': b'\\xff' + a.encode()})")
     project.write("note.txt", f"{SECRET} {SECRET[::-1]}")
     project.agentdb("run", "agent.py")
     assert SECRET not in send_run(project, elsewhere)
     elsewhere.write("note.txt", f"{SECRET} {SECRET[::-1]}")
-    elsewhere.agentdb("replay", "--trust")
+    assert elsewhere.json("replay", "--trust")["warnings"] == []
     elsewhere.agentdb("fork", "last", "--at", 3, "--trust")
     assert SECRET in elsewhere.lines("sent.log")[-1]
     elsewhere.agentdb("replay", "last")
