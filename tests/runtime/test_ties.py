@@ -79,14 +79,18 @@ BACKGROUND = """
 
     async def main():
         await thread(go := threading.Event()), await job(go), await task(), await tidy()
+        await asyncio.sleep(0)
+        own = [each for each in threading.enumerate() if not each.daemon]
+        print(sum("asyncio" not in each.name for each in own), len(asyncio.all_tasks()))
         go.set()
 
     asyncio.run(main())
 """
 
 
-def test_work_that_a_served_tool_left_running_is_named(project):
+def test_work_that_a_tool_left_running_is_started_again(project):
     project.write("agent.py", BACKGROUND)
-    project.agentdb("run", "agent.py")
-    warnings = project.json("replay")["warnings"]
-    assert sorted(each.split()[-1] for each in warnings) == ["job", "task", "thread"]
+    said = project.agentdb("run", "agent.py").stdout
+    assert said == "3 2\n"
+    assert project.agentdb("replay").stdout == said
+    assert project.agentdb("replay", "--allow", "state", code=None).stdout == "1 1\n"

@@ -13,6 +13,8 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any
 
+from agentdb.core.remedies import Allow
+from agentdb.core.wording import word
 from agentdb.runtime import scope as scopes
 from agentdb.runtime.capture.housekeeping import Chore, accountable_scope, chore_of
 from agentdb.runtime.importer import when_imported
@@ -80,7 +82,7 @@ def withhold_effect() -> None:
         raise _Withheld
     if chore is Chore.TELEMETRY or (is_old is None and scope.recorder.in_prefix):
         raise ConnectionRefusedError(
-            f"agentdb does not send this again in a replay, without --allow {chore.value}"
+            f"agentdb does not send this again in a replay, without {word(Allow(chore.value))}"
         )
 
 

@@ -35,10 +35,6 @@ def _psycopg(cursor: Any, query: Any, params: Any = None) -> None:
     _on_server(lambda: cursor.connection.info.dbname, query)
 
 
-def _psycopg_connected(connection: Any, pgconn: Any) -> None:
-    belongs_to_a_driver(pgconn.socket)
-
-
 def _psycopg2(cursor: Any, query: Any = None, *_: Any, **options: Any) -> None:
     query = query or options.get("sql", "")
     sql = query.as_string(cursor) if hasattr(query, "as_string") else query
@@ -123,10 +119,7 @@ def _duckdb_default(look: Look) -> Look:
 
 # By module, then by class (or "" for the module's own functions), then by the names of methods.
 _DRIVERS: Final[dict[str, dict[str, dict[str, Look]]]] = {
-    "psycopg": {
-        "Cursor AsyncCursor": {"_convert_query": _psycopg},
-        "BaseConnection": {"__init__": _psycopg_connected},
-    },
+    "psycopg": {"Cursor AsyncCursor": {"_convert_query": _psycopg}},
     "asyncpg.connection": {
         "Connection": {
             "execute _do_execute _copy_in _copy_out": _asyncpg,
@@ -165,6 +158,7 @@ _PSYCOPG2: Final[dict[str, Look]] = {
 def install() -> None:
     for name in _DRIVERS:
         when_imported(name, _patch)
+    when_imported("psycopg", _note_psycopg_connections)
     when_imported("psycopg2", _patch_psycopg2)
 
 
@@ -173,6 +167,13 @@ def _patch(module: Any) -> None:
     for owners, methods in _DRIVERS[module.__name__].items():
         for owner in [getattr(module, name, None) for name in owners.split()] or [module]:
             _watch(owner, methods, wrap)
+
+
+def _note_psycopg_connections(module: Any) -> None:
+    def connected(connection: Any, pgconn: Any, *_: Any) -> None:
+        belongs_to_a_driver(pgconn.socket)
+
+    _watch(module.BaseConnection, {"__init__": connected}, preceded)
 
 
 def _watch(owner: Any, methods: dict[str, Look], wrap: Callable[[Any, Look], Any]) -> None:
