@@ -157,7 +157,7 @@ def _for_marker(options: Sequence[Option | Trust]) -> str:
 
 def _for_mcp(options: Sequence[Option | Trust]) -> str:
     if Trust() in options:  # only a person may decide to execute someone else's recording
-        return "Only the user can allow that, with --trust in a terminal."
+        return "ask the user to pass --trust in a terminal"
     return _tools_setting(options) or json.dumps(_arguments(options))
 
 

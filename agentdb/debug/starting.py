@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from agentdb.core.errors import BadInput
+from agentdb.core.remedies import Entry
+from agentdb.core.wording import word
 from agentdb.runtime.boot import boot_code
 from agentdb.runtime.installed import installed_command
 from agentdb.runtime.plan import Plan, Program
@@ -16,7 +18,8 @@ def check_program(program: Program, *, is_recorded: bool = False) -> None:
         raise BadInput(f"The run's folder, {program.cwd}, no longer exists.")
     hint = "For a module, use -m MODULE."
     if is_recorded:
-        hint = "Put it back, or name a function that does the same, with --entry MODULE:FUNC."
+        naming = word(Entry("MODULE:FUNC"))
+        hint = f"Put it back, or name a function that does the same, with {naming}."
     if program.kind == "command" and program.command_file is None:
         if installed_command(program.target) is None:
             raise BadInput(

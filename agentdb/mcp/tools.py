@@ -33,7 +33,7 @@ TOOLS: Final = {
     "diverge": Tool(readers.diverge),
     "session_look": Tool(sessions.session_look),
     "eval": Tool(actors.evaluate, False, "Evaluate a slice or a field of it."),
-    "replay": Tool(actors.replay, False, "`agentdb replay RUN --json` prints it all."),
+    "replay": Tool(actors.replay, False, "In a terminal, `replay --json` prints it all."),
     "fork": Tool(actors.fork, False, "Do not fork again: `show` and `diff` read the new run."),
     "session_act": Tool(
         sessions.session_act, False, "`session_look` reads it in parts. For eval, ask for a slice."

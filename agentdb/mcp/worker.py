@@ -23,7 +23,6 @@ _LONGEST_ERROR: Final = 4_000
 # Hints that are still written for the command line.
 _REWORDED: Final = {
     "`agentdb ls`": "`list_runs`",
-    "If you trust that, add --trust.": "Only the user can allow that, with --trust in a terminal.",
 }
 
 

@@ -31,7 +31,6 @@ from agentdb.store.scratch import scratch_folder
 from agentdb.store.sources import Sources
 from agentdb.store.store import Store
 from agentdb.testing import files
-from agentdb.testing.advice import for_a_test
 from agentdb.testing.surroundings import Surroundings
 from agentdb.workspace.handles import positions_kept
 from agentdb.workspace.recovery import wait_until_free
@@ -190,7 +189,7 @@ class MarkedTest:
 
     def _warn(self, text: str) -> None:
         line = (self._item.location[1] or 0) + 1
-        message = printable(for_a_test(text))
+        message = printable(text)
         warnings.warn_explicit(message, RecordingWarning, str(self._item.path), line)
 
     def _as_typed(self, path: Path) -> Path:
@@ -201,7 +200,7 @@ class MarkedTest:
     def _failure(self, text: str) -> BaseException:
         module, path = self._as_typed(self._item.path), self._as_typed(self._path)
         lines = (
-            for_a_test(text).replace(str(self._path), str(path)),
+            text.replace(str(self._path), str(path)),
             f"The recording: {path}",
             f"To record it: pytest {shlex.quote(f'{module}::{self._name}')} --agentdb-record=all",
         )

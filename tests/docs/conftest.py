@@ -23,6 +23,7 @@ def prepared(tmp_path_factory):
         shutil.copy(Path(__file__).with_name("refund_agent.py"), project.path / name)
     project.write("my_package/agent.py", "print('Hello')")
     project.write("orders.c", "\n".join(f"int total{n};" for n in range(20)))
+    project.write("prompt.txt", "You handle refunds.")
     project.write("report.sql", "SELECT name FROM runs")
     with (
         ModelServer(refund_script) as server,

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import chdir
 
 import click
 import pytest
@@ -80,7 +81,8 @@ def test_command(line, prepared, request, monkeypatch, capfd):
         known = cli.agentdb.get_command(click.Context(cli.agentdb), verb).params
         assert set(re.findall(r"--[\w-]+", line)) <= {flag for p in known for flag in p.opts}
         return
-    parse(args)
+    with chdir(prepared.path):  # where an @FILE is
+        parse(args)
     if command in TOLD or verb in APART:
         return
     if reason := reason_not_to_run(command, prepared.path):

@@ -189,7 +189,7 @@ def test_sessions_on_a_live_program_and_on_its_recording(project, call, live):
 
     with Store(project.db) as store:
         store.append(where["run_id"], [Event(IMPORTED, 1.0)])
-    assert "Only the user" in call("replay", run=where["run_id"], fails=True)
+    assert "ask the user" in call("replay", run=where["run_id"], fails=True)
 
     launched = call("session_act", action="launch", program="agent.py")
     call("session_act", action="terminate")

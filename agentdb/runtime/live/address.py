@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Final
 
 from agentdb.core.errors import Refused
+from agentdb.core.wording import command
 
 MAX_MESSAGE: Final = 2**20  # bytes of one request
 
@@ -24,7 +25,7 @@ def sockets_folder(*, create: bool = True) -> Path:
     if not hasattr(_socket, "AF_UNIX") or not hasattr(os, "getuid"):
         raise Refused(
             "Attaching needs Unix sockets, which this system does not have.",
-            "Runs are recorded all the same. Step through one with `agentdb debug RUN`.",
+            f"Runs are recorded all the same. Step through one with `{command('debug', 'RUN')}`.",
         )
     folder = Path(sockets_path())
     try:

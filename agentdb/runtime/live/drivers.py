@@ -1,10 +1,12 @@
 """Who is driving a program. All see each stop, and the first to answer it moves the program."""
 
+import os
 import time
 from dataclasses import dataclass, field
 from typing import Final
 
 from agentdb.core.errors import Refused
+from agentdb.core.wording import command
 
 IDLE_SECONDS: Final = 600.0
 LAUNCHER: Final = "the launcher"  # holds a program that was started stopped, until a driver comes
@@ -40,7 +42,7 @@ class Drivers:
         if name not in self.named:
             raise Refused(
                 "You are not attached to this program. A session that is idle lets it go.",
-                "To attach: agentdb session attach PID",
+                f"To attach: {command('session', 'attach', os.getpid())}",
             )
         self.named[name].heard = time.monotonic()
         return self.named[name]
