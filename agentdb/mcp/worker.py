@@ -20,10 +20,6 @@ from agentdb.mcp.tools import TOOLS
 from agentdb.store.naming import db_argument
 
 _LONGEST_ERROR: Final = 4_000
-# Hints that are still written for the command line.
-_REWORDED: Final = {
-    "`agentdb ls`": "`list_runs`",
-}
 
 
 def answer(name: str, db: Path, arguments: dict[str, Any], output: Path) -> dict[str, str]:
@@ -38,10 +34,7 @@ def answer(name: str, db: Path, arguments: dict[str, Any], output: Path) -> dict
                 result |= tail(printed)
         return {"result": bounded(result, tool.rest, part, offset)}
     except AgentdbError as error:
-        hint = error.hint or ""
-        for old, new in _REWORDED.items():
-            hint = hint.replace(old, new)
-        parts = (error.message, hint)
+        parts = (error.message, error.hint)
         cut = (p[:_LONGEST_ERROR] + "…[cut]" * (len(p) > _LONGEST_ERROR) for p in parts if p)
         return {"error": "\n".join(cut).encode(errors="backslashreplace").decode()}
 
