@@ -14,8 +14,8 @@ from contextlib import suppress
 from contextvars import ContextVar
 from enum import IntEnum
 from functools import partial
-from itertools import chain, compress, count, islice
-from operator import is_, is_not
+from itertools import chain, count, islice, zip_longest
+from operator import is_
 from types import ModuleType
 from typing import Any, Final, NamedTuple
 
@@ -109,7 +109,7 @@ class Survey:
         cls = type(new)
         if old is new or (type(old) is cls and cls in ATOMS and old == new):
             return Difference.NONE
-        if self.is_own(cls) or not (old is None or old is ABSENT):
+        if new is ABSENT or self.is_own(cls) or not (old is None or old is ABSENT):
             return Difference.CHANGE
         module = module_of(cls)
         if package_of(module) == "sqlite3":
@@ -132,6 +132,7 @@ class Contents:
         self.size = 0
         self._survey = survey
         self._root = value
+        self._library_attributes: set[int] = set()  # the dictionaries of libraries' objects
         self._sorts: dict[type, tuple[Kind, bool, str | None]] = {}
         self._levels: list[tuple[list[Any], list[Any], _Copy]] = []
         values = [value]
@@ -214,7 +215,8 @@ class Contents:
         attributes = own_dict(value)
         if "_cookies_lock" in attributes:  # the rest of a cookie jar is the time of its last use
             return [attributes.get("_cookies")]
-        if not is_own:
+        if not (is_own or self.origin.is_direct):
+            self._library_attributes.add(id(attributes))
             caches = (each for name, each in list(attributes.items()) if _is_cache(name))
             self._survey.seen.update((id(each), each) for each in caches)
         return [attributes]
@@ -264,12 +266,25 @@ class Contents:
             self._doubt(file)
 
     def difference(self) -> Difference:
-        judge, in_library = self._survey.difference, not self.origin.is_direct
-        found = (
-            before.difference(_Copy.of(dicts, holders), judge, in_library)
-            for dicts, holders, before in self._levels
-        )
-        return max(found, default=Difference.NONE)
+        weightiest = Difference.NONE
+        for dicts, holders, before in self._levels:
+            for nth, key, old, new in before.changes(_Copy.of(dicts, holders)):
+                found = self._survey.difference(old, new)
+                if nth is not None and id(dicts[nth]) in self._library_attributes:
+                    found = _of_a_library_attribute(key, old, found)
+                elif nth is None and old is None and "pandas" in self.origin.libraries:
+                    found = min(found, Difference.FIRST_USE)  # a frame's map of its columns
+                if found is Difference.CHANGE:
+                    return found
+                weightiest = max(weightiest, found)
+        return weightiest
+
+
+def _of_a_library_attribute(name: Any, old: Any, found: Difference) -> Difference:
+    """Libraries work some attributes out at their first use, and keep caches in others."""
+    if _is_cache(name) or type(old).__name__ == "ClientState":  # whether httpx has connected yet
+        return Difference.NONE
+    return min(found, Difference.FIRST_USE) if old is ABSENT else found
 
 
 class _Copy(NamedTuple):
@@ -291,28 +306,22 @@ class _Copy(NamedTuple):
             gc.get_referents(*holders) if holders else [],
         )
 
-    def difference(
-        self, now: "_Copy", judge: Callable[[Any, Any], Difference], in_library: bool
-    ) -> Difference:
+    def changes(self, now: "_Copy") -> Iterator[tuple[int | None, Any, Any, Any]]:
+        """What is not the same object: its dictionary and key if it has them, the old, the new."""
         if self.lengths != now.lengths or len(self.items) != len(now.items):
-            return Difference.CHANGE
-        pairs: list[tuple[Any, Any]] = []
-        if not _are_same(self.items, now.items):
-            pairs += zip(self.items, now.items, strict=True)
-        if self.sizes == now.sizes and _are_same(self.keys, now.keys):
-            moved = compress(count(), map(is_not, self.values, now.values))
-            places = (n for n in moved if not (in_library and _is_cache(self.keys[n])))
-            pairs += ((self.values[n], now.values[n]) for n in places)
-        else:
-            for old, new in zip(self._entries(), now._entries(), strict=True):
-                if len(new) < len(old):
-                    return Difference.CHANGE
-                old += [(key, ABSENT) for key, _ in new[len(old) :]]
-                for (old_key, before), (key, after) in zip(old, new, strict=True):
-                    if not (in_library and _is_cache(key)):
-                        pairs += ((old_key, key), (before, after))
-        found = (judge(old, new) for old, new in pairs if old is not new)
-        return max(found, default=Difference.NONE)
+            yield None, None, self.lengths, now.lengths
+        elif not _are_same(self.items, now.items):
+            pairs = zip(self.items, now.items, strict=True)
+            yield from ((None, None, old, new) for old, new in pairs if old is not new)
+        has_same_keys = self.sizes == now.sizes and _are_same(self.keys, now.keys)
+        if has_same_keys and _are_same(self.values, now.values):
+            return
+        for nth, (before, after) in enumerate(zip(self._entries(), now._entries(), strict=True)):
+            for (old_key, old), (key, new) in zip_longest(before, after, fillvalue=(ABSENT,) * 2):
+                if old_key is not key and old_key is not ABSENT:
+                    yield None, None, old_key, key
+                if old is not new:
+                    yield nth, key, old, new
 
     def _entries(self) -> Iterator[list[tuple[Any, Any]]]:
         pairs = zip(self.keys, self.values, strict=False)
