@@ -53,8 +53,8 @@ class Versions:
         """
         self._store = recording.store
         self._recording = recording
-        # Told of the placeholders that the program will find in its files.
-        self._missing = redactor.missing if redactor else set()
+        # The run's own goes on learning, and is told of the placeholders left in the files.
+        self._of_the_run = redactor
         self._redactor = redactor.copy() if redactor else None
         self._unlearned = list(paths)[:_MOST_TO_LEARN_FROM]
         self._today = today
@@ -151,7 +151,8 @@ class Versions:
 
     def _lacks_secrets(self, data: bytes) -> bool:
         labels = {found[1] for found in PLACEHOLDER.finditer(data.decode(errors="replace"))}
-        self._missing |= labels
+        if self._of_the_run:
+            self._of_the_run.missing |= labels
         return bool(labels)
 
     def tail(self, path: str, before: State, after: State) -> Content | None:
@@ -223,7 +224,8 @@ class Versions:
     def _restored(self, data: bytes) -> bytes:
         if self._redactor is None or b"[secret:" not in data:
             return data
-        return through(self._redactor.restore, data)
+        assert self._of_the_run is not None
+        return through(self._redactor.restore, through(self._of_the_run.filled, data))
 
     def _learn_secrets(self) -> bool:
         """A secret that was left out of a version is usually still in today's file."""

@@ -208,6 +208,21 @@ def test_another_machine_matches_the_same_secrets_and_no_others(project, elsewhe
     assert not project.json("replay", code=1)["ok"]
 
 
+def test_an_old_recordings_plain_hashes_match_and_are_keyed_on_export(project, elsewhere):
+    agent(project, "word = open('note.txt').read()", "log_in(word)", "log_in({word: 1})")
+    for each in (project, elsewhere):
+        each.write("note.txt", SECRET)
+    project.agentdb("run", "agent.py")
+    plain = hashlib.sha256(SECRET.encode()).hexdigest()[:8]
+    old = re.sub(r"(?<=secret:)\w{14}", plain, project.agentdb("export").stdout)
+    elsewhere.write("agent.py", (project.path / "agent.py").read_text())
+    elsewhere.agentdb("import", elsewhere.write("old.jsonl", old))
+    elsewhere.agentdb("replay", "--trust")
+    assert plain in old and plain not in elsewhere.agentdb("export").stdout
+    elsewhere.write("note.txt", SECRET + "2")
+    elsewhere.agentdb("replay", "--trust", code=1)
+
+
 def test_an_export_leaves_out_what_the_run_did_not_use(project, elsewhere):
     agent(
         project,
