@@ -26,6 +26,7 @@ class Overview:
     effects_outside_steps: list[Record]
     why_not_replayable: str | None
     questions: list[Record]
+    files_changed: list[str]
 
     def to_json(self) -> Record:
         return vars(self.run) | {key: item for key, item in vars(self).items() if key != "run"}
@@ -42,6 +43,9 @@ def overview(recording: Recording) -> Overview:
     [(observed,)] = store.rows(
         "SELECT count(*) FROM tool_calls WHERE run_id = ? AND observed", (run.run_id,)
     )
+    paths = store.rows(
+        "SELECT DISTINCT path FROM file_changes WHERE run_id = ? ORDER BY path", (run.run_id,)
+    )
     effects = (event for event in recording.events(kinds.EFFECT) if event.parent_step is None)
     return Overview(
         run,
@@ -56,6 +60,7 @@ def overview(recording: Recording) -> Overview:
         [_effect(event) for event in effects],
         _why_not_replayable(run),
         questions_of(store, run),
+        [path for (path,) in paths],
     )
 
 

@@ -168,9 +168,17 @@ def _facts(found: Overview) -> list[tuple[str, object]]:
         ("steps", f"{run.steps:,} ({steps})" if steps else 0),
         ("tokens", "{} in, {} out".format(*tokens)),
         ("cost", dollars(run.cost_usd) + billed),
+        ("files", _files_text(found)),
         ("tags", _tags(run)),
         ("replayable", _replayable_text(found)),
     ]
+
+
+def _files_text(found: Overview) -> str | None:
+    paths = found.files_changed
+    if len(paths) <= 3:
+        return ", ".join(paths) or None
+    return f"{len(paths):,} changed, which `{command('files', found.run.run_id)}` lists"
 
 
 def _fork_text(fork: Record) -> str:

@@ -33,6 +33,7 @@ def test_changes_are_listed_by_step(recorded):
     query = "SELECT step, path, change FROM file_changes ORDER BY ordinal"
     assert recorded.rows(query) == listed
     assert [tuple(row.values()) for row in recorded.json("sql", query)] == listed
+    assert recorded.json("info")["files_changed"] == ["n.txt", "new.txt", "old.txt"]
     assert "no step 9" in recorded.agentdb("files", "--at", 9, code=2).stderr
 
 
