@@ -64,7 +64,7 @@ def prune(
                 inbox.erase(traces)
     freed = max(before - bytes_on_disk(store), 0) if removing else 0
     if as_json:
-        chosen = {"runs": [run.run_id for run in plan.runs], "kept": plan.spared}
+        chosen = {"runs": [run.run_id for run in plan.runs], "kept": plan.spared, "traces": traces}
         print_json({**chosen, "bytes": plan.size, "removed": removing, "freed_bytes": freed})
     elif removing:
         print_block(f"Removed {total}, and freed {_size(freed)}.")

@@ -178,7 +178,7 @@ def test_every_acknowledged_span_is_there_once_after_a_kill(project, serve):
     server = serve("--settle", "0s")
     server.send([otlp_span(1, 1, None, TOOL)])
     assert "spans of unfinished traces" in server.stop()
-    assert "`serve` holds" in project.agentdb("prune", "--older-than", "1d").stderr
+    assert "`serve` holds" in project.agentdb("prune", "--older-than", "5000w").stderr
     project.agentdb("serve", "--flush")
     names = [name for (name,) in project.rows("SELECT name FROM tool_calls")]
     assert len(names) == len(set(names)) and set(acknowledged) <= set(names)
