@@ -2,7 +2,7 @@
 
 import pytest
 
-from agentdb.analysis.sql import query
+from agentdb.analysis.sql import cache, query
 from agentdb.core.errors import BadInput
 from agentdb.store.store import Store
 from support.written_runs import WrittenRun
@@ -46,6 +46,12 @@ def on_both(store, sql, parameters=None):
         ("(args ->> 'usd') > (args ->> 'cap')", None, [3, 5]),
         ("(args ->> 'usd') <= (args ->> 'cap')", None, [1, 2, 4]),
         (f"(args ->> 'id') = {LONG_ID}", None, [1]),
+        (
+            "step IN (SELECT t.step FROM tool_calls t, json_each(t.args) WHERE value = 100 "
+            "AND key = 'usd')",
+            None,
+            [2],
+        ),
         ("name = ? AND (args ->> 'usd') = ?", ["pay", 100], [2]),
         ("(args ->> 'usd') = $usd AND ($to IS NULL OR name = $to)", {"usd": 100, "to": None}, [2]),
         ("(args ->> 'usd') = $usd AND name LIKE $n || '%'", {"usd": 99.6, "n": "p"}, [1]),
@@ -81,6 +87,13 @@ def test_numbers_sort_as_numbers(store, sql):
     results = on_both(store, sql.replace("FROM_P", "SELECT p.step, usd FROM p"))
     duckdb, sqlite = ([tuple(map(str, row)) for row in each.rows] for each in results)
     assert duckdb == sqlite
+
+
+def test_rows_from_the_cache_are_not_rounded(store, monkeypatch):
+    monkeypatch.setattr(cache, "WORTH_CACHING", 1)
+    sql = "SELECT step FROM tool_calls WHERE json_extract(args, '$.usd') = 100"
+    assert query(store, sql).rows == [(2,)]
+    assert list(cache.cache_folder(store.path).rglob("*.parquet"))
 
 
 def test_a_tag_is_not_rounded(store):

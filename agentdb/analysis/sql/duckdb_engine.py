@@ -91,20 +91,29 @@ class _Engine:
             names = duckdb_statement.check(self._connection, sql)
             if isinstance(parameters, Mapping):  # SQLite ignores the spare ones too
                 parameters = {name: value for name, value in parameters.items() if name in names}
-            self._load(duckdb_statement.views_read(self._connection, sql), use_cache)
-            self._seal()
-            return self._fetch(sql, parameters, limit)
+            views = duckdb_statement.views_read(self._connection, sql)
+            self._load(views, use_cache)
+            with self._planner(views) as planner:
+                self._seal()
+                amended = duckdb_numbers.amended(planner, sql, parameters)
+            return self._fetch(sql, amended, parameters, limit)
         except (duckdb.Error, OverflowError, UnicodeError) as error:
             self._check_segments()
             if isinstance(error, duckdb.PermissionException):
                 raise faults.not_read_only() from None
             raise faults.bad_query("DuckDB", str(error), sql) from None
 
-    def _fetch(self, sql: str, parameters: Parameters, limit: int | None) -> Result:
+    def _planner(self, views: list[View]) -> duckdb.DuckDBPyConnection:
+        """A connection to which the views are outlines. DuckDB shows no plan that reads Parquet."""
+        planner = self._connection.cursor()
+        for view in views:
+            planner.execute(f"CREATE TEMPORARY VIEW {view.name} AS {_outline(view)}")
+        return planner
+
+    def _fetch(self, sql: str, amended: str, parameters: Parameters, limit: int | None) -> Result:
         """On another thread, as DuckDB looks for Ctrl-C only between tasks, which can be long."""
 
         def fetch() -> Result:
-            amended = duckdb_numbers.amended(self._connection, sql, parameters)
             cursor = self._connection.execute(amended, parameters)
             rows = cursor.fetchall() if limit is None else cursor.fetchmany(limit)
             columns = cursor.description or ()
