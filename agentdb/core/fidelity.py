@@ -41,7 +41,8 @@ class Fidelity:
     def of_instance(self, value: Any, node: Any) -> None:
         cls = type(value)
         if id(cls) not in self._classes:
-            self._classes[id(cls)] = _note_of_class(cls)
+            is_missed = self._notes.is_newly_imported(cls.__module__)
+            self._classes[id(cls)] = None if is_missed else _note_of_class(cls)
         note = self._classes[id(cls)]
         if note is None:
             self.lose(value)
@@ -69,6 +70,8 @@ class Fidelity:
             self.lose(zone)
 
     def of_array(self, array: Any, node: Any) -> None:
+        if not self._arrays and self._notes.is_newly_imported("numpy"):
+            self.lose(array)
         if not array.flags.writeable:
             self._notes.add(node, {"read_only": True})
         self._arrays[id(array)] = array

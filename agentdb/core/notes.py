@@ -14,6 +14,7 @@ or object on the way to it. For `{"items": [a, b], "dearest": b}` there is one n
 """
 
 import json
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -31,6 +32,7 @@ class Notes:
         self.unfaithful: set[str] = set()
         # Where the next value will lie in the stored tree. A generator's items make a list.
         self.within: Path = ()
+        self._modules_before = len(sys.modules)
         self._pending: list[tuple[Note, list[Any]]] = []
         # By the id of each object that has been met: the object, and the nodes made from it.
         self._met: dict[int, tuple[Any, list[Any]]] = {}
@@ -38,6 +40,11 @@ class Notes:
     def fields(self) -> dict[str, Any]:
         """For the `data` of the step's end."""
         return {"notes": self.placed} if self.placed else {}
+
+    def is_newly_imported(self, module: str) -> bool:
+        """Whether it was imported since the step began. If the step is served, it will not be."""
+        before = self._modules_before
+        return len(sys.modules) > before and module in list(sys.modules)[before:]
 
     def add(self, node: Any, note: Note) -> None:
         self._pending.append((note, [node]))

@@ -97,3 +97,21 @@ def test_what_a_tool_printed_is_shown_once_whether_it_is_served_or_runs_again(pr
     forked = project.agentdb("fork", "--at", 4)
     assert forked.stdout == first and "are the same" in forked.stderr
     assert project.agentdb("replay").stdout == first
+
+
+def test_a_tool_that_imports_the_class_of_its_result_runs_again(project):
+    project.write("models.py", "import enum\nStatus = enum.Enum('Status', 'PAID')")
+    project.write(
+        "agent.py",
+        """
+        import agentdb
+
+        @agentdb.tool
+        def status():
+            return __import__("models").Status.PAID
+
+        print(status(), status())
+        """,
+    )
+    project.agentdb("run", "agent.py")
+    assert project.agentdb("replay").stdout == "Status.PAID Status.PAID\n"
