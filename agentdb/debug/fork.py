@@ -237,6 +237,7 @@ class Forker:
     def fork(self, stdout: IO[bytes] | int | None = None) -> Fork:
         plan, store = self.new_plan(), self._parent.store
         verdict = execute(plan, stdout)
+        self._plan.said += verdict.warnings  # so that the next fork does not print them again
         store.mark_crashed()
         recording = Recording(store, plan.run_id) if store.has_run(plan.run_id) else None
         exit_code = STOPPED if verdict.stop else verdict.exit_code or 0

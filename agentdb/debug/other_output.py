@@ -15,6 +15,7 @@ from agentdb.core.events import PRINTED
 from agentdb.core.output import Output, OutputDifference, first_difference
 from agentdb.core.redaction import PLACEHOLDER
 from agentdb.core.remedies import Ignore
+from agentdb.core.source_gaps import LEFT_OUT, with_gaps_filled
 from agentdb.core.wording import offer
 from agentdb.runtime.plan import Plan, Stop
 from agentdb.runtime.printed import recorded_output
@@ -62,6 +63,8 @@ def _has_changed(recording: Recording, plan: Plan) -> bool:
 
 def _differs(recorded: str, today: str) -> bool:
     """The stored source has a placeholder for each secret, and as many lines as it had."""
+    if LEFT_OUT in recorded:  # it came from an export
+        return with_gaps_filled(recorded, today) != today
     if not PLACEHOLDER.search(recorded):
         return recorded != today
     old, new = recorded.split("\n"), today.split("\n")

@@ -131,7 +131,7 @@ class Printed:
         for event in sorted(events, key=lambda event: event.seq):
             assert self._recorder.tape is not None
             stored = self._recorder.tape.recording.store.value(event)
-            self.show(rebuild(stored, self._recorder.redactor.restore))
+            self.show(rebuild(stored, self._recorder.redactor.filled))
 
     @cached_property
     def _inside(self) -> dict[int | None, list[Event]]:
