@@ -188,7 +188,8 @@ class Recorder:
         text = storable(self.redactor.text(text))
         if text not in self.warnings and len(self.warnings) < 100:
             self.warnings.append(text)
-            say(text)
+            if not (self._plan and text in self._plan.said):
+                say(text)
             self.record(Event(kinds.WARNING, time.time(), self.latest, data={"text": text}))
 
     def number_step(self, recorded: int | None = None) -> int:

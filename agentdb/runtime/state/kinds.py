@@ -66,7 +66,8 @@ _C_CALLS: Final = ("CDLL", "_FuncPtr")
 _FIXED_BUILTINS: Final = frozenset(
     """CodeType NotImplementedType UnionType GenericAlias classmethod_descriptor code ellipsis frame
     getset_descriptor member_descriptor method_descriptor range slice traceback wrapper_descriptor
-    _tuplegetter BlockValuesRefs PyCapsule CoreBPE dtype ufunc cython_function_or_method fused_cython_function
+    _tuplegetter BlockValuesRefs PyCapsule CoreBPE dtype ufunc cython_function_or_method
+    fused_cython_function
     """.split()  # noqa: SIM905 - a list would take a line for each
 )
 _WRAPPERS: Final = (
