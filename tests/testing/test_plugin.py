@@ -321,7 +321,7 @@ def test_changed_code_fails_with_the_divergence(clone):
     assert "Stopped before an effect" in failed["test_new_effect"]
     assert "@pytest.mark.agentdb(allow=['process'])" in failed["test_effect"]
     assert not list(clone.path.glob("*.txt"))
-    assert "RecordingWarning: The source of the tool double" in output
+    assert "(tool double)" in output and "whose source has changed: result differs" in output
     assert "agentdb fork" not in output
 
 
