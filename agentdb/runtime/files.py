@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from agentdb.runtime.file_changes import FileChanges
     from agentdb.runtime.private import PrivateFiles
     from agentdb.runtime.recorder import Recorder
+    from agentdb.workspace.handles import Use
     from agentdb.workspace.tracker import How
 
 
@@ -114,16 +115,23 @@ class Files:
         with self._at_work():
             self.changes.will_write(path, how, scope.step)
 
-    def follow_open_files(self, but: Iterable[str]) -> None:
-        """Treat each file that the process already has open for writing as about to be written."""
+    def already_open(self, but: Iterable[str]) -> "dict[str, Use]":
+        """The files that the program has open for writing before the run has begun."""
         from agentdb.workspace.handles import open_for_writing
 
-        spared = set(map(os.path.realpath, but))
+        spared, exclusions = set(map(os.path.realpath, but)), self.exclusions
+
+        def is_programs(path: str) -> bool:
+            is_ours = exclusions.is_ignored(path) or exclusions.is_an_output_stream(path)
+            return not is_ours and path not in spared
+
+        return open_for_writing(is_programs)
+
+    def follow(self, already_open: "dict[str, Use]") -> None:
+        """Treat each of them as about to be written."""
         with self._at_work():
-            for path, how in open_for_writing():
-                is_ours = self.exclusions.is_ignored(path)
-                if not (is_ours or path in spared or self.exclusions.is_an_output_stream(path)):
-                    self.changes.follow_open_file(path, how)
+            for path, use in already_open.items():
+                self.changes.follow_open_file(path, use)
 
     def will_read(self, path: str) -> None:
         if not self._hears:

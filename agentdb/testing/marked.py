@@ -120,17 +120,18 @@ class MarkedTest:
             self._recorder = recorder = scope.recorder
             for name, path in around.paths.items():
                 recorder.redactor.learn_path(name, path)
+            already_open = recorder.files.already_open(but=_files_of_pytest(self._item.config))
             if self._plan and recorder.tape:
                 parent, fresh = recorder.tape.recording, around.scratch
                 private = PrivateFiles(
                     recorder, parent, self._plan, None, fresh=fresh, owns_process=False
                 )
-                self.cleanup.enter_context(positions_kept())
+                self.cleanup.enter_context(positions_kept(already_open))
                 self.cleanup.callback(private.close)  # a fixture may yet remove what was written
                 with suppress(Stopped):
                     recorder.files.begin(private)
             with suppress(Stopped):  # such as a ledger that was opened on import
-                recorder.files.follow_open_files(but=_files_of_pytest(self._item.config))
+                recorder.files.follow(already_open)
             # A thread or task that a fixture started must not reach the model behind our back.
             scopes.of_process.insert(0, elsewhere := scope._replace(lane=scopes.Lane("0")))
             try:

@@ -8,12 +8,14 @@ import gc
 import io
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from agentdb.workspace import databases, descriptors
+
+Use = Literal["append", "write", "connect"]
 
 _WRITING = os.O_WRONLY | os.O_RDWR
 _FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
@@ -67,29 +69,36 @@ class Handles:
             self._open[path] = _Open(inode, numbers, _files_on(numbers) if buffered else [])
 
 
-def open_for_writing() -> Iterator[tuple[str, Literal["append", "write", "connect"]]]:
+def open_for_writing(is_wanted: Callable[[str], bool]) -> dict[str, Use]:
     """The files that the process may write with no further notice, each flushed first."""
+    found: dict[str, Use] = {}
     for numbers in descriptors.open_files().values():
-        path = descriptors.path_of(numbers[0])
-        flags = [each for each in map(descriptors.flags_of, numbers) if each & _WRITING]
-        if not (flags and os.path.isfile(path)) or databases.owner_of(path) != path:
-            continue
-        if databases.is_database(path):
-            yield path, "connect"
-            continue
-        for reference in _files_on(numbers):
-            with suppress(Exception):
-                reference().flush()  # type: ignore[union-attr]
-        only_appends = all(each & os.O_APPEND and not each & os.O_RDWR for each in flags)
-        yield path, "append" if only_appends else "write"
+        with suppress(OSError):  # another thread has just closed it
+            path = descriptors.path_of(numbers[0])
+            flags = [each for each in map(descriptors.flags_of, numbers) if each & _WRITING]
+            is_whole = os.path.isfile(path) and databases.owner_of(path) == path
+            if flags and is_whole and is_wanted(path):
+                found[path] = "connect" if databases.is_database(path) else _flushed(numbers, flags)
+    return found
+
+
+def _flushed(numbers: list[int], flags: list[int]) -> Use:
+    for reference in _files_on(numbers):
+        with suppress(Exception):
+            reference().flush()  # type: ignore[union-attr]
+    only_appends = all(each & os.O_APPEND and not each & os.O_RDWR for each in flags)
+    return "append" if only_appends else "write"
 
 
 @contextmanager
-def positions_kept() -> Iterator[None]:
+def positions_kept(files: dict[str, Use]) -> Iterator[None]:
     """Move each open file back to where it stood, so that putting it back leaves no hole."""
-    paths = [path for path, how in open_for_writing() if how == "write"]
-    numbers = [number for path in paths for number in descriptors.descriptors_of(path)]
-    before = [(descriptors.inode_of(os.fstat(n)), n, os.lseek(n, 0, os.SEEK_CUR)) for n in numbers]
+    before = []
+    for path in (path for path, use in files.items() if use == "write"):
+        for number in descriptors.descriptors_of(path):
+            with suppress(OSError):
+                inode = descriptors.inode_of(os.fstat(number))
+                before.append((inode, number, os.lseek(number, 0, os.SEEK_CUR)))
     try:
         yield
     finally:
