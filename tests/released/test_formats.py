@@ -93,3 +93,10 @@ def test_old_runs_read_replay_and_fork(
         said = [message["content"] for message in request["messages"]]
         assert (said[0], said[4]) == ("Be brief.", "Thanks.")  # the old fork's edits
     assert in_process("verify") == 0
+
+
+def test_a_recording_may_name_a_class_of_agentdbs_that_has_since_moved(project):
+    fixtures = HERE / "own-classes"
+    project.write("hang_up.py", (fixtures / "hang_up.py").read_text())
+    project.agentdb("import", fixtures / "format-2.jsonl")
+    assert project.agentdb("replay", "cut", "--trust").stdout == "got b'half'\n"
