@@ -226,6 +226,19 @@ class Redactor:
         # A secret that was named in one place may stand bare in another.
         return self.text("".join(pieces) + text[done:]) if pieces else text
 
+    def without_hidden(self, text: str) -> str:
+        """Replace even a short hidden answer where it is a word. This is for what was printed.
+
+        No replay is served that text, so a number that is taken for a PIN there does no harm.
+        """
+        for answer, placeholder in self._hidden.copy().items():
+            if len(answer) < SHORTEST_HIDDEN and answer in text:
+                parts = _AROUND_PLACEHOLDERS.split(text)
+                word = re.compile(rf"(?<!\w){re.escape(answer)}(?!\w)")
+                outside = (word.sub(placeholder, part) for part in parts[::4])
+                text = "".join(a + b for a, b in zip(outside, (*parts[1::4], ""), strict=True))
+        return text
+
     def beginning(self, text: str, length: int, name: str | None = None) -> str:
         """The redacted start of a text, which may be long. `name` is that of its field."""
         # A secret that starts in view must be seen whole to be known.

@@ -116,7 +116,7 @@ class Printed:
     def _event(self, piece: Piece) -> Event:
         recorder = self._recorder
         event = Event(PRINTED, None, recorder.latest, piece.step, piece.writer)
-        event.value = recorder.redactor.dump(piece.text)
+        event.value = recorder.redactor.dump(recorder.redactor.without_hidden(piece.text))
         if piece.lane:
             event.data["lane"] = piece.lane
         if self._is_replay:
