@@ -9,7 +9,7 @@ TYPE_CHECKING = False  # importing typing would slow every command down
 if TYPE_CHECKING:
     from agentdb.core.errors import AgentdbError, BadInput, GuardTripped, Refused, StoreError
     from agentdb.database import Database, open
-    from agentdb.runtime.api import (
+    from agentdb.runtime.start.api import (
         ask,
         ask_async,
         breakpoint,
@@ -45,7 +45,7 @@ __all__ = [
 _HOMES = {
     "core.errors": ("AgentdbError", "BadInput", "GuardTripped", "Refused", "StoreError"),
     "database": ("Database", "open"),
-    "runtime.api": (
+    "runtime.start.api": (
         "ask",
         "ask_async",
         "breakpoint",

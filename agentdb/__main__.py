@@ -3,7 +3,7 @@
 import os
 import sys
 
-from agentdb.runtime.boot import boot_code, environment_with, new_hash_seed
+from agentdb.protocol.boot import boot_code, environment_with, new_hash_seed
 
 
 def main() -> None:

@@ -42,7 +42,7 @@ class Config:
     # Model name or glob to USD per million tokens: input, output, cached, cache_write.
     prices: dict[str, dict[str, float]] = field(default_factory=dict)
     policy: Policy = Policy()
-    # The settings of each debug adapter, which debug/adapters/registry.py checks.
+    # The settings of each debug adapter, which adapters/registry.py checks.
     adapters: dict[str, dict[str, Any]] = field(default_factory=dict)
     # With "full", each commit waits for the disk.
     durability: str = "normal"

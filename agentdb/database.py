@@ -7,25 +7,25 @@ from contextlib import ExitStack
 from functools import wraps
 from typing import IO, TYPE_CHECKING, Any, Self, TypeVar, cast
 
-from agentdb.analysis import sql
-from agentdb.analysis.diff import Diff, diff
+from agentdb import sql
+from agentdb.analysis.diff.runs import Diff, diff
 from agentdb.analysis.diverge import Findings, diverge
 from agentdb.analysis.file_changes import FileChanges
-from agentdb.analysis.sql import Parameters
-from agentdb.analysis.sql.library import Library, run_query
-from agentdb.analysis.sql.result import Result
 from agentdb.config import load_config
 from agentdb.core.edits import parse_edit
 from agentdb.core.wording import Audience, addressing
-from agentdb.debug.conductor import Conductor
-from agentdb.debug.evaluate import evaluate
-from agentdb.debug.fork import Fork, Forker
-from agentdb.debug.preflight import Options
-from agentdb.debug.replay import Replay, replay
-from agentdb.debug.replay_all import Replays, replay_all
+from agentdb.experiments.replay_all import Replays, replay_all
 from agentdb.formats.importing import import_traces
 from agentdb.formats.references import find_recording
 from agentdb.formats.sink import Summary
+from agentdb.launch.conductor import Conductor
+from agentdb.launch.evaluate import evaluate
+from agentdb.launch.fork import Fork, Forker
+from agentdb.launch.preflight import Options
+from agentdb.launch.replay import Replay, replay
+from agentdb.sql import Parameters
+from agentdb.sql.library import Library, run_query
+from agentdb.sql.result import Result
 from agentdb.store.naming import db_argument
 from agentdb.store.recording import Recording
 from agentdb.store.runs import Run, list_runs, resolve
@@ -33,7 +33,7 @@ from agentdb.store.store import Store
 from agentdb.workspace.checkout import Checkout, write_out
 
 if TYPE_CHECKING:
-    from agentdb.analysis.sharing.transfer import Transfer
+    from agentdb.archive.sharing.transfer import Transfer
 
 # A run: its id, a prefix of that, its name, `last` or `last~2`, a trace file's path,
 # or anything with a `run_id`.
@@ -100,7 +100,7 @@ class Database:
         allow_secrets: bool = False,
     ) -> "Transfer":
         """Send runs to a shared store. Raises Refused, with `findings`, if they hold a secret."""
-        from agentdb.analysis.sharing.transfer import push
+        from agentdb.archive.sharing.transfer import push
 
         chosen = [str(getattr(run, "run_id", run)) for run in runs]
         return push(self._current(), url, chosen, where, allow_secrets=allow_secrets)
@@ -110,7 +110,7 @@ class Database:
         self, url: str | os.PathLike[str], *runs: Reference, where: str | None = None
     ) -> "Transfer":
         """Fetch runs from a shared store. Those that cannot be merged are in `failed`."""
-        from agentdb.analysis.sharing.transfer import pull
+        from agentdb.archive.sharing.transfer import pull
 
         return pull(self._current(), url, [str(getattr(run, "run_id", run)) for run in runs], where)
 

@@ -10,11 +10,11 @@ import click
 
 from agentdb.cli.fork import report_fork
 from agentdb.cli.options import db_option, json_option, open_run
-from agentdb.cli.output import print_json, remark
 from agentdb.cli.rerun_options import rerun_options
 from agentdb.core.edits import parse_json
-from agentdb.debug.answering import answer_question
-from agentdb.debug.preflight import Options
+from agentdb.launch.answering import answer_question
+from agentdb.launch.preflight import Options
+from agentdb.render.output import print_json, remark
 
 
 def _answering(command: Callable[..., None]) -> Callable[..., None]:

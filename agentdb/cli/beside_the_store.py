@@ -4,8 +4,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from agentdb.analysis.secrets import beside
-from agentdb.analysis.secrets.finder import Finder, Finding
+from agentdb.archive.secrets import beside
+from agentdb.archive.secrets.finder import Finder, Finding
 from agentdb.server.inbox import Inbox, inbox_path
 
 

@@ -5,11 +5,11 @@ from dataclasses import asdict
 import click
 
 from agentdb.cli.options import chosen_db, db_option, json_option, open_store
-from agentdb.cli.output import print_json, print_table, remark
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput
 from agentdb.core.wording import command
 from agentdb.debug.placing import place_breakpoint
+from agentdb.render.output import print_json, print_table, remark
 from agentdb.store.breakpoints import (
     Breakpoint,
     add_breakpoint,

@@ -5,6 +5,10 @@ import sys
 
 import click
 
+from agentdb.chat import feed
+from agentdb.chat.chat import Chat, statuses
+from agentdb.chat.launch import plan_to_carry_on, program_for
+from agentdb.chat.turn import Turn
 from agentdb.cli import chat_output as shown
 from agentdb.cli.chat_options import (
     duration_option,
@@ -16,15 +20,11 @@ from agentdb.cli.chat_options import (
     with_chat,
 )
 from agentdb.cli.options import chosen_db, db_option, json_option, open_run
-from agentdb.cli.output import print_json, print_lines, print_table, remark
 from agentdb.cli.rerun_options import rerun_options
 from agentdb.core.errors import BadInput
 from agentdb.core.wording import command
-from agentdb.debug.chat import feed
-from agentdb.debug.chat.chat import Chat, statuses
-from agentdb.debug.chat.launch import plan_to_carry_on, program_for
-from agentdb.debug.chat.turn import Turn
-from agentdb.debug.preflight import Options
+from agentdb.launch.preflight import Options
+from agentdb.render.output import print_json, print_lines, print_table, remark
 
 
 @click.group("chat")

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 import click
 
+from agentdb.chat.chat import DEFAULT_NAME, Chat
 from agentdb.cli.options import chosen_db, db_option
 from agentdb.core.limits import limit_of
-from agentdb.debug.chat.chat import DEFAULT_NAME, Chat
 
 F = TypeVar("F", bound=Callable[..., Any])
 

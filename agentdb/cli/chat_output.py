@@ -3,11 +3,11 @@
 from datetime import datetime
 from typing import Any
 
-from agentdb.cli.output import print_block, print_facts, remark
-from agentdb.cli.styled import Style, Text
+from agentdb.chat.transcript import Item
+from agentdb.chat.turn import Turn
 from agentdb.core.text import count, duration, shorten
-from agentdb.debug.chat.transcript import Item
-from agentdb.debug.chat.turn import Turn
+from agentdb.render.output import print_block, print_facts, remark
+from agentdb.render.styled import Style, Text
 
 _LONGEST = 500  # of a tool's arguments or output; --json and `agentdb show` have the rest
 _STYLES: dict[str, Style] = {"user": "bold", "agent": "green", "tool": "cyan", "error": "red"}

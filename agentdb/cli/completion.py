@@ -85,14 +85,14 @@ def _runs(ctx: click.Context, incomplete: str) -> list[CompletionItem]:
 
 
 def _queries(_: click.Context, incomplete: str) -> list[CompletionItem]:
-    from agentdb.analysis.sql.library import Library
     from agentdb.config import load_config
+    from agentdb.sql.library import Library
 
     queries, _faults = Library(load_config()).read_all()
     return _matching(dict.fromkeys(each.name for each in queries), incomplete)
 
 
 def _pids(_: click.Context, incomplete: str) -> list[CompletionItem]:
-    from agentdb.runtime.live.address import listening_pids
+    from agentdb.protocol.address import listening_pids
 
     return _matching(dict.fromkeys(map(str, listening_pids())), incomplete)

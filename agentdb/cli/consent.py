@@ -4,8 +4,8 @@ import sys
 
 import click
 
-from agentdb.cli.output import remark
 from agentdb.core.errors import BadInput
+from agentdb.render.output import remark
 
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 

@@ -7,7 +7,7 @@ import click
 
 from agentdb.cli.options import chosen_db, db_option
 from agentdb.dap.server import Server
-from agentdb.debug.dap_wire import Wire
+from agentdb.protocol.dap_wire import Wire
 
 
 @click.command()

@@ -8,13 +8,14 @@ from typing import Final
 import click
 
 from agentdb.cli.options import db_option, json_option, open_run
-from agentdb.cli.output import print_json, remark
 from agentdb.cli.rerun_options import with_options
-from agentdb.cli.session_text import print_programs
 from agentdb.cli.stepper import Stepper
-from agentdb.debug.preflight import Options
-from agentdb.debug.session import Session, list_programs
+from agentdb.debug.link import list_programs
+from agentdb.debug.session import Session
 from agentdb.formats.references import as_trace_file
+from agentdb.launch.preflight import Options
+from agentdb.render.output import print_json, remark
+from agentdb.render.session_text import print_programs
 
 _LIST: Final = "list"
 

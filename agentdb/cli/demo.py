@@ -11,11 +11,11 @@ from pathlib import Path
 import click
 
 from agentdb.cli.options import chosen_db
-from agentdb.cli.output import print_block, print_lines
-from agentdb.cli.styled import Text
 from agentdb.core.errors import AgentdbError, BadInput
 from agentdb.demo.folder import set_up
 from agentdb.demo.tour import NEXT_COMMAND, OPENING, SCENES, YOUR_TURN, Scene
+from agentdb.render.output import print_block, print_lines
+from agentdb.render.styled import Text
 
 
 @click.command()

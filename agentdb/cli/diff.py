@@ -7,19 +7,19 @@ from typing import Any, Final
 
 import click
 
-from agentdb.analysis import diff as analysis
-from agentdb.analysis.diff import Change, Diff, Row
+from agentdb.analysis.diff import runs as analysis
+from agentdb.analysis.diff.runs import Change, Diff, Row
 from agentdb.analysis.file_changes import FileChanges, hunks
-from agentdb.cli import phrases
-from agentdb.cli.file_text import print_hunks, when
 from agentdb.cli.options import db_option, json_option, open_run
-from agentdb.cli.output import print_block, print_heading, print_json, print_lines, print_table
-from agentdb.cli.styled import Figure, Style, Text
 from agentdb.config import load_config
 from agentdb.core.compare import MISSING, join_path
 from agentdb.core.messages import tool_requests
 from agentdb.core.text import count, dollars, duration
 from agentdb.core.wording import command
+from agentdb.render import phrases
+from agentdb.render.file_text import print_hunks, when
+from agentdb.render.output import print_block, print_heading, print_json, print_lines, print_table
+from agentdb.render.styled import Figure, Style, Text
 from agentdb.store.recording import Recording, Step
 
 # How much is shown without --all.

@@ -7,11 +7,11 @@ import click
 
 from agentdb.analysis.diverge import Suspect, diverge
 from agentdb.cli.options import condition_option, db_option, json_option, open_store
-from agentdb.cli.output import print_block, print_heading, print_json, print_lines
 from agentdb.cli.progress import progress_bar
-from agentdb.cli.styled import Text
 from agentdb.core.text import count, shorten
 from agentdb.core.values import to_json
+from agentdb.render.output import print_block, print_heading, print_json, print_lines
+from agentdb.render.styled import Text
 from agentdb.store.runs import resolve
 
 SHOWN: Final = 5  # suspects, and consequences of each, without --all

@@ -5,9 +5,9 @@ from dataclasses import asdict
 import click
 
 from agentdb.cli.options import chosen_db, db_option, json_option
-from agentdb.cli.output import print_block, print_heading, print_json
-from agentdb.cli.styled import Style, Text
 from agentdb.core.text import count
+from agentdb.render.output import print_block, print_heading, print_json
+from agentdb.render.styled import Style, Text
 
 _STYLES: dict[str, Style] = {"ok": "green", "note": "dim", "problem": "red"}
 

@@ -3,11 +3,11 @@
 import click
 
 from agentdb.cli.options import db_option, json_option, open_run
-from agentdb.cli.output import print_json, remark
 from agentdb.cli.rerun_options import rerun_options
 from agentdb.core.text import printable
-from agentdb.debug.evaluate import evaluate
-from agentdb.debug.preflight import Options
+from agentdb.launch.evaluate import evaluate
+from agentdb.launch.preflight import Options
+from agentdb.render.output import print_json, remark
 
 
 @click.command("eval")

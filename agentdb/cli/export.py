@@ -4,21 +4,21 @@ import sys
 
 import click
 
-from agentdb.analysis.conditions import select_runs
-from agentdb.analysis.export import FORMATS, export_file, format_of
-from agentdb.analysis.export import export as export_to
-from agentdb.analysis.locations import is_url, shown
-from agentdb.analysis.secrets.stored import runs_with_late_secrets
-from agentdb.analysis.shareable import shareable
+from agentdb.archive.export import FORMATS, export_file, format_of
+from agentdb.archive.export import export as export_to
+from agentdb.archive.secrets.stored import runs_with_late_secrets
+from agentdb.archive.shareable import shareable
 from agentdb.cli.export_summary import summary
 from agentdb.cli.options import db_option, open_run, open_store
-from agentdb.cli.output import remark
 from agentdb.cli.progress import progress_bar
 from agentdb.cli.waiting_spans import mention_waiting_spans
 from agentdb.core.errors import BadInput, Refused
 from agentdb.core.text import count
 from agentdb.core.wording import command
 from agentdb.formats.references import as_trace_file
+from agentdb.render.output import remark
+from agentdb.sql.conditions import select_runs
+from agentdb.sql.locations import is_url, shown
 from agentdb.store.store import Store
 
 
@@ -88,7 +88,7 @@ def _without_late_secrets(store: Store, named: list[str]) -> list[str] | None:
 
 
 def _export_parquet(references: tuple[str, ...], output: str | None, drop_pruned: bool) -> None:
-    from agentdb.analysis.parquet import export_parquet  # importing DuckDB takes 0.2 s
+    from agentdb.archive.parquet import export_parquet  # importing DuckDB takes 0.2 s
 
     if not output or output == "-":
         raise BadInput("Parquet is a folder of files.", "Add -o DIR.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
-from agentdb.analysis.shareable import Contents
+from agentdb.archive.shareable import Contents
 from agentdb.core import events as kinds
 from agentdb.core.text import count
 

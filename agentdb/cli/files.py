@@ -5,11 +5,11 @@ import sys
 import click
 
 from agentdb.analysis.file_changes import FileChanges, change_record, is_gits
-from agentdb.cli.file_text import print_changes
 from agentdb.cli.options import db_option, json_option, open_run
-from agentdb.cli.output import print_json, print_table, remark
 from agentdb.core.errors import BadInput, Refused
 from agentdb.core.text import count
+from agentdb.render.file_text import print_changes
+from agentdb.render.output import print_json, print_table, remark
 from agentdb.store.recording import Recording
 from agentdb.workspace.states import Change
 

@@ -11,14 +11,14 @@ import click
 
 from agentdb.cli.edit_flags import edit_flags, edits_from
 from agentdb.cli.options import budget_options, db_option, json_option, open_run, parse_pairs
-from agentdb.cli.output import print_json, remark
 from agentdb.cli.rerun_options import rerun_options
 from agentdb.core.text import count, dollars, duration
 from agentdb.core.wording import command
-from agentdb.debug.conductor import Conductor
-from agentdb.debug.fork import STRATEGIES, Fork, Forker, outcome_of
-from agentdb.debug.preflight import Options
-from agentdb.runtime.plan import STOPPED
+from agentdb.launch.conductor import Conductor
+from agentdb.launch.fork import STRATEGIES, Fork, Forker, outcome_of
+from agentdb.launch.preflight import Options
+from agentdb.protocol.plan import STOPPED
+from agentdb.render.output import print_json, remark
 
 
 @click.command()

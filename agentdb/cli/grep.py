@@ -2,10 +2,10 @@
 
 import click
 
-from agentdb.analysis.search import Hit, search
+from agentdb.analysis.reading.search import Hit, search
 from agentdb.cli.options import db_option, json_option, open_run, open_store
-from agentdb.cli.output import print_json, print_table, remark, terminal_width
-from agentdb.cli.styled import Text
+from agentdb.render.output import print_json, print_table, remark, terminal_width
+from agentdb.render.styled import Text
 
 
 @click.command()

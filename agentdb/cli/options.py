@@ -49,7 +49,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 def _join_conditions(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> str | None:
     if len(given) < 2:
         return given[0] if given else None
-    from agentdb.analysis.conditions import all_of
+    from agentdb.sql.conditions import all_of
 
     return all_of(given)
 
@@ -102,8 +102,8 @@ def open_store() -> "Store":
 
 def open_run(reference: str | None, *, to_change: bool = False) -> "Recording":
     """A run of the store, or a trace file. A file is imported only if its run is `to_change`."""
-    from agentdb.cli.output import remark
     from agentdb.formats.references import find_recording
+    from agentdb.render.output import remark
     from agentdb.store.store import Store
 
     cleanup = click.get_current_context().with_resource(ExitStack())

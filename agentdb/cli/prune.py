@@ -4,13 +4,13 @@ from contextlib import closing
 
 import click
 
-from agentdb.analysis import pruning
+from agentdb.archive import pruning
 from agentdb.cli.consent import confirm, yes_option
 from agentdb.cli.options import condition_option, db_option, json_option, open_store
-from agentdb.cli.output import print_block, print_json, print_table, remark
 from agentdb.cli.waiting_spans import mention_waiting_spans
 from agentdb.core.text import count
 from agentdb.formats.sink import run_id_of
+from agentdb.render.output import print_block, print_json, print_table, remark
 from agentdb.server.inbox import Inbox, inbox_path
 from agentdb.store.rewrite import bytes_on_disk
 from agentdb.store.store import Store

@@ -5,16 +5,16 @@ from typing import Any
 
 import click
 
-from agentdb.analysis.sql import Result
-from agentdb.analysis.sql.library import Library, run_on_cluster, run_query
-from agentdb.analysis.sql.query_file import Query
-from agentdb.analysis.sql.spark_engine import Cluster
 from agentdb.cli.options import db_option, open_run, open_store, parse_pairs
-from agentdb.cli.output import print_json, remark
 from agentdb.cli.results import loading_bar, print_result, result_options
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput
 from agentdb.core.text import printable
+from agentdb.render.output import print_json, remark
+from agentdb.sql import Result
+from agentdb.sql.library import Library, run_on_cluster, run_query
+from agentdb.sql.query_file import Query
+from agentdb.sql.spark_engine import Cluster
 
 
 @click.command()

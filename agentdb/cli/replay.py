@@ -6,7 +6,13 @@ from typing import TYPE_CHECKING
 import click
 
 from agentdb.cli.options import condition_option, db_option, json_option, open_run, open_store
-from agentdb.cli.output import (
+from agentdb.cli.progress import progress_bar
+from agentdb.cli.rerun_options import rerun_options
+from agentdb.core.errors import BadInput
+from agentdb.core.text import count
+from agentdb.launch.preflight import Options
+from agentdb.launch.replay import describe_outcome, replay
+from agentdb.render.output import (
     print_block,
     print_heading,
     print_json,
@@ -14,15 +20,9 @@ from agentdb.cli.output import (
     print_table,
     remark,
 )
-from agentdb.cli.progress import progress_bar
-from agentdb.cli.rerun_options import rerun_options
-from agentdb.core.errors import BadInput
-from agentdb.core.text import count
-from agentdb.debug.preflight import Options
-from agentdb.debug.replay import describe_outcome, replay
 
 if TYPE_CHECKING:
-    from agentdb.debug.replay_all import Checked, Replays
+    from agentdb.experiments.replay_all import Checked, Replays
 
 
 @click.command("replay")
@@ -76,7 +76,7 @@ def replay_command(
 
 
 def _replay_all(where: str, jobs: int, options: Options, as_json: bool) -> bool:
-    from agentdb.debug.replay_all import replay_all  # conditions bring in the SQL engines
+    from agentdb.experiments.replay_all import replay_all  # conditions bring in the SQL engines
 
     with progress_bar("runs") as draw:
         replays = replay_all(

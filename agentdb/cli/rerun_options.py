@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from agentdb.cli.output import remark
 from agentdb.core.errors import Refused
-from agentdb.debug.preflight import Options
+from agentdb.launch.preflight import Options
+from agentdb.render.output import remark
 
 _OPTIONS = [
     click.option(

@@ -11,17 +11,17 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from agentdb.analysis.locations import is_url
-from agentdb.analysis.sql import ENGINES, Progress, Result
-from agentdb.analysis.sql.catalogue import View
-from agentdb.analysis.sql.delimited import write_csv
-from agentdb.analysis.sql.spark_engine import Cluster
 from agentdb.cli.options import chosen_db, json_option
-from agentdb.cli.output import print_json, print_table
 from agentdb.cli.progress import progress_bar
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput
 from agentdb.core.text import printable
+from agentdb.render.output import print_json, print_table
+from agentdb.sql import ENGINES, Progress, Result
+from agentdb.sql.catalogue import View
+from agentdb.sql.delimited import write_csv
+from agentdb.sql.locations import is_url
+from agentdb.sql.spark_engine import Cluster
 
 
 def result_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -11,13 +11,13 @@ from agentdb.config import load_config
 from agentdb.core.errors import BadInput
 from agentdb.core.events import new_run_id
 from agentdb.core.wording import address_all
-from agentdb.debug.commands import is_python, program_from
-from agentdb.debug.starting import become
-from agentdb.runtime.boot import restore_own_seed
-from agentdb.runtime.installed import installed_command
+from agentdb.launch.commands import is_python, program_from
+from agentdb.launch.starting import become
+from agentdb.protocol.boot import restore_own_seed
+from agentdb.protocol.plan import Plan
 from agentdb.runtime.live.drivers import LAUNCHER
-from agentdb.runtime.plan import Plan
 from agentdb.store.store import Store
+from agentdb.system.installed import installed_command
 
 
 class _RunCommand(click.Command):

@@ -7,10 +7,13 @@ from typing import Final
 
 import click
 
-from agentdb.analysis.overview import Overview, overview, questions_of
-from agentdb.cli import phrases
+from agentdb.analysis.reading.overview import Overview, overview, questions_of
 from agentdb.cli.options import chosen_db, db_option, json_option, open_run, open_store, parse_pairs
-from agentdb.cli.output import (
+from agentdb.core.text import count, dollars, duration
+from agentdb.core.values import Record
+from agentdb.core.wording import command
+from agentdb.render import phrases
+from agentdb.render.output import (
     print_block,
     print_facts,
     print_heading,
@@ -19,10 +22,7 @@ from agentdb.cli.output import (
     print_table,
     remark,
 )
-from agentdb.cli.styled import Figure, Style, Text
-from agentdb.core.text import count, dollars, duration
-from agentdb.core.values import Record
-from agentdb.core.wording import command
+from agentdb.render.styled import Figure, Style, Text
 from agentdb.store import spares
 from agentdb.store.connection import locate
 from agentdb.store.questions import open_questions
@@ -141,7 +141,7 @@ def info(run: str | None, as_json: bool) -> None:
 
 def _effect_text(effect: Record) -> str:
     if effect.get("how"):
-        from agentdb.runtime.fence import describe_deed  # which `ls` need not wait for
+        from agentdb.runtime.limits.fence import describe_deed  # which `ls` need not wait for
 
         return describe_deed(effect["kind"], effect["target"], effect["how"])
     return f"{effect['kind']} {effect['target']}"

@@ -10,19 +10,19 @@ from typing import IO, Any
 
 import click
 
-from agentdb.analysis.export import export
-from agentdb.analysis.secrets import files, stored
-from agentdb.analysis.secrets.finder import Finder, Finding
-from agentdb.analysis.shareable import shareable
+from agentdb.archive.export import export
+from agentdb.archive.secrets import files, stored
+from agentdb.archive.secrets.finder import Finder, Finding
+from agentdb.archive.shareable import shareable
 from agentdb.cli.beside_the_store import redact_beside, scan_beside
 from agentdb.cli.consent import confirm, yes_option
 from agentdb.cli.options import chosen_db, db_option, json_option, open_run, open_store
-from agentdb.cli.output import print_block, print_json, print_table, remark
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput, StoreError
 from agentdb.core.text import count, decode_file
 from agentdb.core.wording import command
 from agentdb.formats.references import as_trace_file
+from agentdb.render.output import print_block, print_json, print_table, remark
 from agentdb.store.connection import locate
 
 _SHOWN = 50  # findings in a table

@@ -5,11 +5,11 @@ from contextlib import ExitStack, closing, suppress
 import click
 
 from agentdb.cli.options import chosen_db, db_option
-from agentdb.cli.output import remark
 from agentdb.core.errors import AgentdbError, BadInput, how_to_install
 from agentdb.core.limits import limit_of
 from agentdb.core.text import count
 from agentdb.core.wording import command
+from agentdb.render.output import remark
 from agentdb.server import access
 from agentdb.server.collector import Collector, Waits
 from agentdb.store.store import Store

@@ -4,22 +4,22 @@ from pathlib import Path
 
 import click
 
+from agentdb.adapters.registry import list_adapters
+from agentdb.adapters.starting import attach_with, launch_with
 from agentdb.cli import session_acting, session_looking
-from agentdb.cli import session_text as text
 from agentdb.cli.options import chosen_db, open_run
-from agentdb.cli.output import remark
 from agentdb.cli.rerun_options import with_options
 from agentdb.cli.session_verb import session_group, verb
 from agentdb.config import load_config
 from agentdb.core.limits import limit_of
 from agentdb.core.values import Record
-from agentdb.debug.adapters.registry import list_adapters
-from agentdb.debug.adapters.starting import attach_with, launch_with
-from agentdb.debug.preflight import Options
-from agentdb.debug.session import Session, list_programs
-from agentdb.debug.session.keeping import Keeper, load_checkpoint
-from agentdb.debug.session.launching import ENTRY_SECONDS, launch_python
-from agentdb.debug.session.session import SETTLE_SECONDS
+from agentdb.debug.keeping import Keeper, load_checkpoint
+from agentdb.debug.launching import ENTRY_SECONDS, launch_python
+from agentdb.debug.link import list_programs
+from agentdb.debug.session import SETTLE_SECONDS, Session
+from agentdb.launch.preflight import Options
+from agentdb.render import session_text as text
+from agentdb.render.output import remark
 from agentdb.store.connection import locate
 
 # Importing a family of verbs adds it to the group.

@@ -6,18 +6,18 @@ from typing import Any
 
 import click
 
-from agentdb.cli import session_text as text
 from agentdb.cli.edit_flags import json_or_text
-from agentdb.cli.output import print_lines, remark
 from agentdb.cli.rerun_options import with_options
 from agentdb.cli.session_verb import TAKES_TEXT, verb
 from agentdb.core.edits import OPS, parse_json
 from agentdb.core.errors import BadInput
 from agentdb.core.limits import limit_of
 from agentdb.core.values import Record
-from agentdb.debug.preflight import Options
+from agentdb.debug.keeping import save_checkpoint
 from agentdb.debug.session import Session
-from agentdb.debug.session.keeping import save_checkpoint
+from agentdb.launch.preflight import Options
+from agentdb.render import session_text as text
+from agentdb.render.output import print_lines, remark
 
 for _name, _help in {
     "step": "Go to the next statement, in any thread or task.",

@@ -5,14 +5,14 @@ from typing import Any
 
 import click
 
-from agentdb.cli import session_text as text
-from agentdb.cli.output import print_block, print_lines, remark
 from agentdb.cli.rerun_options import with_options
 from agentdb.cli.session_verb import TAKES_TEXT, verb
 from agentdb.core.errors import Refused
 from agentdb.core.values import Record
-from agentdb.debug.preflight import Options
 from agentdb.debug.session import Session
+from agentdb.launch.preflight import Options
+from agentdb.render import session_text as text
+from agentdb.render.output import print_block, print_lines, remark
 
 _frame_option = click.option("--frame", default=0, metavar="N", help="The frame, as in `stack`.")
 _branch_option = click.option("--branch", type=int, metavar="STEP", help="Look inside this branch.")

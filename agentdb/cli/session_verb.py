@@ -11,11 +11,11 @@ from typing import Any, Final
 import click
 
 from agentdb.cli.options import chosen_db, db_option, json_option
-from agentdb.cli.output import print_json, remark
 from agentdb.core.errors import AgentdbError
 from agentdb.core.values import Record
-from agentdb.debug.session import Ended
-from agentdb.debug.session.keeping import Keeper
+from agentdb.debug.keeping import Keeper
+from agentdb.debug.link import Ended
+from agentdb.render.output import print_json, remark
 from agentdb.store.connection import locate
 
 TAKES_TEXT: Final[Record] = {"ignore_unknown_options": True}  # a value may begin with a minus

@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING
 
 import click
 
-from agentdb.analysis.secrets.finder import Finder
+from agentdb.archive.secrets.finder import Finder
 from agentdb.cli.options import chosen_db, condition_option, db_option, json_option, open_store
-from agentdb.cli.output import print_block, print_json, remark
 from agentdb.cli.progress import progress_bar
 from agentdb.cli.secrets import finder_options, print_findings
 from agentdb.cli.waiting_spans import mention_waiting_spans
 from agentdb.core.text import count
 from agentdb.core.wording import command
+from agentdb.render.output import print_block, print_json, remark
 from agentdb.store.store import Store
 
 if TYPE_CHECKING:
-    from agentdb.analysis.sharing.transfer import Transfer
+    from agentdb.archive.sharing.transfer import Transfer
 
 _runs_argument = click.argument("runs", nargs=-1, metavar="[RUN]...")
 _where_option = condition_option("--where", "The runs to copy.")
@@ -48,7 +48,7 @@ def push(
       agentdb push ../team.db last
       agentdb push postgresql://ann@db.example.com/runs --where "status = 'error'"
     """
-    from agentdb.analysis.sharing import transfer
+    from agentdb.archive.sharing import transfer
 
     store = open_store()
     try:
@@ -83,7 +83,7 @@ def pull(url: str, runs: tuple[str, ...], where: str | None, as_json: bool) -> N
     Example:
       agentdb pull postgresql://ann@db.example.com/runs --where tag:reviewed=no
     """
-    from agentdb.analysis.sharing import transfer
+    from agentdb.archive.sharing import transfer
 
     with Store.for_one_change(chosen_db()) as store, progress_bar("runs") as draw:
         store.mark_crashed()

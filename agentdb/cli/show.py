@@ -6,14 +6,14 @@ from typing import Any
 import click
 
 from agentdb.analysis.file_changes import FileChanges, change_record, summary_of
-from agentdb.analysis.inspectors import Inspectors
-from agentdb.analysis.overview import outermost, step_with_values
-from agentdb.cli import phrases
+from agentdb.analysis.reading.inspectors import Inspectors
+from agentdb.analysis.reading.overview import outermost, step_with_values
 from agentdb.cli.options import db_option, json_option, open_run
-from agentdb.cli.output import print_json, print_lines, print_table, remark
-from agentdb.cli.step_detail import print_step, step_to_json
-from agentdb.cli.styled import Text
 from agentdb.core.text import shorten
+from agentdb.render import phrases
+from agentdb.render.output import print_json, print_lines, print_table, remark
+from agentdb.render.step_detail import print_step, step_to_json
+from agentdb.render.styled import Text
 from agentdb.store.recording import Recording, Step
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import click
 
 from agentdb.cli.options import json_option
-from agentdb.cli.output import print_json, remark
 from agentdb.config import project_root
 from agentdb.mcp.skill import FOLDER, install_skill
+from agentdb.render.output import print_json, remark
 
 
 @click.group()

@@ -4,13 +4,13 @@ import sys
 
 import click
 
-from agentdb.analysis.sql import VIEWS
-from agentdb.analysis.sql.spark_engine import Cluster
 from agentdb.cli.options import db_option, open_store
 from agentdb.cli.results import print_schema, result_options
 from agentdb.cli.sql_prompt import Prompt
 from agentdb.core.errors import BadInput
 from agentdb.core.text import decode_file
+from agentdb.sql import VIEWS
+from agentdb.sql.spark_engine import Cluster
 
 
 @click.command()

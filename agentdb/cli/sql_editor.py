@@ -11,7 +11,7 @@ from typing import Final
 
 import click
 
-from agentdb.analysis.sql.catalogue import VIEWS, mentioned
+from agentdb.sql.catalogue import VIEWS, mentioned
 
 try:
     import readline

@@ -6,12 +6,12 @@ from typing import Final
 
 import click
 
-from agentdb.analysis.sql import ENGINES, VIEWS, Result, query, statements
-from agentdb.analysis.sql.spark_engine import Cluster
-from agentdb.cli.output import print_table, remark
 from agentdb.cli.results import loading_bar, print_result, print_schema
 from agentdb.core.errors import AgentdbError, BadInput
 from agentdb.core.text import count, printable
+from agentdb.render.output import print_table, remark
+from agentdb.sql import ENGINES, VIEWS, Result, query, statements
+from agentdb.sql.spark_engine import Cluster
 from agentdb.store.connection import locate
 from agentdb.store.store import Store
 
@@ -61,7 +61,7 @@ class Prompt:
             self.answer(self._pending)
 
     def converse(self) -> None:
-        from agentdb.analysis.secrets.beside import history_of
+        from agentdb.archive.secrets.beside import history_of
         from agentdb.cli.sql_editor import Editor  # importing readline alters the terminal
 
         path = self._source.path if isinstance(self._source, Store) else locate(None)

@@ -7,21 +7,20 @@ import sys
 from contextlib import suppress
 from typing import Final
 
-from agentdb.analysis.inspectors import Inspectors
-from agentdb.cli import phrases
-from agentdb.cli import session_text as text
-from agentdb.cli.output import print_block, print_facts, print_lines, print_table, remark
-from agentdb.cli.step_detail import print_step
-from agentdb.cli.styled import Figure, Text
+from agentdb.analysis.reading.inspectors import Inspectors
 from agentdb.core.errors import AgentdbError, BadInput, Refused
 from agentdb.core.text import count
 from agentdb.core.values import Record
-from agentdb.debug.session import Session
-from agentdb.debug.session.navigator import Navigator, current_step
-from agentdb.debug.session.session import SETTLE_SECONDS
-from agentdb.debug.session.timing import timing
-from agentdb.runtime.chat.piped import follow_encoding
+from agentdb.debug.navigator import Navigator, current_step
+from agentdb.debug.session import SETTLE_SECONDS, Session
+from agentdb.debug.timing import timing
+from agentdb.render import phrases
+from agentdb.render import session_text as text
+from agentdb.render.output import print_block, print_facts, print_lines, print_table, remark
+from agentdb.render.step_detail import print_step
+from agentdb.render.styled import Figure, Text
 from agentdb.store.recording import Step
+from agentdb.system.piped import follow_encoding
 
 # Each command's other names, and what it takes.
 _COMMANDS: Final = {

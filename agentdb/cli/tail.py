@@ -5,12 +5,12 @@ import sys
 
 import click
 
-from agentdb.analysis.follow import follow
-from agentdb.analysis.overview import step_with_values
-from agentdb.cli import phrases
+from agentdb.analysis.reading.follow import follow
+from agentdb.analysis.reading.overview import step_with_values
 from agentdb.cli.options import db_option, open_run
-from agentdb.cli.output import print_lines, terminal_width
-from agentdb.cli.styled import Text
+from agentdb.render import phrases
+from agentdb.render.output import print_lines, terminal_width
+from agentdb.render.styled import Text
 from agentdb.store.recording import Recording, Step
 from agentdb.store.runs import read_run
 

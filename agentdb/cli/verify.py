@@ -3,9 +3,9 @@
 import click
 
 from agentdb.cli.options import chosen_db, db_option, json_option
-from agentdb.cli.output import print_block, print_json
 from agentdb.core.errors import StoreError
 from agentdb.core.text import count
+from agentdb.render.output import print_block, print_json
 from agentdb.store import verify as checks
 from agentdb.store.store import Store
 

@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 
-from agentdb.cli.output import remark
 from agentdb.core.errors import StoreError
 from agentdb.core.text import count
 from agentdb.core.wording import command
+from agentdb.render.output import remark
 from agentdb.server.inbox import spans_waiting
 from agentdb.store.store import Store
 

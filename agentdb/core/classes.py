@@ -10,6 +10,14 @@ from agentdb.core.objects import class_attribute, own_dict
 
 _GENERIC = "__pydantic_generic_metadata__"
 _BY_NAME = {"None": NoneType, "...": ..., "Any": Any}
+# agentdb's own exceptions, under the names that recordings of format 2 have for them.
+_MOVED = {
+    "agentdb.runtime.call:Decided": "agentdb.runtime.journal.call:Decided",
+    "agentdb.runtime.capture.http_client:CutShort": (
+        "agentdb.runtime.hooks.http.http_client:CutShort"
+    ),
+    "agentdb.runtime.plan:Stopped": "agentdb.protocol.plan:Stopped",
+}
 
 
 class NotRebuildable(Exception):
@@ -22,6 +30,7 @@ def class_name(cls: type) -> str:
 
 def find_class(name: str) -> Any:
     """Look among the modules that are loaded. Nothing is imported."""
+    name = _MOVED.get(name, name)
     return _listed_class(name) or _unlisted_class(name)
 
 

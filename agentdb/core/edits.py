@@ -53,7 +53,7 @@ class Moment:
     inner: bool = True
     label: str | None = None
     nth: int = 1
-    # For a debugger's stop: the steps that its lane had begun, and `runtime/landmarks.py`'s marks.
+    # For a debugger's stop: the steps that its lane had begun, and its landmarks.
     crossings: int | None = None
     marks: list[list[Any]] = field(default_factory=list)
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from agentdb.core.errors import AgentdbError
-from agentdb.core.lines import split_lines
 from agentdb.core.values import Record
 from agentdb.dap.arguments import Arguments
+from agentdb.debug.iterations import Passes
 from agentdb.debug.session import Session
-from agentdb.debug.session.passes import Passes
-from agentdb.runtime.project import Project
+from agentdb.source.lines import split_lines
+from agentdb.source.project import Project
 from agentdb.store.breakpoints import Breakpoint, check_breakpoint
 
 

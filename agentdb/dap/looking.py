@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from agentdb.core.errors import BadInput, Refused
-from agentdb.core.lines import LineMap
 from agentdb.core.text import shorten
 from agentdb.core.values import TAG, Record, encode
 from agentdb.debug.session import Session
+from agentdb.source.lines import LineMap
 
 
 class Place(NamedTuple):

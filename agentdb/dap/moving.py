@@ -7,10 +7,10 @@ from agentdb.core.values import Record
 from agentdb.dap.breakpoints import Breakpoints
 from agentdb.dap.looking import Looking
 from agentdb.dap.target import Target
-from agentdb.debug.dap_wire import Wire
-from agentdb.debug.session import Ended
-from agentdb.debug.session.launching import ENTRY_SECONDS
-from agentdb.debug.session.matching import run_to_breakpoint
+from agentdb.debug.launching import ENTRY_SECONDS
+from agentdb.debug.link import Ended
+from agentdb.debug.matching import run_to_breakpoint
+from agentdb.protocol.dap_wire import Wire
 
 THREAD: Final = 1  # the program. A step in flight is one more than its number.
 _REASONS: Final = {"entry": "entry", "breakpoint": "breakpoint", "pause": "pause"}

@@ -13,8 +13,8 @@ from agentdb.core.values import Record
 from agentdb.dap.arguments import Arguments
 from agentdb.dap.moving import THREAD, Moving
 from agentdb.dap.target import Target
-from agentdb.debug.dap_wire import BadBody, Malformed, Wire
-from agentdb.runtime.call import describe
+from agentdb.protocol.dap_wire import BadBody, Malformed, Wire
+from agentdb.runtime.journal.call import describe
 
 _POLL_SECONDS: Final = 0.05
 _MOVES: Final = {

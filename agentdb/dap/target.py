@@ -14,12 +14,12 @@ from agentdb.core.errors import AgentdbError, BadInput
 from agentdb.core.events import LOG
 from agentdb.core.wording import Audience, address_all
 from agentdb.dap.arguments import Arguments
-from agentdb.debug.preflight import Options
-from agentdb.debug.session import Ended, Session
-from agentdb.debug.session.launching import launch_python
-from agentdb.debug.session.link import Link
-from agentdb.debug.session.matching import root_of
-from agentdb.runtime.live.address import process_exists
+from agentdb.debug.launching import launch_python
+from agentdb.debug.link import Ended, Link
+from agentdb.debug.matching import root_of
+from agentdb.debug.session import Session
+from agentdb.launch.preflight import Options
+from agentdb.protocol.address import process_exists
 from agentdb.store.connection import locate
 from agentdb.store.naming import db_argument
 from agentdb.store.recording import Recording

@@ -1,1 +1,1 @@
-"""Launching programs: runs, replays and forks."""
+"""Debugging sessions, which every front end drives."""

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from agentdb.config import Config
 from agentdb.core.errors import BadInput
-from agentdb.core.lines import split_lines
 from agentdb.core.redaction import Redactor
 from agentdb.core.text import count
-from agentdb.runtime.project import Project
+from agentdb.source.lines import split_lines
+from agentdb.source.project import Project
 from agentdb.store.breakpoints import Breakpoint, check_breakpoint, is_python_source
 
 

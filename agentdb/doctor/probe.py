@@ -5,8 +5,9 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from agentdb.runtime import capture
-from agentdb.runtime.call import describe
+from agentdb.runtime import hooks
+from agentdb.runtime.journal.call import describe
+from agentdb.runtime.start.installing import install_hooks
 
 
 def _stay_offline(event: str, _: Any) -> None:
@@ -16,14 +17,14 @@ def _stay_offline(event: str, _: Any) -> None:
 
 def _why_not_hooked(module: str, function: str) -> str | None:
     sys.addaudithook(_stay_offline)
-    capture.install()
+    install_hooks()
     try:
         import_module(module)
     except Exception as error:
         return f"It cannot be imported ({describe(error)})."
     try:
         # Its globals, since a wrapper takes on the original's `__module__`.
-        if pkgutil.resolve_name(function).__globals__["__name__"].startswith(capture.__name__):
+        if pkgutil.resolve_name(function).__globals__["__name__"].startswith(hooks.__name__):
             return None
     except (ImportError, AttributeError):
         pass

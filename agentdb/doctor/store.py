@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from agentdb.analysis.sql.cache import cache_folder
 from agentdb.core.errors import StoreError
 from agentdb.core.text import count
 from agentdb.core.wording import command
 from agentdb.doctor.finding import Finding
+from agentdb.sql.cache import cache_folder
 from agentdb.store import liveness
 from agentdb.store.connection import FORMAT, is_writable, locate, peek, translated
 

@@ -4,11 +4,11 @@ import os
 from dataclasses import asdict
 from importlib import metadata
 
-from agentdb.analysis.sql.library import Library
 from agentdb.config import Config, load_config
 from agentdb.core.errors import AgentdbError, how_to_install
 from agentdb.doctor.finding import Finding
-from agentdb.runtime.live.address import attach_is_off, sockets_folder
+from agentdb.protocol.address import attach_is_off, sockets_folder
+from agentdb.sql.library import Library
 
 # Each extra, what needs it, and the distributions that it brings.
 EXTRAS = {

@@ -40,7 +40,7 @@ def find_recording(
             return _named_like_a_file(reference, open_store)
         return Recording(store := open_store(), resolve(store, reference))
     from agentdb.formats.importing import import_traces
-    from agentdb.store.scratch import scratch_folder
+    from agentdb.system.scratch import scratch_folder
 
     path, nth = file
     if keep is None:

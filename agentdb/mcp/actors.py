@@ -6,10 +6,10 @@ from typing import Literal
 from agentdb.core.edits import parse_edit
 from agentdb.core.limits import limit_of
 from agentdb.core.values import Record
-from agentdb.debug import evaluate as evaluation
-from agentdb.debug import replay as replaying
-from agentdb.debug.fork import Forker, outcome_of
-from agentdb.debug.preflight import Options
+from agentdb.launch import evaluate as evaluation
+from agentdb.launch import replay as replaying
+from agentdb.launch.fork import Forker, outcome_of
+from agentdb.launch.preflight import Options
 from agentdb.mcp.readers import stored_run
 from agentdb.store.store import Store
 

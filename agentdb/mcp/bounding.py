@@ -10,7 +10,7 @@ from typing import IO, Any, Final, NamedTuple
 from agentdb.core.errors import BadInput
 from agentdb.core.text import shorten
 from agentdb.core.values import Record
-from agentdb.store.files import read_tail
+from agentdb.system.files import read_tail
 
 Part = Sequence[str | int]
 

@@ -3,16 +3,16 @@
 from pathlib import Path
 from typing import Final, Literal
 
-from agentdb.analysis import sql as engines
-from agentdb.analysis.conditions import select_runs
-from agentdb.analysis.diff import diff as compare
+from agentdb import sql as engines
+from agentdb.analysis.diff.runs import diff as compare
 from agentdb.analysis.diverge import diverge as search
 from agentdb.analysis.file_changes import FileChanges
-from agentdb.analysis.overview import step_in_full, step_with_values
+from agentdb.analysis.reading.overview import step_in_full, step_with_values
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput
 from agentdb.core.values import Record
 from agentdb.core.wording import command
+from agentdb.sql.conditions import select_runs
 from agentdb.store import runs
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store

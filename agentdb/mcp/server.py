@@ -20,7 +20,7 @@ from agentdb import __version__
 from agentdb.mcp.bounding import tail
 from agentdb.mcp.tools import TOOLS, Tool
 from agentdb.store.connection import locate
-from agentdb.store.scratch import scratch_folder
+from agentdb.system.scratch import scratch_folder
 
 _INSTRUCTIONS: Final = """\
 agentdb holds recordings of an LLM agent's runs, made with `agentdb run SCRIPT`. To find why one

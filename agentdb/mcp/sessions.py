@@ -4,17 +4,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final, Literal, TypeVar
 
+from agentdb.adapters.starting import launch_with
 from agentdb.core.errors import BadInput, Refused
 from agentdb.core.values import Record
-from agentdb.debug.adapters.starting import launch_with
-from agentdb.debug.session import Session, list_programs
-from agentdb.debug.session.keeping import Keeper
-from agentdb.debug.session.launching import ENTRY_SECONDS, launch_python
-from agentdb.debug.session.session import SETTLE_SECONDS
+from agentdb.debug.keeping import Keeper
+from agentdb.debug.launching import ENTRY_SECONDS, launch_python
+from agentdb.debug.link import list_programs
+from agentdb.debug.session import SETTLE_SECONDS, Session
 from agentdb.mcp.actors import Names, options_of
 from agentdb.mcp.bounding import tail
 from agentdb.mcp.readers import stored_run
-from agentdb.runtime.live.refusals import no_frame
+from agentdb.protocol.refusals import no_frame
 from agentdb.store.store import Store
 
 T = TypeVar("T")

@@ -16,7 +16,7 @@ from agentdb.core.errors import StoreError
 from agentdb.formats.spans.span import Span, SpanEvent
 from agentdb.store.connection import translated
 from agentdb.store.durability import sync_folders
-from agentdb.store.files import beside
+from agentdb.system.files import beside
 
 MAX_BYTES: Final = 1 << 30
 _PAGE: Final = 4096

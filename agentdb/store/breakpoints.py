@@ -10,8 +10,8 @@ from typing import Final
 
 from agentdb.core.errors import UNPARSABLE, BadInput
 from agentdb.core.events import BREAKPOINT_ADDED, BREAKPOINT_REMOVED, Event
-from agentdb.core.lines import split_lines
 from agentdb.core.templates import parse_template
+from agentdb.source.lines import split_lines
 from agentdb.store.store import Store
 
 # Their events need a run_id, and no run can have this one.

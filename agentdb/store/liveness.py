@@ -13,8 +13,8 @@ from pathlib import Path
 
 from agentdb.core.events import digest
 from agentdb.store import spares
-from agentdb.store.files import beside
 from agentdb.store.locks import inode_at
+from agentdb.system.files import beside
 
 if sys.platform != "win32":
     import fcntl

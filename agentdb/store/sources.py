@@ -5,7 +5,7 @@ from importlib.util import decode_source
 from pathlib import Path
 
 from agentdb.core.events import SOURCE
-from agentdb.core.lines import LineMap
+from agentdb.source.lines import LineMap
 from agentdb.store.recording import Recording
 
 

@@ -15,10 +15,10 @@ from typing import Final
 from agentdb.core.events import digest
 from agentdb.core.text import printable
 from agentdb.store.connection import connect, translated
-from agentdb.store.files import locked, remove_tree
 from agentdb.store.locks import Inode, inode_at
-from agentdb.store.scratch import scratch_folder
-from agentdb.store.user_folders import state_folder
+from agentdb.system.files import locked, remove_tree
+from agentdb.system.scratch import scratch_folder
+from agentdb.system.user_folders import state_folder
 
 # A store that went this long after its recorder's last sign of life was deleted after the kill,
 # and so on purpose.

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Final
 from agentdb.core.events import RUN_ENDED, RUN_STARTED, Event
 from agentdb.store import liveness
 from agentdb.store.durability import sync_folders
-from agentdb.store.files import appending
+from agentdb.system.files import appending
 
 if TYPE_CHECKING:
     from agentdb.store.store import Store

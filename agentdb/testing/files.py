@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NoReturn
 
-from agentdb.analysis.export import export_file
-from agentdb.analysis.shareable import shareable
+from agentdb.archive.export import export_file
+from agentdb.archive.shareable import shareable
 from agentdb.core.errors import BadInput
 from agentdb.core.events import RUN_STARTED, Event, digest
 from agentdb.formats.references import find_recording

@@ -8,10 +8,10 @@ from types import CodeType, FunctionType
 import pytest
 from _pytest.assertion.rewrite import rewrite_asserts  # pytest has no public name for it
 
-from agentdb.runtime.importer import Rewriter, instrument_imports
 from agentdb.runtime.instrument.compiler import Parser
 from agentdb.runtime.instrument.retrofit import Retrofit
-from agentdb.runtime.project import Project
+from agentdb.runtime.scope.importer import Rewriter, instrument_imports
+from agentdb.source.project import Project
 
 
 class _UnderPytest(Retrofit):

@@ -16,20 +16,20 @@ from agentdb.core.errors import AgentdbError, BadInput
 from agentdb.core.events import TOOL_FOUND
 from agentdb.core.text import printable
 from agentdb.core.wording import Audience, address_all, audience
-from agentdb.debug.divergence import with_changed_files
-from agentdb.debug.preflight import Options, Preflight
-from agentdb.runtime import scope as scopes
-from agentdb.runtime.api import _new_run
-from agentdb.runtime.children import is_ancestor
-from agentdb.runtime.journal import say
-from agentdb.runtime.plan import Plan, Stop, Stopped
-from agentdb.runtime.private import PrivateFiles
-from agentdb.runtime.recorder import Recorder
-from agentdb.runtime.summary import warn_about_observed
+from agentdb.launch.divergence import with_changed_files
+from agentdb.launch.preflight import Options, Preflight
+from agentdb.protocol.plan import Plan, Stop, Stopped
+from agentdb.runtime.files.private import PrivateFiles
+from agentdb.runtime.journal.journal import say
+from agentdb.runtime.run.children import is_ancestor
+from agentdb.runtime.run.recorder import Recorder
+from agentdb.runtime.run.summary import warn_about_observed
+from agentdb.runtime.scope import scopes
+from agentdb.runtime.start.api import _new_run
 from agentdb.store.recording import Recording
-from agentdb.store.scratch import scratch_folder
 from agentdb.store.sources import Sources
 from agentdb.store.store import Store
+from agentdb.system.scratch import scratch_folder
 from agentdb.testing import files
 from agentdb.testing.surroundings import Surroundings
 from agentdb.workspace.handles import positions_kept

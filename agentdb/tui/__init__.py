@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from agentdb.cli.output import remark
 from agentdb.debug.session import Session
+from agentdb.render.output import remark
 
 
 def run_app(begin: Callable[[], Session], *, is_temporary: bool = False) -> int:

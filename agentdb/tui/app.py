@@ -13,8 +13,8 @@ from textual.content import Content
 from textual.message import Message
 from textual.widgets import Static
 
-from agentdb.cli.styled import Text, one_line
 from agentdb.debug.session import Session
+from agentdb.render.styled import Text, one_line
 from agentdb.tui.desk import Desk
 from agentdb.tui.dialogs import Picker, Prompt, Reader
 from agentdb.tui.keys import HELP, JOBS

@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from agentdb.cli.edit_flags import json_or_text
-from agentdb.cli.output import print_block, print_heading
-from agentdb.cli.session_text import applied_text, edit_text
 from agentdb.core.errors import BadInput, Refused
 from agentdb.core.text import count
 from agentdb.core.values import Record
+from agentdb.render.output import print_block, print_heading
+from agentdb.render.session_text import applied_text, edit_text
 from agentdb.store.questions import Question
 from agentdb.tui.desk import Desk
 from agentdb.tui.rows import Action, Consent, Menu

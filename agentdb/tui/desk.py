@@ -5,18 +5,18 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Final
 
-from agentdb.analysis.inspectors import Inspectors
-from agentdb.cli.output import captured, print_block
-from agentdb.cli.session_text import print_messages, thread_text
-from agentdb.cli.step_detail import print_step
-from agentdb.cli.styled import Style, Text
+from agentdb.analysis.reading.inspectors import Inspectors
 from agentdb.core import events as kinds
 from agentdb.core.errors import Refused
 from agentdb.core.events import Event
 from agentdb.core.text import count
 from agentdb.core.values import Record
+from agentdb.debug.navigator import Navigator, current_step
 from agentdb.debug.session import Session
-from agentdb.debug.session.navigator import Navigator, current_step
+from agentdb.render.output import captured, print_block
+from agentdb.render.session_text import print_messages, thread_text
+from agentdb.render.step_detail import print_step
+from agentdb.render.styled import Style, Text
 from agentdb.store.recording import Recording
 from agentdb.store.sources import recorded_sources
 from agentdb.tui.rows import Action, Menu, Page

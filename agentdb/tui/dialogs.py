@@ -10,7 +10,7 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import Input, Static
 
-from agentdb.cli.styled import Text, one_line
+from agentdb.render.styled import Text, one_line
 from agentdb.tui.panel import Panel
 from agentdb.tui.rows import Action, Listing, Menu, Page, Row
 

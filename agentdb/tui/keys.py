@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Final, NamedTuple
 
-from agentdb.cli.styled import Text
+from agentdb.render.styled import Text
 from agentdb.tui.changes import answers, drop_edits, offer_fork
 from agentdb.tui.desk import Desk
 from agentdb.tui.rows import Page

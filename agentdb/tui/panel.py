@@ -10,7 +10,7 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
-from agentdb.cli.styled import Text
+from agentdb.render.styled import Text
 from agentdb.tui.rows import Action, Listing
 
 _FAR: Final = 10**9

@@ -4,11 +4,11 @@ from bisect import bisect_left
 from dataclasses import replace
 from typing import NamedTuple
 
-from agentdb.cli.session_text import branch_text, edit_text, headline, question_text, usage_text
-from agentdb.cli.styled import Text
 from agentdb.core.text import printable, shorten
 from agentdb.core.values import Record
-from agentdb.debug.session.facts import NOW
+from agentdb.debug.facts import NOW
+from agentdb.render.session_text import branch_text, edit_text, headline, question_text, usage_text
+from agentdb.render.styled import Text
 from agentdb.tui import program_rows, step_rows
 from agentdb.tui.changes import assigning
 from agentdb.tui.desk import Desk, Loaded

@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from agentdb.cli import phrases
-from agentdb.cli.session_text import branch_text, guard_text
-from agentdb.cli.styled import Text
 from agentdb.core.errors import AgentdbError
 from agentdb.core.limits import ROOT
-from agentdb.core.lines import split_lines
 from agentdb.core.values import Record
-from agentdb.debug.session.inline import values_by_line
-from agentdb.debug.session.outline import MODULE
+from agentdb.debug.inline import values_by_line
+from agentdb.render import phrases
+from agentdb.render.session_text import branch_text, guard_text
+from agentdb.render.styled import Text
+from agentdb.source.lines import split_lines
+from agentdb.source.outline import MODULE
 from agentdb.tui.changes import asking, editing
 from agentdb.tui.desk import Desk, Loaded
 from agentdb.tui.rows import Action, Listing, Row

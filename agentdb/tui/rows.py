@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from agentdb.cli.styled import Text
+from agentdb.render.styled import Text
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,16 @@ from bisect import bisect_left
 from functools import lru_cache
 from typing import Any, Final
 
-from agentdb.analysis.contexts import tools_by_name
-from agentdb.cli import phrases
-from agentdb.cli.output import captured, print_block, print_lines
-from agentdb.cli.session_text import edit_text
-from agentdb.cli.step_detail import print_views
-from agentdb.cli.styled import Style, Text
+from agentdb.analysis.diff.contexts import tools_by_name
 from agentdb.core.edits import OF_A_STEP, OF_REQUESTS
 from agentdb.core.messages import text_of, tool_requests
 from agentdb.core.text import shorten
-from agentdb.debug.session.navigator import current_step, latest_messages
+from agentdb.debug.navigator import current_step, latest_messages
+from agentdb.render import phrases
+from agentdb.render.output import captured, print_block, print_lines
+from agentdb.render.session_text import edit_text
+from agentdb.render.step_detail import print_views
+from agentdb.render.styled import Style, Text
 from agentdb.store.questions import state_of
 from agentdb.tui.changes import asking, editing
 from agentdb.tui.desk import Desk, Loaded

@@ -16,7 +16,7 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, Final
 
 from agentdb.core.errors import Refused
-from agentdb.store.files import locked
+from agentdb.system.files import locked
 from agentdb.workspace import databases, descriptors, disk
 from agentdb.workspace.disk import Snapshot
 from agentdb.workspace.putting_back import HEARTBEAT, Notes, put_back

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from typing import Final
 
-from agentdb.store.scratch import locked_folder
+from agentdb.system.scratch import locked_folder
 from agentdb.workspace.places import is_under
 
 _NEW_MOUNTS: Final = 0x20000

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Final
 
-from agentdb.store.scratch import PREFIX, temporary_folder
+from agentdb.system.scratch import PREFIX, temporary_folder
 
 _SYSTEM: Final = ("/dev/", "/proc/", "/sys/")
 _NEVER: Final = frozenset(("__pycache__", ".agentdb"))

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Final, Self
 
 from agentdb.core.events import digest
-from agentdb.store.user_folders import cache_folder, state_folder
+from agentdb.system.user_folders import cache_folder, state_folder
 from agentdb.workspace import databases, descriptors, disk
 from agentdb.workspace.disk import Snapshot
 from agentdb.workspace.places import Exclusions, is_under

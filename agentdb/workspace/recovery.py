@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
-from agentdb.store.files import locked
-from agentdb.store.user_folders import state_folder
+from agentdb.system.files import locked
+from agentdb.system.user_folders import state_folder
 
 NOTES: Final = "notes"  # the file that a journal's folder has while there is something to put back
 

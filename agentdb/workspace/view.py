@@ -13,8 +13,8 @@ from functools import wraps
 from typing import Any, Final
 
 from agentdb.core.errors import BadInput
-from agentdb.store.scratch import temporary_folder
-from agentdb.store.user_folders import cache_folder, state_folder
+from agentdb.system.scratch import temporary_folder
+from agentdb.system.user_folders import cache_folder, state_folder
 from agentdb.workspace import descriptors, disk, overlay
 from agentdb.workspace.disk import Snapshot
 from agentdb.workspace.journal import Journal

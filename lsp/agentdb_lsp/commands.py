@@ -9,7 +9,7 @@ from lsprotocol import types
 from agentdb.analysis.annotations.selection import Choice
 from agentdb.analysis.annotations.source import read_source_file
 from agentdb.core.errors import AgentdbError, BadInput
-from agentdb.core.lines import split_lines
+from agentdb.source.lines import split_lines
 from agentdb_lsp import actions
 from agentdb_lsp.documents import Document
 from agentdb_lsp.editor import Editor

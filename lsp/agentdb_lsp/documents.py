@@ -7,7 +7,7 @@ from pathlib import Path
 from lsprotocol import types
 from pygls.workspace import PositionCodec
 
-from agentdb.core.lines import split_lines
+from agentdb.source.lines import split_lines
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 import pytest
 
-from agentdb.analysis.contexts import context_change, tools_by_name
+from agentdb.analysis.diff.contexts import context_change, tools_by_name
 from agentdb.store.store import Store
 from support.written_runs import WrittenRun, says
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentdb.analysis.diff import MAX_FIELDS, diff
+from agentdb.analysis.diff.runs import MAX_FIELDS, diff
 from agentdb.store.store import Store
 from support.written_runs import WrittenRun, asks, says
 

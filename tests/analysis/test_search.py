@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from agentdb.analysis.search import search
+from agentdb.analysis.reading.search import search
 from agentdb.core.errors import BadInput
 from agentdb.store.store import Store
 from support.written_runs import WrittenRun, says

@@ -11,10 +11,10 @@ import pytest
 from click.testing import CliRunner
 
 from agentdb.analysis.annotations.watch import StoreWatch
-from agentdb.analysis.secrets.finder import Finder
-from agentdb.analysis.sql.cache import cache_folder
+from agentdb.archive.secrets.finder import Finder
 from agentdb.cli import agentdb
 from agentdb.core.redaction import Redactor
+from agentdb.sql.cache import cache_folder
 from agentdb.store import rewrite
 from agentdb.store.breakpoints import Breakpoint, add_breakpoint, list_breakpoints
 from agentdb.store.liveness import Lease

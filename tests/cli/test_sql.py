@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from agentdb.analysis.sql import ENGINES, VIEWS
+from agentdb.sql import ENGINES, VIEWS
 from agentdb.store.store import Store
 from support.project import AGENTDB
 from support.sample_runs import tag, whole_run

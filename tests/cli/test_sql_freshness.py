@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from agentdb.analysis.sql.cache import cache_folder
+from agentdb.sql.cache import cache_folder
 from agentdb.store.store import Store
 from support.importing import json_lines
 from support.sample_runs import ended, started, tool_step

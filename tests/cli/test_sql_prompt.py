@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from agentdb.analysis.sql.statements import split
 from agentdb.cli.sql_editor import completions
+from agentdb.sql.statements import split
 from agentdb.store.store import Store
 from support.project import AGENTDB
 from support.sample_runs import whole_run

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from agentdb.cli import agentdb
 from agentdb.debug.session import Session
-from agentdb.debug.session.stops import Stops
+from agentdb.debug.stops import Stops
 from agentdb.store.breakpoints import list_breakpoints
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store

@@ -11,13 +11,13 @@ import socket
 from contextlib import closing
 
 import pytest
-from analysis.test_queries import CASES, QUERIES, db  # noqa: F401 - a fixture
+from sql.test_queries import CASES, QUERIES, db  # noqa: F401 - a fixture
 
-from agentdb.analysis.parquet import export_parquet
-from agentdb.analysis.sql import VIEWS, query
-from agentdb.analysis.sql.library import run_on_cluster
-from agentdb.analysis.sql.spark_engine import Cluster
+from agentdb.archive.parquet import export_parquet
 from agentdb.core.errors import BadInput
+from agentdb.sql import VIEWS, query
+from agentdb.sql.library import run_on_cluster
+from agentdb.sql.spark_engine import Cluster
 from agentdb.store.store import Store
 from support import spark_cluster
 from support.sample_runs import ended, started, tag, tool_step, whole_run

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from agentdb.core.errors import BadInput
 from agentdb.core.limits import limit_of
-from agentdb.core.lines import LineMap
 from agentdb.core.preview import WIDTH, preview
 from agentdb.core.redaction import Redactor
-from agentdb.runtime.frames import fill
+from agentdb.runtime.scope.frames import fill
+from agentdb.source.lines import LineMap
 
 KEY = "sk-proj-" + "Ab1" * 40
 

@@ -4,7 +4,7 @@ import select
 
 import pytest
 
-from agentdb.debug.dap_wire import BadBody, Malformed, Wire
+from agentdb.protocol.dap_wire import BadBody, Malformed, Wire
 from support.asking import asking, stopped_with_two_questions
 from support.dap_client import Editor
 from support.live import eventually

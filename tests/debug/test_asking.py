@@ -3,7 +3,7 @@
 import pytest
 
 from agentdb.analysis.annotations.viewer import Viewer
-from agentdb.cli import phrases
+from agentdb.render import phrases
 from agentdb.store.questions import state_of
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store

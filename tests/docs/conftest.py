@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from agentdb.cli import run
-from agentdb.debug import evaluate, fork, replay
+from agentdb.launch import evaluate, fork, replay
 from support.commands import in_process
 from support.model_server import ModelServer
 from support.project import Project

@@ -6,7 +6,7 @@ from signal import SIGKILL
 import pytest
 
 from agentdb.core.events import NOTE, RUN_ENDED, RUN_STARTED, Event
-from agentdb.runtime.plan import host_name
+from agentdb.protocol.plan import host_name
 from agentdb.store.liveness import Lease
 from agentdb.store.runs import read_run
 from agentdb.store.spill import Spill

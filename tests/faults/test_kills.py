@@ -13,7 +13,7 @@ from signal import SIGINT, SIGKILL, SIGTERM
 
 import pytest
 
-from agentdb.analysis.sql.cache import cache_folder
+from agentdb.sql.cache import cache_folder
 from agentdb.store.store import Store
 from support.faults import assert_kept, assert_sound, assert_tidy, make_format_1
 from support.written_runs import WrittenRun, says

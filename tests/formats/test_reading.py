@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentdb.analysis.sql import VIEWS, query
 from agentdb.core.errors import BadInput
 from agentdb.core.rebuild import rebuild
 from agentdb.formats import documents, text
 from agentdb.formats.importing import import_traces
 from agentdb.formats.source import Source
+from agentdb.sql import VIEWS, query
 from agentdb.store.store import Store
 from support.importing import json_lines
 

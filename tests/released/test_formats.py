@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import agentdb
-from agentdb.debug import replay
+from agentdb.launch import replay
 from agentdb.store.connection import FORMAT
 from released.surface import HERE, unpack
 from support.commands import in_process

@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from agentdb.store.files import drafting, read_tail
+from agentdb.system.files import drafting, read_tail
 
 
 def test_a_draft_replaces_the_file_only_once_it_is_whole(tmp_path):

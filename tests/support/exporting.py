@@ -3,7 +3,7 @@
 import base64
 import io
 
-from agentdb.analysis.export import export
+from agentdb.archive.export import export
 from agentdb.core.text import storable
 from agentdb.store.recording import Recording
 from support.written_runs import WrittenRun, says

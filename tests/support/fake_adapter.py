@@ -7,7 +7,7 @@ import threading
 import time
 from pathlib import Path
 
-from agentdb.debug.dap_wire import Wire
+from agentdb.protocol.dap_wire import Wire
 
 
 def serve(connection):

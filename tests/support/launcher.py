@@ -12,11 +12,11 @@ import tempfile
 
 _SERVER = """
 import atexit, gc, importlib, json, os, pkgutil, signal, socket, sys, tomllib
-import agentdb.analysis.sql.duckdb_engine, agentdb.runtime.api, agentdb.runtime.main
+import agentdb.sql.duckdb_engine, agentdb.runtime.start.api, agentdb.runtime.start.main
 import agentdb.cli, agentdb.store.migrate, sqlalchemy.dialects.sqlite
 for name in ("importing", "prune", "run", "runs", "secrets", "show", "sql", "verify"):
     importlib.import_module(f"agentdb.cli.{name}")
-for package in ("formats.readers", "runtime.capture", "runtime.capture.effects"):
+for package in ("formats.readers", "runtime.tools", "runtime.hooks.processes"):
     for found in pkgutil.iter_modules(importlib.import_module(f"agentdb.{package}").__path__):
         importlib.import_module(f"agentdb.{package}.{found.name}")
 gc.freeze()
@@ -47,7 +47,7 @@ try:
     except SystemExit as end:
         if end.code != "become":
             raise
-    agentdb.runtime.main.main()
+    agentdb.runtime.start.main.main()
     sys.exit()
 except SystemExit as end:  # without taking all those modules apart, which would be most of the time
     atexit._run_exitfuncs()

@@ -6,11 +6,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from agentdb.runtime.plan import Verdict
+from agentdb.protocol.plan import Verdict
 
 _SERVER = """
 import asyncio, concurrent.futures.thread, gc, json, os, signal, sys, tomllib, uuid
-import agentdb.runtime.api, agentdb.runtime.main, anyio._backends._asyncio, httpx2
+import agentdb.runtime.start.api, agentdb.runtime.start.main, anyio._backends._asyncio, httpx2
 httpx2.AsyncClient(verify=False)
 gc.freeze()
 for line in sys.stdin:
@@ -26,7 +26,7 @@ os.chdir(order["cwd"])
 os.environ.update(order["env"])
 for descriptor, name in ((1, "out"), (2, "err")):
     os.dup2(os.open(order[name], os.O_WRONLY | os.O_CREAT), descriptor)
-agentdb.runtime.main.main()
+agentdb.runtime.start.main.main()
 """
 
 
@@ -42,7 +42,7 @@ class Zygote:
         self._process.communicate()
 
     def execute(self, plan, *_, **__):
-        """In place of `agentdb.debug.process.execute`."""
+        """In place of `agentdb.launch.process.execute`."""
         with tempfile.TemporaryDirectory() as folder:
             files = {name: f"{folder}/{name}" for name in ("out", "err", "verdict")}
             plan.verdict_file = files["verdict"]

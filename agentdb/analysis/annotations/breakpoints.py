@@ -9,7 +9,7 @@ from agentdb.analysis.annotations.sheet import Sheet
 from agentdb.analysis.annotations.source import Source
 from agentdb.core.events import CHECKPOINT, LOG, Event
 from agentdb.core.text import count
-from agentdb.runtime.project import names_function
+from agentdb.source.project import names_function
 from agentdb.store.breakpoints import Breakpoint
 
 

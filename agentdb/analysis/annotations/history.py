@@ -4,7 +4,7 @@ from collections import deque
 from itertools import groupby
 from typing import Final, NamedTuple
 
-from agentdb.analysis.line_diff import previews_differ
+from agentdb.analysis.diff.lines import previews_differ
 from agentdb.core.text import printable
 
 KEPT: Final = 12  # from each end

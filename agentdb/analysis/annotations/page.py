@@ -13,7 +13,7 @@ from agentdb.analysis.annotations.sheet import Sheet
 from agentdb.analysis.annotations.source import Source
 from agentdb.analysis.annotations.spend import budgets_of, cost_of
 from agentdb.analysis.annotations.trace import Trace
-from agentdb.analysis.diff import Diff
+from agentdb.analysis.diff.runs import Diff
 from agentdb.core.text import count
 from agentdb.store.breakpoints import Breakpoint
 from agentdb.store.store import Store

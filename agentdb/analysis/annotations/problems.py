@@ -6,7 +6,7 @@ from typing import Final, Literal, NamedTuple
 from agentdb.analysis.annotations.history import times
 from agentdb.analysis.annotations.sheet import Sheet
 from agentdb.analysis.annotations.spend import budget_of
-from agentdb.analysis.diff import Diff
+from agentdb.analysis.diff.runs import Diff
 from agentdb.core.events import WARNING
 from agentdb.core.text import printable, shorten
 

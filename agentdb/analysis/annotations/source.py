@@ -10,8 +10,8 @@ from typing import Self
 
 from agentdb.analysis.annotations.files import Execution
 from agentdb.core.events import SOURCE
-from agentdb.core.lines import LineMap, split_lines
 from agentdb.core.redaction import PLACEHOLDER
+from agentdb.source.lines import LineMap, split_lines
 from agentdb.store.store import Store
 
 

@@ -24,12 +24,12 @@ from agentdb.analysis.annotations.sheet import Sheet
 from agentdb.analysis.annotations.source import Source
 from agentdb.analysis.annotations.trace import Trace
 from agentdb.analysis.annotations.watch import StoreWatch
-from agentdb.analysis.diff import Diff, diff
+from agentdb.analysis.diff.runs import Diff, diff
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput
-from agentdb.core.lines import split_lines
 from agentdb.core.redaction import Redactor
 from agentdb.core.wording import command
+from agentdb.source.lines import split_lines
 from agentdb.store.breakpoints import (
     Breakpoint,
     add_breakpoint,

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Final
 
-from agentdb.analysis.comparable import key_of
+from agentdb.analysis.diff.comparable import key_of
 from agentdb.analysis.diverge.groups import Groups
 from agentdb.analysis.diverge.observations import CallRow, calls_of
 from agentdb.analysis.diverge.search import Progress

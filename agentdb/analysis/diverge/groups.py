@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from agentdb.analysis.conditions import parse, select_runs
-from agentdb.analysis.conditions.grammar import Condition
 from agentdb.analysis.diverge.observations import Field
 from agentdb.core.errors import BadInput
 from agentdb.core.wording import command
+from agentdb.sql.conditions import parse, select_runs
+from agentdb.sql.conditions.grammar import Condition
 from agentdb.store.store import Store
 
 _ELIGIBLE = """

@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import combinations, islice, pairwise
 from typing import Any, Final, NamedTuple
 
-from agentdb.analysis.contexts import tools_by_name
+from agentdb.analysis.diff.contexts import tools_by_name
 from agentdb.core.compare import join_path
 from agentdb.core.events import digest
 from agentdb.core.values import CLASS, TAG

@@ -8,13 +8,13 @@ from functools import cache
 from statistics import median
 from typing import Final
 
-from agentdb.analysis.conditions import likely_slip
 from agentdb.analysis.diverge.evidence import FALSE_ALARMS, Fisher, within_groups
 from agentdb.analysis.diverge.groups import Groups
 from agentdb.analysis.diverge.observations import NEVER, Observer, shown
 from agentdb.analysis.diverge.suspects import Findings, Suspect
 from agentdb.analysis.diverge.traits import Table, Trait
 from agentdb.core.text import count
+from agentdb.sql.conditions import likely_slip
 from agentdb.store.store import Store
 
 MAX_CANDIDATES: Final = 400

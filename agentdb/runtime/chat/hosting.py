@@ -10,12 +10,12 @@ from typing import Any
 
 from agentdb.core.errors import GuardTripped
 from agentdb.core.signatures import parameters_of
+from agentdb.protocol.plan import Plan, Program
 from agentdb.runtime.chat.conversation import Conversation
-from agentdb.runtime.importer import Compiler, when_imported
-from agentdb.runtime.plan import Plan, Program
-from agentdb.runtime.program import execute
-from agentdb.runtime.project import hidden
-from agentdb.runtime.recorder import Recorder
+from agentdb.runtime.run.recorder import Recorder
+from agentdb.runtime.scope.importer import Compiler, when_imported
+from agentdb.runtime.start.program import execute
+from agentdb.source.project import hidden
 
 
 def host(plan: Plan, recorder: Recorder) -> Callable[[Program, Compiler], None]:

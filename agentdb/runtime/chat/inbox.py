@@ -18,7 +18,7 @@ from queue import SimpleQueue
 from typing import Final
 
 from agentdb.core.text import duration
-from agentdb.runtime.waiting import Waiters
+from agentdb.runtime.scope.waiting import Waiters
 
 # The files in a chat's folder that both sides know.
 STATE: Final = "state.json"  # every command touches it, which puts off the idle time-out

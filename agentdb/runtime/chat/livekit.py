@@ -11,7 +11,7 @@ from typing import Any, Final
 
 from agentdb.runtime.chat.conversation import Conversation
 from agentdb.runtime.chat.hosting import takes
-from agentdb.runtime.project import hidden
+from agentdb.source.project import hidden
 
 # An entrypoint may never return, so a greeting is taken to be over after this much silence.
 QUIET_SECONDS: Final = 1.0

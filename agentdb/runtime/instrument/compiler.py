@@ -7,16 +7,16 @@ from functools import partial
 from importlib.util import decode_source
 from types import CodeType
 
-from agentdb.runtime.importer import Rewriter
 from agentdb.runtime.instrument.named import watch_for
 from agentdb.runtime.instrument.probes import ProbeAdder
 from agentdb.runtime.instrument.prologue import add_prologues
 from agentdb.runtime.instrument.readings import add_readings
 from agentdb.runtime.instrument.sites import Sites
-from agentdb.runtime.instrument.syntax import factories_in
-from agentdb.runtime.project import names_function
-from agentdb.runtime.recorder import Recorder
-from agentdb.runtime.statements import SourceFile
+from agentdb.runtime.probes.statements import SourceFile
+from agentdb.runtime.run.recorder import Recorder
+from agentdb.runtime.scope.importer import Rewriter
+from agentdb.source.project import names_function
+from agentdb.source.syntax import factories_in
 
 # Given a file's source and its path.
 Parser = Callable[[bytes, str], ast.Module]

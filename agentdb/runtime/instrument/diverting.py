@@ -18,10 +18,10 @@ from functools import partial
 from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any
 
-from agentdb.runtime.capture.detection import Signature
-from agentdb.runtime.capture.functions import FunctionSite
 from agentdb.runtime.instrument.prologue import add_prologue
 from agentdb.runtime.instrument.sites import Sites, on_line
+from agentdb.runtime.tools.detection import Signature
+from agentdb.runtime.tools.functions import FunctionSite
 
 _BODY = "_agentdb_body"
 

@@ -20,10 +20,10 @@ from importlib.util import cache_from_source, source_hash
 from types import CodeType
 from typing import Final
 
-from agentdb.runtime.capture.readings import NAMES, ReadingSite
-from agentdb.runtime.importer import Rewriter, compiled_plainly
+from agentdb.runtime.hooks.timing.readings import NAMES, ReadingSite
 from agentdb.runtime.instrument.readings import add_readings
 from agentdb.runtime.instrument.sites import Sites
+from agentdb.runtime.scope.importer import Rewriter, compiled_plainly
 
 _CACHE_TAG: Final = "agentdb2"  # raise the number when the rewritten code changes
 _TAPED: Final = NAMES - {"sleep"}

@@ -8,9 +8,9 @@ Only a reference that is called, kept or handed on is passed, and not one that i
 
 import ast
 
-from agentdb.runtime.capture.readings import MODULES, NAMES, ReadingSite
+from agentdb.runtime.hooks.timing.readings import MODULES, NAMES, ReadingSite
 from agentdb.runtime.instrument.sites import Sites
-from agentdb.runtime.instrument.syntax import Function, is_compiled
+from agentdb.source.syntax import Function, is_compiled
 
 _HOLDS_A_REFERENCE: dict[type[ast.AST], tuple[str, ...]] = {
     ast.Call: ("func", "args"),

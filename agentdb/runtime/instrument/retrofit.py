@@ -10,8 +10,8 @@ from pathlib import Path
 from types import CodeType, FunctionType
 
 from agentdb.runtime.instrument.compiler import Compiler, Parser
-from agentdb.runtime.locks import process_lock
-from agentdb.runtime.project import Project
+from agentdb.source.project import Project
+from agentdb.system.locks import process_lock
 
 _seeking = process_lock()  # no run may call a tool while another is still seeking it
 

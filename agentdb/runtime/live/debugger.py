@@ -17,13 +17,10 @@ from agentdb.core.edits import Edit
 from agentdb.core.errors import Refused
 from agentdb.core.events import MOVE, Event
 from agentdb.core.limits import ROOT
-from agentdb.runtime import scope as scopes
-from agentdb.runtime.call import Call, Decided
-from agentdb.runtime.checkpoints import take_checkpoint
-from agentdb.runtime.importer import when_imported
+from agentdb.protocol.refusals import still_running
+from agentdb.runtime.journal.call import Call, Decided
 from agentdb.runtime.live.drivers import Driver, Drivers
 from agentdb.runtime.live.goals import Goal, goal_of, moment_of
-from agentdb.runtime.live.refusals import still_running
 from agentdb.runtime.live.stacks import levels_of
 from agentdb.runtime.live.steering import (
     Halt,
@@ -34,12 +31,15 @@ from agentdb.runtime.live.steering import (
     drop_edits,
     offers,
 )
-from agentdb.runtime.scope import Lane, Scope, current_owner
-from agentdb.runtime.statements import Statement
-from agentdb.runtime.waiting import is_shutting_down
+from agentdb.runtime.probes.checkpoints import take_checkpoint
+from agentdb.runtime.probes.statements import Statement
+from agentdb.runtime.scope import scopes
+from agentdb.runtime.scope.importer import when_imported
+from agentdb.runtime.scope.scopes import Lane, Scope, current_owner
+from agentdb.runtime.scope.waiting import is_shutting_down
 
 if TYPE_CHECKING:
-    from agentdb.runtime.recorder import Recorder
+    from agentdb.runtime.run.recorder import Recorder
 
 MOVES: Final = ("step", "in", "next", "out", "continue")
 _CHORES_SECONDS: Final = 0.25

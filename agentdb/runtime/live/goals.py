@@ -4,11 +4,11 @@ from collections.abc import Callable
 from types import FrameType
 
 from agentdb.core.edits import Moment
-from agentdb.runtime.landmarks import landmarks
 from agentdb.runtime.live.stacks import Level, frames_of
 from agentdb.runtime.live.steering import Halt
-from agentdb.runtime.scope import Owner, Scope, current_owner
-from agentdb.runtime.statements import Statement
+from agentdb.runtime.probes.landmarks import landmarks
+from agentdb.runtime.probes.statements import Statement
+from agentdb.runtime.scope.scopes import Owner, Scope, current_owner
 
 # Given the scope and frame of a statement, says whether to stop there.
 Goal = Callable[[Scope, FrameType], bool]

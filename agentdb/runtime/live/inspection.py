@@ -13,10 +13,10 @@ from agentdb.core.preview import is_definition, preview
 from agentdb.core.redaction import Redactor
 from agentdb.core.text import shorten
 from agentdb.core.values import to_json
-from agentdb.runtime import scope as scopes
-from agentdb.runtime.call import describe
-from agentdb.runtime.frames import evaluate, variables
-from agentdb.runtime.scope import Scope
+from agentdb.runtime.journal.call import describe
+from agentdb.runtime.scope import scopes
+from agentdb.runtime.scope.frames import evaluate, variables
+from agentdb.runtime.scope.scopes import Scope
 
 MOST_PARTS: Final = 500
 MOST_TEXT: Final = 200_000

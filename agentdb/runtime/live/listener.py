@@ -14,13 +14,13 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Final
 
 from agentdb.core.errors import AgentdbError
-from agentdb.runtime import scope as scopes
-from agentdb.runtime.live.address import MAX_MESSAGE, attach_is_off, remove_dead_sockets, socket_of
-from agentdb.runtime.scope import Lane, Scope
+from agentdb.protocol.address import MAX_MESSAGE, attach_is_off, remove_dead_sockets, socket_of
+from agentdb.runtime.scope import scopes
+from agentdb.runtime.scope.scopes import Lane, Scope
 
 if TYPE_CHECKING:
     from agentdb.runtime.live.verbs import Conversation
-    from agentdb.runtime.recorder import Recorder
+    from agentdb.runtime.run.recorder import Recorder
 
 MAX_CONNECTIONS: Final = 64
 

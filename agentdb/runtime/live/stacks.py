@@ -6,9 +6,9 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any, NamedTuple
 
-from agentdb.runtime.passes import loops
-from agentdb.runtime.project import Project
-from agentdb.runtime.scope import Frame, Owner, Scope
+from agentdb.runtime.scope.passes import loops
+from agentdb.runtime.scope.scopes import Frame, Owner, Scope
+from agentdb.source.project import Project
 
 
 class Level(NamedTuple):

@@ -14,13 +14,13 @@ from agentdb.core.limits import ROOT, guard_limit
 from agentdb.core.preview import preview
 from agentdb.core.rebuild import rebuild
 from agentdb.core.values import Record
-from agentdb.runtime.call import describe
-from agentdb.runtime.frames import assign
+from agentdb.runtime.journal.call import describe
 from agentdb.runtime.live.stacks import Level
-from agentdb.runtime.scope import Owner, Scope
+from agentdb.runtime.scope.frames import assign
+from agentdb.runtime.scope.scopes import Owner, Scope
 
 if TYPE_CHECKING:
-    from agentdb.runtime.recorder import Recorder
+    from agentdb.runtime.run.recorder import Recorder
 
 
 @dataclass(eq=False)

@@ -13,21 +13,21 @@ from agentdb.core.edits import parse_edit, parse_json
 from agentdb.core.errors import AgentdbError, BadInput, Refused, StoreError
 from agentdb.core.text import shorten, storable
 from agentdb.core.values import Record
-from agentdb.runtime.call import describe
+from agentdb.protocol.refusals import no_branch, no_frame
+from agentdb.runtime.journal.call import describe
 from agentdb.runtime.live import listener
 from agentdb.runtime.live.debugger import MOVES, Debugger
 from agentdb.runtime.live.drivers import Driver
 from agentdb.runtime.live.fields import check_fields
 from agentdb.runtime.live.inspection import evaluate_safely, list_variables
-from agentdb.runtime.live.refusals import no_branch, no_frame
 from agentdb.runtime.live.stacks import Level, levels_of
 from agentdb.runtime.live.steering import Halt, drop_edits
-from agentdb.runtime.scope import Scope
+from agentdb.runtime.scope.scopes import Scope
 from agentdb.store.breakpoints import Breakpoint, check_breakpoint
 from agentdb.store.questions import answer_to
 
 if TYPE_CHECKING:
-    from agentdb.runtime.recorder import Recorder
+    from agentdb.runtime.run.recorder import Recorder
 
 
 class Conversation:

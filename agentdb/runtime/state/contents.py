@@ -20,8 +20,7 @@ from types import ModuleType
 from typing import Any, Final, NamedTuple
 
 from agentdb.core.objects import own_dict, slots_of
-from agentdb.runtime import scope as scopes
-from agentdb.runtime.project import Project
+from agentdb.runtime.scope import scopes
 from agentdb.runtime.state.kinds import (
     ATOMS,
     SEQUENCES,
@@ -34,6 +33,7 @@ from agentdb.runtime.state.kinds import (
     module_of,
     package_of,
 )
+from agentdb.source.project import Project
 
 MOST_REFERENCES: Final = 250_000
 MOST_BYTES: Final = 16 * 2**20  # of an array

@@ -23,8 +23,8 @@ from types import (
 from typing import Any, Final
 
 from agentdb.core.objects import native_base, own_dict
-from agentdb.runtime.blind_spots import BLIND_SPOTS
-from agentdb.runtime.project import Project
+from agentdb.runtime.limits.blind_spots import BLIND_SPOTS
+from agentdb.source.project import Project
 
 ATOMS: Final = frozenset((str, int, float, complex, bool, bytes, type(None)))
 SEQUENCES: Final = frozenset((list, tuple, set, frozenset, deque))

@@ -16,8 +16,7 @@ from types import CellType, CodeType, FrameType, FunctionType, MethodType, Modul
 from typing import Any, Final
 
 from agentdb.core.objects import attributes_of, own_dict
-from agentdb.runtime.blind_spots import BLIND_SPOTS
-from agentdb.runtime.project import Project
+from agentdb.runtime.limits.blind_spots import BLIND_SPOTS
 from agentdb.runtime.state.code import function_in, library_uses, modules_imported, uses_of
 from agentdb.runtime.state.contents import ABSENT, Contents, Origin, Survey
 from agentdb.runtime.state.kinds import (
@@ -30,6 +29,7 @@ from agentdb.runtime.state.kinds import (
     module_of,
     package_of,
 )
+from agentdb.source.project import Project
 
 _LARGE: Final = 500  # references
 _CONSTRUCTORS: Final = frozenset(("__init__", "__new__", "__post_init__"))

@@ -10,10 +10,10 @@ from collections.abc import Iterator, Mapping
 from types import FrameType
 from typing import Any, NamedTuple
 
-from agentdb.runtime.project import Project
 from agentdb.runtime.state.contents import ABSENT, Difference, Origin
 from agentdb.runtime.state.kinds import package_of
 from agentdb.runtime.state.reach import Reach
+from agentdb.source.project import Project
 
 
 class Finding(NamedTuple):

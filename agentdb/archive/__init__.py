@@ -1,0 +1,1 @@
+"""Moving runs out of a store and between stores, and cleaning them."""

@@ -1,0 +1,81 @@
+"""Cleaning one event, in the readable form that it has in agentdb's JSON lines."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from agentdb.archive.secrets.finder import Finder, Finding
+from agentdb.core.errors import BadInput
+from agentdb.core.values import Record, to_json
+from agentdb.providers import dialect_named
+from agentdb.store.wire import Wire
+
+_OWN_WORD = 16  # characters; agentdb's own words are shorter, and a real secret seldom is
+
+
+def api_of(record: Record) -> str | None:
+    """The name of the dialect, if this is the start of a model step."""
+    value = record.get("value")
+    api = value.get("api") if isinstance(value, dict) and record.get("type") == "model" else None
+    return api if isinstance(api, str) else None
+
+
+def clean_record(
+    finder: Finder, record: Record, api: str | None, **where: Any
+) -> tuple[Record, list[Finding]]:
+    """`api` names the dialect of the event's step. `where` goes into the findings."""
+    before = {key: item for key, item in record.items() if key != "wire"}
+    after = {key: finder.tree(item) for key, item in before.items()}
+    if findings := finder.findings(before, after, **where):
+        _keep_readable(finder, before, after)
+    if "wire" in record:
+        wire, seen, cleaned = _clean_wire(finder, Wire.from_json(record["wire"]), api)
+        found = finder.findings(seen, cleaned, "wire", **where)
+        after["wire"] = wire.to_json() if found else record["wire"]
+        findings += found
+    return after, findings
+
+
+def _keep_readable(finder: Finder, before: Record, after: Record) -> None:
+    old, data = before.get("data") or {}, after.get("data") or {}
+    lost = {before.get("kind"), *old} - {after.get("kind"), *data}
+    if any(len(str(word)) < _OWN_WORD for word in lost):
+        raise BadInput(
+            "One of the secrets is part of a word that agentdb itself uses in its events.",
+            "Leave it out: replacing it would make the runs unreadable.",
+        )
+    # These two are JSON in a string, which replacing a number would break.
+    if old.get("extra") != data.get("extra"):
+        with suppress(ValueError, TypeError):
+            data["extra"] = to_json(finder.tree(json.loads(old["extra"])))
+    if "quoted" in data and "value" in after:
+        try:
+            json.loads(after["value"])
+        except (ValueError, TypeError):
+            after["value"] = to_json(finder.tree(json.loads(before["value"])))
+
+
+def _clean_wire(finder: Finder, wire: Wire, api: str | None) -> tuple[Wire, Record, Record]:
+    """The cleaned response, and what was looked at, before and after."""
+    headers = [{name: value} for name, value in wire.headers]
+    seen: Record = {"headers": headers}
+    cleaned: Record = {"headers": finder.tree(headers)}
+    body = wire.body
+    try:
+        seen["body"] = json.loads(body)
+    except (ValueError, RecursionError):
+        # A secret in a stream is cut into pieces that no search would find.
+        with suppress(KeyError):
+            dialect = dialect_named(api or "")
+            seen["stream"] = dialect.assemble(body)
+            cleaned["stream"] = finder.tree(seen["stream"])
+            if cleaned["stream"] != seen["stream"]:
+                body = dialect.write_stream(cleaned["stream"])
+        seen["body"] = body
+        cleaned["body"] = body = finder.binary(body)
+    else:
+        cleaned["body"] = finder.tree(seen["body"])
+        if cleaned["body"] != seen["body"]:
+            body = json.dumps(cleaned["body"]).encode()
+    pairs = [pair for header in cleaned["headers"] for pair in header.items()]
+    return Wire(wire.status, pairs, body, wire.sizes), seen, cleaned

@@ -1,0 +1,81 @@
+"""Which runs of a side are meant."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from agentdb.archive.sharing.copying import PAGE
+from agentdb.archive.sharing.merge import PERSONAL
+from agentdb.archive.sharing.side import Side, of_store
+from agentdb.core import events as kinds
+from agentdb.core.errors import BadInput
+from agentdb.core.wording import command
+from agentdb.sql.conditions import likely_slip, parse, select_runs
+from agentdb.store.runs import resolve
+from agentdb.store.store import Store
+from agentdb.system.scratch import scratch_folder
+
+
+def choose(side: Side, references: Sequence[str], where: str | None) -> tuple[dict[str, bool], str]:
+    """Whether each run has ended, oldest first. And if the condition chose none, a likely cause."""
+    e, slip = side.events.c, ""
+    starts = sa.select(e.run_id).where(e.kind == kinds.RUN_STARTED).order_by(e.position)
+    with side.reading():
+        runs = [run_id for (run_id,) in side.rows(starts)]
+        ends = side.rows(sa.select(e.run_id).where(e.kind == kinds.RUN_ENDED))
+    chosen = set(runs)
+    if references or where is not None:
+        with _with_views(side, where) as store:
+            if references:
+                chosen &= {_resolve(store, reference, side.name) for reference in references}
+            if where is not None:
+                chosen &= set(select_runs(store, where))
+                slip = "" if chosen else likely_slip(store, where)
+    ended = {run_id for (run_id,) in ends}
+    return {run_id: run_id in ended for run_id in runs if run_id in chosen}, slip
+
+
+def _resolve(store: Store, reference: str, name: str) -> str:
+    try:
+        return resolve(store, reference)
+    except BadInput as error:
+        guess = (error.hint or "").partition(f"`{command('ls')}`")[0]  # which lists local runs
+        raise BadInput(error.message, f"{guess} It was sought in {name}.".strip()) from None
+
+
+def _kinds_read_by(where: str | None) -> list[str] | None:
+    """None if it could be any: the condition may have a subquery."""
+    if where is None:
+        return [kinds.RUN_STARTED]
+    outline = [kinds.RUN_STARTED, kinds.RUN_ENDED, kinds.FORK, *PERSONAL]
+    condition = parse(where)
+    if condition.reads_more:
+        return None
+    if any(name.endswith(("steps", "_tokens", "_usd")) for name in condition.columns):
+        return [*outline, kinds.STEP_STARTED, kinds.STEP_ENDED, kinds.STEP_PRICED]
+    return outline
+
+
+@contextmanager
+def _with_views(side: Side, where: str | None) -> Iterator[Store]:
+    """A server has no views, so the events that a choice depends on go into a passing store."""
+    if side.store:
+        yield side.store
+        return
+    with (
+        scratch_folder() as folder,
+        Store(Path(folder, "remote.db"), create=True) as store,
+    ):
+        with of_store(store) as mirror, mirror.writing("all"), side.reading():
+            events = sa.select(*(column for column in side.events.c if column.name != "checksum"))
+            if needed := _kinds_read_by(where):
+                events = events.where(side.events.c.kind.in_(needed))
+            else:
+                bodies = sa.select(side.content).where(side.content.c.body.is_not(None))
+                for page in side.stream(bodies, PAGE // 10):
+                    mirror.write(mirror.add_content, [row._asdict() for row in page])
+            for page in side.stream(events, PAGE):
+                mirror.write(mirror.add_events, [row._asdict() for row in page])
+        yield store

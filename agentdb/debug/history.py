@@ -1,0 +1,222 @@
+"""A recorded run as a sequence of points to stand at, read from the store alone.
+
+A point is the moment before a step, before a statement whose values were recorded, or a checkpoint.
+"""
+
+import json
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cache
+from itertools import groupby
+from typing import Any
+
+from agentdb.core import events as kinds
+from agentdb.core.events import Event
+from agentdb.core.preview import preview
+from agentdb.core.redaction import Redactor
+from agentdb.debug.calls import Call, Calls
+from agentdb.debug.hits import Hit, in_order
+from agentdb.runtime.scope.scopes import Frame
+from agentdb.source.outline import MODULE, Outline, outline_of
+from agentdb.store.recording import Recording
+from agentdb.store.sources import recorded_sources
+
+Stack = tuple[Frame, ...]
+_READ = (kinds.STEP_STARTED, kinds.STEP_ENDED, kinds.LINES, kinds.CHECKPOINT, kinds.EDIT)
+
+
+@dataclass(slots=True)
+class Point:
+    kind: str  # line, raise, step, label, breakpoint, stop or end
+    stack: Stack  # innermost first
+    # As `fork --at` would take it, with a line as it was recorded. None if nothing names it.
+    position: str | None
+    latest: int  # the latest step that had started
+    seq: int  # the events before this one had been written
+    known: int  # how many values had been recorded
+    is_entry: bool = False  # of a function
+    calls: tuple[Call, ...] = ()  # one for each frame
+
+
+def parse_stack(event: Event) -> Stack:
+    frames = []
+    for text in event.data.get("stack", ()):
+        place, _, function = text.rpartition(" ")
+        file, _, line = place.rpartition(":")
+        frames.append(Frame(file, int(line) if line.isdecimal() else 0, function))
+    return tuple(frames) or ((Frame(event.file, event.line or 0, MODULE),) if event.file else ())
+
+
+class History:
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self.sources = recorded_sources(recording)
+        self.points: list[Point] = []
+        self._outline = cache(self._outline_of)
+        self._calls = Calls(self._outline)
+        self._known = 0
+        self._latest = 0
+        self._failures: Counter[tuple[str, int]] = Counter()
+        self._passes: Counter[str] = Counter()
+        # Other names of a stop's point.
+        self._also: dict[str | None, Point] = {}
+        # A statement's values come after those of the functions that it calls. Its point is
+        # put before them, and is of kind "call" until the values bear it out.
+        self._begun: dict[Call, Point] = {}
+        self._hits: dict[tuple[str, int], list[tuple[int, Point]]] = defaultdict(list)
+        self._read()
+        self.points = [point for point in self.points if point.kind != "call"]
+        self._number_hits()
+        self.by_position = {p.position: n for n, p in enumerate(self.points) if p.position}
+        for name, point in self._also.items():
+            if name and point.position:
+                self.by_position[name] = self.by_position[point.position]
+
+    def _outline_of(self, file: str) -> Outline:
+        return outline_of(self.sources.get(file, ""))
+
+    def _read(self) -> None:
+        # An adapter's values were all read at stops, and only those have stacks.
+        only_stops = "adapter" in self.recording.started.data
+        events = self.recording.events(*([kinds.CHECKPOINT] if only_stops else _READ))
+        for is_lines, group in groupby(events, lambda event: event.kind == kinds.LINES):
+            if is_lines:
+                self._read_lines(list(group))
+                continue
+            for event in group:
+                if event.kind == kinds.STEP_STARTED:
+                    self._calls.start_step(event.step, event.parent_step, parse_stack(event))
+                    self._add("step", str(event.step), event.seq)
+                    self._latest = max(self._latest, event.step or 0)
+                elif event.kind == kinds.STEP_ENDED:
+                    self._calls.end_step(event.step)
+                elif event.kind == kinds.CHECKPOINT:
+                    self._read_checkpoint(event)
+                elif event.name == "set-local" and event.data.get("live") and not event.inherited:
+                    self._read_edit(self.recording.store.value(event))
+        self._calls.stack = self._calls.stack[-1:]
+        self._add("end", None, 2**62)
+
+    def _number_hits(self) -> None:
+        """Values are counted as a statement ends, and positions as it begins."""
+        for (file, line), found in self._hits.items():
+            points = sorted((point for _, point in found), key=lambda point: point.known)
+            for hit, point in zip(sorted(hit for hit, _ in found), points, strict=True):
+                point.position = f"{file}:{line}#{hit}"
+
+    def _is_at_last_point(self, stop: Event) -> bool:
+        """A stop is one point with the breakpoint that caused it, and any label given there."""
+        last = self.points[-1] if self.points else None
+        if last is None or last.stack[:1] != parse_stack(stop)[:1]:
+            return False
+        is_label = "reason" not in stop.data
+        return last.kind == "stop" if is_label else last.kind == "breakpoint" or last.is_entry
+
+    def _add(self, kind: str, position: str | None, seq: int, is_entry: bool = False) -> Point:
+        stack, calls = tuple(zip(*self._calls.stack, strict=True)) or ((), ())
+        point = Point(kind, stack, position, self._latest, seq, self._known, is_entry, calls)
+        self.points.append(point)
+        return point
+
+    def _read_checkpoint(self, event: Event) -> None:
+        self._calls.stand(event.parent_step, parse_stack(event))
+        found, label = self.recording.store.value(event), event.name or ""
+        is_breakpoint = event.type == "breakpoint"
+        for name, value in found.items() if self._calls.stack and isinstance(found, dict) else ():
+            shown = json.dumps(value)[:200] if is_breakpoint else str(value)
+            self._learn(self._calls.stack[0].call, name, shown)
+        self._passes[label] += not is_breakpoint
+        position = None if is_breakpoint else f"{label}#{self._passes[label]}"
+        names, merged = [position], []
+        while event.type == "stop" and self._is_at_last_point(event):
+            merged.append(earlier := self.points.pop())
+            names.append(earlier.position)
+            if earlier.kind == "stop":
+                position = earlier.position
+                break
+        point = self._add(event.type or "label", position, event.seq)
+        self._also |= dict.fromkeys(names if merged else (), point)
+
+    def _read_edit(self, detail: dict[str, Any]) -> None:
+        owner, _, last = str(detail.get("name")).rpartition(".")
+        for frame, call in self._calls.stack:
+            is_named = owner in (frame.function, frame.function.rpartition(".")[2])
+            name = last if is_named else detail.get("name")
+            for holder in (call, self._calls.module(frame.file)):
+                if name in holder.values:
+                    return self._learn(holder, name, preview(detail.get("value"), Redactor()))
+
+    def _learn(self, call: Call, name: str, shown: str) -> None:
+        call.values.setdefault(name, []).append((self._known, shown))
+        self._known += 1
+
+    def _read_lines(self, events: list[Event]) -> None:
+        for resumed, hits in in_order(events):
+            for hit in resumed:
+                self._forget(hit)
+            for _, group in groupby(hits, lambda hit: (hit.event.file, hit.line, hit.hit)):
+                self._read_hit(list(group))
+
+    def _forget(self, hit: Hit) -> None:
+        """What the skipped turns of a loop left in a variable is not known."""
+        place = hit.event.file, self._outline(hit.event.file or "").at(hit.line).function
+        for frame, call in self._calls.stack:
+            if frame[::2] == place and hit.name in call.values:
+                return self._learn(call, hit.name, "…")
+
+    def _read_hit(self, values: list[Hit]) -> None:
+        event, line, _, hit, *_ = values[0]
+        file, names = event.file or "", [value.name for value in values]
+        about, raised = self._outline(file).at(line), "raise" in names
+        frame, is_entry = Frame(file, line, about.function), about.is_entry and not raised
+        self._calls.go_inside(event.parent_step)
+        if is_entry and self._calls.find_caller(frame):
+            self._begin_statement(event.seq)
+        call = self._calls.enter(frame) if is_entry else self._calls.reach(frame)
+        self._known += 1
+        self._failures[file, line] += raised
+        hit += self._failures[file, line]
+
+        # A statement that made a step has that step's point, and a stop has its own.
+        spanned = set(range(line, max(about.last, line) + 1))
+        has_point = raised or not (spanned & call.under_way or self._is_stopped_here())
+        is_after, begun = about.binds_first or raised, self._begun.pop(call, None)
+        point = None
+        if begun and begun.stack[0].line in spanned and not is_after:
+            point, begun.kind, begun.stack = begun, "line", (frame, *begun.stack[1:])
+        elif has_point and not is_after:
+            point = self._add("line", None, event.seq)
+        if point and about.is_countable:
+            self._hits[file, line].append((hit, point))
+        call.under_way -= spanned
+        call.done = spanned
+        for value in values:
+            if value.name not in ("", "return"):
+                self._learn(call, value.name, value.shown)
+        if has_point and is_after:
+            place = None if raised else f"{file}:{line}#{hit}"
+            self._add("raise" if raised else "line", place, event.seq, is_entry)
+        if "return" in names:
+            self._calls.stack = self._calls.stack[1:]
+
+    def _is_stopped_here(self) -> bool:
+        last = self.points[-1] if self.points else None
+        return bool(last and last.kind == "stop" and last.stack[:1] == self._calls.stack[0][:1])
+
+    def _begin_statement(self, seq: int) -> None:
+        frame, call = self._calls.stack[0]
+        begun = self._begun.get(call)
+        if self._is_stopped_here():
+            call.under_way.add(frame.line)
+        elif frame.line not in call.done | call.under_way and not (
+            begun and begun.stack[0] == frame
+        ):
+            self._begun[call] = self._add("call", None, seq)
+
+    def variables(self, point: Point, call: Call) -> list[tuple[str, str]]:
+        """The latest preview of each. An exception is shown only as it is raised."""
+        found = call.known_at(point.known)
+        return [(name, shown) for name, shown in found if name != "raise" or point.kind == "raise"]
+
+    def module(self, file: str) -> Call:
+        return self._calls.module(file)

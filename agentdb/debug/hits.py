@@ -1,0 +1,49 @@
+"""Putting recorded values in the order in which their lines ran."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from agentdb.core.events import Event
+from agentdb.runtime.probes.probes import FIRST
+
+
+class Hit(NamedTuple):
+    event: Event
+    line: int
+    name: str
+    hit: int
+    shown: str
+    ordinal: int
+
+    @property
+    def probe(self) -> tuple[str | None, int, str]:
+        return self.event.file, self.line, self.name
+
+
+def in_order(events: Iterable[Event]) -> Iterator[tuple[list[Hit], list[Hit]]]:
+    """Stretches of hits, each after those of its hits that follow some that were not kept."""
+    hits = [Hit(event, *value[:5]) for event in events for value in event.data["values"]]
+    counts: Counter[object] = Counter()
+    latest: dict[object, int] = {}
+
+    def is_late(hit: Hit) -> bool:
+        counts[hit.probe] += 1
+        return counts[hit.probe] > FIRST
+
+    for late, group in groupby(sorted(hits, key=lambda hit: hit.ordinal), is_late):
+        stretch, resumed = list(group), []
+        for hit in stretch:
+            if hit.hit > latest.get(hit.probe, hit.hit) + 1:
+                resumed.append(hit)
+            latest[hit.probe] = hit.hit
+        yield resumed, _by_turn(stretch) if late else stretch
+
+
+def _by_turn(hits: list[Hit]) -> list[Hit]:
+    """A loop's last hits are kept line by line, with no record of how they took turns."""
+    last = {hit.probe: hit.hit for hit in hits}
+    counts = set(last.values())
+    # A line that is one hit behind another had not yet run in the last turn.
+    return sorted(hits, key=lambda h: h.hit - last[h.probe] - (last[h.probe] + 1 in counts))

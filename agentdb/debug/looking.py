@@ -1,0 +1,189 @@
+"""The half of a session that only looks."""
+
+import json
+import math
+import time
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Final
+
+from agentdb.core.events import CHECKPOINT
+from agentdb.core.values import Record
+from agentdb.debug.advice import next_commands
+from agentdb.debug.facts import NOW, Facts
+from agentdb.debug.forking import why_stopped
+from agentdb.debug.link import REPLY_SECONDS, Ended, Link, ended
+from agentdb.debug.past import Past
+from agentdb.launch.preflight import Options
+from agentdb.source.lines import split_lines
+from agentdb.store.questions import open_questions
+from agentdb.store.recording import Recording
+from agentdb.store.sources import recorded_sources
+from agentdb.store.store import Store
+
+_LAST_CHANGE: Final = """
+    SELECT seq FROM events INDEXED BY events_by_run WHERE run_id = ?
+    AND kind NOT IN ('lines', 'checkpoint', 'move') ORDER BY seq DESC LIMIT 1"""
+_BLANK: Final[Record] = {
+    **dict.fromkeys(("pid", "name", "command", "stop", "reason", "position", "question"), None),
+    **dict.fromkeys(("about_to", "exit_code", "error", "usage", "log", "step"), None),
+    **dict.fromkeys(("stack", "branches", "guards", "pending", "drivers", "since"), ()),
+    "conversations": (),
+}
+
+
+class Onlooker:
+    def __init__(
+        self, store: Store, run_id: str, driver: str, options: Options | None = None
+    ) -> None:
+        self.store, self.run_id, self.driver = store, run_id, driver
+        self.options = options or Options()
+        self.link: Link | None = None
+        # While this is set, the session is looking back, and any live program stays where it is.
+        self.past: Past | None = None
+        # Where a fork that this session started writes its output.
+        self.log: str | None = None
+        self._seen: int | None = None
+        self._sources: dict[str, str] = {}
+        # A long run takes seconds to read, so it is read again only once it has changed.
+        self._read = lru_cache(1)(lambda run_id, _: Recording(self.store, run_id))
+        self._facts = lru_cache(1)(Facts)
+
+    def where(self, wait: float = 0, *, shown: bool = True) -> Record:
+        """With `wait`, a running program gets that many seconds to stop, ask or end.
+
+        `shown` is False for a caller that keeps the question from the person who would answer it.
+        """
+        live = self._status(0 if self.past else wait, shown)
+        recording = self.recording()
+        if self.past:
+            kept = ("pid", "drivers", "since", "question_changed")
+            held = {key: live[key] for key in kept} if live else {}
+            found = {**self.past.status(), **held, "state": "past"}
+        else:
+            found = live or {"state": "ended"}
+        where = {**_BLANK, "run_id": self.run_id, "log": self.log, **found}
+        if recording:
+            run = recording.run
+            seq, facts = self._moment(recording)
+            where |= {"name": run.name, "command": run.command, "usage": facts.usage(seq)}
+            where["conversations"] = facts.conversations(seq)
+            if where["state"] == "ended" or where["reason"] == "end":
+                where |= {"status": run.status, "exit_code": run.exit_code, "error": run.error}
+            for asked in open_questions(self.store, self.run_id)[: where["question"] is None]:
+                # A live program names its own question.
+                is_due = (where["step"] + 1 >= asked.step) if self.past else not live
+                if is_due:
+                    where["question"] = asked.to_json()
+        if where["state"] == "ended" and self.log and (refusal := why_stopped(Path(self.log))):
+            where["error"] = str(refusal)
+        top: Record = next(iter(where["stack"] or where["branches"][::-1]), {})
+        where |= {key: top.get(key) for key in ("file", "line", "function")}
+        where["text"] = next(iter(self._lines(where["file"])[(where["line"] or 1) - 1 :]), None)
+        offers = where.pop("offers", {})
+        return where | {"next": next_commands(where, bool(offers.get("branches")))}
+
+    def recording(self) -> Recording | None:
+        """As it is now. None for a fork that has not yet gone live."""
+        if self.past:
+            return self.past.recording
+        stored = self.store.rows(_LAST_CHANGE, (self.run_id,))
+        return self._read(self.run_id, stored[0]) if stored else None
+
+    def _moment(self, recording: Recording) -> tuple[int, Facts]:
+        return (
+            (self.past.point.seq, self.past.facts) if self.past else (NOW, self._facts(recording))
+        )
+
+    def _status(self, wait: float, shown: bool = False) -> Record | None:
+        deadline = time.monotonic() + wait
+        while self.link:
+            part = max(0, min(deadline - time.monotonic(), 60))
+            try:
+                status: Record = self.link.ask(
+                    "status", wait=part, shown=shown, patience=part + REPLY_SECONDS
+                )
+            except Ended:
+                break
+            if status["state"] == "ended":
+                break
+            if status["state"] != "running" or time.monotonic() >= deadline:
+                self._seen = status["stop"]
+                return status
+        if self.link:
+            self._see_it_end()
+        return None
+
+    def _see_it_end(self) -> None:
+        """The socket closes a moment before or after the run's last event."""
+        deadline = time.monotonic() + REPLY_SECONDS
+        while time.monotonic() < deadline:
+            self.store.mark_crashed()
+            recording = self.recording()
+            if self.past or recording is None or recording.events("run.ended"):
+                break
+            time.sleep(0.02)
+        if link := self.link:
+            self.link = None
+            link.close()
+
+    def _live(self) -> Link:
+        if self.link is None:
+            raise ended()
+        return self.link
+
+    def stack(self, branch: int | None = None) -> list[Record]:
+        if self.past:
+            return [frame._asdict() for frame in self.past.stack(branch)]
+        return list(self._live().ask("stack", branch=branch))
+
+    def variables(
+        self,
+        frame: int = 0,
+        scope: str = "locals",
+        path: Sequence[str] = (),
+        branch: int | None = None,
+    ) -> list[Record]:
+        """`scope` is locals or globals. `path` leads into a variable that `has_parts`."""
+        if self.past:
+            return [] if path else self.past.variables(frame, scope, branch)
+        fields: Record = {"frame": frame, "scope": scope, "path": list(path), "branch": branch}
+        return list(self._live().ask("variables", **fields))
+
+    def evaluate(self, expression: str, frame: int = 0, branch: int | None = None) -> Record:
+        """Its `value` as JSON, and `shown` as its repr. In the past it is found by replaying."""
+        if self.past:
+            return self.past.evaluate(expression, frame)
+        found = self._live().ask("eval", expression=expression, frame=frame, branch=branch)
+        return {"value": json.loads(found["json"]), "shown": found["shown"]}
+
+    def messages(self, thread: int | None = None) -> list[Record]:
+        if (recording := self.recording()) is None:
+            return []
+        seq, facts = self._moment(recording)
+        return facts.messages(seq, thread)
+
+    def _lines(self, file: str | None) -> list[str]:
+        if file and file not in self._sources and (recording := self.recording()):
+            self._sources = self.past.history.sources if self.past else recorded_sources(recording)
+        return (
+            split_lines(self._sources.get(file or "", "").rstrip("\n"))
+            if file in self._sources
+            else []
+        )
+
+    def source(self, file: str, line: int = 1, context: float = math.inf) -> list[Record]:
+        """The lines around one, as they were when the program loaded the file."""
+        lines = enumerate(self._lines(file), 1)
+        return [{"line": n, "text": text} for n, text in lines if abs(n - line) <= context]
+
+    def checkpoints(self) -> list[Record]:
+        """The labels, stops and breakpoint hits so far. Each step is one too, by its number."""
+        recording, passes, found = self.recording(), dict[str | None, int](), []
+        for event in recording.events(CHECKPOINT) if recording else ():
+            passes[event.name] = nth = passes.get(event.name, 0) + 1
+            position = None if event.type == "breakpoint" else f"{event.name}#{nth}"
+            place = {"file": event.file, "line": event.line, "after_step": event.step}
+            found.append({"position": position, "kind": event.type, **place})
+        return found

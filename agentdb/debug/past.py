@@ -1,0 +1,160 @@
+"""Standing at a point of a recorded run. Nothing runs until an expression or a fork needs it."""
+
+import re
+from collections.abc import Callable
+
+from agentdb.analysis.diff.contexts import tools_by_name
+from agentdb.analysis.reading.overview import step_with_values
+from agentdb.core.edits import Edit, parse_edit
+from agentdb.core.errors import Refused
+from agentdb.core.limits import ROOT
+from agentdb.core.values import Record
+from agentdb.debug.facts import Facts
+from agentdb.debug.history import History, Point
+from agentdb.launch.evaluate import evaluate
+from agentdb.launch.fitting import fit_edits
+from agentdb.launch.preflight import Options, Preflight
+from agentdb.protocol.refusals import no_branch, no_frame
+from agentdb.runtime.scope.scopes import Frame
+from agentdb.store.recording import Recording
+
+
+class Past:
+    def __init__(self, recording: Recording, options: Options, index: int = 0) -> None:
+        self.recording = recording
+        self.history = History(recording)
+        self.facts = Facts(recording)
+        self.options = options
+        self.index = min(index, len(self.history.points) - 1)
+        # For the fork that `continue` makes, in their JSON form. A move drops them.
+        self.pending: list[Record] = []
+
+    @property
+    def point(self) -> Point:
+        return self.history.points[self.index]
+
+    def go(self, index: int) -> None:
+        self.index, self.pending = index, []
+
+    def seek(self, wanted: Callable[[Point], bool], direction: int) -> bool:
+        """Move to the nearest such point. With none, go as far as there is and return False."""
+        points = self.history.points
+        ahead = range(self.index + direction, len(points) if direction > 0 else -1, direction)
+        found = next((index for index in ahead if wanted(points[index])), None)
+        self.go(found if found is not None else ahead[-1] if ahead else self.index)
+        return found is not None
+
+    def move(self, verb: str) -> None:
+        depth, at_start = len(self.point.stack), self.index == 0
+        if at_start if verb == "back" else self.point.kind == "end":
+            raise Refused(f"This is the {'start' if verb == 'back' else 'end'} of the recording.")
+        deepest = {"next": depth, "out": depth - 1}.get(verb)
+        self.seek(lambda p: deepest is None or len(p.stack) <= deepest, -1 if verb == "back" else 1)
+
+    def rewind(self, position: str) -> None:
+        """To a step, a label or FILE:LINE#HIT, or `start` or `end`. It may lie ahead."""
+        named = self.history.by_position
+        wanted = position if re.search(r"#\d+$|^\d+$", position) else f"{position}#1"
+        ends = (name for name in named if re.search(r":\d+#", name) and name.endswith(f"/{wanted}"))
+        index = named.get(wanted, named.get(next(ends, "")))
+        if index is None and position in ("start", "end"):
+            index = 0 if position == "start" else len(self.history.points) - 1
+        if index is None and re.fullmatch(r".+:\d+", position):  # its point may be a step's
+            places = (
+                f"/{p.stack[0].file}:{p.stack[0].line}" if p.stack else ""
+                for p in self.history.points
+            )
+            index = next(
+                (n for n, place in enumerate(places) if place.endswith(f"/{position}")), None
+            )
+        if index is None:
+            raise Refused(
+                f"{self.recording.run.label} has no recorded point {position!r}.",
+                "Give a step number, a label from `checkpoints`, or FILE:LINE#HIT.",
+            )
+        self.go(index)
+
+    def status(self) -> Record:
+        point, facts = self.point, self.facts
+        step = self.recording.steps[int(point.position or 0)] if point.kind == "step" else None
+        return {
+            "reason": point.kind,
+            "position": point.position,
+            "point": self.index,
+            "points": len(self.history.points),
+            "step": point.latest,
+            "stack": [frame._asdict() for frame in point.stack],
+            "about_to": step and step_with_values(self.recording, step),
+            "branches": facts.branches(point.seq),
+            "guards": facts.guards(point.seq),
+            "pending": self.pending,
+        }
+
+    def stack(self, branch: int | None) -> list[Frame]:
+        return list(self._point_of(branch).stack)
+
+    def _point_of(self, branch: int | None) -> Point:
+        if branch is None:
+            return self.point
+        if branch not in (each["step"] for each in self.facts.branches(self.point.seq)):
+            raise no_branch(branch)
+        return self.history.points[self.history.by_position[str(branch)]]
+
+    def variables(self, frame: int, scope: str, branch: int | None) -> list[Record]:
+        """Previews of what the function had assigned. `eval` gives whole values."""
+        stack = self.stack(branch)
+        if not 0 <= frame < max(len(stack), 1):
+            raise no_frame(frame)
+        if not stack:
+            return []
+        own, module = self._point_of(branch).calls[frame], self.history.module(stack[frame].file)
+        found = self.history.variables(self.point, module if scope == "globals" else own)
+        return [{"name": n, "value": value, "type": None, "has_parts": False} for n, value in found]
+
+    def position(self) -> str:
+        """This point as `fork` and `eval` take it, in today's source."""
+        point = self.point
+        if point.kind == "end":
+            raise Refused("This is the end of the recording.", "Go `back`, or `rewind` to a step.")
+        if point.position is None:
+            raise Refused(
+                "The program cannot be brought to exactly this point.",
+                "Move with `back` or `step`, and try there.",
+            )
+        if point.kind != "line":
+            return point.position
+        (file, line, _), hit = point.stack[0], point.position.rpartition("#")[2]
+        sources = Preflight(self.recording, "replay", self.options).sources
+        return f"{file}:{sources.forward(file).nearest(line)}#{hit}"
+
+    def evaluate(self, expression: str, frame: int) -> Record:
+        answer = evaluate(self.recording, self.position(), expression, self.options, frame)
+        return {"value": answer.value, "shown": answer.shown}
+
+    def edits(self) -> list[Edit]:
+        return [parse_edit(edit) for edit in self.pending]
+
+    def edit(self, given: Record) -> None:
+        """Raises if the fork would refuse it."""
+        preflight = Preflight(self.recording, "fork", self.options, self.position())
+        assert preflight.position is not None
+        edits = [*self.edits(), edit := parse_edit(given)]
+        fit_edits(self.recording, preflight.sources, preflight.position, [], edits)
+        self.pending.append({"op": edit.op, **edit.detail})
+
+    def offers(self) -> Record:
+        """What edits can name."""
+        seq, steps = self.point.seq, self.recording.steps
+        threads = self.facts.conversations(seq)
+        inputs = (self.recording.store.value(steps[each["step"]].start) or {} for each in threads)
+        tools = {
+            name for each in inputs for name in tools_by_name(each.get("settings", {}).get("tools"))
+        }
+        is_step = self.point.kind == "step"
+        return {
+            "guards": sorted({each["guard"] for each in self.facts.guards(seq)} - {ROOT}),
+            "tools": sorted(tools),
+            "threads": [each["thread"] for each in threads],
+            "branches": [each["step"] for each in self.facts.branches(seq) if is_step],
+            "step": int(self.point.position or 0) if is_step else None,
+        }

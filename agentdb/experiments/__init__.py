@@ -1,0 +1,1 @@
+"""Executing many runs again."""

@@ -1,0 +1,212 @@
+"""Checking many stored runs against today's code."""
+
+import re
+import signal
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from contextvars import copy_context
+from dataclasses import asdict, dataclass, replace
+from subprocess import DEVNULL
+from typing import Any, Literal, get_args
+
+from agentdb.core.errors import AgentdbError, BadInput
+from agentdb.core.remedies import Entry, Rerun
+from agentdb.core.wording import command, word
+from agentdb.launch.preflight import Options, Preflight
+from agentdb.launch.process import Background, execute
+from agentdb.launch.replay import Replay, judge
+from agentdb.protocol.plan import Stop
+from agentdb.sql.conditions import likely_slip, select_runs
+from agentdb.store.recording import Recording
+from agentdb.store.runs import Run
+from agentdb.store.store import Store
+
+Status = Literal["reproduced", "diverged", "refused", "not replayable", "skipped"]
+
+
+@dataclass(frozen=True)
+class Checked:
+    run: Run
+    status: Status
+    why: str | None = None
+    hint: str | None = None
+    # None for a run that was not executed.
+    replay: Replay | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self.status in ("diverged", "refused")
+
+    @property
+    def divergence(self) -> Stop | None:
+        return self.replay.divergence if self.replay else None
+
+    @property
+    def brief(self) -> str:
+        """`why`, on one line."""
+        stop = self.divergence
+        if stop and stop.path and stop.path != "name":
+            where = f" at {stop.file}:{stop.line}" if stop.file else ""
+            return f"step {stop.step}{where}: {stop.path}"
+        if stop and stop.reason == "outcome":
+            return f"at the end: {stop.recorded} is now {stop.new}"
+        return " ".join((self.why or "").split())
+
+    @property
+    def cause(self) -> str:
+        """What runs that fail in the same way share, at whichever step and with whichever data."""
+        return _in_general(self.brief, self.run)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "run_id": self.run.run_id,
+            "name": self.run.name,
+            "status": self.status,
+            "why": self.why,
+            "hint": self.hint,
+            "divergence": self.divergence and asdict(self.divergence),
+            "warnings": self.replay.warnings if self.replay else [],
+        }
+
+
+@dataclass(frozen=True)
+class Replays:
+    # Oldest first.
+    runs: list[Checked]
+
+    @property
+    def ok(self) -> bool:
+        """A check in which no run could be replayed has shown nothing, so it does not pass."""
+        return self.counts["reproduced"] > 0 and not any(each.failed for each in self.runs)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        found = Counter(each.status for each in self.runs)
+        return {status: found[status] for status in get_args(Status)}
+
+    @property
+    def groups(self) -> list[list[Checked]]:
+        """The runs that failed, by cause, the commonest first."""
+        groups: dict[str, list[Checked]] = {}
+        for each in self.runs:
+            if each.failed:
+                groups.setdefault(each.cause, []).append(each)
+        return sorted(groups.values(), key=len, reverse=True)
+
+    @property
+    def warnings(self) -> Counter[str]:
+        """Each warning as the first run gave it, with the number of runs that gave the like."""
+        firsts: dict[str, str] = {}
+        runs: Counter[str] = Counter()
+        for each in self.runs:
+            texts = each.replay.warnings if each.replay else []
+            alike = (firsts.setdefault(_in_general(text, each.run), text) for text in texts)
+            runs.update(dict.fromkeys(alike, 1))
+        return runs
+
+    def to_json(self) -> dict[str, Any]:
+        groups = [
+            {"status": runs[0].status, "why": runs[0].why, "runs": [r.run.run_id for r in runs]}
+            for runs in self.groups
+        ]
+        runs = [each.to_json() for each in self.runs]
+        return {"ok": self.ok, "counts": self.counts, "runs": runs, "groups": groups}
+
+
+def _in_general(text: str, run: Run) -> str:
+    """A message without its remedies, which follow its first line, or what names one run."""
+    cause = text.partition("\n")[0].replace(run.label, "").replace(run.run_id, "")
+    return re.sub(r"(?<=[Ss]tep )\d+|(?<=--at )\d+|(?<=messages\[)[1-9]\d*", "", cause)
+
+
+def replay_all(
+    store: Store,
+    where: str,
+    options: Options,
+    jobs: int = 1,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Replays:
+    if jobs < 1:
+        raise BadInput(f"jobs must be 1 or more, not {jobs}.")
+    if options.log:
+        raise BadInput("--log prints into output that --where does not show.", "Replay one run.")
+    run_ids = select_runs(store, where)
+    if not run_ids:
+        hint = likely_slip(store, where) or f"`{command('ls')}` lists the runs."
+        raise BadInput(f"No run matches {where!r}.", hint)
+    _check_rerun(store, run_ids, options)
+    background = Background()
+    with _exiting_on_signals(), ThreadPoolExecutor(jobs) as pool:
+        try:
+            futures = [
+                # A thread starts with an empty context, which would lose the audience.
+                pool.submit(copy_context().run, _check, store, each, options, background)
+                for each in run_ids
+            ]
+            for done, _ in enumerate(as_completed(futures), 1):
+                progress(done, len(futures))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            background.end()
+    return Replays([future.result() for future in futures])
+
+
+def _tools_of(store: Store, run_id: str) -> set[str]:
+    sql = "SELECT name FROM events WHERE kind = 'step.started' AND run_id = ? AND type = 'tool'"
+    return {name for (name,) in store.rows(sql, (run_id,))}
+
+
+def _check_rerun(store: Store, run_ids: list[str], options: Options) -> None:
+    if not options.rerun:
+        return
+    tools = {name for run_id in run_ids for name in _tools_of(store, run_id)}
+    if unknown := sorted(set(options.rerun) - tools):
+        raise BadInput(
+            f"{word(Rerun(unknown[0]))}: none of these runs called such a tool.",
+            f"Their tools are: {', '.join(sorted(tools))}." if tools else None,
+        )
+
+
+def _check(store: Store, run_id: str, options: Options, background: Background) -> Checked:
+    recording = Recording(store, run_id)
+    run = recording.run
+    if run.status in ("running", "suspended"):
+        return Checked(run, "skipped", "It is still running.")
+    if run.incomplete:
+        return Checked(run, "not replayable", "Its recording is incomplete.")
+    if not (run.replayable or options.entry):
+        why = f"It has no command: it needs {word(Entry('MODULE:FUNC'))}."
+        return Checked(run, "not replayable", why)
+    try:
+        own = replace(options, rerun=sorted(_tools_of(store, run_id).intersection(options.rerun)))
+        plan = Preflight(recording, "replay", own).checked()
+        result = judge(recording, plan, execute(plan, DEVNULL, DEVNULL, background))
+    except AgentdbError as error:
+        return Checked(run, "refused", error.message, error.hint)
+    except OSError as error:
+        return Checked(run, "refused", f"Its program could not be started: {error}")
+    if (stop := result.divergence) is None:
+        return Checked(run, "reproduced", replay=result)
+    why = stop.message
+    if result.error and stop.reason != "outcome":  # nobody sees the program's traceback
+        why += f"\nIt ended with {result.error}"
+    return Checked(run, "diverged", why, stop.hint, result)
+
+
+@contextmanager
+def _exiting_on_signals() -> Iterator[None]:
+    """Unwind where a signal would have ended this process and left its children running."""
+    is_main = threading.current_thread() is threading.main_thread()
+    fatal = {signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)}
+    taken = [each for each in fatal if is_main and signal.getsignal(each) is signal.SIG_DFL]
+    for each in taken:
+        signal.signal(each, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for each in taken:
+            signal.signal(each, signal.SIG_DFL)

@@ -1,0 +1,1 @@
+"""Checking and starting runs, replays and forks."""

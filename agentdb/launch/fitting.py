@@ -1,0 +1,203 @@
+"""Fitting edits to the run that they are to change."""
+
+import json
+import shlex
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+
+from agentdb.core.edits import OF_A_STEP, Edit, Moment
+from agentdb.core.errors import BadInput
+from agentdb.core.events import EDIT, EDIT_APPLIED, GUARD
+from agentdb.core.limits import ROOT, guard_limit
+from agentdb.core.messages import assistant_message
+from agentdb.core.remedies import Tool
+from agentdb.core.text import count, shorten
+from agentdb.core.wording import word
+from agentdb.launch.positions import Position, before_step
+from agentdb.store.questions import open_questions
+from agentdb.store.recording import Recording, Step
+from agentdb.store.sources import Sources
+
+
+def fit_edits(
+    recording: Recording,
+    sources: Sources,
+    position: Position,
+    earlier: list[Edit],
+    edits: Sequence[Edit],
+) -> list[Edit]:
+    """The edits that a fork makes: the `earlier` ones of the run that it forks, then its own."""
+    at = position.number or 0
+    own = [_fitted(recording, sources, at, replace(edit, step=at)) for edit in edits]
+    check_one_edit_a_step(own)
+    decided = {edit.step for edit in own if edit.op in OF_A_STEP}
+    return [*(e for e in earlier if e.op not in OF_A_STEP or e.step not in decided), *own]
+
+
+def check_one_edit_a_step(edits: Sequence[Edit]) -> None:
+    for step in {edit.step for edit in edits}:
+        ops = [edit.op for edit in edits if edit.op in OF_A_STEP and edit.step == step]
+        if len(ops) > 1:
+            raise BadInput(f"Step {step} can take only one of {' and '.join(ops)}.")
+
+
+def earlier_edits(recording: Recording, sources: Sources, before: int | None = None) -> list[Edit]:
+    """The edits that applied in a run, which apply again when it is replayed or forked.
+
+    One that was made at a stop does not, if that came after the event `before`.
+    """
+    applied = {event.number: event for event in recording.events(EDIT_APPLIED)}
+    edits = []
+    for event in recording.events(EDIT):
+        live = bool(event.data.get("live"))
+        if (when := applied.get(event.number)) is None or (live and before and event.seq > before):
+            continue
+        edit = Edit(event.name or "", recording.store.value(event), event.step or 0, inherited=True)
+        edit.applied, edit.live = {"step": when.step, **when.data}, live
+        if edit.op in OF_A_STEP and (step := recording.steps.get(edit.step)):
+            edit.expects = [step.kind, (step.asked or step.start).name or ""]
+        if edit.op == "set-local":
+            edit.moment = moment = Moment(**when.data["moment"])
+            if moment.file and moment.line:
+                edit.moment = replace(
+                    moment, line=sources.forward(moment.file).nearest(moment.line)
+                )
+            edit.applied["moment"] = asdict(edit.moment)
+        edits.append(edit)
+    return edits
+
+
+def _fitted(recording: Recording, sources: Sources, at: int, edit: Edit) -> Edit:
+    """`at` is 0 for a position that is not a step."""
+    if edit.op in OF_A_STEP and not at:
+        raise BadInput(f"The edit {edit.op} is of a step, so the position must be a step number.")
+    if edit.op == "set-branch-result":
+        return fitted_to_step(_branch(recording, at, edit.detail["branch"]), edit)
+    if edit.op == "set-result":
+        _check_not_continued(recording, recording.step(at))
+    if edit.op in OF_A_STEP:
+        return fitted_to_step(recording.step(at), edit)
+    if edit.op == "set-local":
+        if not all(part.isidentifier() for part in edit.detail["name"].split(".")):
+            raise BadInput(f"{edit.detail['name']!r} is not NAME, FUNC.NAME or OBJECT.NAME.")
+        return replace(
+            edit, moment=before_step(sources, recording.steps.get(at), at) if at else None
+        )
+    if edit.op in ("set-guard-limit", "disarm-guard"):
+        return _fitted_to_guard(recording, at, edit)
+    models = [step for step in recording.steps.values() if step.kind == "model"]
+    threads = {step.start.data.get("conversation") for step in models}
+    if edit.detail.get("thread") not in (None, *threads):
+        raise BadInput(
+            f"{recording.run.label} has no conversation {edit.detail['thread']}.",
+            f"It has {count(len(threads), 'conversation')}, numbered from 1.",
+        )
+    if edit.op == "remove-tool":
+        tool = edit.detail["tool"]
+        if not _offers(recording, models, tool):
+            raise BadInput(
+                f"No model request of {recording.run.label} offers a tool called {tool!r}."
+            )
+        later = [step for step in models if step.number >= at]
+        if (
+            later
+            and all("held" in s.start.data for s in later)
+            and not _offers(recording, later, tool)
+        ):
+            raise BadInput(
+                f"From step {at} on, the provider holds this conversation's tools itself.",
+                "Fork at the request that began the conversation.",
+            )
+    return edit
+
+
+def _offers(recording: Recording, steps: list[Step], tool: str) -> bool:
+    settings = {step.start.content or step.start.value: step.start for step in steps}
+    quoted = json.dumps(tool, ensure_ascii=False)
+    return any(quoted in (recording.store.text(start) or "") for start in settings.values())
+
+
+def _check_not_continued(recording: Recording, step: Step) -> None:
+    """A provider cannot carry on from a reply that it never gave."""
+    for later in recording.steps.values():
+        same = later.start.data.get("conversation") == step.start.data.get("conversation")
+        if later.number > step.number and same and "held" in later.start.data:
+            raise BadInput(
+                f"Step {later.number} asks the provider to carry on from the reply of step "
+                f"{step.number}, which it could not do from an edited one.",
+                "Edit the tool call that follows instead, or steer the model with --message.",
+            )
+
+
+def _fitted_to_guard(recording: Recording, at: int, edit: Edit) -> Edit:
+    label = edit.detail["guard"]
+    if label == ROOT:
+        raise BadInput(
+            "The root budget takes no edits.", "Give the fork its own: --max-cost, --max-time"
+        )
+    limits = {event.name or "": list(event.data["spend"]) for event in recording.events(GUARD)}
+    if label not in limits:
+        known = ", ".join(name for name in limits if name != ROOT)
+        hint = f"Its guards are: {known}." if known else None
+        raise BadInput(f"{recording.run.label} has no guard {label!r}.", hint)
+    trips = (e for e in recording.events(GUARD) if e.type and e.name == label and e.step == at - 1)
+    for inside in (recording.step(trip.parent_step) for trip in trips if trip.parent_step):
+        if inside not in (
+            recording.ancestors(recording.steps[at]) if at in recording.steps else ()
+        ):
+            raise BadInput(
+                f"The guard tripped inside {inside}, which a fork at {at} would inherit.",
+                f"Fork at {inside.number} instead.",
+            )
+    if edit.op == "disarm-guard":
+        return edit
+    return replace(edit, detail=guard_limit(label, limits[label], edit.detail["amount"]))
+
+
+def _branch(recording: Recording, position: int, number: int) -> Step:
+    step = recording.step(number)
+    asking = {each.step for each in open_questions(recording.store, recording.run_id)}
+    is_left_at_the_end = step.end is None and position not in recording.steps
+    if number < position and (is_left_at_the_end or number in asking):
+        return step
+    at = recording.step(position)
+    ended_before = step.end is not None and step.end.seq < at.start.seq
+    # One that began later is parallel only if it did so before this one ended.
+    began_after = at.end is not None and at.end.seq < step.start.seq
+    if (
+        ended_before
+        or began_after
+        or step in recording.ancestors(at)
+        or at in recording.ancestors(step)
+    ):
+        raise BadInput(
+            f"At step {at.number}, {step} is not a parallel step in flight.",
+            f"To change its result: --at {number} --result JSON",
+        )
+    return step
+
+
+def fitted_to_step(step: Step, edit: Edit) -> Edit:
+    if step.observed:
+        naming = word(Tool("MODULE:FUNC"))
+        raise BadInput(
+            f"Cannot edit {step}: it was only seen in the conversation, and no function was found.",
+            f"Decorate the function with @agentdb.tool, or record again with {naming}.",
+        )
+    if step.kind == "model" and "value" in edit.detail:
+        try:
+            assistant_message(edit.detail["value"])
+        except ValueError as why:
+            as_text = shlex.quote(shorten(json.dumps(json.dumps(edit.detail["value"])), 200))
+            raise BadInput(
+                f"Step {step.number} is a model call, and that result is not a reply: {why}.",
+                """Give text, or a message: '{"tool_calls": [{"name": "search", "args": {}}]}'\n"""
+                f"For JSON as the reply's text: {as_text}",
+            ) from None
+    if step.kind == "http" and edit.detail.get("args", {}).keys() - {"method", "url", "body"}:
+        raise BadInput(f"The arguments of {step} are method, url and body.")
+    if step.kind == "model" and "stream" in edit.detail.get("args", {}):
+        raise BadInput("An edit cannot change `stream`: the program could not read the reply.")
+    return replace(
+        edit, step=step.number, expects=[step.kind, (step.asked or step.start).name or ""]
+    )

@@ -1,0 +1,246 @@
+"""Executing a run again: served up to a step, and live from there."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import IO, Any
+
+from agentdb.analysis.diff.comparable import field_to_json
+from agentdb.analysis.diff.runs import Diff, Row, diff
+from agentdb.analysis.file_changes import net_changes
+from agentdb.core.compare import Difference, PathFilter, differences
+from agentdb.core.edits import OF_A_STEP, Edit
+from agentdb.core.errors import BadInput
+from agentdb.core.events import EDIT, new_run_id
+from agentdb.core.messages import text_of
+from agentdb.core.output import OutputDifference, first_difference
+from agentdb.core.text import shorten
+from agentdb.launch.divergence import with_changed_files
+from agentdb.launch.fitting import fit_edits
+from agentdb.launch.preflight import Options, Preflight
+from agentdb.launch.process import execute
+from agentdb.launch.replay import describe_outcome
+from agentdb.protocol.plan import STOPPED, Plan, Stop
+from agentdb.runtime.tape.printed import recorded_output
+from agentdb.store.recording import Recording, Step
+from agentdb.store.runs import Run
+from agentdb.workspace.states import changes_of
+
+STRATEGIES = ("live", "playback")
+
+
+@dataclass(frozen=True)
+class Fork:
+    parent: Recording
+    # None if it was stopped before it came to its fork point, and so was not stored.
+    recording: Recording | None
+    exit_code: int
+    # Why agentdb stopped it.
+    stop: Stop | None
+    warnings: list[str]
+    # Whether it worked in the real folder.
+    in_place: bool = False
+    # The paths of fields that matching leaves out.
+    ignore: Sequence[str] = ()
+
+    @cached_property
+    def changed_files(self) -> list[str]:
+        """The files and links that it left otherwise than they were at its fork point."""
+        changes = changes_of(self.recording) if self.recording else ()
+        net = net_changes([change for change in changes if not change.inherited])
+        return sorted((change.path for change in net), key=lambda path: path.startswith("/"))
+
+    @property
+    def run(self) -> Run | None:
+        return self.recording.run if self.recording else None
+
+    @property
+    def run_id(self) -> str | None:
+        return self.recording.run_id if self.recording else None
+
+    @cached_property
+    def inherited(self) -> list[Step]:
+        steps = self.recording.steps.values() if self.recording else ()
+        return [step for step in steps if step.start.inherited]
+
+    @property
+    def saved_usd(self) -> float | None:
+        costs = [s.cost_usd for s in self.inherited if s.kind == "model" and s.status != "error"]
+        return None if None in costs else round(sum(cost or 0.0 for cost in costs), 12)
+
+    @property
+    def saved_ms(self) -> float:
+        """The time that the inherited steps took, counting overlapping ones once."""
+        total = reached = 0.0
+        for step in sorted(self.inherited, key=lambda step: step.start.at or 0):
+            start = (step.start.at or 0) * 1000
+            end = start + (step.duration_ms or 0)
+            total += max(0, end - max(start, reached))
+            reached = max(reached, end)
+        return round(total, 3)
+
+    @property
+    def changed_nothing(self) -> bool:
+        """Whether variables were set, and yet every step and the outcome are as they were."""
+        events = self.recording.events(EDIT) if self.recording else ()
+        was_set = any(event.name == "set-local" and not event.inherited for event in events)
+        return was_set and self.is_same
+
+    @cached_property
+    def is_same(self) -> bool:
+        """Whether its steps, outcome, files and output are all known to be the parent's."""
+        if not (self.diff and self.diff.same) or self.diff.files or self.other_output:
+            return False
+        return all(map(_is_stored_alike, self.diff.rows))
+
+    @cached_property
+    def other_request(self) -> Difference | None:
+        """How the program's request at the fork point, before any edit, is not the recorded one."""
+        number = self.run.forked_at if self.run else None
+        then = self.parent.steps.get(number or 0)
+        now = self.recording.steps.get(number or 0) if self.recording else None
+        if not (self.recording and then and now):
+            return None
+        if then.kind != now.kind or (then.kind == "tool" and then.name != now.name):
+            return Difference("name", f"{then.kind} {then.name}", f"{now.kind} {now.name}")
+        recorded = self.parent.input(then.asked or then.start, held=False)
+        asked = self.recording.input(now.asked or now.start, held=False)
+        ignored = PathFilter(self.ignore)
+        return next((d for d in differences(recorded, asked) if d.path not in ignored), None)
+
+    @cached_property
+    def other_output(self) -> OutputDifference | None:
+        """The first line that it printed otherwise, if both runs have their output."""
+        then = recorded_output(self.parent, None)
+        now = recorded_output(self.recording, None) if self.recording else None
+        return first_difference(then, now) if then and now else None
+
+    @property
+    def outcome(self) -> str:
+        return outcome_of(self.recording) if self.recording else "stopped"
+
+    @cached_property
+    def diff(self) -> Diff | None:
+        """Against the run that was forked."""
+        return diff(self.parent, self.recording) if self.recording else None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "run_id": self.run_id,
+            "parent_run_id": self.parent.run_id,
+            "status": self.run and self.run.status,
+            "exit_code": self.exit_code,
+            "inherited": len(self.inherited),
+            "saved_usd": self.saved_usd,
+            "saved_ms": self.saved_ms,
+            "billed_usd": self.run and self.run.billed_usd,
+            "first": self.diff and self.diff.to_json()["first"],
+            "other_request": self.other_request and field_to_json(self.other_request),
+            "changed_files": self.changed_files,
+            "stopped": self.stop and asdict(self.stop),
+            "warnings": self.warnings,
+        }
+
+
+def _is_stored_alike(row: Row) -> bool:
+    """A diff passes over the order of keys and of sets, and cannot see into what was not stored."""
+    if row.kind != "tool" or not (row.a and row.b):
+        return True
+    for a, b in ((row.a.start, row.b.start), (row.a.end, row.b.end)):
+        if a is None or b is None or b.inherited:
+            continue
+        if (a.content or a.value) != (b.content or b.value) or "opaque" in b.data:
+            return False
+    return True
+
+
+def outcome_of(recording: Recording) -> str:
+    """How a run ended, and the last thing that its model said."""
+    run = recording.run
+    error = run.error and shorten(run.error, 80)
+    has_none = run.status in ("crashed", "incomplete", "suspended")
+    outcome = run.status if has_none else describe_outcome(run.exit_code, error)
+    last = next(
+        (
+            s
+            for s in reversed(recording.steps.values())
+            if s.kind == "model" and s.status != "cancelled"
+        ),
+        None,
+    )
+    said = text_of(recording.result(last)) if last else ""
+    return outcome + (f', "{shorten(said, 80)}"' if said else "")
+
+
+def check_strategy(strategy: str) -> None:
+    if strategy not in STRATEGIES:
+        raise BadInput(f"There is no strategy {strategy!r}.", "It is live or playback.")
+
+
+def playback_cautions(real: list[str]) -> list[str]:
+    """`real` are the tools that will run."""
+    return [
+        "playback serves the recorded model replies, so the model never sees the change.",
+        f"These will really run: {', '.join(real)}."
+        if real
+        else "No recorded tool is left to run.",
+    ]
+
+
+class Forker:
+    """A fork that has been checked, and can be made any number of times."""
+
+    def __init__(
+        self,
+        parent: Recording,
+        at: int | str,
+        edits: Sequence[Edit],
+        options: Options,
+        *,
+        strategy: str = "live",
+        name: str | None = None,
+        tags: Mapping[str, Any] | None = None,
+        budget: Mapping[str, float] | None = None,
+        again: Sequence[Step] = (),
+        in_place: bool = False,
+    ) -> None:
+        """Raises BadInput for an edit that does not fit, and Refused if an effect would repeat.
+
+        `again` are given to carry a run on: steps that are to be performed, though they began.
+        """
+        check_strategy(strategy)
+        parent.store.check_writable()
+        self._parent = parent
+        preflight = Preflight(parent, "fork", options, at)
+        plan, position = preflight.plan, preflight.position
+        assert position is not None
+        plan.name, plan.tags, plan.strategy = name, dict(tags or {}), strategy
+        plan.edits = fit_edits(parent, preflight.sources, position, plan.edits, edits)
+        plan.program.budget |= budget or {}
+        plan.carries_on, plan.in_place = bool(again), in_place
+        self._plan = preflight.checked(again)
+
+    def cautions(self) -> list[str]:
+        """What a person should know before a playback fork starts."""
+        plan = self._plan
+        if plan.strategy != "playback":
+            return []
+        replaced = {e.step for e in plan.edits if e.op in OF_A_STEP and e.op != "set-args"}
+        later = (s for s in self._parent.steps.values() if s.number >= (plan.at or 0))
+        real = (s.name for s in later if s.kind != "model" and s.number not in replaced)
+        return playback_cautions(list(dict.fromkeys(real)))
+
+    def new_plan(self) -> Plan:
+        return replace(deepcopy(self._plan), run_id=new_run_id())
+
+    def fork(self, stdout: IO[bytes] | int | None = None) -> Fork:
+        plan, store = self.new_plan(), self._parent.store
+        verdict = execute(plan, stdout)
+        self._plan.said += verdict.warnings  # so that the next fork does not print them again
+        store.mark_crashed()
+        recording = Recording(store, plan.run_id) if store.has_run(plan.run_id) else None
+        exit_code = STOPPED if verdict.stop else verdict.exit_code or 0
+        stop = with_changed_files(verdict.stop, self._parent, plan)
+        warnings = verdict.warnings
+        return Fork(self._parent, recording, exit_code, stop, warnings, plan.in_place, plan.ignore)

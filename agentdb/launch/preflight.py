@@ -1,0 +1,304 @@
+"""What can be known, before starting a replay or fork, about whether it is safe and can work."""
+
+import math
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from agentdb.config import load_config
+from agentdb.core.errors import BadInput, Refused
+from agentdb.core.events import EFFECT, IMPORTED, Event, new_run_id
+from agentdb.core.redaction import Redactor
+from agentdb.core.remedies import Entry, ForkAt, Given, Rerun, Trust
+from agentdb.core.templates import parse_template
+from agentdb.core.wording import advice, command, offer, word
+from agentdb.launch.changed_tools import changed_tools
+from agentdb.launch.fitting import earlier_edits
+from agentdb.launch.incomplete import check_complete
+from agentdb.launch.positions import find_line, find_position, steps_through
+from agentdb.launch.redoing import to_redo
+from agentdb.launch.running import bodies_for_processes
+from agentdb.launch.starting import check_program
+from agentdb.protocol.boot import new_hash_seed
+from agentdb.protocol.plan import Plan, Program, host_name
+from agentdb.runtime.limits.fence import (
+    allow_flags,
+    describe_effect,
+    is_allowed,
+    recording_as_steps,
+)
+from agentdb.store.questions import ASK
+from agentdb.store.recording import Recording, Step
+from agentdb.store.sources import Sources
+
+
+@dataclass(frozen=True)
+class Options:
+    """How a recorded run is to be executed again."""
+
+    # Tools whose bodies run instead of being served.
+    rerun: Sequence[str] = ()
+    # Effects to let through: kinds, or globs on the target.
+    allow: Sequence[str] = ()
+    # Paths of fields that matching leaves out.
+    ignore: Sequence[str] = ()
+    # MODULE:FUNC to call, for a run that has no command.
+    entry: str | None = None
+    # Execute a run that was recorded elsewhere.
+    trust: bool = False
+    # Print statements to add, each as FILE:LINE and its text.
+    log: Sequence[tuple[str, str]] = ()
+
+    @property
+    def given(self) -> Given:
+        """Those that a suggested fork has to keep."""
+        return Given([*self.rerun], [*self.allow], [*self.ignore], self.entry, self.trust)
+
+
+class Preflight:
+    """Builds the plan for executing a run again. Add to `plan`, then take it from `checked`."""
+
+    def __init__(
+        self,
+        recording: Recording,
+        mode: Literal["replay", "fork"],
+        options: Options,
+        at: int | str | None = None,
+    ) -> None:
+        self._recording = recording
+        self._options = options
+        program = _program_of(recording, options)
+        self._config = config = load_config(Path(program.cwd))
+        self.sources = Sources(recording, Path(os.path.realpath(config.root)))
+        effects = recording.events(EFFECT)
+        # The release before private files kept no versions, and noted each write as an effect.
+        self._unversioned = [each for each in effects if self._is_to_a_file(each)]
+        self._effects = [each for each in effects if not self._is_to_a_file(each)]
+        self.plan = plan = Plan(mode, str(recording.store.path), program, new_run_id())
+        plan.parent, plan.allow = recording.run_id, list(options.allow)
+        plan.ignore = [*config.ignore, *options.ignore]
+        plan.given = options.given
+        self.position = None if at is None else find_position(recording, self.sources, at)
+        near = (self.position.seq or self.position.near) if self.position else None
+        plan.edits = earlier_edits(recording, self.sources, near)
+        if self.position:
+            plan.position, plan.at = self.position.text, self.position.number
+            plan.moment = self.position.moment
+        for place, text in options.log:
+            parse_template(text)
+            plan.logs.append((*find_line(self.sources, place), text))
+
+    def _is_to_a_file(self, effect: Event) -> bool:
+        file = (effect.name or "").rpartition(":")[0]
+        is_in_a_file = effect.type == "database" and (self.sources.root / file).is_file()
+        return effect.type == "file" or is_in_a_file
+
+    def checked(self, again: Sequence[Step] = ()) -> Plan:
+        """Raises Refused if it would repeat an effect. `again` are to be performed, not served."""
+        recording, plan = self._recording, self.plan
+        check_complete(recording, self._options.allow)
+        tools = {step.name for step in recording.steps.values() if step.kind == "tool"}
+        if unknown := sorted(set(self._options.rerun) - tools):
+            raise BadInput(
+                f"{word(Rerun(unknown[0]))}: {recording.run.label} never called such a tool.",
+                f"Its tools are: {', '.join(sorted(tools))}." if tools else None,
+            )
+        prefix = {n: step for n, step in recording.steps.items() if plan.at is None or n < plan.at}
+        reruns = (s for s in prefix.values() if s.kind == "tool" and s.name in self._options.rerun)
+        plan.rerun = [step.number for step in reruns if not step.observed]
+        inside = [*map(recording.step, self.position.inside if self.position else ()), *again]
+        if inside:
+            # Where the position is inside that tool, its earlier calls are still served.
+            around = [each for step in inside for each in (step, *recording.ancestors(step))]
+            names, numbers = {s.name for s in around}, {s.number for s in around}
+            plan.rerun = [n for n in plan.rerun if n in numbers or prefix[n].name not in names]
+        decided = [
+            recording.step(e.step)
+            for e in plan.edits
+            if e.op == "set-branch-result" and not e.inherited
+        ]
+
+        bodies = [*plan.rerun, *(step.number for step in inside)]
+        bodies += (n for n, step in prefix.items() if step.end and step.end.data.get("reenter"))
+        if plan.mode == "fork":  # a question that is still open is put again
+            bodies += (n for n, step in prefix.items() if _is_open_question(step))
+        for file, line, _ in plan.logs:
+            bodies += steps_through(recording, self.sources, file, line)
+        entered = [prefix[number] for number in bodies if number in prefix]
+        entered += [parent for step in (*entered, *decided) for parent in recording.ancestors(step)]
+        plan.entered = sorted({step.number for step in entered})
+        skipped = {each.number for step in decided for each in (step, *step.descendants())}
+        candidates = [s for s in prefix.values() if s.number not in skipped]
+        redact = Redactor(os.environ, self._config.secrets).text
+        changed = changed_tools(recording, self.sources, candidates, redact)
+        allow = [*self._config.allow, *plan.allow]
+        plan.redone, plan.rewritten = to_redo(
+            recording, plan, candidates, changed, self._effects, allow
+        )
+        plan.entered = sorted({*plan.entered, *plan.redone})
+        for_processes = bodies_for_processes(recording, plan, self.position)
+        plan.entered = sorted({*plan.entered, *for_processes})
+        served = [s for n, s in prefix.items() if n not in skipped and n not in plan.entered]
+        plan.warnings = _losses(served)
+
+        if self.position and (moment := self.position.moment):
+            plan.moment = replace(moment, nth=self.position.arrivals({None, *plan.entered}))
+
+        self._check_effects()
+        self._check_files()
+        # A replay goes as far as it can, and then says where the recording ends.
+        needed = prefix if plan.at is not None else plan.entered
+        self._check_finished([prefix[number] for number in needed if number not in skipped])
+        return plan
+
+    def _check_effects(self) -> None:
+        plan, position = self.plan, self.position
+        # Where a line's hit lies among the effects is not known. The fence will stop each in time.
+        end = math.inf if position is None or plan.carries_on else position.seq or 0
+
+        repeated = [
+            effect
+            for effect in self._effects
+            if effect.seq < end
+            and effect.parent_step in (None, *plan.entered)
+            and effect.parent_step not in plan.rerun
+            and not is_allowed(effect, [*self._config.allow, *plan.allow])
+        ]
+        for effect in repeated:
+            inside, what = effect.parent_step, describe_effect(effect)
+            if inside is not None:
+                step = self._recording.step(inside)
+                raise Refused(
+                    f"That means running the body of {step} again, and there {what}.",
+                    offer("To repeat it", Rerun(step.name)),
+                )
+            when = f"after step {effect.step}" if effect.step else "before step 1"
+            outside = [each for each in repeated if each.parent_step is None]
+            others = len({(each.type, each.name) for each in outside}) - 1
+            info = command("info", self._recording.run_id)
+            more = f" So would {others} more, which `{info}` lists." if others else ""
+            raise Refused(
+                f"An effect would happen again: {what}, {when}, outside any step.{more}",
+                self._remedy_for(outside),
+            )
+
+    def _remedy_for(self, outside: list[Event]) -> str:
+        if again := recording_as_steps(outside, self._effects, self._recording, self.plan.program):
+            return again
+        letting = f"To let it: {allow_flags(outside)}"
+        if not all(effect.file for effect in outside):  # the code is not the user's to change
+            return letting
+        move = "To have it served, move it into a function marked @agentdb.tool and record again."
+        return advice(move, letting)
+
+    def _check_files(self) -> None:
+        plan, recording = self.plan, self._recording
+        if plan.mode == "fork" and self._unversioned:
+            plan.warnings.append(
+                f"{recording.run.label} was recorded without the versions of its files, so the "
+                f"fork finds {self._unversioned[0].name} and any others as they are today."
+            )
+        cut_off = [s for s in recording.steps.values() if s.kind == "process" and s.end is None]
+        if plan.mode == "fork" and cut_off and recording.run.status == "crashed":
+            plan.warnings.append(
+                f"The run was killed during {cut_off[0]}. What that had changed by then is not "
+                "known, so those files are as they are today."
+            )
+        if plan.in_place:
+            from agentdb.workspace.checkout import check_in_place
+            from agentdb.workspace.history import History
+
+            redactor = Redactor(os.environ, self._config.secrets)
+            check_in_place(History(recording, str(self.sources.root)), plan.at, redactor)
+
+    def _check_finished(self, steps: list[Step]) -> None:
+        # All that a body did before a stop or a question is known, since the run is just there.
+        is_held = self.position and self._recording.run.status in ("running", "suspended")
+        known = {*self.plan.rerun, *(self.plan.entered if is_held else ())}
+        for step in steps:
+            if step.end or step.number in known or _is_open_question(step):
+                continue
+            fork = self.plan.fork_at(step.number)
+            if not self._recording.left_behind(step) or step.number in self.plan.entered:
+                raise unfinished(step, fork)
+            never = f"The run ended without waiting for {step}, so that never ends here either."
+            self.plan.warnings.append(advice(never, offer("To perform it again", fork)))
+
+
+def unfinished(step: Step, fork: ForkAt | None) -> Refused:
+    """`fork` is one that performs the step again, if that is worth suggesting."""
+    return Refused(
+        f"The run ended before {step} did, so what it had done by then is not known.",
+        advice(
+            offer("To perform it again", fork) if fork else None,
+            offer("To run the tool again", Rerun(step.name)) if step.kind == "tool" else None,
+        ),
+    )
+
+
+def _losses(served: list[Step]) -> list[str]:
+    """What serving leaves out, though running the tool again would be no safer."""
+    found = {}
+    for step in reversed(served):
+        data = step.end.data if step.end else {}
+        if changed := data.get("cut_short"):
+            found[step.name, changed] = (
+                f"An edit ended {step} after it had changed {changed}. It is served without that "
+                "change, so the program may go another way."
+            )
+    return list(found.values())
+
+
+def _is_open_question(step: Step) -> bool:
+    return step.end is None and (step.kind, step.name) == ("input", ASK)
+
+
+def _program_of(recording: Recording, options: Options) -> Program:
+    data, run = recording.started.data, recording.run
+    if adapter := data.get("adapter"):
+        raise Refused(
+            f"{run.label} was recorded through {adapter}, so it cannot be replayed or forked.",
+            "Its stops keep their variables. If it is still alive, `rewind end` goes back to it.",
+        )
+    if options.entry:
+        if not re.fullmatch(r"[\w./-]+:[\w.]+", options.entry):
+            raise BadInput(
+                f"--entry {options.entry} is not MODULE:FUNC.", "For example: app.agent:main"
+            )
+        return Program("entry", options.entry, [], os.getcwd(), new_hash_seed())
+    if "program" not in data:
+        raise Refused(
+            f"{run.label} has no command to execute again: it was not made by `agentdb run`.",
+            f"Name a function that does what the run did, with {word(Entry('MODULE:FUNC'))}.\n"
+            "Or let a fork drive its conversation, with --tools FILE.",
+        )
+    program = Program(**data["program"])
+    # A project that was moved or copied, with its store inside it, is executed where it is now.
+    then, now = Path(data.get("store", "")).parent, recording.store.path.parent
+    foreign = data.get("host") != host_name() or recording.events(IMPORTED)
+    if recording.events(IMPORTED):  # its folder is on another machine, so it runs in this project
+        here = load_config().root
+        program = _moved(program, Path(str(data.get("root"))), here, elsewhere=str(here))
+    elif then.name == now.name == ".agentdb":
+        program = _moved(program, then.parent, now.parent, elsewhere=program.cwd)
+    if foreign and not options.trust:
+        raise Refused(
+            f"{run.label} was recorded elsewhere. It would execute this, in {program.cwd}:\n"
+            f"  agentdb run {program.command}",
+            offer("If you trust that", Trust()),
+        )
+    check_program(program, is_recorded=True)
+    return program
+
+
+def _moved(program: Program, then: Path, now: Path, *, elsewhere: str) -> Program:
+    """`elsewhere` is its folder if that lay outside the project."""
+
+    def moved(path: str) -> str | None:
+        return str(now / Path(path).relative_to(then)) if Path(path).is_relative_to(then) else None
+
+    script = moved(program.target) if program.kind == "script" and then != now else None
+    return replace(program, cwd=moved(program.cwd) or elsewhere, target=script or program.target)

@@ -1,0 +1,133 @@
+"""The agent's process as a child of this one."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from agentdb.launch.starting import python_command
+from agentdb.launch.tether import tethered
+from agentdb.protocol.plan import Plan, Stop, Verdict
+from agentdb.runtime.journal.journal import say
+from agentdb.runtime.journal.store_watch import watching
+from agentdb.system.files import appending
+from agentdb.system.scratch import scratch_folder, sweep
+from agentdb.workspace.recovery import recover
+
+
+def start_detached(
+    plan: Plan, log: Path, stdin: IO[bytes] | int = subprocess.DEVNULL
+) -> "subprocess.Popen[bytes]":
+    """Start a program that outlives this command, with its output going to a file."""
+    with appending(log) as output:
+        return subprocess.Popen(
+            python_command(plan.program, "-u"),
+            cwd=plan.program.cwd,
+            env=plan.environment(),
+            stdin=stdin,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+
+
+def stop_in(verdict_file: Path) -> Stop | None:
+    """Why agentdb stopped a detached program, if it did."""
+    with suppress(OSError, ValueError):
+        return Verdict.parse(verdict_file.read_text()).stop
+    return None
+
+
+class Background:
+    """Programs that run away from the terminal, with no input, and can all be ended at once."""
+
+    def __init__(self) -> None:
+        self._children: set[subprocess.Popen[bytes]] = set()
+        self._ended = False
+
+    @contextmanager
+    def holding(self, child: "subprocess.Popen[bytes]") -> Iterator[None]:
+        self._children.add(child)
+        if self._ended:  # while it was being started
+            self.end()
+        try:
+            yield
+        finally:
+            self._children.discard(child)
+
+    def end(self) -> None:
+        self._ended = True
+        for child in list(self._children):
+            with suppress(OSError):
+                if sys.platform == "win32":
+                    child.kill()
+                else:
+                    os.killpg(child.pid, signal.SIGKILL)
+
+
+def execute(
+    plan: Plan,
+    stdout: IO[bytes] | int | None = None,
+    stderr: int | None = None,
+    background: Background | None = None,
+) -> Verdict:
+    """Run a replay or a fork to its end."""
+    with scratch_folder() as folder:
+        verdict_file = Path(folder, "verdict.json")
+        plan.verdict_file = str(verdict_file)
+        command = python_command(plan.program)
+        environment = plan.environment()
+        with (
+            watching(plan.store, plan.run_id, say),
+            subprocess.Popen(
+                command,
+                cwd=plan.program.cwd,
+                env=environment,
+                stdin=subprocess.DEVNULL if background else None,
+                stdout=stdout,
+                stderr=stderr,
+                start_new_session=background is not None,
+            ) as child,
+            tethered(child.pid, with_its_group=background is not None),
+            background.holding(child) if background else _signals_left_to(child),
+        ):
+            child.wait()
+        sweep()  # the view's own files
+        recover(say)  # or the real ones, if the program was killed before it had put them back
+        if verdict_file.exists():
+            return Verdict.parse(verdict_file.read_text())
+        return Verdict(
+            child.returncode, "The process died before the program had ended.", died=True
+        )
+
+
+@contextmanager
+def _signals_left_to(child: "subprocess.Popen[bytes]") -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def pass_on(number: int, _: object) -> None:
+        # A terminal has already sent its Ctrl-C to the child.
+        if number != signal.SIGINT or not _hears_the_keyboard():
+            child.send_signal(number)
+
+    before = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _hears_the_keyboard() -> bool:
+    """A shell's foreground job does, though its input is a pipe. A script may signal us alone."""
+    if sys.platform != "win32" and not os.isatty(0):
+        with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp() != os.getpgid(os.getppid())
+    return os.isatty(0)

@@ -1,0 +1,1 @@
+"""What agentdb's processes tell each other."""

@@ -1,0 +1,1 @@
+"""How things are worded and laid out in a terminal."""

@@ -1,0 +1,113 @@
+"""How runs, steps and values read in a line, the same in every command."""
+
+import json
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Final
+
+from agentdb.analysis.reading.overview import is_edited
+from agentdb.core.messages import text_of, tool_requests
+from agentdb.core.text import count, dollars, duration, shorten
+from agentdb.core.values import Record
+from agentdb.render.output import print_block, print_lines, terminal_width
+from agentdb.render.styled import Figure, Style, Text
+from agentdb.store.questions import Question, state_of
+from agentdb.store.recording import Recording, Step
+from agentdb.store.runs import Run
+
+if TYPE_CHECKING:
+    from agentdb.core.compare import Difference
+
+PREVIEW: Final = 96
+
+_STATUS_STYLES: Final[dict[str, Style]] = {"ok": "green", "error": "red", "crashed": "red"}
+
+
+def spaced_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def preview(value: Any) -> str:
+    text = spaced_json(value)
+    return text if len(text) <= PREVIEW else text[: PREVIEW - 1] + "…"
+
+
+def arguments(args: Any, show: Callable[[Any], str] = preview) -> str:
+    if not isinstance(args, dict):
+        return "" if args is None else show(args)
+    return ", ".join(f"{name}={show(value)}" for name, value in args.items())
+
+
+def status_of(run: Run, *, brief: bool = False) -> Text:
+    code = f" {run.exit_code}" if brief else f", exit {run.exit_code}"
+    status = run.status + code * bool(run.exit_code)
+    if run.incomplete and run.status != "incomplete":  # it ended, but steps are missing
+        return Text(f"{status}, incomplete", "yellow")
+    return Text(status, _STATUS_STYLES.get(run.status, "yellow"))
+
+
+def print_summary(run: Run) -> None:
+    parts = [
+        count(run.steps, "step"),
+        "cost unknown" if run.cost_usd is None else dollars(run.cost_usd),
+    ]
+    parts += [] if run.duration_ms is None else [duration(run.duration_ms)]
+    title, totals = Text(run.label, "bold") + "  " + status_of(run), Text(", ".join(parts), "dim")
+    line = title + "  " + totals
+    print_lines(*([line] if line.width <= (terminal_width() or line.width) else [title, totals]))
+
+
+def call_of(recording: Recording, step: Step) -> Text:
+    if step.kind == "model":
+        return Text("model" if step.name == "unknown" else step.name, "magenta")
+    name = Text(step.name, "cyan")
+    if step.kind == "http":
+        return name
+    return (name + f"({arguments(recording.store.value(step.start))})").cut(PREVIEW)
+
+
+def outcome_of(recording: Recording, step: Step) -> Text:
+    if step.status != "ok":
+        why = f": {shorten(str(step.error), PREVIEW)}" if step.error else ""
+        return Text(state_of(recording, step) + why, _STATUS_STYLES.get(step.status, "yellow"))
+    result = recording.result(step)
+    if step.kind != "model":
+        return Text(preview(result))
+    calls = ", ".join(f"{call.name}({arguments(call.args)})" for call in tool_requests(result))
+    if calls:
+        return (Text("asks ", "dim") + calls).cut(PREVIEW)
+    return Text(shorten(text_of(result), PREVIEW) or preview(result))
+
+
+def asked(run_id: str, question: Record) -> str:
+    """With the commands that answer it, each on a line so that neither is wrapped."""
+    commands = Question(run_id, question["step"], question["text"]).commands("\n")
+    return f"{question['text']}\n{commands}"
+
+
+def marks_of(step: Step) -> list[str]:
+    marks = {
+        "inherited": step.start.inherited,
+        "edited": is_edited(step),
+        "playback": step.end and step.end.data.get("served") == "playback",
+        "observed": step.observed,
+    }
+    return [mark for mark, applies in marks.items() if applies]
+
+
+def time_figure(ms: float | None) -> Figure:
+    return Figure("" if ms is None else duration(ms), "dim")
+
+
+def cost_figure(step: Step) -> Figure:
+    priced = step.kind == "model" and (step.status != "error" or step.cost_usd is not None)
+    return Figure(dollars(step.cost_usd) if priced else "", "dim")
+
+
+def print_field(field: "Difference", labels: tuple[str, str], indent: str = "  ") -> None:
+    """A path and both its values, cut around the place where they part."""
+    print_block(field.path, indent, "bold")
+    margin = max(map(len, labels)) + 2
+    room = 2 * ((terminal_width() or 110) - len(indent) - margin - 8)
+    styles: tuple[Style, Style] = ("red", "green")
+    for label, text, style in zip(labels, field.excerpts(max(room, 40)), styles, strict=True):
+        print_block(text, Text(f"{indent}  {label.ljust(margin)}", "dim"), style)

@@ -1,0 +1,270 @@
+"""A replay's or a fork's files: rewound in a private view, and changed as its steps are served."""
+
+import glob
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
+
+from agentdb.core.errors import Refused
+from agentdb.core.events import IMPORTED, RUN_STARTED, SOURCE
+from agentdb.core.remedies import Allow, Rerun
+from agentdb.core.wording import advice, offer
+from agentdb.protocol.plan import Plan, Stop
+from agentdb.runtime.journal.journal import say
+from agentdb.store.liveness import is_alive, leased
+from agentdb.store.recording import Recording
+from agentdb.workspace import databases, disk
+from agentdb.workspace.commands import folders_moved
+from agentdb.workspace.disk import Snapshot
+from agentdb.workspace.history import History
+from agentdb.workspace.journal import Journal
+from agentdb.workspace.overlay import Overlay
+from agentdb.workspace.places import is_under
+from agentdb.workspace.playback import Playback
+from agentdb.workspace.states import Change, Found
+from agentdb.workspace.tracker import Difference, How
+from agentdb.workspace.trees import MOST_ENTRIES, Tree
+from agentdb.workspace.versions import Versions
+from agentdb.workspace.view import View
+
+if TYPE_CHECKING:
+    from agentdb.runtime.run.recorder import Recorder
+
+
+class PrivateFiles:
+    def __init__(
+        self,
+        recorder: "Recorder",
+        parent: Recording,
+        plan: Plan,
+        overlays: Overlay | None,
+        *,
+        fresh: Iterable[str] = (),
+        owns_process: bool = True,
+    ) -> None:
+        """`fresh` are folders made for this one execution: neither rewound nor put back.
+
+        Unless it `owns_process`, whoever made it calls `close`, and the program goes on after that.
+        """
+        self._recorder = recorder
+        self._parent = parent
+        self._plan = plan
+        self.owns_process = owns_process
+        root = recorder.files.root
+        self._journal = Journal(
+            root, say, self._begin_journal, recorder.files.settle_finished_writes
+        )
+        self.view = View(overlays, self._journal, fresh)
+        self._history = history = History(parent, root, recorder.redactor.restore)
+        with_secrets = [os.path.join(root, ".env"), *history.found]
+        self._versions = Versions(parent, recorder.redactor, with_secrets, self.view.real)
+        self.playback = Playback(history, self._versions, self.view)
+        self._is_private = True
+        self._is_imported = bool(parent.events(IMPORTED))
+        self._trees_to_note: list[Tree] = []
+        # The paths to which this execution has done anything but append.
+        self._used_otherwise: set[str] = set()
+        # What was appended to files that the recorded run never wrote. Only at the end is it known
+        # which of them are logs.
+        self._withheld: dict[str, list[bytes]] = {}
+
+    @property
+    def lost(self) -> dict[str, str]:
+        return self.playback.lost
+
+    def rewind(self) -> None:
+        recorder, history = self._recorder, self._history
+        if any(self.is_journaled(p) and not self._is_not_rewound(p) for p in history.found):
+            self._check_no_run_is_going()
+            self._journal.begin()  # before any file is looked at, as another may have rewound it
+        ends = history.states_at(None)
+        sources = {event.file for event in self._parent.events(SOURCE)} if ends else set()
+        for path in history.found:
+            is_source = recorder.files.name_of(path) in sources
+            if is_source and not disk.holds(path, ends[path]) and not self._is_left_alone(path):
+                name = recorder.files.name_of(path)
+                recorder.warn(
+                    f"The run itself changed {name}, so that file is as the run found it, "
+                    f"without your later edits. {offer('To keep them', Allow(name))}"
+                )
+        found = self.playback.rewind(self._is_not_rewound, whole_folders=not self._plan.in_place)
+        self._warn_of_placeholders()
+        if recorder.journal.store is None:
+            return
+        # A fork's own replay begins where the fork did, and needs the same versions.
+        if self._versions.events:
+            recorder.files.changes.keeper.whole |= self._versions.whole
+        events = [replace(event, inherited=1) for event in self._versions.events]
+        for path, state in found.items():
+            name, is_log = recorder.files.name_of(path), path in history.logs
+            events.append(Found(name, state, appended=is_log, inherited=True).to_event())
+        recorder.record(*events)
+
+    def was_changed(self, path: str) -> bool:
+        return path in self._history.found
+
+    def _is_not_rewound(self, path: str) -> bool:
+        is_ours = self._recorder.files.exclusions.is_ignored(path)
+        return is_ours or self.view.is_fresh(path) or self._is_left_alone(path)
+
+    def _is_left_alone(self, path: str) -> bool:
+        """`--allow` with a file's name, or a glob, takes that file as it is today."""
+        name = self._recorder.files.name_of(path)
+        return any(rule == name or fnmatchcase(name, rule) for rule in self._plan.allow)
+
+    def repeat(self, change: Change) -> bytes | None:
+        """Returns the bytes that it appended, if that is what it did."""
+        if self._is_left_alone(change.path) or self._recorder.files.exclusions.is_ignored(
+            change.path
+        ):
+            return None
+        try:
+            added = self.playback.repeat(change)
+        except databases.Busy as error:
+            step = self._parent.step(change.inside or 0)
+            tools = [s for s in (step, *self._parent.ancestors(step)) if s.kind == "tool"]
+            raise Refused(
+                f"Cannot serve {step}: its change to {self._recorder.files.name_of(change.path)} "
+                f"cannot be made, as {error}.",
+                advice(
+                    offer("To perform it again", self._plan.fork_at(step.number)),
+                    offer("To run the tool instead", Rerun(tools[0].name)) if tools else None,
+                ),
+            ) from None
+        self._warn_of_placeholders()
+        return added
+
+    def _warn_of_placeholders(self) -> None:
+        while self.playback.lacking_secrets:
+            name = self._recorder.files.name_of(self.playback.lacking_secrets.pop())
+            self._recorder.warn(
+                f"{name} held a secret, which was not stored and is in no file or variable today. "
+                "The program finds a placeholder there."
+            )
+
+    def check_needed(self, path: str | None = None) -> None:
+        """Stop if that path is lost, or without one if any is: a subprocess may read anything."""
+        needed = [each for each in self.lost if path in (None, each) and self._matters(each)]
+        if needed:
+            names = list(map(self._recorder.files.name_of, needed))
+            more = f", as are {len(names) - 1:,} more files" if names[1:] else ""
+            as_today = (Allow(glob.escape(name)) for name in names)
+            message = f"{names[0]} is needed as it was then{more}, but {self.lost[needed[0]]}."
+            hint = offer("To take it as it is today", *as_today)
+            self._recorder.stop(Stop("files", message, hint, self._recorder.latest))
+
+    def _matters(self, path: str) -> bool:
+        """Nothing reads a log, and another machine's home folder is not expected to be here."""
+        is_foreign = self._is_imported and not is_under(path, self._history.root)
+        return not (is_foreign or path in self._history.logs)
+
+    def guard(self, path: str, how: How) -> None:
+        """The program is about to write there."""
+        if how in ("connect", "commit"):
+            self.check_needed(path)
+        if how != "append":
+            self._used_otherwise.add(path)
+        if self.is_journaled(path):
+            self._journal.writing(path)
+
+    def is_journaled(self, path: str) -> bool:
+        return self._is_private and self.view.is_journaled(path)
+
+    def will_watch(self, folder: str) -> None:
+        """A journal takes the folder first, or another's doings would be blamed on this program."""
+        if self.is_journaled(folder):
+            self._check_no_run_is_going()
+            self._journal.begin()
+
+    def watching(self, tree: Tree) -> None:
+        if self.is_journaled(tree.root):
+            self._trees_to_note.append(tree)
+
+    def cannot_watch(self, folder: str) -> None:
+        if self.is_journaled(folder):
+            raise Refused(
+                f"{folder} has more than {MOST_ENTRIES:,} entries, so what a subprocess changes "
+                "there could not be put back, and this system gives no private view of it."
+            )
+
+    def will_start_process(self, folder: str, command: str, known: Iterable[str]) -> None:
+        """`known` are the files that no baseline has."""
+        self.view.make_movable(folders_moved(command, folder))
+        if self.is_journaled(folder) or self._trees_to_note:
+            while self._trees_to_note:
+                self._journal.watching(self._trees_to_note.pop())
+            for path in filter(self.is_journaled, known):
+                self._journal.save(path)
+            self._journal.child_starts()
+
+    def changed(self, difference: Difference, *, is_served: bool) -> None:
+        change, path = difference.change, difference.change.path
+        if not (is_served or change.grew):
+            self.lost.pop(path, None)
+        if not change.appended:
+            self._used_otherwise.add(path)
+        if self.is_journaled(path):
+            self._journal.save(path, Snapshot(change.before, difference.earlier))
+            self._journal.left(path, change.after)
+        if difference.later and not is_served:
+            self.pass_on(path, difference.later)
+
+    def pass_on(self, path: str, tail: bytes) -> None:
+        """What the live part of a fork adds to a log is added to the real file too."""
+        is_live = self._plan.mode == "fork" and not self._recorder.in_prefix
+        if is_live and self._is_private and self._is_a_log(path):
+            if path in self._history.logs:
+                self.view.append_for_real(path, tail)
+            else:
+                self._withheld.setdefault(path, []).append(tail)
+
+    def _is_a_log(self, path: str) -> bool:
+        is_used = path in self._used_otherwise or path in self._history.used_otherwise
+        return not (is_used or self._recorder.files.was_read(path))
+
+    def edited_by_another(self, path: str, now: Snapshot) -> None:
+        if self.is_journaled(path):
+            self._journal.keep_edit(path, now)
+
+    def at_rest(self, unfinished: Iterable[str], has_child: bool) -> None:
+        self._journal.at_rest(unfinished, has_child)
+
+    def leave_prefix(self) -> set[str]:
+        """In place, the files now stay as they are. Returns the logs, which are put back whole."""
+        if not self._recorder.finished:
+            self.check_needed()
+        if not (self._plan.in_place and self._is_private):
+            return set()
+        self._is_private = False
+        logs = set(filter(self._is_a_log, self._journal.saved_paths()))
+        self._journal.finish(only=logs)
+        return logs
+
+    def _begin_journal(self) -> None:
+        if self.owns_process and not (self.view.overlays or self._plan.in_place):
+            say("with no overlay here, this works in your real folder and then puts it back.")
+
+    def _check_no_run_is_going(self) -> None:
+        store = self._parent.store.path
+        own = (self._plan.run_id, self._parent.run_id)
+        if self.view.overlays:
+            return
+        for run_id in leased(store):
+            if run_id not in own and is_alive(store, run_id):
+                started = self._parent.store.events(run_id, RUN_STARTED)
+                if started and started[0].type != "fork":
+                    raise Refused(
+                        f"The run {run_id} is going on in this folder, and with no overlay here "
+                        "a replay or fork would disturb its files.",
+                        "Try again once it has ended.",
+                    )
+
+    def close(self) -> None:
+        for path in filter(self._is_a_log, self._withheld):
+            try:
+                self.view.append_for_real(path, b"".join(self._withheld[path]))
+            except OSError as error:
+                say(f"Cannot append to {path}: {error.strerror}.")
+        self._journal.finish(is_exiting=self.owns_process)

@@ -1,0 +1,46 @@
+"""Seeing what the program does to the world: effects for the fence, and files for the workspace.
+
+An audit hook sees files open, connections open and processes start. What raises no audit event is
+patched.
+"""
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from agentdb.runtime.hooks import withholding
+from agentdb.runtime.hooks.effects import databases, files, processes, sockets, sqlite, upgrades
+from agentdb.runtime.run.recorder import open_recorders
+
+
+def install() -> None:
+    sys.addaudithook(_audit)
+    for module in (databases, files, processes, sockets, sqlite, upgrades, withholding):
+        module.install()
+
+
+def _audit(event: str, args: tuple[Any, ...]) -> None:
+    if event in _HANDLERS:
+        for handle in _HANDLERS[event]:
+            handle(*args)
+
+
+def _set_variable(name: Any, value: Any) -> None:
+    # As when a .env file is loaded after the program has started.
+    for recorder in list(open_recorders):
+        recorder.redactor.learn_variable(os.fsdecode(name), os.fsdecode(value))
+
+
+def _by_event(*tables: Mapping[str, Callable[..., None]]) -> dict[str, list[Callable[..., None]]]:
+    handlers: dict[str, list[Callable[..., None]]] = {}
+    for table in tables:
+        for event, handle in table.items():
+            handlers.setdefault(event, []).append(handle)
+    return handlers
+
+
+# The fence comes first, as it may stop a process from starting at all.
+_HANDLERS = _by_event(
+    processes.AUDITED, sockets.AUDITED, files.AUDITED, sqlite.AUDITED, {"os.putenv": _set_variable}
+)

@@ -1,0 +1,195 @@
+"""Connections, and what is sent on them.
+
+A connection keeps the name that the program gave it, so one flag covers all of its addresses and
+all that is sent.
+"""
+
+import gc
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import wraps
+from typing import Any, Final, NamedTuple
+
+from agentdb.runtime.hooks.effects.notice import notice, preceded
+from agentdb.runtime.scope import scopes
+from agentdb.runtime.scope.importer import when_imported
+from agentdb.source.project import Project, hidden
+
+MAX_HOSTS: Final = 10_000
+
+
+class _Peer(NamedTuple):
+    name: str
+    address: Any
+
+
+class Upgrade(NamedTuple):
+    name: str
+    is_websocket: bool
+
+
+# The request for another protocol that is being made.
+upgrade: ContextVar[Upgrade | None] = ContextVar("agentdb_upgrade", default=None)
+# By descriptor, which TLS hands on to a new object: the socket's inode, and its peer. There is no
+# peer if sending is no effect: to a server's caller, or on an HTTP client's pooled connection.
+_sockets: dict[int, tuple[int, _Peer | None]] = {}
+# The folders that `tempfile` has made.
+_temporary: set[str] = set()
+# The host that each address was looked up under.
+_hosts: dict[tuple[Any, ...], str] = {}
+
+
+def install() -> None:
+    when_imported("socket", _patch_socket)
+    when_imported("ssl", _patch_ssl)
+    when_imported("zmq.sugar.socket", _patch_zmq)
+
+
+def _inode(sock: Any) -> int:
+    try:
+        return os.fstat(sock.fileno()).st_ino
+    except OSError:
+        return 0
+
+
+def _remember(sock: Any, peer: _Peer | None) -> None:
+    _sockets[sock.fileno()] = (_inode(sock), peer)
+
+
+def belongs_to_a_driver(descriptor: int) -> None:
+    """It was made by compiled code, but the fence sees the statements that go over it."""
+    with suppress(OSError):
+        _sockets[descriptor] = (os.fstat(descriptor).st_ino, None)
+
+
+def known_inodes() -> set[int]:
+    return {inode for inode, _ in list(_sockets.values())}
+
+
+def _in_request() -> bool:
+    scope = scopes.current()
+    return scope is not None and scope.in_transport and not scope.lane.is_telemetry
+
+
+def address_text(address: Any) -> str:
+    host_and_port = isinstance(address, tuple) and len(address) > 1
+    return f"{address[0]}:{address[1]}" if host_and_port else str(address)
+
+
+def _peer_at(address: Any) -> _Peer:
+    if asked := upgrade.get():
+        return _Peer(asked.name, address)
+    host = _hosts.get(address[:2]) if isinstance(address, tuple) else None
+    return _Peer(address_text((host, address[1]) if host else address), address)
+
+
+def _notice(peer: _Peer, how: str | None) -> None:
+    def name(project: Project) -> str | None:
+        # Such as multiprocessing's own, in a temporary folder.
+        is_own = isinstance(peer.address, str) and os.path.dirname(peer.address) in _temporary
+        return None if is_own else peer.name
+
+    address = address_text(peer.address)
+    how = "websocket" if (asked := upgrade.get()) and asked.is_websocket else how
+    notice("network", name, how=how, address=None if address == peer.name else address)
+
+
+def _connecting(sock: Any, address: Any) -> None:
+    if _in_request():
+        _remember(sock, None)
+    elif address:
+        _remember(sock, peer := _peer_at(address))
+        _notice(peer, None)
+
+
+def _sending_to(sock: Any, address: Any) -> None:
+    if address:
+        _notice(_peer_at(address), "send")
+    else:
+        _sending(sock)
+
+
+def _sending(sock: Any, /, *_: Any, **__: Any) -> None:
+    inode, peer = _sockets.get(sock.fileno(), (None, None))
+    # An upgrade may take over a pooled connection.
+    if inode != _inode(sock) or upgrade.get():
+        try:
+            address = sock.getpeername()  # empty for one of a pair, such as asyncio's self-pipe
+        except OSError:
+            return
+        quiet = not address or _in_request() or (not upgrade.get() and _was_accepted(sock))
+        _remember(sock, peer := None if quiet else _peer_at(address))
+    if peer:
+        _notice(peer, "send")
+
+
+def _was_accepted(sock: Any) -> bool:
+    """For a connection older than the hooks, as when a server records its first request."""
+    module, own = sys.modules["socket"], sock.getsockname()
+    for other in gc.get_objects() if isinstance(own, tuple) else ():
+        if issubclass(type(other), module.socket):
+            with suppress(OSError):
+                listens = other.getsockopt(module.SOL_SOCKET, module.SO_ACCEPTCONN)
+                if listens and other.getsockname()[1:2] == own[1:2]:
+                    return True
+    return False
+
+
+AUDITED: dict[str, Callable[..., None]] = {
+    "tempfile.mkdtemp": lambda path: _temporary.add(os.path.abspath(os.fsdecode(path))),
+    "socket.connect": _connecting,
+    "socket.sendto": _sending_to,
+    "socket.sendmsg": _sending_to,
+}
+
+
+def _patch_socket(module: Any) -> None:
+    original_accept, original_look_up = module.socket.accept, module.getaddrinfo
+
+    @wraps(original_accept)
+    def accept(self: Any) -> Any:
+        with hidden:
+            connection, address = original_accept(self)
+        _remember(connection, None)
+        return connection, address
+
+    @wraps(original_look_up)
+    def getaddrinfo(host: Any, *args: Any, **options: Any) -> Any:
+        with hidden:
+            found = original_look_up(host, *args, **options)
+        # A replay makes no request, and must come to the same names.
+        if isinstance(host, str | bytes) and not _in_request():
+            if len(_hosts) > MAX_HOSTS:
+                _hosts.clear()
+            _hosts.update((each[4][:2], os.fsdecode(host)) for each in found)
+        return found
+
+    module.socket.accept, module.getaddrinfo = accept, getaddrinfo
+    for name in ("send", "sendall", "sendfile"):
+        setattr(module.socket, name, preceded(getattr(module.socket, name), _sending))
+
+
+def _patch_ssl(module: Any) -> None:
+    for name in ("send", "write"):  # `sendall` goes through `send`
+        setattr(module.SSLSocket, name, preceded(getattr(module.SSLSocket, name), _sending))
+
+
+def _patch_zmq(module: Any) -> None:
+    """ZeroMQ's sockets are compiled code. They are how a program reaches a Jupyter kernel."""
+    module.Socket.connect = preceded(module.Socket.connect, _connecting_by_zmq)
+
+
+def _connecting_by_zmq(sock: Any, addr: Any) -> None:
+    scope = scopes.current()
+    # A run from an earlier release was replayed with no flag for these.
+    if scope is None or not scope.recorder.requests.looks_further:
+        return
+    transport, _, place = str(addr).partition("://")
+    host = place.rpartition(":")[0]
+    if host in ("127.0.0.1", "localhost"):  # a kernel has five ports, and other ones each time
+        place = f"{host}:*"
+    if transport != "inproc":
+        notice("network", lambda project: place, how="zmq")

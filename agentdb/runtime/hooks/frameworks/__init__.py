@@ -1,0 +1,40 @@
+"""One small adapter for each framework. It loads only when the program imports the framework."""
+
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from agentdb.runtime.journal.call import describe
+from agentdb.runtime.journal.journal import say
+from agentdb.runtime.scope import scopes
+from agentdb.runtime.scope.importer import when_imported
+
+# For each module of a framework, the function that patches it, as ADAPTER:FUNCTION.
+_PATCHES: dict[str, str] = {
+    "agents": "openai_agents:patch",
+    "langchain_core.tools.base": "langchain:patch",
+    "langgraph.pregel": "langgraph:patch",
+    "langgraph.store.memory": "langgraph:patch_store",
+    "livekit.agents": "livekit:patch",
+    "mcp": "mcp:patch",
+    "pydantic_ai": "pydantic_ai:patch",
+}
+# Their adapters say what is a tool. The rest, such as what validates an output, is not one.
+ADAPTED_PACKAGES = frozenset(module.partition(".")[0] for module in _PATCHES)
+
+
+def install() -> None:
+    for module, patch in _PATCHES.items():
+        when_imported(module, partial(_adapt, patch))
+
+
+def _adapt(patch: str, module: Any) -> None:
+    adapter, _, function = patch.partition(":")
+    try:
+        getattr(import_module(f"{__name__}.{adapter}"), function)(module)
+    except Exception as error:
+        scope = scopes.current()
+        (scope.recorder.warn if scope else say)(
+            f"This version of {module.__name__} is not supported ({describe(error)}). "
+            "Its model calls are recorded, but its tools may be only observed."
+        )

@@ -1,0 +1,1 @@
+"""HTTP requests as steps, model calls among them."""

@@ -1,0 +1,42 @@
+"""A request as a step, for libraries whose responses can be built from a replica."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from agentdb.runtime.hooks.http.exchange import Request, answer_to_telemetry
+from agentdb.runtime.hooks.http.framing import Replica
+from agentdb.runtime.hooks.http.model import exchange_for
+from agentdb.runtime.hooks.http.response import Playing, Tap
+from agentdb.runtime.run.boundary import cross
+from agentdb.runtime.run.served import Served
+from agentdb.runtime.scope.scopes import Scope, within
+
+
+async def reply(
+    scope: Scope,
+    asked: Request,
+    send: Callable[[Request], Awaitable[Any]],
+    build: Callable[[Replica], Any],
+    *,
+    asynchronous: bool,
+    decoded: bool,
+) -> tuple[Any, Tap | None]:
+    """The response, unread. Unless it is served, the caller must show the tap its head and body."""
+    if scope.in_transport:
+        if accepted := answer_to_telemetry(asked):
+            return build(Replica(accepted, decoded=decoded)), None
+        with within(scope):
+            return await send(asked), None
+    exchange = exchange_for(scope, asked)
+    step = await cross(scope, exchange, asynchronous)
+    if isinstance(step, Served):
+        return build(await Replica.of(Playing(exchange, step), step, decoded=decoded)), None
+    tap = Tap(exchange, step)
+    try:
+        with within(tap.scope):
+            if canned := exchange.canned(step):
+                return build(Replica(canned, decoded=decoded)), tap
+            return await send(exchange.request), tap
+    except BaseException as error:
+        tap.close(error)
+        raise

@@ -1,0 +1,1 @@
+"""Subprocesses as steps."""

@@ -1,0 +1,97 @@
+"""The input of a `process` step: its command, and the folder that it runs in."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Final
+
+from agentdb.runtime.hooks.effects.processes import is_python
+from agentdb.runtime.hooks.housekeeping import accountable_scope
+from agentdb.runtime.run.recorder import Recorder
+from agentdb.runtime.scope.scopes import Scope
+
+Values = dict[str, Any]
+
+# Recordings before this one have no folders, and no steps for `Popen`.
+FIRST_CAPTURE_WITH_POPEN: Final = 3
+
+# The part of a temporary folder's path that `tempfile` or pytest makes up afresh each time.
+_MADE_UP = re.compile(r"(tmp[a-z0-9_]{8}|pytest-of-[^/]+/pytest-\d+(/popen-gw\d+)?)(?=/|$)")
+
+
+def predates_popen_steps(recorder: Recorder) -> bool:
+    return recorder.tape is not None and recorder.tape.capture < FIRST_CAPTURE_WITH_POPEN
+
+
+def scope_for_popen() -> Scope | None:
+    """Return the current scope, if a `Popen` is a step there."""
+    scope = accountable_scope()
+    if scope is None or scope.recorder.only_guards or predates_popen_steps(scope.recorder):
+        return None
+    return scope
+
+
+def values_of(recorder: Recorder, command: Any, cwd: Any) -> Values:
+    """Return what a process is matched on. Its environment is left out, as it is full of secrets.
+
+    The usual folder, the project's root, is left out too.
+    """
+    if isinstance(command, list | tuple):
+        values: Values = {"command": [_as_text(word) for word in command]}
+    else:
+        values = {"command": _as_text(command)}
+    if not predates_popen_steps(recorder):
+        # If the folder is no path, or has been removed, subprocess will say so.
+        with suppress(TypeError, ValueError, OSError):
+            folder = stored_folder(recorder.project.root, os.fsdecode(cwd or "."))
+            if folder != ".":
+                values["cwd"] = folder
+    return values
+
+
+def _as_text(word: Any) -> Any:
+    return os.fsdecode(word) if isinstance(word, bytes | os.PathLike) else word
+
+
+def name_of(command: Any) -> str:
+    """Return the step's name, which is that of the program: `git` for `/usr/bin/git status`."""
+    words = command if isinstance(command, list) else str(command).split()
+    return os.path.basename(str(words[0])) if words else ""
+
+
+def stored_folder(root: Path, folder: str) -> str:
+    """Name a folder so that the name holds in a moved project, and on another machine.
+
+    For example `src`, `$TMPDIR/*/build`, `~/notes` or `/etc`.
+    """
+    path = Path(os.path.realpath(folder))
+    if path.is_relative_to(root):
+        return path.relative_to(root).as_posix()
+    for name, base in _bases():
+        if path.is_relative_to(base):
+            rest = path.relative_to(base).as_posix()
+            made_up = _MADE_UP.match(rest)
+            if made_up and name == "$TMPDIR":
+                rest = "*" + rest[made_up.end() :]
+            return f"{name}/{rest}".removesuffix("/.")
+    return path.as_posix()
+
+
+def real_folder(root: Path, stored: str) -> str:
+    """Return the path that an edit means by a folder's stored name."""
+    first, _, rest = stored.partition("/")
+    base = dict(_bases()).get(first)
+    return str(base / rest if base else root / stored)
+
+
+def _bases() -> list[tuple[str, Path]]:
+    places = {"$TMPDIR": os.environ.get("TMPDIR") or "/tmp", "~": os.path.expanduser("~")}
+    return [(name, Path(os.path.realpath(path))) for name, path in places.items() if path != "/"]
+
+
+def note_if_python(scope: Scope, command: Any) -> None:
+    """Have the run remark that a Python child's own calls are not recorded."""
+    with suppress(TypeError):  # subprocess will say what is wrong with the command
+        if is_python(command):
+            scope.recorder.fence.note_child(scope)

@@ -1,0 +1,140 @@
+"""Seeing what the program writes to its standard output.
+
+The stream stays the object that it was, on the same descriptor and with the same buffers. Only its
+`write` is shadowed by an attribute of the instance, and so is its buffer's. What a child process or
+compiled code writes to the descriptor is not seen.
+"""
+
+import atexit
+import io
+import os
+import sys
+from contextlib import suppress
+from types import FrameType
+from typing import Any, Final
+
+from agentdb.core.output import Writer
+from agentdb.runtime.run.recorder import Recorder
+from agentdb.runtime.scope import scopes
+from agentdb.source.project import PACKAGE, hidden
+
+_LOGGERS: Final = ("logging", "loguru", "structlog", "traceback", "warnings")
+
+
+def describe_stdout() -> dict[str, Any] | None:
+    """What a run keeps about its standard output. None if that cannot be watched."""
+    if type(sys.stdout) is not io.TextIOWrapper:
+        return None
+    try:
+        return {"columns": os.get_terminal_size(sys.stdout.fileno()).columns}
+    except (OSError, ValueError):
+        return {"columns": None}
+
+
+def watch_stdout(recorder: Recorder) -> None:
+    watcher = _Watcher(recorder, sys.stdout)
+    recorder.ambient.stdout.show = watcher.show
+    # A finalizer may print, and Python itself flushes, when this module has been torn down.
+    atexit.register(watcher.stop)
+    recorder.at_boundary.add(lambda *_: watcher.follow_replacement())
+
+
+class _Watcher:
+    def __init__(self, recorder: Recorder, stream: Any) -> None:
+        self._recorder = recorder
+        self._add = recorder.ambient.stdout.add
+        self._stream, self._buffer, self._encoding = stream, stream.buffer, stream.encoding
+        # By the name of the module that writes. None for agentdb's own, such as a served prompt.
+        self._writers: dict[Any, Writer | None] = {}
+        self._shadows: list[tuple[Any, str, Any]] = []
+        self._watch_text(stream)
+        self._watch_bytes(stream.buffer)
+
+    def _watch_text(self, stream: Any) -> None:
+        real_write, real_flush, note = stream.write, stream.flush, self._note
+
+        def write(text: str, /) -> Any:
+            try:
+                written = real_write(text)
+            except BaseException:
+                with hidden:  # only now, as it costs as much as the write
+                    raise
+            note(text if type(text) is str else str.__str__(text), sys._getframe().f_back)
+            return written
+
+        def flush() -> Any:
+            """This frame tells the buffer's `write` that the text has been noted already."""
+            with hidden:
+                return real_flush()
+
+        self._shadow(stream, "write", write)
+        self._shadow(stream, "flush", flush)
+
+    def _watch_bytes(self, buffer: Any) -> None:
+        real_write, ours = buffer.write, globals()
+
+        def write(data: Any, /) -> Any:
+            try:
+                written = real_write(data)
+            except BaseException:
+                with hidden:
+                    raise
+            caller = sys._getframe().f_back
+            if written and caller and caller.f_globals is not ours:
+                text = bytes(data)[:written].decode(self._encoding, "surrogateescape")
+                self._note(text, caller)
+            return written
+
+        self._shadow(buffer, "write", write)
+
+    def _shadow(self, stream: Any, name: str, function: Any) -> None:
+        setattr(stream, name, function)
+        self._shadows.append((stream, name, function))
+
+    def stop(self) -> None:
+        for stream, name, function in self._shadows:
+            if vars(stream).get(name) is function:
+                delattr(stream, name)
+
+    def follow_replacement(self) -> None:
+        """A program may wrap the buffer anew, to choose its encoding.
+
+        Its text would reach the buffer late, and be taken for that of whichever step was running.
+        """
+        stream = sys.stdout
+        if stream is self._stream or type(stream) is not io.TextIOWrapper:
+            return
+        with suppress(ValueError):  # it is detached
+            if stream.buffer is self._buffer:
+                self._stream = stream
+                if "write" not in vars(stream):
+                    self._watch_text(stream)
+
+    def _note(self, text: str, caller: FrameType | None) -> None:
+        scope = scopes.current()
+        if scope is None or caller is None or scope.in_transport:
+            return
+        module = caller.f_globals.get("__name__")
+        try:
+            writer = self._writers[module]
+        except KeyError:
+            writer = self._writers[module] = self._writer_of(caller, str(module))
+        if writer and scope.recorder is self._recorder:
+            self._add(scope, writer, text)
+
+    def _writer_of(self, caller: FrameType, module: str) -> Writer | None:
+        filename = caller.f_code.co_filename
+        if self._recorder.project.name_of(filename):
+            return "project"
+        if filename.startswith(PACKAGE):
+            return None
+        return "log" if module.partition(".")[0] in _LOGGERS else "library"
+
+    def show(self, text: str) -> None:
+        """Write text that is not the program's doing this time, and so is not noted."""
+        with suppress(OSError, ValueError):
+            try:
+                self._stream.write(text)
+            except UnicodeEncodeError:  # it was written as bytes
+                self._stream.flush()
+                self._buffer.write(text.encode(errors="surrogateescape"))

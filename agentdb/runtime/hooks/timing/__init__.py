@@ -1,0 +1,1 @@
+"""Threads, tasks, clocks and chance, which must come out the same in a replay."""

@@ -1,0 +1,117 @@
+"""Making it repeat whether a pool's worker took a job before the program cancelled it."""
+
+import sys
+import threading
+from collections.abc import Callable
+from functools import wraps
+from types import FrameType
+from typing import Any
+
+from agentdb.runtime.hooks.timing.timeouts import waiting_project
+from agentdb.runtime.scope.importer import when_imported
+from agentdb.runtime.scope.scopes import Lane, Scope
+from agentdb.runtime.scope.waiting import drive
+from agentdb.runtime.tape.timers import Numbered, number_next
+from agentdb.source.project import hidden
+
+
+def install() -> None:
+    when_imported("concurrent.futures.thread", _patch_pool)
+
+
+class _Job:
+    def __init__(self, scope: Scope, numbered: Numbered) -> None:
+        self._recorder, self._number = scope.recorder, numbered.number
+        self._lane = scope.lane.youngest
+        # Whichever lane cancels it, the note is found by the job's number alone.
+        self._scope = Scope(scope.recorder, Lane(), scope.step)
+        self._withdrawal = numbered.taped and self._recorder.ambient.taped(
+            self._scope, "", f"withdrawn {numbered.taped.value}"
+        )
+
+    def was_taken(self) -> bool:
+        tape = self._recorder.tape
+        return bool(tape and tape.awaits(self._scope.step, self._lane))
+
+    def _was_withdrawn(self) -> bool:
+        tape, read = self._recorder.tape, self._withdrawal
+        return bool(tape and read and tape.precedes_cut(read.after) and not self._recorder.stopped)
+
+    def note_withdrawal(self) -> None:
+        like = self._withdrawal if self._was_withdrawn() else None
+        self._recorder.ambient.note(self._scope, "", f"withdrawn {self._number}", True, like)
+        if tape := self._recorder.tape:
+            tape.schedule.waiters.moved()
+
+    def hold_worker(self, is_cancelled: Callable[[], bool]) -> None:
+        if tape := self._recorder.tape:
+            waiters, patience = tape.schedule.waiters, tape.schedule.patience
+            drive(
+                waiters.until(lambda: is_cancelled() or not self._was_withdrawn(), patience, False)
+            )
+
+
+def _submitter(frame: FrameType | None) -> FrameType | None:
+    """Past the pool, the loop, and whatever stands in for their methods."""
+    while frame and frame.f_code.co_name in ("submit", "run_in_executor"):
+        frame = frame.f_back
+    return frame
+
+
+def _patch_pool(module: Any) -> None:
+    pool_type, item_type = module.ThreadPoolExecutor, module._WorkItem
+    future_type = module._base.Future
+    make_item, take = item_type.__init__, future_type.set_running_or_notify_cancel
+    cancel, submit, shutdown = future_type.cancel, pool_type.submit, pool_type.shutdown
+    submitting = threading.local()
+
+    @wraps(submit)
+    def submit_job(pool: Any, /, *args: Any, **options: Any) -> Any:
+        with hidden:
+            scope = waiting_project(_submitter(sys._getframe(1)))
+            if not (scope and (numbered := number_next(scope, "job"))):
+                return submit(pool, *args, **options)
+            submitting.job = _Job(scope, numbered)
+            try:
+                future = submit(pool, *args, **options)
+            finally:
+                submitting.job = None
+            unfinished = vars(pool).setdefault("_agentdb_jobs", {})
+            unfinished[future] = None
+            future.add_done_callback(unfinished.pop)
+            return future
+
+    # A worker may have taken the job by the time that `submit` returns its future.
+    @wraps(make_item)
+    def mark_future(item: Any, future: Any, *args: Any, **options: Any) -> None:
+        make_item(item, future, *args, **options)
+        future._agentdb_job = getattr(submitting, "job", None)
+
+    @wraps(take)
+    def take_in_turn(future: Any) -> Any:
+        if job := getattr(future, "_agentdb_job", None):
+            job.hold_worker(future.cancelled)
+        with hidden:
+            return take(future)
+
+    @wraps(cancel)
+    def cancel_in_turn(future: Any) -> Any:
+        with hidden:
+            if (job := getattr(future, "_agentdb_job", None)) is None or future.done():
+                return cancel(future)
+            if is_withdrawn := not job.was_taken() and cancel(future):
+                job.note_withdrawal()
+            return is_withdrawn
+
+    @wraps(shutdown)
+    def shut_down(pool: Any, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        with hidden:
+            if cancel_futures:  # by itself it would empty the queue of jobs that are still to run
+                kept = [
+                    each for each in list(getattr(pool, "_agentdb_jobs", ())) if not each.cancel()
+                ]
+                cancel_futures = all(each.running() or each.done() for each in kept)
+            shutdown(pool, wait, cancel_futures=cancel_futures)
+
+    pool_type.submit, pool_type.shutdown, item_type.__init__ = submit_job, shut_down, mark_future
+    future_type.cancel, future_type.set_running_or_notify_cancel = cancel_in_turn, take_in_turn

@@ -1,0 +1,1 @@
+"""Numbering a run's steps, and writing its events."""

@@ -1,0 +1,103 @@
+"""What the program asks of the world, in the form that the boundary and the tape work with."""
+
+import json
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from agentdb.core.edits import Edit
+from agentdb.core.events import STEP_ASKED, Event, digest
+from agentdb.core.text import shorten, storable
+from agentdb.runtime.scope.scopes import Frame, Owner, Scope
+from agentdb.store.recording import Recording
+
+if TYPE_CHECKING:
+    from agentdb.runtime.run.boundary import Crossing
+
+
+def describe(error: BaseException) -> str:
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    return storable(f"{type(error).__name__}: {text}" if text else type(error).__name__)
+
+
+class Decided(BaseException):
+    """Unwinds the body of a tool whose result a person has given."""
+
+
+class Call:
+    """A kind, a name and an input. A capture module subclasses it where it needs more."""
+
+    # Whether a debugger can end it with a result of its own.
+    can_be_decided = False
+    # The inodes of the program's open files that a process has as its output.
+    output_files: frozenset[int] = frozenset()
+
+    def __init__(self, kind: str, name: str, value: str, data: dict[str, Any]) -> None:
+        self.kind = kind
+        self.name = name
+        self.value = value  # the input, as redacted JSON text
+        self.data = data
+        # The project's frames that led here, which the boundary fills in.
+        self.stack: list[Frame] = []
+        # The random generators that its body has drawn from, and where each stood before.
+        self.generators: dict[Any, list[int]] = {}
+        # Whether each thread, task or pool job that its own code started is over.
+        self.started: list[Callable[[], bool]] = []
+
+    @property
+    def place(self) -> Frame | None:
+        return self.stack[0] if self.stack else None
+
+    def is_exactly(self, recording: Recording, recorded: Event) -> bool:
+        """A quick test for the usual case. When it fails, the inputs are compared by field."""
+        if recorded.content is None:
+            return recorded.value == self.value
+        return recorded.content == digest(self.value)
+
+    def input(self) -> dict[str, Any]:
+        """In the shape of `Recording.input`."""
+        return {"args": json.loads(self.value)}
+
+    def decide(self, edit: Edit, value: Any, owner: Owner) -> None:
+        raise NotImplementedError
+
+    def interrupt(self, error: BaseException) -> None:
+        """Raises it, if the body is decided and has not yet been told."""
+
+    def before_numbering(self) -> None:
+        """Called when the call is about to be performed, and has no number yet."""
+
+    def start_events(self, crossing: "Crossing", start: Event) -> list[Event]:
+        """Apply the step's edits, and return the events that open it."""
+        return [start]
+
+    def asked_event(self, start: Event) -> Event:
+        """What the program asked, to match on in a replay, when an edit changed what was sent."""
+        return Event(STEP_ASKED, step=start.step, type=self.kind, name=self.name, value=self.value)
+
+
+class OpenStep(NamedTuple):
+    """A step that is being performed."""
+
+    call: Call
+    scope: Scope  # the one that it was called from
+    owner: Owner
+    crossings: int
+    began: float
+
+    def describe(self, number: int) -> dict[str, Any]:
+        call = self.call
+        file, line = call.place[:2] if call.place else (None, None)
+        return {
+            "step": number,
+            "parent_step": self.scope.step,
+            "kind": call.kind,
+            "name": self.scope.recorder.redactor.text(call.name),
+            "args": None if call.kind == "model" else shorten(call.value, 200),
+            "file": file,
+            "line": line,
+            "seconds": round(time.perf_counter() - self.began, 3),
+        }

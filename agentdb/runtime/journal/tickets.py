@@ -1,0 +1,95 @@
+"""Noting the order in which deliveries reach the program. `schedule.py` repeats it.
+
+A delivery is anything that reaches the program: headers, a chunk, a result, the end of a sleep.
+Each takes a *turn*, a number that counts through the run.
+"""
+
+from collections.abc import Iterable
+from itertools import count
+from typing import Any, Final
+
+from agentdb.core.events import Event
+from agentdb.runtime.scope.passes import Bodies, Passes, current_passes
+from agentdb.runtime.scope.scopes import Scope
+from agentdb.store.recording import Step
+
+_MOST_DISTANCES: Final = 16  # of a long stream, only the last are kept
+
+
+def pack_turns(turns: Iterable[int]) -> list[int]:
+    """As pairs of a first turn and a count."""
+    packed: list[int] = []
+    for turn in turns:
+        if packed and packed[-2] + packed[-1] == turn:
+            packed[-1] += 1
+        else:
+            packed += (turn, 1)
+    return packed
+
+
+def turns_in(end: Event | None) -> list[int]:
+    packed = end.data.get("turns", []) if end else []
+    pairs = zip(packed[::2], packed[1::2], strict=True)
+    return [turn for first, length in pairs for turn in range(first, first + length)]
+
+
+def turns_of(step: Step) -> list[int]:
+    return turns_in(step.end)
+
+
+def distance_of(end: Event, left: int) -> list[int] | None:
+    """The loop's passes before a delivery, and callbacks behind it. `left` counts backwards."""
+    distances = end.data.get("passes", ())
+    return distances[-left] if left <= len(distances) else None
+
+
+class Turns:
+    """Those of one run."""
+
+    def __init__(self) -> None:
+        self._numbers = count(1)
+        self.latest = 0
+        # For each body, the pass of its latest start or delivery. A served body's do not recur.
+        self._marks: dict[int | None, tuple[Passes, int]] = {}
+
+    def take(self) -> int:
+        self.latest = turn = next(self._numbers)
+        return turn
+
+    def marked(self, inside: Bodies, passes: Passes) -> int:
+        marks = (self._marks.get(body, (None, 0)) for body in inside)
+        return max(number if of is passes else 0 for of, number in marks)
+
+    def mark(self, inside: int | None) -> None:
+        if passes := current_passes():
+            self._marks[inside] = (passes, passes.count)
+
+    def forget(self, step: int) -> None:
+        self._marks.pop(step, None)
+
+
+class Deliveries:
+    """Those of one step or timer."""
+
+    __slots__ = ("_distances", "_scope", "taken")
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._distances: list[list[int] | None] = []
+        self.taken: list[int] = []
+
+    def add(self) -> None:
+        recorder, distance = self._scope.recorder, None
+        self.taken.append(recorder.turns.take())
+        if passes := current_passes():
+            inside = recorder.bodies_around(self._scope.step)
+            distance = [passes.count - recorder.turns.marked(inside, passes), passes.behind(inside)]
+            recorder.turns.mark(self._scope.step)
+        self._distances.append(distance)
+
+    def fields(self) -> dict[str, Any]:
+        """For the `data` of the event that ends it."""
+        fields: dict[str, Any] = {"turns": pack_turns(self.taken)}
+        if self._distances and self._distances[-1] is not None:
+            fields["passes"] = self._distances[-_MOST_DISTANCES:]
+        return fields

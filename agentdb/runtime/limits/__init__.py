@@ -1,0 +1,1 @@
+"""What a run may do: the fence around its effects, and the guards on its spending."""

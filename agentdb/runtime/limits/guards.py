@@ -1,0 +1,186 @@
+"""Budgets over a block of the program. The check comes before each step."""
+
+import time
+from collections.abc import Iterable, Sequence
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from agentdb.core.errors import GuardTripped
+from agentdb.core.events import GUARD, Event
+from agentdb.core.limits import ROOT, describe_amount
+from agentdb.runtime.journal.call import Call
+from agentdb.runtime.journal.clock import Clock
+from agentdb.runtime.scope.scopes import Frame, Scope
+from agentdb.store.recording import Step
+from agentdb.system.locks import process_lock
+
+if TYPE_CHECKING:
+    from agentdb.runtime.run.recorder import Recorder
+
+_spending = process_lock()  # a guard may enclose several runs, each with a lock of its own
+
+
+class Guard:
+    def __init__(
+        self, label: str, budget: dict[str, float], number: int, place: Frame | None, scope: Scope
+    ) -> None:
+        self.label = label
+        self.budget: dict[str, float | None] = dict(budget)
+        self.number = number
+        self.place = place
+        self.inside = scope.step
+        self.tripped: GuardTripped | None = None
+        self.counted = {"cost": 0.0, "tokens": 0.0, "steps": 0.0}
+        # Dimensions in which some call's amount was not known.
+        self.unknown: set[str] = set()
+        self._clock = scope.recorder.guards.clock
+        self._began = self._clock.at_work()
+
+    def spent(self, dimension: str) -> float:
+        if dimension == "time":
+            return round(self._clock.at_work() - self._began, 3)
+        return round(self.counted[dimension], 12)
+
+    def exhausted(self) -> str | None:
+        limits = self.budget.items()
+        return next(
+            (d for d, limit in limits if limit is not None and self.spent(d) >= limit), None
+        )
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "guard": self.label,
+                "dimension": dimension,
+                "spent": None if dimension in self.unknown else self.spent(dimension),
+                "budget": limit,
+            }
+            for dimension, limit in self.budget.items()
+        ]
+
+    def has_used(self, dimension: str, spent: float) -> str:
+        whose = "The run" if self.label == ROOT else f"The guard {self.label!r}"
+        amounts = (
+            describe_amount(dimension, each) for each in (spent, self.budget[dimension] or 0)
+        )
+        return f"{whose} has used {' of '.join(amounts)}"
+
+    def as_question(self, dimension: str, call: Call) -> dict[str, Any]:
+        spent = self.spent(dimension)
+        text = f"{self.has_used(dimension, spent)}. Start {call.kind} {call.name} all the same?"
+        about = {"guard": self.label, "dimension": dimension, "budget": self.budget[dimension]}
+        return {"kind": "guard", "text": text, "spent": spent, **about}
+
+
+class Guards:
+    """The guards' part in one run."""
+
+    def __init__(self, recorder: "Recorder") -> None:
+        self.clock = Clock()
+        self._recorder = recorder
+        self._numbers = count(1)
+        self.open: list[Guard] = []
+
+    def enter(self, scope: Scope, label: str, budget: dict[str, float]) -> Scope:
+        place = next(self._recorder.project.stack(scope.lane), None)
+        guard = Guard(label, budget, next(self._numbers), place, scope)
+        self.open.append(guard)
+        self._recorder.record(self._event(guard))
+        return scope._replace(guards=(*scope.guards, guard))
+
+    def leave(self, guard: Guard) -> None:
+        self.open = [each for each in self.open if each is not guard]
+        if "time" in guard.budget:  # nothing else has changed since the last step
+            self._recorder.record(self._event(guard))
+
+    def report(self, scope: Scope, step: int | None = None) -> list[Event]:
+        return [self._event(guard, step) for guard in scope.guards]
+
+    def _event(self, guard: Guard, step: int | None = None) -> Event:
+        spend = {
+            dimension: [None if dimension in guard.unknown else guard.spent(dimension), limit]
+            for dimension, limit in guard.budget.items()
+        }
+        event = Event(GUARD, None, step or self._recorder.latest, guard.inside, name=guard.label)
+        event.number, event.data = guard.number, {"spend": spend}
+        if guard.place:
+            event.file, event.line, _ = guard.place
+        return event
+
+    def admit(self, scope: Scope, call: Call, *, enforce: bool) -> None:
+        """Count a step that is starting, or raise GuardTripped. The prefix is not checked."""
+        with _spending:
+            for guard in scope.guards if enforce else ():
+                if dimension := guard.exhausted():
+                    self._trip(scope, call, guard, dimension, guard.spent(dimension))
+            for guard in scope.guards:
+                guard.counted["steps"] += 1
+
+    def apply_edits(self, guards: Sequence[Guard]) -> None:
+        editor, step = self._recorder.editor, self._recorder.latest + 1
+        for edit in editor.due(step, "set-guard-limit", "disarm-guard"):
+            for guard in (each for each in guards if each.label == edit.detail["guard"]):
+                if edit.op == "disarm-guard":
+                    guard.budget = dict.fromkeys(guard.budget)
+                else:
+                    guard.budget[edit.detail["dimension"]] = edit.detail["amount"]
+                editor.mark(edit, step)
+
+    def repeat(self, scope: Scope, call: Call, trip: Event) -> None:
+        """Trip as the recording did, whatever has been spent now, unless the budget has changed."""
+        dimension = trip.type or ""
+        spent, budget = trip.data["spend"][dimension]
+        for guard in scope.guards:
+            if guard.label == trip.name and guard.budget.get(dimension) == budget:
+                self._trip(scope, call, guard, dimension, spent)
+
+    def _trip(self, scope: Scope, call: Call, guard: Guard, dimension: str, spent: float) -> None:
+        budget = guard.budget[dimension] or 0.0
+        event = self._event(guard)
+        event.at, event.type, event.parent_step = time.time(), dimension, scope.step
+        event.data["spend"][dimension][0] = spent
+        event.data |= {"lane": scope.lane.name, "nth": scope.lane.crossings}
+        event.data["turn"] = self._recorder.turns.take()
+        if call.place:
+            event.data["place"] = call.place[:2]
+        self._recorder.record(event)
+        message = f"{guard.has_used(dimension, spent)}, so {call.kind} {call.name} was not started."
+        guard.tripped = GuardTripped(message, guard.label, dimension, spent, budget)
+        raise guard.tripped
+
+    def charge(self, scope: Scope, model: str, end: Event, cost: float | None) -> None:
+        """Add a model call's cost and tokens to every guard around it."""
+        if end.input_tokens is None and (end.status == "error" or end.data.get("served") == "edit"):
+            return
+        known = end.input_tokens is not None and end.output_tokens is not None
+        tokens = (end.input_tokens or 0) + (end.output_tokens or 0) if known else None
+        for guard in scope.guards:
+            for dimension, amount in (("cost", cost), ("tokens", tokens)):
+                with _spending:
+                    guard.counted[dimension] += amount or 0
+                if amount is None and guard.budget.get(dimension) is not None:
+                    guard.unknown.add(dimension)
+                    if end.status != "cancelled":
+                        self._warn(guard, dimension, model, has_usage=known)
+
+    def _warn(self, guard: Guard, dimension: str, model: str, *, has_usage: bool) -> None:
+        why = (
+            "its price is unknown. Add it under [tool.agentdb.prices] in pyproject.toml."
+            if has_usage
+            else "its reply gave no token counts. An OpenAI stream has them only with "
+            'stream_options={"include_usage": True}.'
+        )
+        self._recorder.warn(
+            f"WARNING: guard {guard.label!r} CANNOT LIMIT the {dimension} of {model}: {why}"
+        )
+
+    def charge_served(self, scope: Scope, steps: Iterable[Step], trips: Iterable[Event]) -> None:
+        """`steps` are a served step and all inside it. `trips` happened in there."""
+        for nth, step in enumerate(steps):
+            for guard in scope.guards:
+                guard.counted["steps"] += nth > 0 and not step.observed
+            if step.kind == "model" and step.end:
+                self.charge(scope, step.name, step.end, step.cost_usd)
+        for trip in trips:
+            for guard in (each for each in scope.guards if each.label == trip.name):
+                guard.tripped = GuardTripped(f"The guard {guard.label!r} tripped.", guard.label)

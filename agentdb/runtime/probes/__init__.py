@@ -1,0 +1,1 @@
+"""Watching the program's lines: values, breakpoints and positions."""

@@ -1,0 +1,43 @@
+"""Checkpoints that the program or a breakpoint asks for. Each step is one too, by its stack."""
+
+import time
+from types import FrameType
+from typing import Any
+
+from agentdb.core.events import CHECKPOINT, Event
+from agentdb.core.preview import preview
+from agentdb.core.text import storable
+from agentdb.core.values import to_json
+from agentdb.runtime.scope.frames import variables
+from agentdb.runtime.scope.scopes import Scope, stack_text
+from agentdb.source.project import PACKAGE
+
+
+def take_checkpoint(
+    scope: Scope,
+    frame: FrameType,
+    kind: str,
+    label: str,
+    hit: int,
+    number: int | None = None,
+    **data: Any,
+) -> None:
+    """A breakpoint's has the frame's whole values, and any other has previews."""
+    recorder, redactor = scope.recorder, scope.recorder.redactor
+    if recorder.journal.store is None:
+        return
+    found = {} if frame.f_code.co_filename.startswith(PACKAGE) else variables(frame.f_locals)
+    if kind == "breakpoint":
+        # One by one, so that a value too large to store does not take the others with it.
+        fields = (redactor.dump({name: value})[1:-1] for name, value in found.items())
+        text = "{" + ", ".join(field for field in fields if not field.startswith('"$py"')) + "}"
+    else:
+        text = to_json({name: preview(value, redactor, name) for name, value in found.items()})
+    stack = list(recorder.project.stack(scope.lane, frame))
+    with recorder.lock:
+        event = Event(CHECKPOINT, time.time(), recorder.latest, scope.step, kind, storable(label))
+        event.number, event.value = number, text
+        event.data = {"stack": stack_text(stack), "hit": hit, **data}
+        if stack:
+            event.file, event.line, _ = stack[0]
+        recorder.record(*recorder.flush(), event, *recorder.guards.report(scope))

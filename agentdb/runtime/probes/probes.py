@@ -1,0 +1,245 @@
+"""Values at lines: what a probe keeps of each hit, and how that gets into the run.
+
+Between two steps a probe keeps its first few hits, its last few and a count, so a loop of any
+length costs the same memory and storage. It holds on to no object that could change or be
+finalized: anything but a number or a string is turned into a preview on the spot.
+"""
+
+import _thread
+import sys
+import time
+from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeVar
+
+from agentdb.core.errors import GuardTripped
+from agentdb.core.events import LINES, Event
+from agentdb.core.preview import ABSENT, attribute_at, is_definition, outline, preview
+from agentdb.runtime.scope import scopes
+
+if TYPE_CHECKING:
+    from agentdb.runtime.run.recorder import Recorder
+
+T = TypeVar("T")
+
+FIRST: Final = 3
+LAST: Final = 3
+PREVIEWED: Final = 200  # hits between two steps, past which a container is only outlined
+PER_EVENT: Final = 1000
+LINGER_SECONDS: Final = 0.5  # the longest that a first hit waits for a step to be committed with
+
+
+class _Shown(str):
+    """A preview, as opposed to a string of the program's."""
+
+    __slots__ = ()
+
+
+class _Entry(NamedTuple):
+    probe: "Probe"
+    inside: int | None
+    hit: int
+    preview: str
+    ordinal: int
+
+
+class Probe:
+    """One name on one line."""
+
+    __slots__ = (
+        "_keep",
+        "_lines",
+        "count",
+        "file",
+        "inside",
+        "line",
+        "name",
+        "quiet",
+        "since",
+        "tail",
+    )
+
+    def __init__(self, lines: "Lines | None", file: str, line: int, name: str) -> None:
+        self._lines = lines
+        self.file, self.line, self.name = file, line, name
+        self.count = 0
+        # The count at the last step, and whether the first few hits since then are over.
+        self.since = 0
+        self.quiet = lines is None
+        self.inside: int | None = None
+        self.tail: deque[Any] = deque(maxlen=LAST)
+        self._keep = self.tail.append
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # cloudpickle sends a function's code to other processes, where nothing is recorded.
+        return (Probe, (None, self.file, self.line, self.name))
+
+    def hit(self, value: T) -> T:
+        self.count += 1
+        cls = type(value)
+        if self.quiet and (
+            cls is int or cls is float or cls is str or cls is bool or value is None
+        ):
+            self._keep(value)
+        elif self.count > self.since + PREVIEWED:
+            sized = cls is list or cls is dict or cls is tuple or cls is set
+            self._keep((cls, len(value) if sized else None))  # type: ignore[arg-type]
+        elif self._lines is not None:
+            try:  # noqa: SIM105 - suppress() is one more call to fail at the recursion limit
+                self._look_at(value, self._lines)
+            except Exception:
+                pass
+        return value
+
+    def changed(self, value: Any, *path: str) -> None:
+        """After `value.a.b` was assigned or changed in place."""
+        try:
+            found = attribute_at(value, path) if path else value
+        except Exception:
+            return
+        if found is not ABSENT and not is_definition(found):  # `os.remove(...)` changes no value
+            self.hit(found)
+
+    def _look_at(self, value: Any, lines: "Lines") -> None:
+        nth = self.count - self.since
+        if lines.unrecorded and _thread.get_ident() in lines.unrecorded:
+            self.count -= 1
+        elif nth > FIRST:
+            self._keep(_Shown(lines.preview(self, value)))
+        else:
+            scope = scopes.current()
+            self.inside = scope.step if scope else None
+            self.quiet = nth == FIRST
+            lines.first(self, lines.preview(self, value))
+
+
+class Raises:
+    """The probe for exceptions in one file. Its line is known only once one is raised."""
+
+    def __init__(self, lines: "Lines | None", file: str) -> None:
+        self._lines = lines
+        self._file = file
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (Raises, (None, self._file))
+
+    def caught(self) -> None:
+        """Called in an `except` block."""
+        error = sys.exception()
+        if self._lines and error and error.__traceback__:
+            with suppress(Exception):
+                self._lines.raised(error, error.__traceback__, self._file)
+
+
+class Lines:
+    """The probes of one process."""
+
+    def __init__(self, recorder: "Recorder") -> None:
+        self._recorder = recorder
+        self._probes: dict[tuple[str, int, str], Probe] = {}
+        self._firsts: deque[_Entry] = deque()
+        self._active: dict[Probe, None] = {}
+        # For each quiet probe, its count when it was last looked at, and its last hit's ordinal.
+        self._tails: dict[Probe, tuple[int, int]] = {}
+        self._ordinal = 0
+        self._lingering = False
+        # The threads in which a debugger is evaluating. A replay will not have their hits.
+        self.unrecorded: set[int] = set()
+        self._last_raise: tuple[int, int, int] | None = None
+
+    def probe(self, file: str, line: int, name: str) -> Probe:
+        if (file, line, name) not in self._probes:
+            self._probes[file, line, name] = Probe(self, file, line, name)
+        return self._probes[file, line, name]
+
+    def preview(self, probe: Probe, value: Any) -> str:
+        return preview(value, self._recorder.redactor, probe.name.rpartition(".")[2])
+
+    def first(self, probe: Probe, shown: str) -> None:
+        if self._recorder.finished:
+            return
+        self._place_tails()
+        self._ordinal += 1
+        self._firsts.append(_Entry(probe, probe.inside, probe.count, shown, self._ordinal))
+        self._active[probe] = None
+        if probe.quiet:
+            self._tails[probe] = (probe.count, 0)
+        if not self._lingering and self._recorder.journal.store:
+            self._lingering = True
+            # Not a threading.Thread, which the program could see and would have to wait for.
+            _thread.start_new_thread(self._commit_soon, ())
+
+    def _place_tails(self) -> None:
+        """A quiet hit notes no time. It is placed when the next hit that does comes along."""
+        for probe, (count, _) in list(self._tails.items()):
+            if probe.count != count:
+                self._ordinal += LAST
+                self._tails[probe] = (probe.count, self._ordinal)
+
+    def _commit_soon(self) -> None:
+        time.sleep(LINGER_SECONDS)
+        with self._recorder.lock:
+            self._lingering = False
+            if self._firsts and not self._recorder.finished:
+                self._recorder.record(*self._events(self._take_firsts()))
+
+    def raised(self, error: BaseException, traceback: TracebackType, file: str) -> None:
+        flow = isinstance(error, StopIteration | StopAsyncIteration)
+        where = (id(error), id(traceback.tb_frame), traceback.tb_lasti)
+        if isinstance(error, Exception | GuardTripped) and not flow and traceback.tb_lineno:
+            # A handler that raises it again brings the same exception here twice.
+            if where != self._last_raise:
+                self.probe(file, traceback.tb_lineno, "raise").hit(error)
+            self._last_raise = where
+
+    def flush(self) -> list[Event]:
+        """The events for all hits since the last step. Call with the recorder's lock held."""
+        if not self._active:
+            return []
+        self._place_tails()
+        active, tails, self._active, self._tails = self._active, self._tails, {}, {}
+        entries = self._take_firsts()
+        for probe in list(active):
+            probe.quiet = False
+            tail, probe.since = list(probe.tail), probe.count
+            probe.tail.clear()
+            for hit, value in enumerate(tail, probe.since - len(tail) + 1):
+                if type(value) is tuple:
+                    shown = outline(*value)
+                else:
+                    shown = value if type(value) is _Shown else self.preview(probe, value)
+                ordinal = tails.get(probe, (0, self._ordinal))[1] - (probe.since - hit)
+                entries.append(_Entry(probe, probe.inside, hit, shown, ordinal))
+        return self._events(entries)
+
+    def _take_firsts(self) -> list[_Entry]:
+        return [self._firsts.popleft() for _ in range(len(self._firsts))]
+
+    def _events(self, entries: list[_Entry]) -> list[Event]:
+        recorder, events = self._recorder, list[Event]()
+        if recorder.journal.store is None:
+            return events
+        filling: dict[tuple[str, int | None], list[Any]] = {}
+        for probe, inside, hit, shown, ordinal in entries:
+            values = filling.get((probe.file, inside))
+            if values is None or len(values) == PER_EVENT:
+                values = filling[probe.file, inside] = []
+                event = Event(LINES, None, recorder.latest, inside, file=probe.file)
+                event.data["values"] = values
+                events.append(event)
+            # Again, as it may have turned out to be a secret since.
+            values.append([probe.line, probe.name, hit, recorder.redactor.text(shown), ordinal])
+        return events
+
+    def take_over(self, events: Iterable[Event]) -> None:
+        """Count the hits in the body of a step that was served, as if it had run."""
+        lines = (event for event in events if event.kind == LINES)
+        values = [(event.file or "", value) for event in lines for value in event.data["values"]]
+        for file, value in sorted(values, key=lambda pair: pair[1][4]):
+            self._ordinal = value[4] = self._ordinal + 1
+            probe = self.probe(file, value[0], value[1])
+            if (missed := value[2] - probe.count) > 0:
+                probe.count += missed
+                probe.since += missed

@@ -1,0 +1,76 @@
+"""Linking a child process's own run to the run that started it.
+
+Nothing is put in the environment, which the program can see. A run already notes its process id.
+"""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Final
+
+from agentdb.core.errors import StoreError
+from agentdb.protocol.plan import host_name
+from agentdb.runtime.scope import scopes
+from agentdb.store.liveness import is_alive, leased
+from agentdb.store.store import Store
+
+PARENT: Final = "agentdb.parent"
+
+# The run that was current when this process, or its parent, last forked.
+_forking: str | None = None
+_forked_from: str | None = None
+
+
+def parent_tag(store: Store | None) -> dict[str, str]:
+    """Empty if no run started this process, or if it could be one of several."""
+    found = [_forked_from] if _forked_from else []
+    if store and not found:
+        with suppress(StoreError):
+            found = _runs_of_nearest_ancestor(store)
+    return {PARENT: found[0]} if len(found) == 1 else {}
+
+
+def _runs_of_nearest_ancestor(store: Store) -> list[str]:
+    by_process: dict[int, list[str]] = {}
+    for run_id in leased(store.path):
+        for (text,) in store.rows(
+            "SELECT data FROM events WHERE run_id = ? AND seq = 1", (run_id,)
+        ):
+            data = json.loads(text or "{}")
+            if data.get("host") == host_name() and data.get("pid") != os.getpid():
+                by_process.setdefault(data.get("pid"), []).append(run_id)
+    for pid in _ancestors() if by_process else ():
+        if runs := [run_id for run_id in by_process.get(pid, ()) if is_alive(store.path, run_id)]:
+            return runs
+    return []
+
+
+def is_ancestor(pid: int) -> bool:
+    return pid in _ancestors()
+
+
+def _ancestors() -> Iterator[int]:
+    """A shell or a fork server may stand in between. Without /proc, only the parent is known."""
+    pid = os.getppid()
+    with suppress(OSError):
+        while pid:
+            yield pid
+            pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+
+
+def _before_fork() -> None:
+    global _forking
+    scope = scopes.current()
+    # A replay is not stored, so there is nothing to point at.
+    _forking = scope.recorder.run_id if scope and scope.recorder.journal.store else _forked_from
+
+
+def _in_child() -> None:
+    global _forked_from
+    _forked_from = _forking
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_in_child)

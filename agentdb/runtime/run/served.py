@@ -1,0 +1,190 @@
+"""A step whose outcome comes from the tape."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from agentdb.core.notes import Note
+from agentdb.core.rebuild import NotRebuildable, rebuild
+from agentdb.core.redaction import PLACEHOLDER
+from agentdb.core.remedies import Rerun
+from agentdb.core.wording import advice, offer
+from agentdb.protocol.plan import Stop
+from agentdb.runtime.journal.call import Call
+from agentdb.runtime.journal.tickets import Deliveries, turns_of
+from agentdb.runtime.scope.scopes import Scope
+from agentdb.runtime.scope.waiting import pause
+from agentdb.runtime.tape.schedule import PATIENCE
+from agentdb.store.recording import Step
+
+if TYPE_CHECKING:
+    from agentdb.runtime.tape.tape import Tape
+
+_UNFINISHED = "never finished in the recording"
+
+
+class Served:
+    def __init__(
+        self, scope: Scope, call: Call, tape: "Tape", step: Step, asynchronous: bool
+    ) -> None:
+        self.recorder = recorder = scope.recorder
+        self.recording = tape.recording
+        self.step = step
+        self.number = step.number
+        self._tape = tape
+        self._scope = scope
+        self._began = recorder.guards.clock.now()
+        self._asynchronous = asynchronous
+        self._turns = turns_of(step)[::-1]
+        self._deliveries = Deliveries(scope)
+        self._ended = False
+        if step.end is None and not tape.recording.left_behind(step):
+            self.refuse("unfinished", _UNFINISHED)
+        with recorder.lock:
+            recorder.guards.admit(scope, call, enforce=False)
+            recorder.record(*recorder.flush())
+            recorder.number_step(step.number)
+            recorder.turns.mark(scope.step)
+            if recorder.inheritance:
+                recorder.journal.append(recorder.inheritance.opening(step, call, recorder.turns))
+            self._make_early_changes()
+
+    def _make_early_changes(self) -> None:
+        """The program may wait for a file of this step's, and go on while the step is in flight."""
+        step, steps = self.step, self.recording.steps
+        own = {step.number, *(each.number for each in step.descendants())}
+        following = next((steps.get(n) for n in count(step.number) if n not in own), None)
+        seen_by = following.start.seq if following else math.inf
+        if step.end is None or seen_by < step.end.seq:
+            self.recorder.files.repeat(self._scope.step, own, seen_by)
+
+    def refuse(self, reason: Any, why: str) -> NoReturn:
+        step = self.step
+        hint = offer("To perform it again", self._tape.fork_at(step.number))
+        if step.kind == "tool":
+            hint = advice(hint, offer("To run the tool instead", Rerun(step.name)))
+        where = f" at {step.place}" if step.place else ""
+        message = f"Cannot serve {step}{where}: it {why}."
+        self.recorder.stop(
+            Stop(reason, message, hint, step.number, step.start.file, step.start.line)
+        )
+
+    async def stay_behind(self) -> NoReturn:
+        """The program ended without waiting for this step, so it is to do so again."""
+        recorder, schedule = self.recorder, self._tape.schedule
+        began = (self.step.start.at or 0) - (self.recording.started.at or 0)
+        patience = PATIENCE + 2 * max((self.recording.run.duration_ms or 0) / 1000 - began, 0)
+        await schedule.waiters.until(
+            lambda: self._tape.live, lambda: patience + schedule.patience(), self._asynchronous
+        )
+        if not (self._tape.is_spent or recorder.finished):
+            self.refuse("unfinished", _UNFINISHED)
+        while True:
+            await pause(3600, self._asynchronous)
+
+    def rebuilt(self, tree: Any, notes: Sequence[Note] = ()) -> Any:
+        def refuse(why: object) -> NoReturn:
+            self.refuse("value", f"ended with a value that cannot be rebuilt, as {why}")
+
+        def warn_of_order() -> None:
+            self.recorder.warn(
+                f"The result of {self.step.kind} {self.step.name} holds a set that is not walked "
+                "in its recorded order. Sort it, if the order matters."
+            )
+
+        try:
+            return rebuild(tree, self.recorder.redactor.restore, refuse, notes, warn_of_order)
+        except NotRebuildable as why:
+            refuse(why)
+
+    def warn_of_placeholders(self, text: str | None) -> None:
+        """`text` is the outcome, which the program will get with a secret missing."""
+        if text and "[secret:" in text and PLACEHOLDER.search(self.recorder.redactor.restore(text)):
+            step = self.step
+            self.recorder.warn(
+                f"The result of {step.kind} {step.name} held a secret, which was not "
+                "stored. The program gets a placeholder instead."
+                + (offer(" For a real one", Rerun(step.name)) if step.kind == "tool" else "")
+            )
+
+    async def deliver(self) -> None:
+        """Wait until the next part of the outcome is due."""
+        await self._await_turn()
+        if self._turns:
+            self._tape.schedule.give(self._turns.pop())
+
+    async def _await_turn(self) -> None:
+        if not (self._turns and self.step.end):
+            return
+        overtaken = await self._tape.schedule.wait(
+            self.step.end, self._turns, self._scope, self._asynchronous
+        )
+        self.recorder.raise_if_stopped()
+        if overtaken:
+            self.recorder.warn(
+                f"Served {self.step} out of order: in the recording it waited for {overtaken}."
+            )
+        self._deliveries.add()
+
+    async def conclude(self) -> BaseException | None:
+        """Wait for the step's end, and return the exception that it ended with."""
+        exception = self.step.end and self.step.end.data.get("exception")
+        try:
+            if self.step.status == "cancelled" and (self._asynchronous or not exception):
+                await self._await_cancellation()
+            await self._await_turn()
+        finally:
+            self.end()
+        return self.rebuilt(exception) if exception else None
+
+    async def _await_cancellation(self) -> None:
+        patience = (
+            PATIENCE + 2 * (self.step.duration_ms or 0) / 1000 + self._tape.schedule.patience()
+        )
+        recorder = self.recorder
+        waiters = self._tape.schedule.waiters
+        try:
+            await waiters.until(
+                lambda: bool(recorder.stopped), lambda: patience, self._asynchronous
+            )
+        except BaseException as error:
+            if type(error).__name__ == "CancelledError":  # winding up took a while, too
+                await self._await_turn()
+            raise
+        self.refuse("mismatch", "was cancelled in the recording, and this time it was not")
+
+    def end(self, hand_over: Callable[[], None] | None = None) -> None:
+        """The program has all that it wants of the step.
+
+        `hand_over` gives it the last part, once the step is over and before any later turn.
+        """
+        if self._ended:
+            return
+        self._ended = True
+        recorder, tape, step = self.recorder, self._tape, self.step
+        steps = [step, *step.descendants()]
+        recorder.ambient.stdout.show_again(each.number for each in steps)
+        with recorder.lock:
+            recorder.files.repeat(self._scope.step, [each.number for each in steps])
+            tape.served += len(steps)
+            if not tape.live:
+                recorder.latest = max(
+                    [recorder.latest, *(s.number for s in steps if tape.in_prefix(s))]
+                )
+            for _ in turns_of(step)[len(self._deliveries.taken) :]:
+                self._deliveries.add()
+            if recorder.inheritance:
+                closing = recorder.inheritance.closing(step, self._deliveries, recorder.turns)
+                recorder.lines.take_over(closing)
+                recorder.journal.append([*recorder.ambient.flush(), *closing])
+            ended = self._began + (step.duration_ms or 0) / 1000
+            recorder.guards.clock.advance_to(ended, waiting=step.kind == "input")
+            if self._scope.guards:
+                recorder.guards.charge_served(self._scope, steps, tape.trips_inside(steps))
+                recorder.record(*recorder.guards.report(self._scope, step.number))
+        if hand_over:
+            hand_over()
+        if step.end:
+            tape.schedule.ended(step.end, self._scope.lane)
+        self._tape.schedule.give(*self._turns)

@@ -1,0 +1,71 @@
+"""What a person is told when a run ends."""
+
+from agentdb.core.events import EFFECT, GUARD, Event
+from agentdb.core.limits import ROOT
+from agentdb.core.remedies import ForkAt, Tool
+from agentdb.core.text import count, dollars
+from agentdb.core.wording import command, offer, word
+from agentdb.protocol.plan import Program
+from agentdb.runtime.journal.journal import say
+from agentdb.runtime.limits.blind_spots import BLIND_SPOTS, blind_spots_in
+from agentdb.runtime.limits.fence import allow_flag, describe_effect, place_of, recording_as_steps
+from agentdb.runtime.run.recorder import Recorder
+from agentdb.store.recording import Recording
+
+_SHOWN = 3
+
+
+def warn_about_observed(recorder: Recorder) -> None:
+    if observed := recorder.requests.observed:
+        recorder.warn(
+            f"No function was seen to answer a call of {', '.join(observed)}, so a replay "
+            "will execute it again. "
+            f"Name the function with {word(Tool('MODULE:FUNC'))}, "
+            "or decorate it with @agentdb.tool."
+        )
+
+
+def warn_about_replay(recorder: Recorder, program: Program) -> None:
+    """Say what would keep the run from replaying cleanly."""
+    warn_about_observed(recorder)
+    if child := recorder.fence.child:
+        recorder.warn(f"{place_of(child)} starts a Python process, whose calls are not recorded.")
+    # A connection and all that is sent on it make one remark.
+    firsts: dict[tuple[str | None, str | None], Event] = {}
+    for effect in recorder.fence.outside:
+        firsts.setdefault((effect.type, effect.name), effect)
+    effects = list(firsts.values())
+    advice, store, outside = None, recorder.journal.store, recorder.fence.outside
+    if effects and store and store.has_run(recorder.run_id):
+        recording = Recording(store, recorder.run_id)
+        advice = recording_as_steps(outside, recording.events(EFFECT), recording, program)
+    for effect in effects[:_SHOWN]:
+        then = "will be refused" if advice else f"will need {allow_flag(effect)}"
+        say(f"Outside any step, {describe_effect(effect)}. A replay {then}.")
+    if len(effects) > _SHOWN:
+        info = command("info", recorder.run_id)
+        say(f"There are {len(effects) - _SHOWN} more such effects. `{info}` lists them.")
+    if advice:
+        say(advice)
+
+
+def warn_about_blind_spots(recorder: Recorder) -> None:
+    if found := blind_spots_in(recorder.project):
+        named = (f"{name} ({place}) {BLIND_SPOTS[name]}" for name, place in found.items())
+        recorder.warn(
+            f"The fence cannot see when {' or '.join(named)}. Outside a step, a replay does it too."
+        )
+
+
+def announce(recording: Recording) -> None:
+    run = recording.run
+    if run.error and run.error.startswith("GuardTripped"):
+        for trip in [event for event in recording.events(GUARD) if event.type][-1:]:
+            more = ("--guard", f"{trip.name}=AMOUNT")
+            if trip.name == ROOT:
+                more = (f"--max-{trip.type}", "AMOUNT")
+            fork = ForkAt(run.run_id, trip.parent_step or (trip.step or 0) + 1, flags=more)
+            say(offer("To go on with a larger budget", fork))
+    cost = "cost unknown" if run.cost_usd is None else dollars(run.cost_usd)
+    totals = f"{count(run.steps, 'step')}, {cost}"
+    say(f"recorded {run.label}: {totals}. See `{command('show')}`.")

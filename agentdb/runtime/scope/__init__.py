@@ -1,0 +1,1 @@
+"""Where in a run the executing code belongs."""

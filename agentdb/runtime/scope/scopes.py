@@ -1,0 +1,141 @@
+"""Where in a run the code that is now executing belongs."""
+
+import sys
+import threading
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from itertools import count, takewhile
+from types import FrameType, SimpleNamespace
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from weakref import WeakKeyDictionary
+
+if TYPE_CHECKING:
+    from agentdb.runtime.limits.guards import Guard
+    from agentdb.runtime.run.recorder import Recorder
+
+
+MAX_FRAMES = 30  # of a stack; a task that starts its successor would grow one without end
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+
+# A thread, and the task that it is running.
+Owner = tuple[int, Any]
+
+
+def current_owner() -> Owner:
+    tasks, events = sys.modules.get("asyncio.tasks"), sys.modules.get("asyncio.events")
+    has_loop = tasks and events and hasattr(tasks, "current_task") and events._get_running_loop()
+    return threading.get_ident(), tasks.current_task() if tasks and has_loop else None
+
+
+_made = count(1)
+
+
+def numbered(future: Any) -> Any:
+    """Note when a task or a pool job was made. Its address says nothing that would repeat."""
+    with suppress(AttributeError):
+        future._agentdb_made = next(_made)
+    return future
+
+
+def descends(lane: str, branch: str) -> bool:
+    """Whether a lane is that branch, or was started from it."""
+    return f"{lane}.".startswith(f"{branch}.")
+
+
+def stack_text(stack: list[Frame]) -> list[str]:
+    return [f"{file}:{line} {function}" for file, line, function in stack]
+
+
+@dataclass(slots=True, eq=False)
+class Lane:
+    """A thread, task or pool job. Its name, such as `2.1`, is the same in every execution."""
+
+    name: str = ""
+    # The project frames of whatever started it, innermost first.
+    origin: tuple[Frame, ...] = ()
+    # The same frames alive, only when one may have to be read: they keep their variables alive.
+    frames: tuple[FrameType, ...] = ()
+    started: "count[int]" = field(default_factory=lambda: count(1))
+    # How many times it has come to the boundary.
+    crossings: int = 0
+    # How often each function has read each clock, say, since then.
+    reads: dict[tuple[str, str], int] = field(default_factory=dict)
+    # Whether project code started it, and not a library.
+    is_projects: bool = False
+    # Whether a library's telemetry started it.
+    is_telemetry: bool = False
+    youngest: str = ""  # the name of the lane that it started last
+
+    def branch(self, origin: tuple[Frame, ...], frames: tuple[FrameType, ...]) -> "Lane":
+        self.youngest = name = f"{self.name}.{next(self.started)}".lstrip(".")
+        return Lane(name, origin, frames)
+
+    def kinship(self, other: str) -> int:
+        """How far the two have the same descent."""
+        pairs = zip(f"{self.name}.".split("."), f"{other}.".split("."), strict=False)
+        return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+
+class Scope(NamedTuple):
+    recorder: "Recorder"
+    lane: Lane
+    # The step whose body this is.
+    step: int | None = None
+    span: str | None = None
+    # Inside a request, sockets and the like are the step itself rather than effects.
+    in_transport: bool = False
+    guards: tuple["Guard", ...] = ()
+
+
+active: ContextVar[Scope | None] = ContextVar("agentdb_scope", default=None)
+of_thread: WeakKeyDictionary[threading.Thread, Scope] = WeakKeyDictionary()
+# Under `agentdb run` and in a marked test, code with no scope of its own (a C callback, say)
+# belongs to the one run.
+of_process: list[Scope] = []
+
+
+_UNRECORDED = Scope(cast("Recorder", SimpleNamespace(finished=True)), Lane())
+
+
+def unrecorded() -> "within":
+    """For a block of agentdb's own work with files, which no hook may take for the program's."""
+    return within(_UNRECORDED)
+
+
+def current() -> Scope | None:
+    """None if nothing is being recorded here."""
+    scope = active.get()
+    if scope is None and of_thread:
+        scope = of_thread.get(threading.current_thread())
+    if scope is not None and not scope.recorder.finished:
+        return scope
+    if scope is _UNRECORDED:
+        return None
+    # A worker that one test started may go on to serve the next.
+    for scope in of_process:
+        return None if scope.recorder.finished else scope
+    return None
+
+
+class within:
+    """Make a scope current for a block."""
+
+    __slots__ = ("_outer", "_scope")
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+
+    def __enter__(self) -> None:
+        self._outer = active.get()
+        active.set(self._scope)
+
+    def __exit__(self, *exception: object) -> None:
+        # Not reset(): a generator may be resumed in another context than the one it began in.
+        active.set(self._outer)

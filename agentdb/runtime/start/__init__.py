@@ -1,0 +1,1 @@
+"""The ways into a run: `agentdb run`, and the Python API."""

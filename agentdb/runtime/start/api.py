@@ -1,0 +1,241 @@
+"""What a program calls to record itself, or to say more about its run."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, overload
+
+from agentdb.config import Config, load_config
+from agentdb.core.errors import BadInput, StoreError
+from agentdb.core.events import NOTE, new_run_id
+from agentdb.core.limits import ROOT, limit_of
+from agentdb.core.text import storable
+from agentdb.protocol.plan import Plan
+from agentdb.runtime.instrument.retrofit import Retrofit
+from agentdb.runtime.journal.call import describe
+from agentdb.runtime.journal.journal import say
+from agentdb.runtime.probes.breakpoints import Trap
+from agentdb.runtime.probes.checkpoints import take_checkpoint
+from agentdb.runtime.run.children import parent_tag
+from agentdb.runtime.run.recorder import Recorder
+from agentdb.runtime.scope import scopes
+from agentdb.runtime.scope.block import Block
+from agentdb.runtime.scope.frames import evaluate
+from agentdb.runtime.scope.scopes import Lane, Scope, within
+from agentdb.runtime.scope.waiting import drive
+from agentdb.runtime.start.installing import install_hooks
+from agentdb.runtime.tools.asking import put_question
+from agentdb.runtime.tools.decorator import decorate
+from agentdb.runtime.tools.tool_call import result_of
+from agentdb.source.project import Project, hidden
+from agentdb.store.breakpoints import Breakpoint
+from agentdb.store.runs import tag_events
+from agentdb.store.store import Store
+from agentdb.system.locks import process_lock
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# A server's first requests may come at once, and a hook that is put in twice records twice.
+_setting_up = process_lock()
+
+
+@overload
+def tool(function: F, /) -> F: ...
+@overload
+def tool(*, name: str | None = None) -> Callable[[F], F]: ...
+def tool(function: Any = None, /, *, name: str | None = None) -> Any:
+    """Make each call of a function a step, which a replay serves instead of running."""
+    if function is None:
+        return lambda function: tool(function, name=name)  # type: ignore[call-overload]
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(decorate(function.__func__, name))
+    return decorate(function, name)
+
+
+def tag(tags: Mapping[str, Any] | None = None, /, **more: Any) -> None:
+    """Tag the current run. Outside a run this does nothing."""
+    if scope := scopes.current():
+        events = tag_events({**(tags or {}), **more}, scope.recorder.redactor)
+        for event in events:
+            event.parent_step = scope.step
+        scope.recorder.record(*events)
+
+
+def note(text: object) -> None:
+    """Leave a note at this point of the current run."""
+    if scope := scopes.current():
+        recorder = scope.recorder
+        recorder.record(recorder.event(NOTE, scope, data={"text": storable(str(text))}))
+
+
+def span(name: str) -> Block[None]:
+    """Name the steps made inside the block, such as those of one sub-agent."""
+    return Block(_span(name))
+
+
+@contextmanager
+def _span(name: str) -> Iterator[None]:
+    scope, name = scopes.current(), storable(str(name))
+    if scope is None:
+        yield
+        return
+    with within(scope._replace(span=f"{scope.span}/{name}" if scope.span else name)):
+        yield
+
+
+@dataclass(frozen=True)
+class ActiveRun:
+    """The run that an `agentdb.record()` block is part of."""
+
+    run_id: str
+    name: str | None
+
+    @property
+    def id(self) -> str:
+        return self.run_id
+
+
+def record(
+    name: str | None = None,
+    *,
+    tags: Mapping[str, Any] | None = None,
+    db: str | os.PathLike[str] | None = None,
+) -> Block[ActiveRun]:
+    """Record the block as a run. Inside another run, it is a span of that one."""
+    return Block(_record(name, tags or {}, db))
+
+
+@contextmanager
+def _record(
+    name: str | None, tags: Mapping[str, Any], db: str | os.PathLike[str] | None
+) -> Iterator[ActiveRun]:
+    outer = scopes.current()
+    if outer and not outer.recorder.only_guards:
+        tag(tags)
+        with _span(name or "record"):
+            yield ActiveRun(outer.recorder.run_id, name)
+        return
+    try:
+        store = Store(db, create=True)
+    except StoreError as error:
+        say(f"{error.message} The program goes on, but is not recorded.")
+        store = None
+    with _new_run(store, name, outer) as scope:
+        tag(tags)
+        yield ActiveRun(scope.recorder.run_id, name)
+
+
+@contextmanager
+def _new_run(
+    store: Store | None,
+    name: str | None,
+    outer: Scope | None,
+    config: Config | None = None,
+    loaded: Retrofit | None = None,
+    plan: Plan | None = None,
+) -> Iterator[Scope]:
+    config = config or load_config()
+    with _setting_up:
+        install_hooks()
+        loaded = loaded or _already_loaded(config.root, config.exclude, config.tools)
+    recorder = Recorder(store, new_run_id(), config, loaded.project, plan)
+    recorder.requests.on_request = loaded.look_for
+    recorder.begin("record", name)
+    recorder.record(*tag_events(parent_tag(store), recorder.redactor))
+    scope, failure = Scope(recorder, Lane(), guards=outer.guards if outer else ()), None
+    try:
+        with within(scope):
+            yield scope
+    except BaseException as error:
+        failure = describe(error) if not isinstance(error, SystemExit) or error.code else None
+        raise
+    finally:
+        recorder.finish(None, failure)
+        if store:
+            store.close()
+
+
+def guard(
+    label: str,
+    *,
+    cost: float | str | None = None,
+    tokens: int | None = None,
+    steps: int | None = None,
+    time: float | str | timedelta | None = None,
+) -> Block[None]:
+    """Limit what the block may spend: dollars, tokens, steps, or seconds (or `"2m"`).
+
+    Once a limit is reached, the next step raises GuardTripped instead of starting. This holds
+    whether or not the run is recorded.
+    """
+    given = {"cost": cost, "tokens": tokens, "steps": steps, "time": time}
+    budget = {name: limit_of(name, amount) for name, amount in given.items() if amount is not None}
+    if not budget:
+        raise BadInput(f"The guard {label!r} has no limit.", "Give it cost, tokens, steps or time.")
+    if label == ROOT:
+        raise BadInput(f"The label {ROOT!r} is kept for the run's own budget.")
+    return Block(_guard(storable(str(label)), budget))
+
+
+@contextmanager
+def _guard(label: str, budget: dict[str, float]) -> Iterator[None]:
+    with ExitStack() as stack:
+        scope = scopes.current()
+        if scope is None:
+            scope = stack.enter_context(_new_run(None, None, None))
+            scope.recorder.only_guards = True
+        guards = scope.recorder.guards
+        inner = guards.enter(scope, label, budget)
+        stack.callback(guards.leave, inner.guards[-1])
+        with within(inner):
+            yield
+
+
+def ask(question: str) -> Any:
+    """Wait, as `suspended`, for `agentdb approve` (True, or its --value) or `deny` (False)."""
+    with hidden:
+        return result_of(drive(put_question(question, False)))
+
+
+async def ask_async(question: str) -> Any:
+    """Like `ask`, while other tasks go on."""
+    with hidden:
+        return result_of(await put_question(question, True))
+
+
+def checkpoint(label: str) -> None:
+    """Mark this point, so that `fork --at` and `eval --at` can name it."""
+    if scope := scopes.current():
+        recorder, frame, label = scope.recorder, sys._getframe(1), storable(str(label))
+        recorder.labels[label] += 1
+        take_checkpoint(scope, frame, "label", label, recorder.labels[label])
+        with hidden:
+            recorder.moments.at_label(scope, frame, label)
+
+
+def breakpoint(when: object = True) -> None:
+    """Record the caller's variables in full, `when` a value, callable or expression is true."""
+    if scope := scopes.current():
+        frame = sys._getframe(1)
+        file = scope.recorder.project.name_of(frame.f_code.co_filename) or frame.f_code.co_filename
+        place = (file, frame.f_lineno)
+        if place not in scope.recorder.traps.in_code:
+            scope.recorder.traps.in_code[place] = Trap(Breakpoint(*place))
+
+        def holds() -> object:
+            if isinstance(when, str):
+                return evaluate(when, [frame])
+            return when() if callable(when) else when
+
+        scope.recorder.traps.in_code[place].reached(scope, frame, holds)
+
+
+@cache
+def _already_loaded(root: Path, exclude: tuple[str, ...], tools: tuple[str, ...]) -> Retrofit:
+    script = getattr(sys.modules["__main__"], "__file__", None)
+    return Retrofit(Project(root, exclude, [Path(script).parent] if script else []), tools)

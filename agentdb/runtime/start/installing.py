@@ -1,0 +1,19 @@
+"""Putting the hooks in place."""
+
+from functools import cache
+
+from agentdb.runtime.hooks import effects, frameworks, prompts, stdin
+from agentdb.runtime.hooks.http import aiohttp, httpx, urllib, urllib3
+from agentdb.runtime.hooks.processes import finished
+from agentdb.runtime.hooks.timing import done_sets, futures, jobs, lanes, timeouts
+
+
+@cache
+def install_hooks() -> None:
+    """Install each once. A hook does nothing where no run is being recorded.
+
+    Where two patch the same function, the later one wraps the earlier, so the order matters.
+    """
+    first = (aiohttp, done_sets, effects, frameworks, futures, httpx, jobs)
+    for module in (*first, lanes, prompts, stdin, finished, timeouts, urllib, urllib3):
+        module.install()

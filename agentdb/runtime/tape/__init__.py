@@ -1,0 +1,1 @@
+"""Serving a recording to a replay or a fork."""

@@ -1,0 +1,99 @@
+"""Applying a fork's edits as their moments come, and keeping track of which have."""
+
+import builtins
+import re
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from agentdb.core import events as kinds
+from agentdb.core.edits import OF_A_STEP, Edit
+from agentdb.core.events import Event
+from agentdb.protocol.plan import Stop
+from agentdb.runtime.journal.call import Call
+
+if TYPE_CHECKING:
+    from agentdb.runtime.run.recorder import Recorder
+
+
+class Editor:
+    def __init__(self, recorder: "Recorder", edits: list[Edit]) -> None:
+        self._recorder = recorder
+        self._edits = edits
+
+    def announce(self, at: int) -> None:
+        """Record the edits, now that the fork is known to go live at this step."""
+        for number, edit in enumerate(self._edits, 1):
+            edit.step = edit.step or at
+            # One that applied in the prefix stays applied. A variable may just have been set.
+            if edit.applied and edit.applied["step"] >= at + (edit.op == "set-local"):
+                edit.applied = None
+            self._record(edit, number)
+
+    def add(self, edit: Edit) -> None:
+        """One that is made at a debugger's stop."""
+        edit.live = True
+        self._edits.append(edit)
+        self._record(edit, len(self._edits))
+
+    def _record(self, edit: Edit, number: int) -> None:
+        detail = self._recorder.redactor.dump(edit.detail)
+        event = Event(kinds.EDIT, step=edit.step, name=edit.op, number=number, value=detail)
+        event.inherited, event.data = int(edit.inherited), {"live": True} if edit.live else {}
+        self._recorder.record(event)
+        if edit.applied is not None:
+            self._record_applied(edit, edit.applied)
+
+    def due(self, step: int, *ops: str) -> list[Edit]:
+        """The edits of these kinds that hold at a step, oldest first."""
+        return [edit for edit in self._edits if edit.op in ops and 0 < edit.step <= step]
+
+    def of_step(self, step: int, call: Call) -> Edit | None:
+        """The edit that decides this step's arguments or outcome."""
+        for edit in self._edits:
+            if edit.step != step or edit.op not in OF_A_STEP or not edit.expects:
+                continue
+            kind, name = edit.expects
+            if kind == call.kind and (kind == "model" or name == call.name):
+                self.mark(edit, step)
+                return edit
+            if not edit.inherited:
+                self.reject(edit, f"step {step} is now {call.kind} {call.name}, not {kind} {name}")
+        return None
+
+    def mark(self, edit: Edit, step: int, **memory: Any) -> None:
+        """Note that an edit has applied, with what it needs to apply the same way again."""
+        if edit.applied is None:
+            edit.applied = {"step": step, **memory}
+            self._record_applied(edit, edit.applied)
+
+    def _record_applied(self, edit: Edit, applied: dict[str, Any]) -> None:
+        number = next(n for n, each in enumerate(self._edits, 1) if each is edit)
+        data = {key: value for key, value in applied.items() if key != "step"}
+        self._recorder.record(
+            Event(kinds.EDIT_APPLIED, step=applied["step"], number=number, data=data)
+        )
+
+    def reject(self, edit: Edit, why: str) -> NoReturn:
+        message = self._recorder.redactor.text(f"The edit {edit} does not fit: {why}.")
+        self._recorder.stop(Stop("edit", message, step=edit.step))
+
+    def unapplied(self) -> Stop | None:
+        """A program that was only steered is not failed for it."""
+        for edit in self._edits:
+            if edit.applied is None and not edit.inherited:
+                message = f"The edit {edit} never applied: the program did not come to its moment."
+                if not edit.live:
+                    return Stop("edit", self._recorder.redactor.text(message), step=edit.step)
+                self._recorder.warn(message)
+        return None
+
+
+def exception_for(text: str) -> Exception:
+    """What a `set-error` edit raises: a RuntimeError, or the built-in one that the text names."""
+    named = re.fullmatch(r"(\w+): (.*)", text, re.S)
+    cls = getattr(builtins, named[1], None) if named else None
+    if named and isinstance(cls, type) and issubclass(cls, Exception):
+        try:
+            return cls(named[2])
+        except TypeError:  # it takes more than a message
+            pass
+    return RuntimeError(text)

@@ -1,0 +1,94 @@
+"""A fork's own events for the steps that it inherits. They point at the same content."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from agentdb.core import events as kinds
+from agentdb.core.events import Event
+from agentdb.runtime.journal.call import Call
+from agentdb.runtime.journal.tickets import Deliveries, Turns, pack_turns, turns_in
+from agentdb.runtime.scope.scopes import stack_text
+from agentdb.runtime.tape.tape import Tape
+from agentdb.store.conversations import Conversations
+from agentdb.store.recording import Step
+from agentdb.store.sources import Sources
+
+_OPENING = (kinds.STEP_STARTED, kinds.STEP_ASKED, kinds.MESSAGE)
+_CLOSING = (kinds.STEP_ENDED, kinds.STEP_PRICED)
+# A fork records these for itself, as it repeats each change in its own view.
+_OF_FILES = (kinds.FILE_CHANGED, kinds.FILE_FOUND)
+
+
+class Inheritance:
+    def __init__(
+        self, tape: Tape, sources: Sources, note_source: Callable[[str, str], None]
+    ) -> None:
+        self._tape = tape
+        self._sources = sources
+        self._note_source = note_source
+        self._opening: dict[int, list[Event]] = defaultdict(list)
+        # A step's end, and whatever its body recorded: effects, values, notes, tags.
+        self._closing: dict[int, list[Event]] = defaultdict(list)
+        for event in tape.recording.events():
+            if event.kind in _OF_FILES:
+                continue
+            if event.kind in _CLOSING or event.status == "reply":
+                self._closing[event.step or 0].append(event)
+            elif event.kind in _OPENING:
+                self._opening[event.step or 0].append(event)
+            elif event.parent_step:
+                self._closing[event.parent_step].append(event)
+        steps = reversed(tape.recording.steps.values())
+        self._observed = [s for s in steps if s.observed and s.start.parent_step in tape.entered]
+        # A step that began before the fork point may have children that began after it.
+        self.numbers: set[int] = set()
+
+    def resume(self, conversations: Conversations) -> None:
+        """Once the tape is cut, let live requests carry on the conversations of the prefix."""
+        inherited = [each for step in self._tape.to_serve for each in (step, *step.descendants())]
+        self.numbers = {step.number for step in inherited}
+        conversations.resume_after(self._tape.recording, self.numbers)
+
+    def observed_before(self, number: int) -> Iterator[Event]:
+        """Observed steps are never asked for, so they come along with the step that follows."""
+        while self._observed and (step := self._observed[-1]).number < number:
+            self._observed.pop()
+            yield from map(self._copy, self._opening[step.number] + self._closing[step.number])
+
+    def opening(self, step: Step, call: Call, turns: Turns) -> list[Event]:
+        start, *rest = map(self._copy, self._opening[step.number])
+        start.data = {**start.data, "stack": stack_text(call.stack)}
+        start.data["turn"] = turns.latest
+        start.file, start.line = call.place[:2] if call.place else (None, None)
+        return [*self.observed_before(step.number), start, *rest]
+
+    def closing(self, step: Step, own: Deliveries, turns: Turns) -> list[Event]:
+        """The end of a served step, after all that happened inside it. Turns are the fork's own."""
+        inner = step.descendants()
+        events = [e for each in inner for e in self._opening[each.number]]
+        events += [e for each in (step, *inner) for e in self._closing[each.number]]
+        copies = [self._copy(event) for event in sorted(events, key=lambda event: event.seq)]
+        end = next(c for c in copies if (c.kind, c.step) == (kinds.STEP_ENDED, step.number))
+        inside = [copy for copy in copies if "turns" in copy.data and copy is not end]
+        renumbered = {old: turns.take() for old in sorted(t for e in inside for t in turns_in(e))}
+        for each in inside:
+            each.data = {**each.data, "turns": pack_turns(renumbered[t] for t in turns_in(each))}
+        if inside and own.taken:
+            own.taken[-1] = turns.take()  # its end follows all that happened inside it
+        end.data = {key: value for key, value in end.data.items() if key != "passes"} | own.fields()
+        return copies
+
+    def _copy(self, event: Event) -> Event:
+        """The fork stores today's source, so a line is moved to where it is in that, or dropped."""
+        copy = replace(event, inherited=1)
+        if event.kind == kinds.STEP_STARTED:  # the fork counts its own turns
+            copy.data = {key: value for key, value in event.data.items() if key != "turn"}
+        if event.file and event.file in self._sources.recorded:
+            self._note_source(event.file, self._sources.today(event.file))
+            moved = self._sources.forward(event.file).exact
+            copy.line = event.line and moved(event.line)
+            if event.kind == kinds.LINES:
+                values = [[moved(line), *rest] for line, *rest in event.data["values"]]
+                copy.data = {"values": [value for value in values if value[0]]}
+        return copy

@@ -1,0 +1,164 @@
+"""What the program prints: kept with the run, shown again for a served step, and compared.
+
+`hooks/stdout.py` reports each write. Text is held until its line is whole, so that a secret
+which is printed in parts is redacted, and is committed with the next step.
+"""
+
+import json
+from collections import defaultdict, deque
+from collections.abc import Callable, Container, Iterable, Iterator
+from functools import cached_property
+from itertools import groupby
+from typing import TYPE_CHECKING, Final
+
+from agentdb.core.events import PRINTED, Event
+from agentdb.core.output import Output, Piece, Writer
+from agentdb.core.rebuild import rebuild
+from agentdb.runtime.scope.scopes import Scope
+from agentdb.store.recording import Recording
+
+if TYPE_CHECKING:
+    from agentdb.runtime.run.recorder import Recorder
+
+# Of a long output, the start and the end are kept. These count characters.
+MOST_KEPT: Final = 1_000_000
+MOST_AT_END: Final = 100_000
+_EVENT_COST: Final = 100  # what one more event counts as
+_BATCH: Final = 100_000
+_REPLAY_ROOM: Final = 4  # times as much, so that a replay has all that the recording kept
+
+Place = tuple[int | None, str]  # a step and a lane
+
+
+class Printed:
+    def __init__(self, recorder: "Recorder") -> None:
+        self._recorder = recorder
+        # Writes to the real stream, once that is being watched.
+        self.show: Callable[[str], None] | None = None
+        self._writes: deque[tuple[int | None, str, Writer, str]] = deque()
+        self._waiting = 0  # characters in those
+        self._unfinished: dict[Place, Piece] = {}
+        self._is_replay = recorder.tape is not None and recorder.inheritance is None
+        self._room = MOST_KEPT * (_REPLAY_ROOM if self._is_replay else 1)
+        self._end: deque[Piece] = deque()
+        self._end_size = 0
+        self._is_cut = False
+        # A replay stores nothing, so it keeps its own for whoever started it.
+        self._replayed: list[Piece] = []
+
+    def add(self, scope: Scope, writer: Writer, text: str) -> None:
+        self._writes.append((scope.step, scope.lane.name, writer, text))
+        self._waiting += len(text) + 1
+        recorder = self._recorder
+        # It never waits: the lock's holder may be waiting for one that this print is made under.
+        if self._waiting > _BATCH and recorder.lock.acquire(blocking=False):
+            try:
+                recorder.record(*self.flush())
+            finally:
+                recorder.lock.release()
+
+    def flush(self) -> list[Event]:
+        """The events for what was printed since the last step. Call with the recorder's lock."""
+        if not (self._writes or self._unfinished or self._end):
+            return []
+        kept = [piece for piece in self._whole_lines() if self._has_room_for(piece)]
+        if self._recorder.finished:
+            kept += self._last_lines()
+        events = [self._event(piece) for piece in kept]
+        if self._recorder.finished and self._is_cut:
+            events.append(Event(PRINTED, None, self._recorder.latest, value='""'))
+            events[-1].data["cut"] = True
+        return events
+
+    def _whole_lines(self) -> Iterator[Piece]:
+        self._waiting = 0
+        writes = [self._writes.popleft() for _ in range(len(self._writes))]
+        for (step, lane, writer), run in groupby(writes, key=lambda write: write[:3]):
+            begun = self._unfinished.pop((step, lane), Piece(step, lane, writer, ""))
+            text = begun.text + "".join(write[3] for write in run)
+            lines, newline, rest = text.rpartition("\n")
+            if newline:
+                yield begun._replace(text=lines + newline)
+            if rest:
+                self._unfinished[step, lane] = Piece(
+                    step, lane, writer if newline else begun.writer, rest
+                )
+        recorder = self._recorder
+        for place, piece in list(self._unfinished.items()):
+            is_over = piece.step is not None and piece.step not in recorder.open_steps
+            if is_over or recorder.finished or len(piece.text) > _BATCH:
+                yield self._unfinished.pop(place)
+
+    def _has_room_for(self, piece: Piece) -> bool:
+        """If not, it is set aside, in case it turns out to be among the last."""
+        self._room -= len(piece.text) + _EVENT_COST
+        if self._room >= 0:
+            return True
+        self._end.append(piece)
+        self._end_size += len(piece.text) + _EVENT_COST
+        while self._end_size - len(self._end[0].text) - _EVENT_COST >= self._most_at_end:
+            self._end_size -= len(self._end.popleft().text) + _EVENT_COST
+            self._is_cut = True
+        return False
+
+    @property
+    def _most_at_end(self) -> int:
+        return MOST_AT_END * (_REPLAY_ROOM if self._is_replay else 1)
+
+    def _last_lines(self) -> list[Piece]:
+        pieces, self._end = list(self._end), deque()
+        if pieces and len(pieces[0].text) > self._most_at_end:
+            text = self._recorder.redactor.text(pieces[0].text)  # before a secret is cut in two
+            pieces[0] = pieces[0]._replace(text=text[-self._most_at_end :].partition("\n")[2])
+            self._is_cut = True
+        return pieces
+
+    def _event(self, piece: Piece) -> Event:
+        recorder = self._recorder
+        event = Event(PRINTED, None, recorder.latest, piece.step, piece.writer)
+        event.value = recorder.redactor.dump(recorder.redactor.without_hidden(piece.text))
+        if piece.lane:
+            event.data["lane"] = piece.lane
+        if self._is_replay:
+            self._replayed.append(piece._replace(text=rebuild(json.loads(event.value))))
+        return event
+
+    def show_again(self, steps: Iterable[int]) -> None:
+        """Print what the bodies of these steps did, now that they are served."""
+        if self.show is None:
+            return
+        events = [event for number in steps for event in self._inside.get(number, ())]
+        for event in sorted(events, key=lambda event: event.seq):
+            assert self._recorder.tape is not None
+            stored = self._recorder.tape.recording.store.value(event)
+            self.show(rebuild(stored, self._recorder.redactor.filled))
+
+    @cached_property
+    def _inside(self) -> dict[int | None, list[Event]]:
+        assert self._recorder.tape is not None
+        events = defaultdict(list)
+        for event in self._recorder.tape.recording.events(PRINTED):
+            events[event.parent_step].append(event)
+        return events
+
+    def replayed(self, columns: int | None) -> Output | None:
+        """What a replay has printed. Any other run's output is in the store."""
+        return Output(self._replayed, columns, self._is_cut) if self._is_replay else None
+
+
+def recorded_output(recording: Recording, bodies: Container[int | None] | None) -> Output | None:
+    """Return what was printed in those steps' bodies, or in all. None if it was not recorded.
+
+    Among the `bodies`, None stands for the program itself.
+    """
+    if (about := recording.started.data.get("stdout")) is None:
+        return None
+    events, run = recording.events(PRINTED), recording.run
+    pieces = [
+        Piece(e.parent_step, e.data.get("lane", ""), e.type, rebuild(recording.store.value(e)))  # type: ignore[arg-type]
+        for e in events
+        if e.type and (bodies is None or e.parent_step in bodies)
+    ]
+    was_killed = run.exit_code is None or run.exit_code < 0
+    is_partial = was_killed or bool(run.incomplete) or any("cut" in e.data for e in events)
+    return Output(pieces, about["columns"], is_partial)

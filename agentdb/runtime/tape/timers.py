@@ -1,0 +1,150 @@
+"""Sleeps and time-outs of project code, which race against steps and so must take turns too.
+
+One that ran out in the recording runs out in its turn, without the wait. One that did not is held
+back while the tape is moving, or a watchdog would beat a model that answered in time.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Final, NamedTuple
+
+from agentdb.core.events import TIMER, Event
+from agentdb.runtime.journal.tickets import Deliveries, turns_in
+from agentdb.runtime.scope.scopes import Scope
+from agentdb.runtime.scope.waiting import drive
+from agentdb.runtime.tape.ambient import Read
+from agentdb.runtime.tape.schedule import HEAD_START
+
+MOST: Final = 1000  # taped for one function and lane, between two steps
+POLL_SECONDS: Final = 0.05
+
+
+class Numbered(NamedTuple):
+    number: int
+    taped: Read | None  # the number that it had in the recording
+    is_first: bool  # of its function and lane, since the last step
+
+
+def number_next(scope: Scope, source: str) -> Numbered | None:
+    """Tape that something has begun, so that how it ends can be found again."""
+    recorder = scope.recorder
+    if recorder.only_guards:
+        return None
+    place = next(recorder.project.stack(scope.lane), None)
+    function = place.function if place else ""
+    if not recorder.ambient.admit(scope, function, source, MOST):
+        return None
+    taped, number = recorder.ambient.taped(scope, function, source), recorder.next_timer()
+    recorder.ambient.note(scope, function, source, number, taped)
+    return Numbered(number, taped, scope.lane.reads[function, source] == 1)
+
+
+def set_timer(scope: Scope, seconds: object, source: str = "timer") -> "Timer | None":
+    """None for a wait that is left as it is."""
+    if not isinstance(seconds, int | float) or not seconds > 0:
+        return None
+    numbered = number_next(scope, source)
+    return Timer(scope, seconds, *numbered) if numbered else None
+
+
+class Timer:
+    def __init__(
+        self, scope: Scope, seconds: float, number: int, taped: Read | None, is_first: bool
+    ) -> None:
+        self._scope = scope
+        self._recorder = recorder = scope.recorder
+        self._tape = tape = recorder.tape if taped else None
+        self._number = number
+        self._seconds = seconds
+        self._is_first = is_first
+        self._began = time.monotonic()
+        self._felt_deadline = recorder.guards.clock.now() + seconds
+        self._ran_out = tape.timers.pop((scope.step, taped.value), None) if tape and taped else None
+        self._owed = turns_in(self._ran_out)[::-1]
+        self._deliveries = Deliveries(scope)
+        self._event: Event | None = None
+
+    @property
+    def _taped_end(self) -> Event | None:
+        """Not one that turns out to lie beyond the fork point."""
+        end, tape = self._ran_out, self._tape
+        return end if tape and end and tape.precedes_cut(end.step or 0) else None
+
+    @property
+    def taped_progress(self) -> int | None:
+        """For one that limits a loop, how many rounds it had made when it ran out."""
+        return end.data.get("progress") if (end := self._taped_end) else None
+
+    @property
+    def is_skipped(self) -> bool:
+        return bool(self._tape and self._taped_end and self._tape.skips_waits)
+
+    def left(self) -> float:
+        """The real time that is still to be waited."""
+        return 0 if self.is_skipped else max(0, self._began + self._seconds - time.monotonic())
+
+    async def await_turn(self, asynchronous: bool, is_busy: Callable[[], bool] = bool) -> None:
+        if self._tape and (end := self._taped_end) and self._owed:
+            # What another thread or task does meanwhile may be on no tape, so it gets a moment.
+            is_shared = asynchronous or threading.active_count() > 1
+            moment = min(self._seconds, HEAD_START) if self._is_first and is_shared else 0
+            await self._tape.schedule.wait(
+                end, self._owed, self._scope, asynchronous, self._began + moment, is_busy
+            )
+
+    def is_early(self) -> bool:
+        """Whether its time is up, though in the recording something else came first."""
+        tape, recorder = self._tape, self._recorder
+        if (
+            tape is None
+            or self._taped_end
+            or tape.is_spent
+            or recorder.stopped
+            or recorder.finished
+        ):
+            return False
+        return not tape.schedule.has_stalled(since=self._began + self._seconds)
+
+    def deliver(self, progress: int | None = None) -> None:
+        """It runs out. On a loop that has a second turn, in which the task that waited wakes."""
+        recorder, end = self._recorder, self._taped_end
+        with recorder.lock:
+            self._deliveries.add()
+            if self._event is None:
+                after = end.step if end else recorder.latest
+                self._event = Event(TIMER, time.time(), after, self._scope.step)
+                self._event.number = self._number
+                self._event.data = {} if progress is None else {"progress": progress}
+        if self._tape and end:
+            recorder.guards.clock.advance_to(self._felt_deadline)
+            self._tape.schedule.ended(end, self._scope.lane)
+        if self._tape and self._owed:
+            self._tape.schedule.give(self._owed.pop())
+
+    def has_second_turn(self, woke_a_task: bool) -> bool:
+        return bool(self._owed) if self._taped_end else woke_a_task
+
+    def close(self) -> None:
+        if self._event:
+            self._event.data |= self._deliveries.fields()
+            self._recorder.ambient.note_event(self._event)
+        if self._tape and self._owed:
+            self._tape.schedule.give(*self._owed)
+
+
+def wait_in_turn(scope: Scope, seconds: float, attempt: Callable[[float], bool]) -> None:
+    """Block a thread. `attempt` waits that long, and says whether it got what it waited for."""
+    timer = set_timer(scope, seconds)
+    if timer is None:
+        attempt(seconds)
+        return
+    try:
+        drive(timer.await_turn(False))
+        done = attempt(timer.left())
+        while not done and timer.is_early():
+            done = attempt(POLL_SECONDS)
+        if not done:
+            timer.deliver()
+    finally:
+        timer.close()

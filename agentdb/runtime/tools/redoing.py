@@ -1,0 +1,68 @@
+"""What lets a later replay judge a tool: which functions it is, and whether it ends the same."""
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from agentdb.core.events import TOOL_FOUND, Event
+from agentdb.core.remedies import Allow, Rerun
+from agentdb.core.wording import advice, offer
+from agentdb.protocol.plan import SOURCE, STATE, Stop
+from agentdb.runtime.run.boundary import Crossing
+from agentdb.runtime.state.reach import Reach
+
+if TYPE_CHECKING:
+    from agentdb.runtime.run.recorder import Recorder
+
+
+def note_functions(recorder: "Recorder", tool: str, reach: Reach) -> None:
+    """Record the project's functions that a tool is or leads to, its own first."""
+    for code in reach.functions:
+        if (key := (tool, f"{code.co_filename}:{code.co_qualname}")) not in recorder.found_tools:
+            recorder.found_tools.add(key)
+            file = recorder.project.name_of(code.co_filename)
+            found = Event(TOOL_FOUND, name=tool, file=file, line=code.co_firstlineno)
+            found.data["function"] = code.co_qualname
+            recorder.record(found)
+
+
+def check_rewritten(crossing: Crossing, reach: Reach) -> None:
+    """Today's source of a tool may act in ways that the recording could not warn of."""
+    tape, step, unseen = crossing.recorder.tape, crossing.recorded, reach.survey.unseen
+    if tape and step and unseen and step.number in tape.rewritten:
+        message = (
+            f"The source of {step} has changed, and running it again is not safe: "
+            f"it can act unseen, by {unseen}."
+        )
+        hint = advice(
+            offer("To run it again all the same", Rerun(step.name)),
+            offer("To serve it as it was recorded", Allow(SOURCE)),
+        )
+        start = step.start
+        crossing.recorder.stop(Stop("effect", message, hint, step.number, start.file, start.line))
+
+
+def check_redone(crossing: Crossing, end: Event) -> None:
+    """A tool that ran again, where it would otherwise have been served, must end as it did."""
+    recorder, step = crossing.recorder, crossing.recorded
+    tape = recorder.tape
+    assert tape is not None and step is not None
+    went_live = not all(map(tape.in_prefix, step.descendants()))
+    if went_live or recorder.stopped or "cancelled" in (step.status, end.status):
+        return
+    then = _outcome(tape.recording.result(step), step.error)
+    now = _outcome(json.loads(end.value or "null"), end.data.get("error"))
+    found = tape.difference(step, then, now, {})
+    if found is None:
+        return
+    if step.number in tape.rewritten:
+        remark = ", whose source has changed"
+        instead = offer("To serve it as it was recorded", Allow(SOURCE))
+    else:
+        remark = ", which was run again for its changes to the program's state"
+        instead = offer("To serve it without those changes", Allow(STATE))
+    recorder.stop(tape.diverged(step, found, remark=remark, instead=instead))
+
+
+def _outcome(result: Any, error: str | None) -> dict[str, Any]:
+    # An error's text may hold an address or a time, so only its class is compared.
+    return {"error": error and error.partition(":")[0], "result": result}

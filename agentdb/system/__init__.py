@@ -1,0 +1,1 @@
+"""What agentdb needs of the operating system: locks, private files and folders of its own."""
