@@ -19,8 +19,8 @@ from agentdb.core.text import duration
 from agentdb.core.wording import command
 from agentdb.launch.process import start_detached, stop_in
 from agentdb.launch.starting import check_program
+from agentdb.protocol.chat import ENDING_SECONDS, SIGNAL_SECONDS, TURN_SECONDS
 from agentdb.protocol.plan import Plan, Program
-from agentdb.runtime.chat import inbox
 from agentdb.store.connection import locate
 from agentdb.store.questions import open_questions
 from agentdb.store.store import Store
@@ -28,7 +28,7 @@ from agentdb.store.store import Store
 DEFAULT_NAME: Final = "chat"
 POLL_SECONDS: Final = 0.02
 # By when a process that was told to stop has ended itself, unless it is stuck in compiled code.
-_STOP_SECONDS: Final = inbox.TURN_SECONDS + inbox.ENDING_SECONDS + inbox.SIGNAL_SECONDS + 2
+_STOP_SECONDS: Final = TURN_SECONDS + ENDING_SECONDS + SIGNAL_SECONDS + 2
 
 
 class Chat:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from agentdb.core.errors import BadInput
-from agentdb.runtime.chat.inbox import MARKS, STATE, packet
+from agentdb.protocol.chat import MARKS, STATE, packet
 from agentdb.store.connection import translated
 from agentdb.system.files import beside, drafting
 

@@ -9,7 +9,7 @@ from agentdb.core.events import Event
 from agentdb.core.messages import text_of
 from agentdb.core.values import to_json
 from agentdb.launch.replay import describe_outcome
-from agentdb.runtime.chat.conversation import TURN
+from agentdb.protocol.chat import TURN
 from agentdb.store.recording import Recording, Step
 from agentdb.store.store import Store
 

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from agentdb.core.events import Event
-from agentdb.runtime.probes.probes import FIRST
+from agentdb.protocol.hits import FIRST
 
 
 class Hit(NamedTuple):

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agentdb.debug.history import History
-from agentdb.runtime.probes.breakpoints import is_meant
 from agentdb.source.lines import LineMap
+from agentdb.source.naming import is_meant
 from agentdb.source.outline import outline_of
 from agentdb.store.breakpoints import Breakpoint
 from agentdb.store.sources import Sources
@@ -86,7 +86,7 @@ class Passes:
             each
             for file in self._history.sources
             for line, about in self.outline(file).lines.items()
-            if about.is_entry and is_meant(wanted, file, about.function)
+            if about.is_entry and is_meant(wanted.place, file, about.function)
             for each in self._of_line(file, line)
         ]
         remark = None if passes else f"This run has no record of a call of {wanted.place}."

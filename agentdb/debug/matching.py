@@ -20,7 +20,7 @@ from agentdb.debug.history import Point
 from agentdb.debug.iterations import Pass, Passes
 from agentdb.debug.past import Past
 from agentdb.debug.session import Session
-from agentdb.runtime.probes.probes import FIRST
+from agentdb.protocol.hits import FIRST
 from agentdb.source.outline import MODULE
 from agentdb.store.breakpoints import Breakpoint, check_breakpoint, hit_test
 from agentdb.store.recording import Recording

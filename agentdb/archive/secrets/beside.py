@@ -12,7 +12,7 @@ from pathlib import Path
 
 from agentdb.archive.secrets.finder import Finder, Finding, replacements
 from agentdb.core.errors import StoreError
-from agentdb.runtime.chat.inbox import STATE
+from agentdb.protocol.chat import STATE
 from agentdb.system.files import beside, drafting, remove_tree
 
 _OF_A_CHAT = ("log", STATE, "verdict.json")

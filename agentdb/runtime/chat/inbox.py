@@ -18,22 +18,10 @@ from queue import SimpleQueue
 from typing import Final
 
 from agentdb.core.text import duration
+from agentdb.protocol.chat import ENDING_SECONDS, SIGNAL_SECONDS, STATE, TURN_SECONDS
 from agentdb.runtime.scope.waiting import Waiters
 
-# The files in a chat's folder that both sides know.
-STATE: Final = "state.json"  # every command touches it, which puts off the idle time-out
-MARKS: Final = "log.marks"  # for each write to the log: its start, end, time, and if it is a reply
-
 POLL_SECONDS: Final = 0.2
-# After a stop: for a turn to finish, for a waiting program to wind up, and for SIGTERM to work.
-TURN_SECONDS: Final = 2.0
-ENDING_SECONDS: Final = 10.0
-SIGNAL_SECONDS: Final = 3.0
-
-
-def packet(text: str | None) -> bytes:
-    """A turn, or None to stop. The first newline cuts off what a killed writer left behind."""
-    return f"\n{json.dumps({'text': text})}\n".encode()
 
 
 class Inbox:

@@ -16,7 +16,7 @@ from agentdb.runtime.probes.checkpoints import take_checkpoint
 from agentdb.runtime.probes.statements import Action, SourceFile, Statement
 from agentdb.runtime.scope.frames import evaluate, fill
 from agentdb.runtime.scope.scopes import Scope, within
-from agentdb.source.project import names_function
+from agentdb.source.naming import is_meant
 from agentdb.store.breakpoints import Breakpoint, hit_test
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class Trap:
         wanted = self._wanted
         if wanted.function:
             for statement in source.statements:
-                if statement.function and is_meant(wanted, source.name, statement.function):
+                if statement.function and is_meant(wanted.place, source.name, statement.function):
                     self._attach_to(statement)
                     self.unfound = None
         elif wanted.file == source.name and (found := source.at(wanted.line_in(source.text) or 0)):
@@ -125,9 +125,3 @@ class Trap:
         elif sys.__stdout__:
             with suppress(OSError, ValueError):
                 print(text, file=sys.__stdout__)
-
-
-def is_meant(wanted: Breakpoint, file: str, function: str) -> bool:
-    """`refund` means the method `Shop.refund` too."""
-    names = (function, function.replace(".<locals>", ""), function.rpartition(".")[2])
-    return any(names_function(wanted.place, file, name) for name in names)

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeVar
 from agentdb.core.errors import GuardTripped
 from agentdb.core.events import LINES, Event
 from agentdb.core.preview import ABSENT, attribute_at, is_definition, outline, preview
+from agentdb.protocol.hits import FIRST, LAST
 from agentdb.runtime.scope import scopes
 
 if TYPE_CHECKING:
@@ -24,8 +25,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-FIRST: Final = 3
-LAST: Final = 3
 PREVIEWED: Final = 200  # hits between two steps, past which a container is only outlined
 PER_EVENT: Final = 1000
 LINGER_SECONDS: Final = 0.5  # the longest that a first hit waits for a step to be committed with
