@@ -6,7 +6,6 @@ A point is the moment before a step, before a statement whose values were record
 import json
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from functools import cache
 from itertools import groupby
 from typing import Any
 
@@ -52,8 +51,7 @@ class History:
         self.recording = recording
         self.sources = recorded_sources(recording)
         self.points: list[Point] = []
-        self._outline = cache(self._outline_of)
-        self._calls = Calls(self._outline)
+        self._calls = Calls(self.outline)
         self._known = 0
         self._latest = 0
         self._failures: Counter[tuple[str, int]] = Counter()
@@ -72,7 +70,7 @@ class History:
             if name and point.position:
                 self.by_position[name] = self.by_position[point.position]
 
-    def _outline_of(self, file: str) -> Outline:
+    def outline(self, file: str) -> Outline:
         return outline_of(self.sources.get(file, ""))
 
     def _read(self) -> None:
@@ -159,7 +157,7 @@ class History:
 
     def _forget(self, hit: Hit) -> None:
         """What the skipped turns of a loop left in a variable is not known."""
-        place = hit.event.file, self._outline(hit.event.file or "").at(hit.line).function
+        place = hit.event.file, self.outline(hit.event.file or "").at(hit.line).function
         for frame, call in self._calls.stack:
             if frame[::2] == place and hit.name in call.values:
                 return self._learn(call, hit.name, "…")
@@ -167,7 +165,7 @@ class History:
     def _read_hit(self, values: list[Hit]) -> None:
         event, line, _, hit, *_ = values[0]
         file, names = event.file or "", [value.name for value in values]
-        about, raised = self._outline(file).at(line), "raise" in names
+        about, raised = self.outline(file).at(line), "raise" in names
         frame, is_entry = Frame(file, line, about.function), about.is_entry and not raised
         self._calls.go_inside(event.parent_step)
         if is_entry and self._calls.find_caller(frame):

@@ -2,21 +2,22 @@
 
 import ast
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from functools import lru_cache
 
+from agentdb.source.blocks import lines_of, loops_in
+from agentdb.source.parsing import tree_of
+
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_LOOPS = (ast.For, ast.AsyncFor, ast.While)
 
 
 def values_by_line(source: str, line: int, values: Mapping[str, str]) -> dict[int, list[str]]:
     """For the function around `line`: each `name = value`, beside its nearest assignment."""
     scopes = [bound for first, last, bound in _scopes(source) if first <= line <= last]
-    loops = [lines for lines in _loops(source) if line in lines]
+    loops = [lines for lines in map(lines_of, loops_in(source)) if line in lines]
     found: dict[int, list[str]] = {}
     for name, lines in scopes[-1].items() if scopes else ():
         if name in values:
-            # What a loop's previous turn assigned is newer than what precedes the loop.
+            # What a loop's previous iteration assigned is newer than what precedes the loop.
             inside = ([each for each in lines if each in loop] for loop in reversed(loops))
             near = next(filter(None, inside), lines)
             nearest = max((each for each in near if each < line), default=max(near))
@@ -24,23 +25,11 @@ def values_by_line(source: str, line: int, values: Mapping[str, str]) -> dict[in
     return found
 
 
-def _nodes(source: str) -> Iterator[ast.AST]:
-    """Outermost first."""
-    with suppress(SyntaxError, ValueError, RecursionError):
-        yield from ast.walk(ast.parse(source))
-
-
-@lru_cache(maxsize=16)
-def _loops(source: str) -> list[range]:
-    loops = (node for node in _nodes(source) if isinstance(node, _LOOPS))
-    return [range(loop.lineno, (loop.end_lineno or 0) + 1) for loop in loops]
-
-
 @lru_cache(maxsize=16)
 def _scopes(source: str) -> list[tuple[int, int, dict[str, list[int]]]]:
     """The module and its functions, outermost first, with the lines that bind each name."""
     scopes = []
-    for node in _nodes(source):
+    for node in ast.walk(tree_of(source)):
         if isinstance(node, (ast.Module, *_FUNCTIONS)):
             bound: dict[str, list[int]] = {}
             for name, line in _bindings(node):

@@ -2,15 +2,13 @@
 
 import ast
 from collections import defaultdict
-from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from agentdb.debug.history import History
 from agentdb.source.lines import LineMap
 from agentdb.source.naming import is_meant
-from agentdb.source.outline import outline_of
+from agentdb.source.parsing import tree_of
 from agentdb.store.breakpoints import Breakpoint
 from agentdb.store.sources import Sources
 
@@ -34,7 +32,6 @@ class Passes:
     def __init__(self, history: History, root: Path) -> None:
         self._history = history
         self._sources = Sources(history.recording, root)
-        self.outline = cache(lambda file: outline_of(history.sources.get(file, "")))
         # By file and line: the points on it, and the first point of each call made from it.
         self._on: dict[str, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
         self._under: dict[tuple[str, int], list[tuple[int, int]]] = defaultdict(list)
@@ -62,7 +59,7 @@ class Passes:
             changed = f"Line {asked} has changed since this run, where it was line {line}."
             return Placement(passes, asked, None if back.exact(asked) else changed)
         function = self._function_at(file, line)
-        near = [n for n in self._on[file] if self.outline(file).at(n).function == function]
+        near = [n for n in self._on[file] if self._history.outline(file).at(n).function == function]
         if not near or self._would_have_shown(file, line):
             return Placement([], None, f"This run has no record of line {asked} running.")
         line = min(near, key=lambda n: (n < line, abs(n - line)))
@@ -72,20 +69,18 @@ class Passes:
 
     def _function_at(self, file: str, line: int) -> str:
         """A blank line or a comment belongs with what follows it."""
-        outline = self.outline(file)
+        outline = self._history.outline(file)
         return outline.at(min((n for n in outline.lines if n >= line), default=line)).function
 
     def _would_have_shown(self, file: str, line: int) -> bool:
-        with suppress(SyntaxError, ValueError, RecursionError):
-            nodes = ast.walk(ast.parse(self._history.sources[file]))
-            return any(isinstance(n, _ALWAYS_PROBED) and n.lineno == line for n in nodes)
-        return False
+        nodes = ast.walk(tree_of(self._history.sources[file]))
+        return any(isinstance(node, _ALWAYS_PROBED) and node.lineno == line for node in nodes)
 
     def _of_function(self, wanted: Breakpoint) -> Placement:
         passes = [
             each
             for file in self._history.sources
-            for line, about in self.outline(file).lines.items()
+            for line, about in self._history.outline(file).lines.items()
             if about.is_entry and is_meant(wanted.place, file, about.function)
             for each in self._of_line(file, line)
         ]
@@ -93,9 +88,9 @@ class Passes:
         return Placement(sorted(passes), None, remark)
 
     def _of_line(self, file: str, line: int) -> list[Pass]:
-        points, lines = self._history.points, self.outline(file).lines
+        points, lines = self._history.points, self._history.outline(file).lines
         first = max((n for n, about in lines.items() if n <= line <= about.last), default=line)
-        span = range(first, max(self.outline(file).at(first).last, first) + 1)
+        span = range(first, max(self._history.outline(file).at(first).last, first) + 1)
         own = {index for number in span for index in self._on[file].get(number, ())}
         # One pass may have several points: a hit of a breakpoint, the statement, its exception.
         found = [

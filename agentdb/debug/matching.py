@@ -132,7 +132,7 @@ class Matcher:
         history = self._past.history
         point = history.points[at.at]
         file, line, function = point.stack[at.frame]
-        source, uses = history.sources.get(file, ""), self._passes.outline(file).uses
+        source, uses = history.sources.get(file, ""), history.outline(file).uses
         # Where calls of a function overlap, which of them a preview belongs to is inferred.
         is_recursive = function.rpartition(".")[2] in uses.get(function, {})
         overlaps = function != MODULE and (is_recursive or _INTERLEAVES.search(source))

@@ -1,15 +1,15 @@
 """From a POSITION as people write it to the step or moment that the agent's process watches for."""
 
-import ast
 import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from agentdb.core.edits import Moment
-from agentdb.core.errors import UNPARSABLE, BadInput
+from agentdb.core.errors import BadInput
 from agentdb.core.events import CHECKPOINT, LINES, Event
 from agentdb.core.text import count
+from agentdb.source.blocks import definitions_around
 from agentdb.source.lines import split_lines
 from agentdb.store.recording import Recording, Step
 from agentdb.store.sources import Sources
@@ -136,12 +136,8 @@ def _hits(recording: Recording, file: str, line: int) -> list[tuple[int, Event]]
 
 def steps_through(recording: Recording, sources: Sources, file: str, line: int) -> list[int]:
     """The steps whose bodies ran the function that holds a line."""
-    try:
-        nodes = list(ast.walk(ast.parse(sources.today(file))))
-    except UNPARSABLE:
-        return []
-    functions = (node for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
-    around = [node.lineno for node in functions if node.lineno <= line <= (node.end_lineno or 0)]
+    definitions = definitions_around(sources.today(file), line)
+    around = [each.lines[0] for each in definitions if not each.is_class]
     hits = _hits(recording, file, sources.line_then(file, max(around))) if around else []
     return list(dict.fromkeys(event.parent_step for _, event in hits if event.parent_step))
 

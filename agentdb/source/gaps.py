@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Final
 
 from agentdb.core.secret_labels import PLACEHOLDER
+from agentdb.source.parsing import tree_of
 
 LEFT_OUT: Final = "[left out]"
 
@@ -23,20 +24,13 @@ def without_data(source: str, is_used: Callable[[str], bool]) -> str:
     Every line keeps its number.
     """
     lines = source.encode().splitlines(keepends=True)  # the parser's columns count bytes
-    unused = [node for node in _literals(_parsed(source)) if not all(map(is_used, _texts(node)))]
+    unused = [node for node in _literals(tree_of(source)) if not all(map(is_used, _texts(node)))]
     for node in sorted(unused, key=lambda node: (node.lineno, node.col_offset), reverse=True):
         first, last = node.lineno - 1, (node.end_lineno or node.lineno) - 1
         gap = f'"{LEFT_OUT}"' if first == last else f'("{LEFT_OUT}"' + "\n" * (last - first) + ")"
         whole = lines[first][: node.col_offset] + gap.encode() + lines[last][node.end_col_offset :]
         lines[first : last + 1] = whole.splitlines(keepends=True)
     return b"".join(lines).decode()
-
-
-def _parsed(source: str) -> ast.Module:
-    try:
-        return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError):
-        return ast.Module([], [])
 
 
 def _literals(node: ast.AST) -> Iterator[ast.expr]:
@@ -64,8 +58,8 @@ def with_gaps_filled(recorded: str, today: str) -> str:
     if LEFT_OUT not in recorded and "[secret:" not in recorded:
         return recorded
     lines, todays_lines = recorded.split("\n"), today.split("\n")
-    candidates = _parsed(today).body
-    for statement in reversed(_parsed(recorded).body):
+    candidates = tree_of(today).body
+    for statement in reversed(tree_of(recorded).body):
         span = _lines_of(statement)
         text = "\n".join(lines[span])
         if LEFT_OUT in text or "[secret:" in text:

@@ -2,8 +2,10 @@
 
 import ast
 from dataclasses import dataclass, field
+from functools import lru_cache
 
-from agentdb.source.syntax import functions_in, own_nodes
+from agentdb.source.parsing import tree_of
+from agentdb.source.syntax import Function, functions_in, own_nodes
 
 MODULE = "<module>"
 _HEADERS = (ast.For, ast.AsyncFor, ast.FunctionDef, ast.AsyncFunctionDef, ast.ExceptHandler)
@@ -30,27 +32,35 @@ class Outline:
         return self.lines.get(line) or Line()
 
 
+@lru_cache(maxsize=256)
 def outline_of(source: str) -> Outline:
-    outline = Outline()
-    try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError):
-        return outline
+    """Return a file's outline. It is cached and shared, so nobody may change it."""
+    outline, tree = Outline(), tree_of(source)
     # Outer functions go first, so that an inner one has the last word on its own lines.
-    for node, name in [(tree, MODULE), *reversed(list(functions_in(tree)))]:
-        uses = outline.uses[name] = {}
-        nodes = list(own_nodes(node))  # type: ignore[arg-type]
-        counted = {each.lineno for each in nodes if isinstance(each, ast.NamedExpr)}
-        for each in nodes:
-            number = getattr(each, "lineno", 0)
-            if used := getattr(each, "id", None) or getattr(each, "attr", None):
-                uses.setdefault(used, []).append(number)
-            if isinstance(each, ast.stmt | ast.ExceptHandler):
-                last = number if hasattr(each, "body") else each.end_lineno or number
-                is_header = isinstance(each, _HEADERS)
-                outline.lines[number] = Line(name, last, False, is_header, number not in counted)
-        for each in nodes:
-            outline.lines.setdefault(getattr(each, "lineno", 0), Line(name))
-        if not isinstance(node, ast.Module):
-            outline.lines[node.lineno] = Line(name, node.lineno, True, True, True)
+    _add_body(outline, MODULE, tree)
+    for function, name in reversed(list(functions_in(tree))):
+        _add_body(outline, name, function)
+        outline.lines[function.lineno] = Line(
+            name, last=function.lineno, is_entry=True, binds_first=True, is_countable=True
+        )
     return outline
+
+
+def _add_body(outline: Outline, name: str, owner: ast.Module | Function) -> None:
+    uses = outline.uses[name] = {}
+    nodes = list(own_nodes(owner))
+    # A `:=` has a probe of its own, which may be hit any number of times as its line runs once.
+    uncountable = {node.lineno for node in nodes if isinstance(node, ast.NamedExpr)}
+    for node in nodes:
+        number = getattr(node, "lineno", 0)
+        if used := getattr(node, "id", None) or getattr(node, "attr", None):
+            uses.setdefault(used, []).append(number)
+        if isinstance(node, ast.stmt | ast.ExceptHandler):
+            outline.lines[number] = Line(
+                name,
+                last=number if hasattr(node, "body") else node.end_lineno or number,
+                binds_first=isinstance(node, _HEADERS),
+                is_countable=number not in uncountable,
+            )
+    for node in nodes:
+        outline.lines.setdefault(getattr(node, "lineno", 0), Line(name))

@@ -1,7 +1,7 @@
 """The functions in a syntax tree. It imports none of the recorder, so commands can use it."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -39,17 +39,17 @@ def factories_in(tree: ast.Module) -> dict[Function, Function]:
     return factories
 
 
-def own_nodes(function: Function) -> Iterator[ast.AST]:
-    """What executes in the function's own frame."""
+def own_nodes(function: Function | ast.Module) -> Iterator[ast.AST]:
+    """Yield what executes in the function's own frame, and not in one that it defines."""
     stack: list[ast.AST] = list(function.body)
     while stack:
-        yield (node := stack.pop())
-        inner = (
-            getattr(node, "body", None)
-            if isinstance(node, Function | ast.Lambda | ast.ClassDef)
-            else None
-        )
-        skipped = inner if isinstance(inner, list) else [inner]
+        node = stack.pop()
+        yield node
+        skipped: Sequence[ast.AST] = ()
+        if isinstance(node, Function | ast.ClassDef):
+            skipped = node.body
+        elif isinstance(node, ast.Lambda):
+            skipped = [node.body]
         stack += (child for child in ast.iter_child_nodes(node) if child not in skipped)
 
 

@@ -18,7 +18,7 @@ def placed(stored: Iterable[Breakpoint], name: str, now: Source) -> dict[int, li
     found = defaultdict(list)
     for each in stored:
         if each.function:
-            for scope in now.scopes:
+            for scope in now.definitions:
                 spellings = () if scope.is_class else (scope.name, scope.name.rpartition(".")[2])
                 if any(names_function(each.place, name, spelling) for spelling in spellings):
                     found[scope.lines[0]].append(each)

@@ -51,12 +51,12 @@ def about_variable(sheet: Sheet, line: int, name: str, moved: dict[int, int]) ->
 def _variable(side: _Side, name: str) -> list[Section]:
     sheet, line, source = side.sheet, side.line, side.sheet.source
     found = [
-        (number, each, history, source.scopes_at(number))
+        (number, each, history, source.definitions_at(number))
         for number, names in sheet.values.items()
         for each, history in names.items()
         if each == name or each.startswith((f"{name}[", f"{name}."))
     ]
-    around = source.scopes_at(line)
+    around = source.definitions_at(line)
     if name in ("return", "raise"):
         groups = [[each for each in found if each[0] == line]]
     elif name.startswith(("self.", "cls.")):

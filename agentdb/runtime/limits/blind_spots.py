@@ -2,12 +2,12 @@
 
 import ast
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
+from agentdb.source.parsing import tree_of
 from agentdb.source.project import Project
 
 # Top-level package name: what it can do unseen.
@@ -35,7 +35,7 @@ def blind_spots_in(project: Project) -> dict[str, str]:
     """
     loaded, places = [name for name in BLIND_SPOTS if name in sys.modules], dict[str, str]()
     for path in _project_files(project) if loaded else ():
-        with suppress(OSError, SyntaxError, ValueError):
+        with suppress(OSError, ValueError):
             source = Path(path).read_bytes()
             if any(name.encode() in source for name in loaded):
                 for line, name in sorted(_imports(source)):
@@ -53,9 +53,7 @@ def _project_files(project: Project) -> list[str]:
 
 
 def _imports(source: bytes) -> Iterator[tuple[int, str]]:
-    with warnings.catch_warnings(action="ignore"):  # Python has already given them
-        tree = ast.parse(source)
-    for node in ast.walk(tree):
+    for node in ast.walk(tree_of(source)):
         match node:
             case ast.Import(names=names):
                 yield from ((node.lineno, each.name.partition(".")[0]) for each in names)

@@ -1,10 +1,9 @@
 """Telling one arrival at a statement from the others, when nobody was counting them.
 
-A debugger may attach in the middle of a loop. Which turn that is shows in the variables that the
-loop changes, so a replay looks for the arrival at which they are the same again.
+A debugger may attach in the middle of a loop. Which iteration that is shows in the variables that
+the loop changes, so a replay looks for the arrival at which they are the same again.
 """
 
-import ast
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,6 +15,7 @@ from agentdb.core.events import digest
 from agentdb.core.preview import ABSENT, attribute_at
 from agentdb.core.redaction import Redactor
 from agentdb.core.secret_labels import without_keyed_labels
+from agentdb.source.blocks import loops_in
 
 _SIZED = (list, tuple, set, dict, deque)
 
@@ -25,12 +25,10 @@ def _loops(source: str) -> list[tuple[int, int, set[str]]]:
     """Each loop's first and last line, and the names that it changes."""
     from agentdb.runtime.instrument.probes import changed_paths
 
-    try:
-        nodes = list(ast.walk(ast.parse(source)))
-    except (SyntaxError, ValueError, RecursionError):
-        return []
-    loops = (node for node in nodes if isinstance(node, ast.For | ast.AsyncFor | ast.While))
-    return [(n.lineno, n.end_lineno or 0, set(map(".".join, changed_paths(n)))) for n in loops]
+    return [
+        (loop.lineno, loop.end_lineno or 0, set(map(".".join, changed_paths(loop))))
+        for loop in loops_in(source)
+    ]
 
 
 def _mark(frame: FrameType, name: str, redactor: Redactor) -> str | None:

@@ -13,6 +13,7 @@ from typing import Any
 from agentdb.protocol.plan import Program
 from agentdb.runtime.instrument.installed_program import with_readings
 from agentdb.runtime.scope.importer import Compiler, instrument_program
+from agentdb.source.parsing import tree_of
 from agentdb.system.installed import installed_command, is_installed
 
 
@@ -83,7 +84,7 @@ def execute(
 def _imported_by(script: bytes) -> list[str]:
     """An installer's script is little more than `from package.cli import main`."""
     modules = []
-    for node in ast.walk(ast.parse(script)):
+    for node in ast.walk(tree_of(script)):
         if isinstance(node, ast.ImportFrom) and node.module:
             modules.append(node.module)
         elif isinstance(node, ast.Import):
