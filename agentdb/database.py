@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from functools import wraps
 from typing import IO, TYPE_CHECKING, Any, Self, TypeVar, cast
 
-from agentdb import sql
 from agentdb.analysis.diff.runs import Diff, diff
-from agentdb.analysis.diverge import Findings, diverge
+from agentdb.analysis.diverge.finding import diverge
+from agentdb.analysis.diverge.suspects import Findings
 from agentdb.analysis.file_changes import FileChanges
 from agentdb.config import load_config
 from agentdb.core.edits import parse_edit
@@ -23,9 +23,9 @@ from agentdb.launch.evaluate import evaluate
 from agentdb.launch.fork import Fork, Forker
 from agentdb.launch.preflight import Options
 from agentdb.launch.replay import Replay, replay
-from agentdb.sql import Parameters
+from agentdb.sql import engines
 from agentdb.sql.library import Library, run_query
-from agentdb.sql.result import Result
+from agentdb.sql.result import Parameters, Result
 from agentdb.store.naming import db_argument
 from agentdb.store.recording import Recording
 from agentdb.store.runs import Run, list_runs, resolve
@@ -127,7 +127,7 @@ class Database:
         self, query: str, parameters: Parameters | None = None, *, engine: str = "duckdb"
     ) -> Result:
         """A read-only query. The result is a sequence of dicts."""
-        return sql.query(self._current(), query, parameters, engine=engine)
+        return engines.query(self._current(), query, parameters, engine=engine)
 
     @_worded_for_python
     def query(self, name: str, /, *, engine: str = "duckdb", **parameters: Any) -> Result:

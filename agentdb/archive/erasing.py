@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from agentdb.sql import drop_cache
+from agentdb.sql.cache import drop_cache
 from agentdb.store.rewrite import Rewrite, compact, rewriting
 from agentdb.store.store import Store
 from agentdb.workspace.baseline import drop_baselines

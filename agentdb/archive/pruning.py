@@ -9,7 +9,7 @@ from typing import Final
 from agentdb.archive.erasing import erase
 from agentdb.archive.secrets.beside import forget_runs, history_of
 from agentdb.core.errors import BadInput
-from agentdb.sql.conditions import select_runs
+from agentdb.sql.conditions.selecting import select_runs
 from agentdb.store.rewrite import Rewrite, bytes_of_runs, runs_in_use
 from agentdb.store.runs import Run, read_run, resolve
 from agentdb.store.store import Store

@@ -5,7 +5,8 @@ from typing import Final
 
 import click
 
-from agentdb.analysis.diverge import Suspect, diverge
+from agentdb.analysis.diverge.finding import diverge
+from agentdb.analysis.diverge.suspects import Suspect
 from agentdb.cli.options import condition_option, db_option, json_option, open_store
 from agentdb.cli.progress import progress_bar
 from agentdb.core.text import count, shorten

@@ -17,7 +17,7 @@ from agentdb.core.text import count
 from agentdb.core.wording import command
 from agentdb.formats.references import as_trace_file
 from agentdb.render.output import remark
-from agentdb.sql.conditions import select_runs
+from agentdb.sql.conditions.selecting import select_runs
 from agentdb.sql.locations import is_url, shown
 from agentdb.store.store import Store
 

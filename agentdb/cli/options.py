@@ -49,7 +49,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 def _join_conditions(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> str | None:
     if len(given) < 2:
         return given[0] if given else None
-    from agentdb.sql.conditions import all_of
+    from agentdb.sql.conditions.selecting import all_of
 
     return all_of(given)
 

@@ -11,9 +11,9 @@ from agentdb.config import load_config
 from agentdb.core.errors import BadInput
 from agentdb.core.text import printable
 from agentdb.render.output import print_json, remark
-from agentdb.sql import Result
 from agentdb.sql.library import Library, run_on_cluster, run_query
 from agentdb.sql.query_file import Query
+from agentdb.sql.result import Result
 from agentdb.sql.spark_engine import Cluster
 
 

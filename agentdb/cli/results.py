@@ -17,10 +17,12 @@ from agentdb.config import load_config
 from agentdb.core.errors import BadInput
 from agentdb.core.text import printable
 from agentdb.render.output import print_json, print_table
-from agentdb.sql import ENGINES, Progress, Result
+from agentdb.sql.cache import Progress
 from agentdb.sql.catalogue import View
 from agentdb.sql.delimited import write_csv
+from agentdb.sql.engines import ENGINES
 from agentdb.sql.locations import is_url
+from agentdb.sql.result import Result
 from agentdb.sql.spark_engine import Cluster
 
 

@@ -9,7 +9,7 @@ from agentdb.cli.results import print_schema, result_options
 from agentdb.cli.sql_prompt import Prompt
 from agentdb.core.errors import BadInput
 from agentdb.core.text import decode_file
-from agentdb.sql import VIEWS
+from agentdb.sql.catalogue import VIEWS
 from agentdb.sql.spark_engine import Cluster
 
 

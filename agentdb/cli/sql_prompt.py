@@ -10,7 +10,10 @@ from agentdb.cli.results import loading_bar, print_result, print_schema
 from agentdb.core.errors import AgentdbError, BadInput
 from agentdb.core.text import count, printable
 from agentdb.render.output import print_table, remark
-from agentdb.sql import ENGINES, VIEWS, Result, query, statements
+from agentdb.sql import statements
+from agentdb.sql.catalogue import VIEWS
+from agentdb.sql.engines import ENGINES, query
+from agentdb.sql.result import Result
 from agentdb.sql.spark_engine import Cluster
 from agentdb.store.connection import locate
 from agentdb.store.store import Store

@@ -20,7 +20,7 @@ from agentdb.launch.preflight import Options, Preflight
 from agentdb.launch.process import Background, execute
 from agentdb.launch.replay import Replay, judge
 from agentdb.protocol.plan import Stop
-from agentdb.sql.conditions import likely_slip, select_runs
+from agentdb.sql.conditions.selecting import likely_slip, select_runs
 from agentdb.store.recording import Recording
 from agentdb.store.runs import Run
 from agentdb.store.store import Store

@@ -3,16 +3,17 @@
 from pathlib import Path
 from typing import Final, Literal
 
-from agentdb import sql as engines
 from agentdb.analysis.diff.runs import diff as compare
-from agentdb.analysis.diverge import diverge as search
+from agentdb.analysis.diverge.finding import diverge as search
 from agentdb.analysis.file_changes import FileChanges
 from agentdb.analysis.reading.overview import step_in_full, step_with_values
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput
 from agentdb.core.values import Record
 from agentdb.core.wording import command
-from agentdb.sql.conditions import select_runs
+from agentdb.sql import engines
+from agentdb.sql.catalogue import VIEWS
+from agentdb.sql.conditions.selecting import select_runs
 from agentdb.store import runs
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store
@@ -82,10 +83,10 @@ def schema(db: Path, view: str | None = None) -> Record:
     if view is None:
         return {
             name: {"about": each.description, "columns": ", ".join(each.column_names)}
-            for name, each in engines.VIEWS.items()
+            for name, each in VIEWS.items()
         }
-    if (found := engines.VIEWS.get(view)) is None:
-        raise BadInput(f"There is no view {view!r}.", f"There are: {', '.join(engines.VIEWS)}.")
+    if (found := VIEWS.get(view)) is None:
+        raise BadInput(f"There is no view {view!r}.", f"There are: {', '.join(VIEWS)}.")
     return {"about": found.description, "columns": [each._asdict() for each in found.columns]}
 
 

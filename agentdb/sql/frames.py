@@ -1,7 +1,7 @@
 """A result as a pandas, Polars or Arrow table, typed alike whichever engine gave it."""
 
 import importlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
@@ -9,7 +9,10 @@ from typing import Any, Final
 
 from agentdb.core.errors import AgentdbError
 from agentdb.sql import catalogue
-from agentdb.sql.result import Result
+from agentdb.sql.cells import flat_cell
+
+Names = Sequence[str]
+Rows = Sequence[tuple[Any, ...]]
 
 _PYTHON: Final[dict[str, type]] = {
     catalogue.TEXT: str,
@@ -25,7 +28,7 @@ class MissingLibrary(AgentdbError, ImportError):
     """An optional library is not installed."""
 
 
-def to_pandas(result: Result) -> Any:
+def to_pandas(names: Names, rows: Rows) -> Any:
     pandas = _load("pandas")
     # Int64, as plain int64 has no NULL and would turn into floats.
     types = {int: "Int64", float: "float64", bool: "boolean", str: "string"}
@@ -33,29 +36,29 @@ def to_pandas(result: Result) -> Any:
     return pandas.DataFrame(
         {
             name: pandas.Series(values, dtype=types.get(kind, "object"))
-            for name, kind, values in _columns(result)
+            for name, kind, values in _columns(names, rows)
         }
     )
 
 
-def to_polars(result: Result) -> Any:
+def to_polars(names: Names, rows: Rows) -> Any:
     polars = _load("polars")
     types = {int: polars.Int64, float: polars.Float64, str: polars.String, bytes: polars.Binary}
     types[datetime] = polars.Datetime("us")
     return polars.DataFrame(
         {
             name: polars.Series(name, values, types.get(kind))
-            for name, kind, values in _columns(result)
+            for name, kind, values in _columns(names, rows)
         }
     )
 
 
-def to_arrow(result: Result) -> Any:
+def to_arrow(names: Names, rows: Rows) -> Any:
     arrow = _load("pyarrow")
     types = {int: arrow.int64(), float: arrow.float64(), str: arrow.string(), bytes: arrow.binary()}
     types[datetime] = arrow.timestamp("us")
     return arrow.table(
-        {name: arrow.array(values, types.get(kind)) for name, kind, values in _columns(result)}
+        {name: arrow.array(values, types.get(kind)) for name, kind, values in _columns(names, rows)}
     )
 
 
@@ -79,9 +82,9 @@ def _declared(name: str) -> type:
     return types.pop() if len(types) == 1 else object
 
 
-def _columns(result: Result) -> Iterator[tuple[str, type, list[Any]]]:
-    for index, name in enumerate(result.columns):
-        yield name, *_typed([row[index] for row in result.rows], _declared(name))
+def _columns(names: Names, rows: Rows) -> Iterator[tuple[str, type, list[Any]]]:
+    for index, name in enumerate(names):
+        yield name, *_typed([row[index] for row in rows], _declared(name))
 
 
 def _typed(values: list[Any], declared: type) -> tuple[type, list[Any]]:
@@ -100,8 +103,7 @@ def _typed(values: list[Any], declared: type) -> tuple[type, list[Any]]:
     if kinds <= {int, float, Decimal}:
         return float, [None if each is None else float(each) for each in values]
     if len(kinds) > 1:  # SQLite lets one column hold numbers and text
-        cells = Result(["value"], [(each,) for each in values]).flat().rows
-        return str, [None if each is None else str(each) for (each,) in cells]
+        return str, [None if each is None else str(flat_cell(each)) for each in values]
     if kinds == {datetime} and any(each and each.tzinfo for each in values):
         return object, values
     return kinds.pop(), values

@@ -6,11 +6,13 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from agentdb import sql
 from agentdb.config import Config
 from agentdb.core.errors import BadInput
 from agentdb.core.wording import command
+from agentdb.sql import engines
+from agentdb.sql.cache import Progress
 from agentdb.sql.query_file import Query, read_query
+from agentdb.sql.result import Result
 from agentdb.sql.spark_engine import Cluster
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store
@@ -64,8 +66,8 @@ def run_query(
     find_run: Callable[[str], Recording],
     *,
     engine: str = "duckdb",
-    progress: sql.Progress | None = None,
-) -> sql.Result:
+    progress: Progress | None = None,
+) -> Result:
     """If a run is a trace file, the query reads that file and not the store."""
     values = _values(query, given)
     stores = {}
@@ -80,10 +82,10 @@ def run_query(
             f"Bring each file in with `{command('import', 'FILE')}`.",
         )
     store = stores.popitem()[1] if stores else open_store()
-    return sql.query(store, query.sql, values, engine=engine, progress=progress)
+    return engines.query(store, query.sql, values, engine=engine, progress=progress)
 
 
-def run_on_cluster(query: Query, given: Mapping[str, Any], cluster: Cluster) -> sql.Result:
+def run_on_cluster(query: Query, given: Mapping[str, Any], cluster: Cluster) -> Result:
     values = _values(query, given)
     for name, parameter in query.parameters.items():
         if parameter.type == "run" and values[name] is not None:

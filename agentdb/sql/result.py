@@ -1,12 +1,9 @@
 """What goes into a query and what comes out."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
-from decimal import Decimal
 from typing import Any, overload
 
-from agentdb.core.values import to_json
+from agentdb.sql.cells import flat_cell, plain_cell
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 
@@ -42,29 +39,29 @@ class Result(Sequence[dict[str, Any]]):
 
     def plain(self) -> "Result":
         """The same result in values that JSON has, spelled alike whichever engine gave them."""
-        return Result(self.columns, [tuple(map(_plain, row)) for row in self.rows])
+        return Result(self.columns, [tuple(map(plain_cell, row)) for row in self.rows])
 
     def flat(self) -> "Result":
         """As `plain`, for a table's cells: lists, objects and booleans become JSON text."""
-        return Result(self.columns, [tuple(map(_flat, row)) for row in self.rows])
+        return Result(self.columns, [tuple(map(flat_cell, row)) for row in self.rows])
 
     def to_pandas(self) -> Any:
         """A `pandas.DataFrame`."""
         from agentdb.sql import frames
 
-        return frames.to_pandas(self)
+        return frames.to_pandas(self.columns, self.rows)
 
     def to_polars(self) -> Any:
         """A `polars.DataFrame`."""
         from agentdb.sql import frames
 
-        return frames.to_polars(self)
+        return frames.to_polars(self.columns, self.rows)
 
     def to_arrow(self) -> Any:
         """A `pyarrow.Table`."""
         from agentdb.sql import frames
 
-        return frames.to_arrow(self)
+        return frames.to_arrow(self.columns, self.rows)
 
     # DuckDB's names for the same.
     df = to_pandas
@@ -82,33 +79,3 @@ def _distinct(names: list[str]) -> list[str]:
             chosen = f"{name}_{number}"
         distinct.append(chosen)
     return distinct
-
-
-def _flat(value: Any) -> Any:
-    value = _plain(value)
-    return to_json(value) if isinstance(value, list | dict | bool) else value
-
-
-def _plain(value: Any) -> Any:
-    match value:
-        case None | str() | int():
-            return value
-        case float() if math.isnan(value):
-            return "NaN"
-        case float() if math.isinf(value):
-            return "Infinity" if value > 0 else "-Infinity"
-        case float():
-            return value
-        case Decimal():
-            if value == int(value):
-                return int(value)
-            return float(value) if Decimal(repr(float(value))) == value else str(value)
-        case datetime():
-            return value.isoformat(" ", "auto" if value.microsecond % 1000 else "milliseconds")
-        case bytes():
-            return value.hex()
-        case list() | tuple():
-            return [_plain(item) for item in value]
-        case dict():
-            return {str(_plain(key)): _plain(item) for key, item in value.items()}
-    return str(value)

@@ -8,8 +8,8 @@ from collections import Counter
 
 import pytest
 
-from agentdb.analysis.diverge import diverge
 from agentdb.analysis.diverge.evidence import Fisher
+from agentdb.analysis.diverge.finding import diverge
 from agentdb.core.errors import BadInput
 from agentdb.core.redaction import Redactor
 from agentdb.formats.importing import import_traces

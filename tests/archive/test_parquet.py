@@ -17,7 +17,9 @@ from agentdb.archive.parquet.target import Folder
 from agentdb.core import events as kinds
 from agentdb.core.errors import BadInput
 from agentdb.core.events import Event
-from agentdb.sql import VIEWS, locations, query
+from agentdb.sql import locations
+from agentdb.sql.catalogue import VIEWS
+from agentdb.sql.engines import query
 from agentdb.sql.transfer import literal
 from agentdb.store.store import Store
 from support.sample_runs import NOON, ended, started, tag, tool_step, whole_run

@@ -10,7 +10,8 @@ import time
 
 import pytest
 
-from agentdb.sql import ENGINES, VIEWS
+from agentdb.sql.catalogue import VIEWS
+from agentdb.sql.engines import ENGINES
 from agentdb.store.store import Store
 from support.project import AGENTDB
 from support.sample_runs import tag, whole_run

@@ -15,7 +15,8 @@ from sql.test_queries import CASES, QUERIES, db  # noqa: F401 - a fixture
 
 from agentdb.archive.parquet import export_parquet
 from agentdb.core.errors import BadInput
-from agentdb.sql import VIEWS, query
+from agentdb.sql.catalogue import VIEWS
+from agentdb.sql.engines import query
 from agentdb.sql.library import run_on_cluster
 from agentdb.sql.spark_engine import Cluster
 from agentdb.store.store import Store

@@ -14,7 +14,8 @@ from agentdb.core.rebuild import rebuild
 from agentdb.formats import documents, text
 from agentdb.formats.importing import import_traces
 from agentdb.formats.source import Source
-from agentdb.sql import VIEWS, query
+from agentdb.sql.catalogue import VIEWS
+from agentdb.sql.engines import query
 from agentdb.store.store import Store
 from support.importing import json_lines
 

@@ -15,7 +15,7 @@ from contextlib import closing
 from pathlib import Path
 
 import agentdb
-from agentdb.sql import VIEWS
+from agentdb.sql.catalogue import VIEWS
 from agentdb.store.connection import FORMAT
 from support.model_server import ModelServer
 from support.project import AGENTDB, Project

@@ -18,7 +18,7 @@ import click
 
 import agentdb
 from agentdb import cli
-from agentdb.sql import VIEWS
+from agentdb.sql.catalogue import VIEWS
 
 HERE = Path(__file__).parent
 SNAPSHOT = HERE / "surface.json"

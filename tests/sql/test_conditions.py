@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta, timezone
 import pytest
 
 from agentdb.core.errors import BadInput
-from agentdb.sql.conditions import all_of, select_runs
+from agentdb.sql.conditions.selecting import all_of, select_runs
 from agentdb.store.store import Store
 from support.written_runs import WrittenRun
 

@@ -10,7 +10,7 @@ import agentdb
 from agentdb.core import events as kinds
 from agentdb.core.errors import BadInput
 from agentdb.core.events import Event
-from agentdb.sql import ENGINES
+from agentdb.sql.engines import ENGINES
 from agentdb.sql.library import BUILT_IN
 from agentdb.sql.query_file import read_query
 from agentdb.store.store import Store

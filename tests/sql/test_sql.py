@@ -11,7 +11,8 @@ from agentdb.core import events as kinds
 from agentdb.core.errors import BadInput
 from agentdb.core.events import Event
 from agentdb.core.values import encode
-from agentdb.sql import ENGINES, VIEWS, query
+from agentdb.sql.catalogue import VIEWS
+from agentdb.sql.engines import ENGINES, query
 from agentdb.store.store import Store
 from support.sample_runs import NOON, ended, model_step, started, tag, tool_step, whole_run
 
@@ -250,7 +251,7 @@ def test_an_unknown_engine(store):
 
 def test_sqlite_queries_do_not_import_duckdb(store):
     script = (
-        "import sys; from agentdb.sql import query; from agentdb.store.store import Store;"
+        "import sys; from agentdb.sql.engines import query; from agentdb.store.store import Store;"
         "query(Store(sys.argv[1]), 'SELECT 1', engine='sqlite'); print('duckdb' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script, store.path]).strip() == b"False"

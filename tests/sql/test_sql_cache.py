@@ -14,8 +14,10 @@ import pytest
 
 from agentdb.core import events as kinds
 from agentdb.core.events import Event
-from agentdb.sql import VIEWS, cache, drop_cache, duckdb_engine, query
-from agentdb.sql.cache import cache_folder
+from agentdb.sql import cache, duckdb_engine
+from agentdb.sql.cache import cache_folder, drop_cache
+from agentdb.sql.catalogue import VIEWS
+from agentdb.sql.engines import query
 from agentdb.store.store import Store
 from support.sample_runs import ended, started, tag, tool_step, whole_run
 
@@ -47,7 +49,7 @@ def runs_copied(store):
 
 def start_reader(store, progress="None"):
     script = (
-        "import os, sys; from agentdb.sql import query;"
+        "import os, sys; from agentdb.sql.engines import query;"
         "from agentdb.store.store import Store;"
         f"print(query(Store(sys.argv[1]), {COUNT!r}, progress={progress}).rows[0][0])"
     )

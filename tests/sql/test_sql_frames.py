@@ -5,7 +5,8 @@ from decimal import Decimal
 import pytest
 
 import agentdb
-from agentdb.sql import ENGINES, Result
+from agentdb.sql.engines import ENGINES
+from agentdb.sql.result import Result
 from agentdb.store.store import Store
 from support.sample_runs import whole_run
 

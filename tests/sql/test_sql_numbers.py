@@ -3,7 +3,8 @@
 import pytest
 
 from agentdb.core.errors import BadInput
-from agentdb.sql import cache, query
+from agentdb.sql import cache
+from agentdb.sql.engines import query
 from agentdb.store.store import Store
 from support.written_runs import WrittenRun
 

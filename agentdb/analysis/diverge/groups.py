@@ -7,8 +7,8 @@ from functools import cached_property
 from agentdb.analysis.diverge.observations import Field
 from agentdb.core.errors import BadInput
 from agentdb.core.wording import command
-from agentdb.sql.conditions import parse, select_runs
 from agentdb.sql.conditions.grammar import Condition
+from agentdb.sql.conditions.selecting import parse, select_runs
 from agentdb.store.store import Store
 
 _ELIGIBLE = """

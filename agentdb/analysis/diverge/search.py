@@ -14,7 +14,7 @@ from agentdb.analysis.diverge.observations import NEVER, Observer, shown
 from agentdb.analysis.diverge.suspects import Findings, Suspect
 from agentdb.analysis.diverge.traits import Table, Trait
 from agentdb.core.text import count
-from agentdb.sql.conditions import likely_slip
+from agentdb.sql.conditions.selecting import likely_slip
 from agentdb.store.store import Store
 
 MAX_CANDIDATES: Final = 400

@@ -8,7 +8,7 @@ from agentdb.archive.parquet import ledger
 from agentdb.archive.parquet.ledger import Part, Version
 from agentdb.archive.parquet.target import open_target
 from agentdb.archive.parquet.writer import writing
-from agentdb.sql import Progress
+from agentdb.sql.cache import Progress
 from agentdb.sql.snapshot import snapshot_of
 from agentdb.store.store import Store
 

@@ -12,7 +12,7 @@ from agentdb.archive.sharing.side import Side, of_store
 from agentdb.core import events as kinds
 from agentdb.core.errors import BadInput
 from agentdb.core.wording import command
-from agentdb.sql.conditions import likely_slip, parse, select_runs
+from agentdb.sql.conditions.selecting import likely_slip, parse, select_runs
 from agentdb.store.runs import resolve
 from agentdb.store.store import Store
 from agentdb.system.scratch import scratch_folder

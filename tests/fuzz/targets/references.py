@@ -7,7 +7,7 @@ from agentdb.cli.edit_flags import edits_from
 from agentdb.core.limits import describe_amount, guard_limit, limit_of
 from agentdb.formats.references import find_recording
 from agentdb.launch.positions import find_position
-from agentdb.sql.conditions import likely_slip, select_runs
+from agentdb.sql.conditions.selecting import likely_slip, select_runs
 from agentdb.store.breakpoints import Breakpoint, check_breakpoint
 from agentdb.store.recording import Recording
 from agentdb.store.runs import resolve
