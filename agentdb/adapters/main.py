@@ -13,15 +13,14 @@ from agentdb.adapters.client import AdapterProcess, Broken
 from agentdb.adapters.registry import Adapter
 from agentdb.adapters.verbs import BridgeConversation
 from agentdb.config import load_config
-from agentdb.core.errors import AgentdbError, Refused
+from agentdb.core.errors import AgentdbError, Refused, describe
 from agentdb.core.values import Record
-from agentdb.runtime.journal.call import describe
-from agentdb.runtime.journal.journal import say
+from agentdb.protocol.address import LAUNCHER
 from agentdb.runtime.live import listener
-from agentdb.runtime.live.drivers import LAUNCHER
 from agentdb.runtime.run.recorder import Recorder
 from agentdb.source.project import Project
 from agentdb.store.store import Store
+from agentdb.system.remarks import say
 
 _GRACE_SECONDS: Final = 2.0
 _ERRORS: Final = {"terminate": "Ended by a driver", "idle": "Ended, as its session was left idle"}

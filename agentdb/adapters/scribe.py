@@ -14,12 +14,12 @@ from agentdb.core.events import CHECKPOINT, LINES, LOG, Event
 from agentdb.core.preview import WIDTH
 from agentdb.core.text import shorten, storable
 from agentdb.core.values import to_json
-from agentdb.runtime.journal.journal import say
 from agentdb.runtime.probes.breakpoints import MAX_RECORDED
 from agentdb.runtime.run.recorder import Recorder
 from agentdb.runtime.scope.scopes import stack_text
 from agentdb.source.lines import split_lines
 from agentdb.store.breakpoints import Breakpoint
+from agentdb.system.remarks import say
 
 MOST_OUTPUT: Final = 10_000  # lines of it that become events
 _LONGEST_LINE: Final = 65_536

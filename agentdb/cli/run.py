@@ -13,9 +13,9 @@ from agentdb.core.events import new_run_id
 from agentdb.core.wording import address_all
 from agentdb.launch.commands import is_python, program_from
 from agentdb.launch.starting import become
+from agentdb.protocol.address import LAUNCHER
 from agentdb.protocol.boot import restore_own_seed
 from agentdb.protocol.plan import Plan
-from agentdb.runtime.live.drivers import LAUNCHER
 from agentdb.store.store import Store
 from agentdb.system.installed import installed_command
 

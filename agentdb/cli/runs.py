@@ -141,7 +141,7 @@ def info(run: str | None, as_json: bool) -> None:
 
 def _effect_text(effect: Record) -> str:
     if effect.get("how"):
-        from agentdb.runtime.limits.fence import describe_deed  # which `ls` need not wait for
+        from agentdb.core.effects import describe_deed
 
         return describe_deed(effect["kind"], effect["target"], effect["how"])
     return f"{effect['kind']} {effect['target']}"

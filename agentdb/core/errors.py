@@ -1,5 +1,7 @@
 """The errors that users see. Each carries a cause and the next thing to try."""
 
+from agentdb.core.text import storable
+
 # What Python's parser raises. The last two are for text that is nested too deeply.
 UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 
@@ -7,6 +9,16 @@ UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 def how_to_install(extra: str) -> str:
     """By the project's path, as the distribution is not on PyPI."""
     return f"In agentdb's folder: pip install '.[{extra}]'"
+
+
+def describe(error: BaseException) -> str:
+    """Return any error in one line, such as `KeyError: 'id'`, even if its `__str__` fails."""
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    name = type(error).__name__
+    return storable(f"{name}: {text}" if text else name)
 
 
 class AgentdbError(Exception):

@@ -8,13 +8,12 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, Final
 
-from agentdb.core.errors import AgentdbError, BadInput, Refused
+from agentdb.core.errors import AgentdbError, BadInput, Refused, describe
 from agentdb.core.values import Record
 from agentdb.dap.arguments import Arguments
 from agentdb.dap.moving import THREAD, Moving
 from agentdb.dap.target import Target
 from agentdb.protocol.dap_wire import BadBody, Malformed, Wire
-from agentdb.runtime.journal.call import describe
 
 _POLL_SECONDS: Final = 0.05
 _MOVES: Final = {

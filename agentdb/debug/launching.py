@@ -14,9 +14,8 @@ from agentdb.core.events import new_run_id
 from agentdb.debug.session import Session
 from agentdb.launch.commands import NotPython, program_from
 from agentdb.launch.process import start_detached
-from agentdb.protocol.address import attach_is_off, sockets_folder
+from agentdb.protocol.address import LAUNCHER, attach_is_off, sockets_folder
 from agentdb.protocol.plan import Plan
-from agentdb.runtime.live.drivers import LAUNCHER
 from agentdb.store.store import Store
 
 ENTRY_SECONDS: Final = 20.0  # for a program to get to its first statement

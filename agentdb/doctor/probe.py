@@ -5,8 +5,8 @@ import sys
 from importlib import import_module
 from typing import Any
 
+from agentdb.core.errors import describe
 from agentdb.runtime import hooks
-from agentdb.runtime.journal.call import describe
 from agentdb.runtime.start.installing import install_hooks
 
 

@@ -11,10 +11,8 @@ from functools import cache, lru_cache
 
 from agentdb.core.errors import StoreError
 from agentdb.core.events import TOOL_FOUND
-from agentdb.runtime.instrument.sites import split_docstring
-from agentdb.runtime.state.code import MUTATORS
 from agentdb.source.gaps import with_gaps_filled
-from agentdb.source.syntax import functions_in
+from agentdb.source.syntax import MUTATORS, functions_in, split_docstring
 from agentdb.store.recording import Recording, Step
 from agentdb.store.sources import Sources, recorded_sources
 

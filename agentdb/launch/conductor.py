@@ -9,7 +9,7 @@ from typing import IO, Any, Final
 from agentdb.config import load_config
 from agentdb.core import events as kinds
 from agentdb.core.edits import OF_A_STEP, OF_REQUESTS, Edit
-from agentdb.core.errors import BadInput
+from agentdb.core.errors import BadInput, describe
 from agentdb.core.events import Event, new_run_id
 from agentdb.core.messages import Message, Reply, Usage, assistant_message
 from agentdb.core.redaction import Redactor
@@ -20,7 +20,6 @@ from agentdb.launch.incomplete import check_complete
 from agentdb.launch.script import Call, Script, Turn, result_message, with_calls
 from agentdb.launch.toolbox import Toolbox
 from agentdb.protocol.plan import STOPPED, Stop, Stopped
-from agentdb.runtime.journal.call import describe
 from agentdb.store.liveness import Lease
 from agentdb.store.recording import Recording
 

@@ -22,7 +22,7 @@ from agentdb.launch.preflight import Options, Preflight
 from agentdb.launch.process import execute
 from agentdb.launch.replay import describe_outcome
 from agentdb.protocol.plan import STOPPED, Plan, Stop
-from agentdb.runtime.tape.printed import recorded_output
+from agentdb.store.printed import recorded_output
 from agentdb.store.recording import Recording, Step
 from agentdb.store.runs import Run
 from agentdb.workspace.states import changes_of

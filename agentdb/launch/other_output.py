@@ -17,8 +17,8 @@ from agentdb.core.redaction import PLACEHOLDER
 from agentdb.core.remedies import Ignore
 from agentdb.core.wording import offer
 from agentdb.protocol.plan import Plan, Stop
-from agentdb.runtime.tape.printed import recorded_output
 from agentdb.source.gaps import LEFT_OUT, with_gaps_filled
+from agentdb.store.printed import recorded_output
 from agentdb.store.recording import Recording
 from agentdb.store.sources import Sources
 from agentdb.workspace.history import History

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from agentdb.config import load_config
+from agentdb.core.effects import allow_flags, describe_effect, is_allowed
 from agentdb.core.errors import BadInput, Refused
 from agentdb.core.events import EFFECT, IMPORTED, Event, new_run_id
 from agentdb.core.redaction import Redactor
@@ -24,12 +25,7 @@ from agentdb.launch.running import bodies_for_processes
 from agentdb.launch.starting import check_program
 from agentdb.protocol.boot import new_hash_seed
 from agentdb.protocol.plan import Plan, Program, host_name
-from agentdb.runtime.limits.fence import (
-    allow_flags,
-    describe_effect,
-    is_allowed,
-    recording_as_steps,
-)
+from agentdb.store.effects import recording_as_steps
 from agentdb.store.questions import ASK
 from agentdb.store.recording import Recording, Step
 from agentdb.store.sources import Sources

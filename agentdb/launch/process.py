@@ -13,9 +13,9 @@ from typing import IO
 from agentdb.launch.starting import python_command
 from agentdb.launch.tether import tethered
 from agentdb.protocol.plan import Plan, Stop, Verdict
-from agentdb.runtime.journal.journal import say
-from agentdb.runtime.journal.store_watch import watching
+from agentdb.store.watch import watching
 from agentdb.system.files import appending
+from agentdb.system.remarks import say
 from agentdb.system.scratch import scratch_folder, sweep
 from agentdb.workspace.recovery import recover
 

@@ -8,12 +8,12 @@ around it. If that would reach the outside world, the replay is refused.
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from agentdb.core.effects import describe_effect, is_allowed
 from agentdb.core.errors import Refused
 from agentdb.core.events import EFFECT, Event
 from agentdb.core.remedies import Allow, Rerun
 from agentdb.core.wording import advice, offer
 from agentdb.protocol.plan import SOURCE, STATE, Plan
-from agentdb.runtime.limits.fence import describe_effect, is_allowed
 from agentdb.store.recording import Recording, Step
 
 

@@ -6,23 +6,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from agentdb.config import load_config
+from agentdb.core.effects import allow_flags, describe_effect, is_allowed
 from agentdb.core.errors import Refused
 from agentdb.core.events import EFFECT, Event
 from agentdb.core.redaction import Redactor
 from agentdb.core.remedies import Allow
+from agentdb.core.shell_state import Lost
 from agentdb.core.wording import advice, offer, word
 from agentdb.launch.positions import Position
 from agentdb.protocol.plan import STATE, Plan
-from agentdb.runtime.hooks.processes.resuming import (
-    allowing,
-    as_effect,
-    refusal,
-    saved_shell,
-)
-from agentdb.runtime.hooks.processes.shell_state import Lost
-from agentdb.runtime.hooks.processes.transcript import History, histories, is_exit
-from agentdb.runtime.limits.fence import allow_flags, describe_effect, is_allowed
+from agentdb.store.processes import History, histories, is_exit
 from agentdb.store.recording import Recording, Step
+from agentdb.workspace.resuming import allowing, as_effect, refusal, saved_shell
 
 _THIS_MACHINE = ("localhost:", "127.", "::1", "[::1]", "0.0.0.0:", "/")
 

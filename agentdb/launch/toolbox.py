@@ -9,12 +9,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Final
 
-from agentdb.core.errors import BadInput
+from agentdb.core.errors import BadInput, describe
 from agentdb.core.messages import Message, Reply, assistant_message, text_of, tool_requests
 from agentdb.core.signatures import annotated_signature
 from agentdb.core.text import shorten
 from agentdb.providers import dialect_named
-from agentdb.runtime.journal.call import describe
 
 TIMEOUT_SECONDS: Final = 600
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array"}

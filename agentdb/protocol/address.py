@@ -12,6 +12,7 @@ from agentdb.core.errors import Refused
 from agentdb.core.wording import command
 
 MAX_MESSAGE: Final = 2**20  # bytes of one request
+LAUNCHER: Final = "the launcher"  # holds a program that was started stopped, until a driver comes
 
 
 def sockets_path() -> str:

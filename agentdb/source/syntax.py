@@ -2,9 +2,16 @@
 
 import ast
 from collections.abc import Iterator, Sequence
+from typing import Final
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
+# The methods that change a built-in container.
+MUTATORS: Final = frozenset(
+    """add append appendleft clear difference_update discard extend extendleft insert
+    intersection_update move_to_end pop popitem popleft remove reverse rotate setdefault sort
+    subtract symmetric_difference_update update""".split()  # noqa: SIM905
+)
 # These compile a function from its bytecode, and would choke on ours.
 _COMPILERS = {"jit", "njit", "vectorize", "guvectorize", "cfunc", "stencil", "kernel", "compile"}
 
@@ -57,3 +64,11 @@ def parameters_of(function: Function) -> list[str]:
     args = function.args
     every = (*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg)
     return [arg.arg for arg in every if arg]
+
+
+def split_docstring(body: list[ast.stmt]) -> tuple[list[ast.stmt], list[ast.stmt]]:
+    """Return the docstring's statement, in a list that may be empty, and the rest of the body."""
+    match body:
+        case [ast.Expr(ast.Constant(str())), *rest]:
+            return body[:1], rest
+    return [], list(body)

@@ -20,7 +20,6 @@ from agentdb.launch.divergence import with_changed_files
 from agentdb.launch.preflight import Options, Preflight
 from agentdb.protocol.plan import Plan, Stop, Stopped
 from agentdb.runtime.files.private import PrivateFiles
-from agentdb.runtime.journal.journal import say
 from agentdb.runtime.run.children import is_ancestor
 from agentdb.runtime.run.recorder import Recorder
 from agentdb.runtime.run.summary import warn_about_observed
@@ -29,6 +28,7 @@ from agentdb.runtime.start.api import _new_run
 from agentdb.store.recording import Recording
 from agentdb.store.sources import Sources
 from agentdb.store.store import Store
+from agentdb.system.remarks import say
 from agentdb.system.scratch import scratch_folder
 from agentdb.testing import files
 from agentdb.testing.surroundings import Surroundings

@@ -8,13 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TextIO
 
+from agentdb.core.errors import describe
 from agentdb.core.events import CHAT, Event
 from agentdb.core.secret_names import asks_for_a_secret
 from agentdb.protocol.chat import MARKS, TURN
 from agentdb.protocol.plan import Plan
 from agentdb.runtime.chat.inbox import Inbox
 from agentdb.runtime.hooks.frameworks.calls import Arguments, FrameworkCall
-from agentdb.runtime.journal.call import describe
 from agentdb.runtime.run.recorder import Recorder
 from agentdb.runtime.scope import scopes
 from agentdb.source.project import hidden, without_our_frames

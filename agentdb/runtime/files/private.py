@@ -12,9 +12,9 @@ from agentdb.core.events import IMPORTED, RUN_STARTED, SOURCE
 from agentdb.core.remedies import Allow, Rerun
 from agentdb.core.wording import advice, offer
 from agentdb.protocol.plan import Plan, Stop
-from agentdb.runtime.journal.journal import say
 from agentdb.store.liveness import is_alive, leased
 from agentdb.store.recording import Recording
+from agentdb.system.remarks import say
 from agentdb.workspace import databases, disk
 from agentdb.workspace.commands import folders_moved
 from agentdb.workspace.disk import Snapshot

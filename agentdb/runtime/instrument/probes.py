@@ -11,12 +11,11 @@ program's. A class body is left as it is, apart from its methods.
 import ast
 from collections.abc import Iterator
 
-from agentdb.runtime.instrument.sites import Site, Sites, on_line, split_docstring
+from agentdb.runtime.instrument.sites import Site, Sites, on_line
 from agentdb.runtime.probes.probes import Lines, Raises
 from agentdb.runtime.probes.statements import Statement
 from agentdb.runtime.scope.frames import mangled
-from agentdb.runtime.state.code import MUTATORS
-from agentdb.source.syntax import Function, is_compiled, parameters_of
+from agentdb.source.syntax import MUTATORS, Function, is_compiled, parameters_of, split_docstring
 
 Path = tuple[str, ...]
 

@@ -54,10 +54,3 @@ def on_line(node: ast.stmt, line: int) -> ast.stmt:
     node.lineno = node.end_lineno = line
     node.col_offset = node.end_col_offset = -1  # no columns, so a traceback draws no carets
     return node
-
-
-def split_docstring(body: list[ast.stmt]) -> tuple[list[ast.stmt], list[ast.stmt]]:
-    first = body[0] if body else None
-    is_text = isinstance(first, ast.Expr) and isinstance(first.value, ast.Constant)
-    length = int(is_text and isinstance(first.value.value, str))  # type: ignore[union-attr]
-    return body[:length], body[length:]

@@ -7,20 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agentdb.core.edits import Edit
 from agentdb.core.events import STEP_ASKED, Event, digest
-from agentdb.core.text import shorten, storable
+from agentdb.core.text import shorten
 from agentdb.runtime.scope.scopes import Frame, Owner, Scope
 from agentdb.store.recording import Recording
 
 if TYPE_CHECKING:
     from agentdb.runtime.run.boundary import Crossing
-
-
-def describe(error: BaseException) -> str:
-    try:
-        text = str(error)
-    except Exception:
-        text = ""
-    return storable(f"{type(error).__name__}: {text}" if text else type(error).__name__)
 
 
 class Decided(BaseException):

@@ -1,6 +1,5 @@
 """The recorder's way into the store, which never raises into the agent."""
 
-import os
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -9,22 +8,17 @@ from typing import Final
 
 from agentdb.core.errors import StoreError
 from agentdb.core.events import RUN_ENDED, Event
-from agentdb.core.text import printable
-from agentdb.runtime.journal.store_watch import StoreWatch
+from agentdb.runtime.scope.scopes import unrecorded
 from agentdb.store.connection import BUSY_SECONDS
 from agentdb.store.liveness import Lease
 from agentdb.store.spill import Spill
 from agentdb.store.store import Store
+from agentdb.store.watch import StoreWatch
+from agentdb.system.remarks import say
 
 MAX_BACKLOG: Final = 20_000  # events kept in memory while no file can be written
 PATIENCE: Final = 2.0  # seconds that the program waits for another writer
 RETRY_SECONDS: Final = 2.0
-
-
-def say(text: str) -> None:
-    """A remark for the person watching. It bypasses sys.stderr, which the program may capture."""
-    with suppress(OSError):
-        os.write(2, f"agentdb: {printable(text)}\n".encode(errors="backslashreplace"))
 
 
 def _is_from_a_signal_handler(error: Exception) -> bool:
@@ -70,7 +64,7 @@ class Journal:
         # Whoever started a fork is waiting to read it from the store.
         self._patience = BUSY_SECONDS if held else PATIENCE
         self._wait_at_most(self._patience)
-        self._watch = StoreWatch(store, run_id, self._look) if store else None
+        self._watch = StoreWatch(store, run_id, self._look, unrecorded) if store else None
 
     def append(self, events: Iterable[Event]) -> None:
         """Commit the events, with any that are waiting."""

@@ -14,7 +14,7 @@ from agentdb.core.redaction import forms_of
 from agentdb.core.text import count
 from agentdb.core.values import encode, to_json
 from agentdb.core.wording import command
-from agentdb.runtime.journal.journal import say
+from agentdb.system.remarks import say
 
 if TYPE_CHECKING:
     from agentdb.runtime.run.recorder import Recorder

@@ -4,120 +4,23 @@ This guards against accidents. It is no sandbox: `hooks/effects/` says what it c
 """
 
 import os
-import shlex
 import time
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Final
 
+from agentdb.core.effects import allow_flag, allowing, describe_effect, is_allowed
 from agentdb.core.events import EFFECT, Event
-from agentdb.core.remedies import Allow, Command, Rerun
-from agentdb.core.wording import advice, offer, word
-from agentdb.protocol.plan import Plan, Program, Stop
+from agentdb.core.remedies import Allow, Rerun
+from agentdb.core.wording import advice, offer
+from agentdb.protocol.plan import Plan, Stop
 from agentdb.runtime.limits import placeholders
 from agentdb.runtime.scope.scopes import Scope
-from agentdb.store.recording import Recording
 
 if TYPE_CHECKING:
     from agentdb.runtime.run.recorder import Recorder
 
 # Of each kind of effect. A loop over a million hosts need not be noted a million times.
 TARGETS_PER_LINE: Final = 20
-_TARGETS_NAMED: Final = 2  # in a remedy
-
-_VERBS = {
-    "file": "changes the file",  # in recordings from before files were private
-    "network": "connects to",
-    "process": "starts the process",
-    "database": "writes to",
-}
-# By an effect's `how`: its verb, and what else there is to know.
-_WAYS = {
-    "send": ("sends to", ""),
-    "websocket": ("opens a websocket to", ", which cannot be replayed"),
-    "compiled": ("connects to", " from compiled code"),
-    "python": (
-        "starts the Python process",
-        ", whose calls are not recorded and would really be made again",
-    ),
-}
-
-
-def is_allowed(effect: Event, allow: Iterable[str]) -> bool:
-    """`allow` holds kinds, and globs on the target or on the address behind a host's name."""
-    names = (effect.name or "", effect.data.get("address") or effect.name or "")
-    return any(
-        rule in (effect.type, name) or fnmatchcase(name, rule) for rule in allow for name in names
-    )
-
-
-def place_of(effect: Event) -> str:
-    return f"{effect.file}:{effect.line}" if effect.file else "the program"
-
-
-def describe_effect(effect: Event) -> str:
-    deed = describe_deed(effect.type or "", effect.name or "", effect.data.get("how", ""))
-    return f"{place_of(effect)} {deed}"
-
-
-def describe_deed(kind: str, target: str, how: str) -> str:
-    verb, caveat = _WAYS.get(how, (_VERBS.get(kind, kind), ""))
-    return f"{verb} {target}{caveat}"
-
-
-def _allowing(effect: Event) -> Allow:
-    """Name the target if it can be typed. A command line is too long, and seldom the same twice."""
-    target = effect.name or ""
-    is_plain = effect.type != "process" and target.isprintable()
-    return Allow(target if is_plain else effect.type or "")
-
-
-def allow_flag(effect: Event) -> str:
-    return word(_allowing(effect))
-
-
-def allow_flags(effects: Iterable[Event]) -> str:
-    """What lets all of them happen. Many targets of one kind are covered by the kind."""
-    by_kind: dict[Allow, dict[Allow, None]] = {}
-    for effect in effects:
-        by_kind.setdefault(Allow(effect.type or ""), {})[_allowing(effect)] = None
-    chosen: list[Allow] = []
-    for kind, targets in by_kind.items():
-        if kind in targets or len(targets) > _TARGETS_NAMED:
-            chosen.append(kind)
-        else:
-            chosen += targets
-    return word(*chosen) if chosen else ""
-
-
-def recording_as_steps(
-    outside: list[Event], effects: list[Event], recording: Recording, program: Program
-) -> str | None:
-    """Advice that repeats none of the effects `outside` any step. `effects` are all of the run's.
-
-    It is to make a step of each function that has one. That would not work, so there is no such
-    advice, if the function takes steps itself or others use its connection.
-    """
-    places = {(effect.file, effect.data.get("function")) for effect in outside}
-    stacks = (step.start.data.get("stack", ()) for step in recording.steps.values())
-    with_steps = {
-        (frame.partition(":")[0], frame.rpartition(" ")[2]) for s in stacks for frame in s
-    }
-    users: dict[str | None, set[tuple[Any, Any]]] = {}
-    for effect in effects:
-        users.setdefault(effect.name, set()).add((effect.file, effect.data.get("function")))
-    is_shared = any(len(users[effect.name]) > 1 for effect in outside)
-    is_nameable = all(file and name and not name.endswith(">") for file, name in places)
-    # What goes over a websocket is usually the agent's own conversation.
-    has_steps = not places.isdisjoint(with_steps) or any(
-        effect.data.get("how") == "websocket" for effect in outside
-    )
-    if is_nameable and not (is_shared or has_steps or program.kind == "entry"):
-        tools = [*program.tools, *sorted(f"{file}:{name}" for file, name in places)]
-        flags = [each for tool in tools for each in ("--tool", tool)]
-        again = Command(["run", *flags, *shlex.split(program.command)])
-        return offer("To have it served, record it as a step", again)
-    return None
 
 
 class Fence:
@@ -173,7 +76,7 @@ class Fence:
         if recorder.in_prefix and not wanted:
             message = f"Stopped before an effect: {describe_effect(effect)}."
             hint = f"No recorded step accounts for it. To let it happen: {allow_flag(effect)}"
-            if _allowing(effect) != Allow(kind):
+            if allowing(effect) != Allow(kind):
                 hint = advice(hint, offer("If the target differs each time", Allow(kind)))
             if (
                 scope.step

@@ -7,9 +7,9 @@ from typing import Final
 
 from agentdb.core.errors import Refused
 from agentdb.core.wording import command
+from agentdb.protocol.address import LAUNCHER
 
 IDLE_SECONDS: Final = 600.0
-LAUNCHER: Final = "the launcher"  # holds a program that was started stopped, until a driver comes
 
 
 @dataclass(eq=False)

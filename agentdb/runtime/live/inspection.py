@@ -7,13 +7,12 @@ from itertools import islice
 from types import FrameType
 from typing import Any, Final
 
-from agentdb.core.errors import Refused
+from agentdb.core.errors import Refused, describe
 from agentdb.core.objects import attributes_of
 from agentdb.core.preview import is_definition, preview
 from agentdb.core.redaction import Redactor
 from agentdb.core.text import shorten
 from agentdb.core.values import to_json
-from agentdb.runtime.journal.call import describe
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.frames import evaluate, variables
 from agentdb.runtime.scope.scopes import Scope

@@ -9,12 +9,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from agentdb.core.edits import OF_REQUESTS, Edit, Moment
-from agentdb.core.errors import Refused
+from agentdb.core.errors import Refused, describe
 from agentdb.core.limits import ROOT, guard_limit
 from agentdb.core.preview import preview
 from agentdb.core.rebuild import rebuild
 from agentdb.core.values import Record
-from agentdb.runtime.journal.call import describe
 from agentdb.runtime.live.stacks import Level
 from agentdb.runtime.scope.frames import assign
 from agentdb.runtime.scope.scopes import Owner, Scope

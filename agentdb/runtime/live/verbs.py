@@ -10,11 +10,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
 from agentdb.core.edits import parse_edit, parse_json
-from agentdb.core.errors import AgentdbError, BadInput, Refused, StoreError
+from agentdb.core.errors import AgentdbError, BadInput, Refused, StoreError, describe
 from agentdb.core.text import shorten, storable
 from agentdb.core.values import Record
 from agentdb.protocol.refusals import no_branch, no_frame
-from agentdb.runtime.journal.call import describe
 from agentdb.runtime.live import listener
 from agentdb.runtime.live.debugger import MOVES, Debugger
 from agentdb.runtime.live.drivers import Driver

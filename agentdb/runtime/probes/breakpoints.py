@@ -8,16 +8,16 @@ from functools import partial
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Final
 
+from agentdb.core.errors import describe
 from agentdb.core.events import LOG
 from agentdb.core.text import storable
-from agentdb.runtime.journal.call import describe
-from agentdb.runtime.journal.journal import say
 from agentdb.runtime.probes.checkpoints import take_checkpoint
 from agentdb.runtime.probes.statements import Action, SourceFile, Statement
 from agentdb.runtime.scope.frames import evaluate, fill
 from agentdb.runtime.scope.scopes import Scope, within
 from agentdb.source.naming import is_meant
 from agentdb.store.breakpoints import Breakpoint, hit_test
+from agentdb.system.remarks import say
 
 if TYPE_CHECKING:
     from agentdb.runtime.run.recorder import Recorder

@@ -10,14 +10,14 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 from agentdb.core.edits import Edit, Moment
+from agentdb.core.errors import describe
 from agentdb.core.rebuild import rebuild
 from agentdb.core.text import shorten
 from agentdb.protocol.plan import Answer, Plan, Stop
-from agentdb.runtime.journal.call import describe
-from agentdb.runtime.journal.journal import say
 from agentdb.runtime.probes.landmarks import shows
 from agentdb.runtime.scope.frames import assign, evaluate, live_frames
 from agentdb.runtime.scope.scopes import Scope
+from agentdb.system.remarks import say
 
 if TYPE_CHECKING:
     from agentdb.runtime.run.recorder import Recorder

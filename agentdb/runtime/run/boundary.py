@@ -10,11 +10,11 @@ from types import FrameType
 
 from agentdb.core import events as kinds
 from agentdb.core.edits import Edit
-from agentdb.core.errors import GuardTripped
+from agentdb.core.errors import GuardTripped, describe
 from agentdb.core.events import Event
 from agentdb.core.values import encode
 from agentdb.protocol.plan import Stop
-from agentdb.runtime.journal.call import Call, OpenStep, describe
+from agentdb.runtime.journal.call import Call, OpenStep
 from agentdb.runtime.journal.tickets import Deliveries, turns_of
 from agentdb.runtime.limits import placeholders
 from agentdb.runtime.run.served import Served

@@ -20,7 +20,7 @@ from agentdb.protocol.plan import CAPTURE, STOPPED, Plan, Stop, Stopped, host_na
 from agentdb.runtime.files.files import Files
 from agentdb.runtime.journal.call import Call, OpenStep
 from agentdb.runtime.journal.costs import Costs
-from agentdb.runtime.journal.journal import Journal, say
+from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.journal.tickets import Turns
 from agentdb.runtime.limits import placeholders
 from agentdb.runtime.limits.fence import Fence
@@ -37,6 +37,7 @@ from agentdb.runtime.tape.editor import Editor
 from agentdb.source.project import Project
 from agentdb.store.conversations import Conversations
 from agentdb.store.store import Store
+from agentdb.system.remarks import say
 
 if TYPE_CHECKING:
     from agentdb.runtime.live.debugger import Debugger

@@ -1,16 +1,17 @@
 """What a person is told when a run ends."""
 
+from agentdb.core.effects import allow_flag, describe_effect, place_of
 from agentdb.core.events import EFFECT, GUARD, Event
 from agentdb.core.limits import ROOT
 from agentdb.core.remedies import ForkAt, Tool
 from agentdb.core.text import count, dollars
 from agentdb.core.wording import command, offer, word
 from agentdb.protocol.plan import Program
-from agentdb.runtime.journal.journal import say
 from agentdb.runtime.limits.blind_spots import BLIND_SPOTS, blind_spots_in
-from agentdb.runtime.limits.fence import allow_flag, describe_effect, place_of, recording_as_steps
 from agentdb.runtime.run.recorder import Recorder
+from agentdb.store.effects import recording_as_steps
 from agentdb.store.recording import Recording
+from agentdb.system.remarks import say
 
 _SHOWN = 3
 

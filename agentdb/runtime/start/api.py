@@ -11,14 +11,12 @@ from pathlib import Path
 from typing import Any, TypeVar, overload
 
 from agentdb.config import Config, load_config
-from agentdb.core.errors import BadInput, StoreError
+from agentdb.core.errors import BadInput, StoreError, describe
 from agentdb.core.events import NOTE, new_run_id
 from agentdb.core.limits import ROOT, limit_of
 from agentdb.core.text import storable
 from agentdb.protocol.plan import Plan
 from agentdb.runtime.instrument.retrofit import Retrofit
-from agentdb.runtime.journal.call import describe
-from agentdb.runtime.journal.journal import say
 from agentdb.runtime.probes.breakpoints import Trap
 from agentdb.runtime.probes.checkpoints import take_checkpoint
 from agentdb.runtime.run.children import parent_tag
@@ -37,6 +35,7 @@ from agentdb.store.breakpoints import Breakpoint
 from agentdb.store.runs import tag_events
 from agentdb.store.store import Store
 from agentdb.system.locks import process_lock
+from agentdb.system.remarks import say
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -13,15 +13,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Final
 
 from agentdb.config import load_config
-from agentdb.core.errors import AgentdbError, Refused
+from agentdb.core.errors import AgentdbError, Refused, describe
 from agentdb.core.limits import ROOT
 from agentdb.core.wording import command
 from agentdb.protocol.address import sockets_folder
 from agentdb.protocol.plan import STOPPED, Plan, Stopped, Verdict
 from agentdb.runtime.hooks.stdout import describe_stdout, watch_stdout
 from agentdb.runtime.instrument.compiler import Compiler
-from agentdb.runtime.journal.call import describe
-from agentdb.runtime.journal.journal import say
 from agentdb.runtime.live import listener
 from agentdb.runtime.probes.breakpoints import Trap
 from agentdb.runtime.run import summary
@@ -40,6 +38,7 @@ from agentdb.store.recording import Recording
 from agentdb.store.runs import tag_events
 from agentdb.store.store import Store
 from agentdb.system.files import beside
+from agentdb.system.remarks import say
 from agentdb.workspace.recovery import wait_until_free
 
 if TYPE_CHECKING:

@@ -8,13 +8,8 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, Final, NamedTuple
 
 from agentdb.runtime.state.kinds import package_of
+from agentdb.source.syntax import MUTATORS
 
-# The methods that change a built-in container.
-MUTATORS: Final = frozenset(
-    """add append appendleft clear difference_update discard extend extendleft insert
-    intersection_update move_to_end pop popitem popleft remove reverse rotate setdefault sort
-    subtract symmetric_difference_update update""".split()  # noqa: SIM905
-)
 # With one of these, code can use an attribute or a global that it does not name.
 _REFLECTION: Final = frozenset(
     """__dict__ __getattribute__ attrgetter eval exec getattr getmembers globals import_module

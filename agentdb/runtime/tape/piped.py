@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 from agentdb.core.events import AMBIENT, Event
 from agentdb.core.rebuild import rebuild
 from agentdb.core.redaction import PLACEHOLDER
-from agentdb.runtime.journal.journal import say
 from agentdb.runtime.scope.scopes import Scope
 from agentdb.runtime.scope.waiting import drive
+from agentdb.system.remarks import say
 
 if TYPE_CHECKING:
     from agentdb.runtime.run.recorder import Recorder

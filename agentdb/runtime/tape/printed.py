@@ -6,7 +6,7 @@ which is printed in parts is redacted, and is committed with the next step.
 
 import json
 from collections import defaultdict, deque
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import groupby
 from typing import TYPE_CHECKING, Final
@@ -15,7 +15,6 @@ from agentdb.core.events import PRINTED, Event
 from agentdb.core.output import Output, Piece, Writer
 from agentdb.core.rebuild import rebuild
 from agentdb.runtime.scope.scopes import Scope
-from agentdb.store.recording import Recording
 
 if TYPE_CHECKING:
     from agentdb.runtime.run.recorder import Recorder
@@ -144,21 +143,3 @@ class Printed:
     def replayed(self, columns: int | None) -> Output | None:
         """What a replay has printed. Any other run's output is in the store."""
         return Output(self._replayed, columns, self._is_cut) if self._is_replay else None
-
-
-def recorded_output(recording: Recording, bodies: Container[int | None] | None) -> Output | None:
-    """Return what was printed in those steps' bodies, or in all. None if it was not recorded.
-
-    Among the `bodies`, None stands for the program itself.
-    """
-    if (about := recording.started.data.get("stdout")) is None:
-        return None
-    events, run = recording.events(PRINTED), recording.run
-    pieces = [
-        Piece(e.parent_step, e.data.get("lane", ""), e.type, rebuild(recording.store.value(e)))  # type: ignore[arg-type]
-        for e in events
-        if e.type and (bodies is None or e.parent_step in bodies)
-    ]
-    was_killed = run.exit_code is None or run.exit_code < 0
-    is_partial = was_killed or bool(run.incomplete) or any("cut" in e.data for e in events)
-    return Output(pieces, about["columns"], is_partial)

@@ -12,13 +12,13 @@ from agentdb.core.errors import Refused, StoreError
 from agentdb.core.events import QUESTION, Event
 from agentdb.core.rebuild import rebuild
 from agentdb.core.text import storable
-from agentdb.runtime.journal.journal import say
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.scopes import Scope
 from agentdb.runtime.scope.waiting import is_shutting_down, pause
 from agentdb.runtime.tools.detection import Signature
 from agentdb.runtime.tools.tool_call import Outcome, ToolCall
 from agentdb.store.questions import ASK, PROGRAM, Question, answer_event, answer_to
+from agentdb.system.remarks import say
 
 POLL_SECONDS: Final = 0.05
 _SIGNATURE = Signature(ASK, ("question",), frozenset(("question",)))

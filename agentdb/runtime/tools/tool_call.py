@@ -8,6 +8,7 @@ from types import AsyncGeneratorType, CodeType, CoroutineType, FrameType, Genera
 from typing import Any, TypeVar
 
 from agentdb.core.edits import Edit
+from agentdb.core.errors import describe
 from agentdb.core.events import Event
 from agentdb.core.likeness import typed_like
 from agentdb.core.notes import Notes
@@ -18,7 +19,7 @@ from agentdb.core.values import CLASS, TAG, encode, opaque_parts
 from agentdb.core.wording import word
 from agentdb.protocol.plan import Stopped
 from agentdb.runtime.hooks.effects.compiled import unknown_connections
-from agentdb.runtime.journal.call import Call, describe
+from agentdb.runtime.journal.call import Call
 from agentdb.runtime.run.boundary import Crossing, cross
 from agentdb.runtime.run.requests import Pending
 from agentdb.runtime.run.served import Served

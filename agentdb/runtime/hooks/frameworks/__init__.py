@@ -4,10 +4,10 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from agentdb.runtime.journal.call import describe
-from agentdb.runtime.journal.journal import say
+from agentdb.core.errors import describe
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.importer import when_imported
+from agentdb.system.remarks import say
 
 # For each module of a framework, the function that patches it, as ADAPTER:FUNCTION.
 _PATCHES: dict[str, str] = {

@@ -17,10 +17,10 @@ from agentdb.runtime.hooks.http.framing import Gunzip, Replica, kept
 from agentdb.runtime.hooks.http.replying import reply
 from agentdb.runtime.hooks.http.response import Tap
 from agentdb.runtime.hooks.withholding import request_scope
-from agentdb.runtime.journal.journal import say
 from agentdb.runtime.scope.importer import when_imported
 from agentdb.runtime.scope.scopes import Scope
 from agentdb.source.project import hidden
+from agentdb.system.remarks import say
 
 
 def install() -> None:

@@ -13,7 +13,6 @@ from agentdb.runtime.hooks.http.exchange import Request, answer_to_telemetry
 from agentdb.runtime.hooks.http.model import exchange_for
 from agentdb.runtime.hooks.http.response import Decoder, Playing, Tap
 from agentdb.runtime.hooks.withholding import request_scope
-from agentdb.runtime.journal.journal import say
 from agentdb.runtime.run.boundary import cross
 from agentdb.runtime.run.served import Served
 from agentdb.runtime.scope import scopes
@@ -22,6 +21,7 @@ from agentdb.runtime.scope.scopes import Scope, within
 from agentdb.runtime.scope.waiting import drive
 from agentdb.source.project import hidden
 from agentdb.store.wire import Wire
+from agentdb.system.remarks import say
 
 # httpx's own two, and those of Starlette's, Litestar's and other frameworks' test clients.
 _APP_TRANSPORT: Final = re.compile(r"(ASGI|WSGI|TestClient)\w*Transport$")

@@ -13,10 +13,10 @@ from agentdb.runtime.hooks.http.exchange import Request, header_pairs
 from agentdb.runtime.hooks.http.http_client import respond
 from agentdb.runtime.hooks.http.response import Decoder
 from agentdb.runtime.hooks.withholding import request_scope
-from agentdb.runtime.journal.journal import say
 from agentdb.runtime.scope.importer import when_imported
 from agentdb.runtime.scope.scopes import Scope
 from agentdb.source.project import hidden
+from agentdb.system.remarks import say
 
 _NEEDED = {"conn", "method", "url", "body", "headers", "response_conn", "preload_content"}
 

@@ -31,12 +31,6 @@ from agentdb.runtime.hooks.processes.real import RealProcess
 from agentdb.runtime.hooks.processes.resuming import saved_shell_for
 from agentdb.runtime.hooks.processes.shell_watch import ShellWatch
 from agentdb.runtime.hooks.processes.stand_in import StandIn
-from agentdb.runtime.hooks.processes.transcript import (
-    OUTPUTS,
-    as_bytes,
-    happenings_of,
-    readable,
-)
 from agentdb.runtime.journal.call import Call
 from agentdb.runtime.run.boundary import Crossing, cross
 from agentdb.runtime.run.served import Served
@@ -46,6 +40,7 @@ from agentdb.runtime.scope.waiting import drive
 from agentdb.runtime.tape.editor import exception_for
 from agentdb.runtime.tape.generated import unused_pid
 from agentdb.source.project import hidden
+from agentdb.store.processes import OUTPUTS, as_bytes, happenings_of, readable
 
 _FATAL: Final = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 

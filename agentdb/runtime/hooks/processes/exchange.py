@@ -6,10 +6,10 @@ from typing import Any
 from agentdb.core.events import Event
 from agentdb.core.rebuild import rebuild
 from agentdb.runtime.hooks.processes.command import Values
-from agentdb.runtime.hooks.processes.transcript import Happening, Part, Transcript
 from agentdb.runtime.journal.call import Call
 from agentdb.runtime.run.boundary import Crossing
 from agentdb.runtime.run.recorder import Recorder
+from agentdb.store.processes import Happening, Part, Transcript
 
 
 class ProcessCall(Call):

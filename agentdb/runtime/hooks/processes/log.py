@@ -7,8 +7,8 @@ from typing import Any
 from agentdb.core.events import PROCESS_WENT_ON, Event
 from agentdb.runtime.hooks.processes.exchange import Exchange
 from agentdb.runtime.hooks.processes.pipes import Ends
-from agentdb.runtime.hooks.processes.transcript import Happening, Transcript
 from agentdb.runtime.run.recorder import Recorder
+from agentdb.store.processes import Happening, Transcript
 
 
 class Log:

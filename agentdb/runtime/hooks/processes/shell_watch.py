@@ -22,9 +22,7 @@ from agentdb.config import load_config
 from agentdb.core.events import SHELL_STATE, Event
 from agentdb.core.redaction import Redactor
 from agentdb.core.secret_rules import is_distinctive
-from agentdb.runtime.hooks.processes.real import RealProcess
-from agentdb.runtime.hooks.processes.resuming import SavedShell
-from agentdb.runtime.hooks.processes.shell_state import (
+from agentdb.core.shell_state import (
     DESCRIBE,
     Description,
     Lost,
@@ -32,7 +30,9 @@ from agentdb.runtime.hooks.processes.shell_state import (
     may_be_reading,
     restoring_script,
 )
+from agentdb.runtime.hooks.processes.real import RealProcess
 from agentdb.runtime.scope import scopes
+from agentdb.workspace.resuming import SavedShell
 
 _TO_BECOME_IDLE: Final = 0.1
 _TO_DESCRIBE_ITSELF: Final = 1.0

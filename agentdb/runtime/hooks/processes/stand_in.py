@@ -15,7 +15,10 @@ from agentdb.core.rebuild import rebuild
 from agentdb.protocol.plan import Stopped
 from agentdb.runtime.hooks.processes.launch import Startable
 from agentdb.runtime.hooks.processes.pipes import Ends, start_thread
-from agentdb.runtime.hooks.processes.transcript import (
+from agentdb.runtime.run.served import Served
+from agentdb.runtime.scope.waiting import drive
+from agentdb.runtime.tape.tape import Tape
+from agentdb.store.processes import (
     OUTPUTS,
     PROMPTS,
     Happening,
@@ -27,9 +30,6 @@ from agentdb.runtime.hooks.processes.transcript import (
     is_exit,
     readable,
 )
-from agentdb.runtime.run.served import Served
-from agentdb.runtime.scope.waiting import drive
-from agentdb.runtime.tape.tape import Tape
 
 _POLL_SECONDS: Final = 0.02  # for what nobody announces, such as how far the run has got
 _BETWEEN_STREAMS: Final = 0.002  # lets a thread that reads one stream get ahead of the other's

@@ -10,6 +10,7 @@ import time
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, Final
 
+from agentdb.core.errors import describe
 from agentdb.core.events import digest
 from agentdb.core.text import storable
 from agentdb.runtime.hooks.timing.clocks import DATES, OF_TIME, Clock
@@ -23,7 +24,6 @@ from agentdb.runtime.hooks.timing.draws import (
     Pick,
 )
 from agentdb.runtime.hooks.timing.reading import Reading
-from agentdb.runtime.journal.call import describe
 from agentdb.runtime.scope.scopes import Scope
 from agentdb.runtime.tape.timers import wait_in_turn
 

@@ -4,11 +4,10 @@ import _thread
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Final
 
 from agentdb.core.errors import StoreError
-from agentdb.runtime.scope.scopes import unrecorded
 from agentdb.store.connection import is_writable
 from agentdb.store.spares import Spare
 from agentdb.store.store import Store
@@ -21,8 +20,18 @@ _RETRY_SECONDS: Final = 5.0
 class StoreWatch:
     """It keeps a spare of the store's files, and a thread that looks at them between steps."""
 
-    def __init__(self, store: Store, run_id: str, look: Callable[[bool], None] | None) -> None:
-        """The thread calls `look`, with whether the store should be put back without waiting."""
+    def __init__(
+        self,
+        store: Store,
+        run_id: str,
+        look: Callable[[bool], None] | None = None,
+        unrecorded: Callable[[], AbstractContextManager[object]] = nullcontext,
+    ) -> None:
+        """The thread calls `look`, with whether the store should be put back without waiting.
+
+        In a recorded process, `unrecorded` keeps the hooks from seeing the watch's work with files.
+        """
+        self._unrecorded = unrecorded
         self._store, self._run_id, self._look = store, run_id, look
         self._spare: Spare | None = None
         self._retry_at = 0.0
@@ -31,14 +40,14 @@ class StoreWatch:
         self._ending = _thread.allocate_lock()
         self._ending.acquire()
         if store.hold.files and is_writable(store.path):
-            with unrecorded():
+            with self._unrecorded():
                 self._spare = Spare(store.hold.path, run_id)
             with suppress(RuntimeError):  # no more threads can be started
                 _thread.start_new_thread(self._watch, ())  # which the program does not see
 
     def _watch(self) -> None:
         was_due = False
-        with unrecorded():
+        with self._unrecorded():
             while not self._ending.acquire(timeout=LOOK_SECONDS) and (spare := self._spare):
                 spare.show_life()
                 # A tool that has removed a folder may be about to make it again, and would fail if
@@ -57,7 +66,7 @@ class StoreWatch:
             return None
         if self._is_putting_back:  # a signal has cut into that, and is ending the run
             return None
-        with unrecorded():
+        with self._unrecorded():
             try:
                 self._is_putting_back = True
                 news = self._store.put_back(self._run_id)
@@ -83,7 +92,7 @@ class StoreWatch:
         spare, self._spare = self._spare, None
         self._ending.release()
         if spare:
-            with unrecorded():
+            with self._unrecorded():
                 spare.remove()
         return is_in_place
 
@@ -93,7 +102,7 @@ class StoreWatch:
         what = f"The store at {path} was deleted or replaced during the run. {self._failure}"
         other = beside(path, f"{self._run_id}.db")
         try:
-            with unrecorded():
+            with self._unrecorded():
                 self._store.copy_to(other, self._run_id)
         except StoreError:
             if self._spare and self._spare.has_files:
@@ -115,7 +124,7 @@ class StoreWatch:
 def watching(path: str, run_id: str, say: Callable[[str], None]) -> Iterator[None]:
     """Around a replay's or a fork's process, which in a private view cannot put a store back."""
     with Store(path) as store:
-        watch = StoreWatch(store, run_id, None)
+        watch = StoreWatch(store, run_id)
         try:
             yield
         finally:
