@@ -8,7 +8,7 @@ from benchmarks.harness import Ratio, scratch
 from benchmarks.prose import passages
 from tests.support.model_server import ModelServer, call
 
-TURNS = (100, 200, 400)
+ROUNDS = (100, 200, 400)
 
 
 class Workload(NamedTuple):
@@ -30,31 +30,31 @@ WORKLOADS = (
 def measure() -> Iterator[Ratio]:
     for workload in WORKLOADS:
         sizes = []
-        for turns in TURNS:
-            stored, unique = converse(workload, turns)
+        for rounds in ROUNDS:
+            stored, unique = converse(workload, rounds)
             sizes.append(stored)
             yield Ratio(
-                f"{workload.label}: {turns} turns",
+                f"{workload.label}: {rounds} rounds",
                 stored / unique,
                 f"{stored / 1024:,.0f} KB for {unique / 1024:,.0f} KB",
-                workload.at_most if turns == TURNS[-1] else None,
+                workload.at_most if rounds == ROUNDS[-1] else None,
             )
         # Linear growth makes this 1, and storing each request whole would make it 2.
-        early, late = ((sizes[i + 1] - sizes[i]) / (TURNS[i + 1] - TURNS[i]) for i in (0, 1))
-        detail = f"a turn adds {early:,.0f} bytes, and later {late:,.0f}"
+        early, late = ((sizes[i + 1] - sizes[i]) / (ROUNDS[i + 1] - ROUNDS[i]) for i in (0, 1))
+        detail = f"a round adds {early:,.0f} bytes, and later {late:,.0f}"
         yield Ratio(f"{workload.label}: growth", late / early, detail, at_most=1.2)
 
 
-def converse(workload: Workload, turns: int) -> tuple[int, int]:
+def converse(workload: Workload, rounds: int) -> tuple[int, int]:
     """The bytes on disk, and the bytes of unique content."""
-    texts = list(islice(passages(workload.asked), turns + 1))
-    answers = islice(passages(workload.answered), turns + 1, None)
+    texts = list(islice(passages(workload.asked), rounds + 1))
+    answers = islice(passages(workload.answered), rounds + 1, None)
 
     def script(_: object) -> object:
         server.requests.clear()  # it would keep hundreds of megabytes
         return [call("search", query=next(answers))] if workload.tools else next(answers)
 
     with ModelServer(script) as server, scratch() as project:
-        task = {"url": server.url, "turns": turns, "texts": texts}
-        unique = project.record("talker.py", task, steps=turns * (2 if workload.tools else 1))
+        task = {"url": server.url, "rounds": rounds, "texts": texts}
+        unique = project.record("talker.py", task, steps=rounds * (2 if workload.tools else 1))
         return project.stored_bytes(), int(unique)

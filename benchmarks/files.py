@@ -57,15 +57,15 @@ def _shell_steps(project: Scratch) -> Iterator[Ratio]:
 
     recorded = ("-m", "agentdb", "run", "--quiet")
     very_first = commands(*recorded)[0]
-    rounds = []
+    repeats = []
     for _ in range(5):
         status = median(_seconds(project, "git", "status") for _ in range(3))
         added = [a - b for a, b in zip(commands(*recorded), commands(), strict=True)]
-        rounds.append((status, sum(added) / COMMANDS, added[0], median(added[1:])))
+        repeats.append((status, sum(added) / COMMANDS, added[0], median(added[1:])))
     [(changes,)] = _rows(project, "SELECT count(*) FROM file_changes")
     if changes != 6 * COMMANDS:
         raise RuntimeError(f"Expected {6 * COMMANDS} changes, and found {changes}.")
-    status, mean, first, later = map(median, zip(*rounds, strict=True))
+    status, mean, first, later = map(median, zip(*repeats, strict=True))
     for label, seconds, most in (
         (f"a shell step, the mean of {COMMANDS}", mean, 2),
         ("a run's first", first, None),

@@ -10,7 +10,7 @@ from benchmarks import conversation, tool_step, whole_process
 from benchmarks.harness import Ratio
 from benchmarks.keepers import NO_LINES, PEERS, RAW, REDBG, WITH_LINES, Keeper
 
-TURNS = 400
+ROUNDS = 400
 KILLED_AFTER = 200  # steps
 
 Row = Sequence[str]
@@ -35,7 +35,7 @@ def measure() -> Iterator[Ratio]:
     # Sizes do not depend on the machine's load, so these share its cores.
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         memory = pool.submit(whole_process.memory)
-        chats = {each.name: pool.submit(each.chat_bytes, TURNS) for each in reversed(keepers)}
+        chats = {each.name: pool.submit(each.chat_bytes, ROUNDS) for each in reversed(keepers)}
         disks = [pool.submit(_disk, workload) for workload in conversation.WORKLOADS[:2]]
         for sized in (*disks, memory):
             targets.append(sized.result())
@@ -50,7 +50,7 @@ def measure() -> Iterator[Ratio]:
             chat = chats[keeper.name].result() if keeper in keepers else None
             rows.append(_keeper_row(keeper, steps.get(keeper.name), chat))
     lost = f"lost of {KILLED_AFTER}"
-    _print_table(("", "a tool step", f"{TURNS} turns on disk", lost, "for each step"), rows)
+    _print_table(("", "a tool step", f"{ROUNDS} rounds on disk", lost, "for each step"), rows)
 
 
 _TIMED: Sequence[tuple[Callable[[], Iterator[Ratio]], Sequence[str]]] = (
@@ -61,8 +61,8 @@ _TIMED: Sequence[tuple[Callable[[], Iterator[Ratio]], Sequence[str]]] = (
 
 
 def _disk(workload: conversation.Workload) -> Ratio:
-    stored, unique = conversation.converse(workload, TURNS)
-    label = f"{TURNS} turns on disk ({workload.label}), against unique content"
+    stored, unique = conversation.converse(workload, ROUNDS)
+    label = f"{ROUNDS} rounds on disk ({workload.label}), against unique content"
     detail = f"{stored / 1024:,.0f} KB against {unique / 1024:,.0f} KB"
     return Ratio(label, stored / unique, detail, workload.at_most, aim=2)
 

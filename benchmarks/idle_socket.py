@@ -9,7 +9,7 @@ from benchmarks.harness import Ratio, scratch
 from benchmarks.prose import passages
 from tests.support.model_server import ModelServer, call
 
-TURNS = 20
+ROUNDS = 20
 REPEATS = 31
 
 
@@ -26,9 +26,9 @@ def measure() -> Iterator[Ratio]:
 
 
 def agent_seconds(url: str, no_attach: str) -> float:
-    task = {"url": url, "turns": TURNS, "texts": list(islice(passages(1024), TURNS + 1))}
+    task = {"url": url, "rounds": ROUNDS, "texts": list(islice(passages(1024), ROUNDS + 1))}
     with scratch() as project:
         project.env["AGENTDB_NO_ATTACH"] = no_attach
         began = time.perf_counter()
-        project.record("talker.py", task, steps=2 * TURNS)
+        project.record("talker.py", task, steps=2 * ROUNDS)
         return time.perf_counter() - began

@@ -26,11 +26,11 @@ def conversations() -> Records:
     texts = _texts()
     for task in count():
         messages: list[dict[str, Any]] = [{"role": "user", "content": next(texts)}]
-        for turn in range(5):
-            function = {"name": "search", "arguments": json.dumps({"page": turn})}
-            call = {"id": f"c{turn}", "type": "function", "function": function}
+        for index in range(5):
+            function = {"name": "search", "arguments": json.dumps({"page": index})}
+            call = {"id": f"c{index}", "type": "function", "function": function}
             messages.append({"role": "assistant", "content": None, "tool_calls": [call]})
-            messages.append({"role": "tool", "tool_call_id": f"c{turn}", "content": next(texts)})
+            messages.append({"role": "tool", "tool_call_id": f"c{index}", "content": next(texts)})
         yield {"task_id": task, "messages": messages}
 
 

@@ -22,7 +22,7 @@ BATCH = 512  # the SDKs' default
 
 
 def spans() -> Iterator[Span]:
-    """Model and tool calls by turns, each with a passage of text, and the root last."""
+    """Alternating model and tool calls, each with a passage of text, and the root last."""
     texts = cycle(islice(passages(500), 2000))
     for trace in range(1, TRACES + 1):
         for n in range(CALLS + 1):

@@ -69,17 +69,17 @@ class Keeper:
                 return steps - self._count(project)
         raise RuntimeError(f"{self.name} was not killed.")
 
-    def chat_bytes(self, turns: int) -> tuple[int, int]:
+    def chat_bytes(self, rounds: int) -> tuple[int, int]:
         """The bytes on disk after a chat of 1 KB messages, and the bytes of unique content."""
-        texts = list(islice(passages(1024), 2 * turns))
-        answers = iter(texts[turns:])
+        texts = list(islice(passages(1024), 2 * rounds))
+        answers = iter(texts[rounds:])
 
         def script(_: object) -> str:
             server.requests.clear()  # it would keep hundreds of megabytes
             return next(answers)
 
         with ModelServer(script) as server, scratch() as project:
-            self._run(project, {"url": server.url, "texts": texts[:turns]})
+            self._run(project, {"url": server.url, "texts": texts[:rounds]})
             return project.stored_bytes(KEPT), len("".join(texts).encode())
 
     def _run(self, project: Scratch, task: Any) -> str:

@@ -20,8 +20,8 @@ def measure() -> Iterator[Ratio]:
     recorders = (AGENTDB, REELTIME, TIMEFORK)
     commands = [["python", AGENT], *(recorder.record for recorder in recorders)]
     for orders in REFUNDS:
-        rounds = [[seconds(words, orders) for words in commands] for _ in range(REPEATS)]
-        plain, *recorded = zip(*rounds, strict=True)
+        repeats = [[seconds(words, orders) for words in commands] for _ in range(REPEATS)]
+        plain, *recorded = zip(*repeats, strict=True)
         for recorder, taken in zip(recorders, recorded, strict=True):
             pairs = list(zip(taken, plain, strict=True))
             cpu, wall = (median(a[clock] / b[clock] for a, b in pairs) for clock in (0, 1))

@@ -85,12 +85,12 @@ class Trial(NamedTuple):
 def measure() -> Iterator[Ratio]:
     print(f"  {versions()}")
     for recorder in (AGENTDB, REELTIME, DECORATED, TIMEFORK):
-        rounds = [[attempt(recorder, case) for case in CASES] for _ in range(TRIALS)]
-        trials = [trial for each in rounds for trial in each]
+        repeats = [[attempt(recorder, case) for case in CASES] for _ in range(TRIALS)]
+        trials = [trial for each in repeats for trial in each]
         clean = sum(t.verdict == "right" and not (t.model_calls or t.effects) for t in trials)
-        lines = sum(trial.lines for trial in rounds[0])
+        lines = sum(trial.lines for trial in repeats[0])
         yield Ratio(recorder.name, clean / len(trials), f"{lines} lines changed; {tally(trials)}")
-        for case, column in zip(CASES, zip(*rounds, strict=True), strict=True):
+        for case, column in zip(CASES, zip(*repeats, strict=True), strict=True):
             print(f"    {case.name:<20} {tally(column)}")
 
 

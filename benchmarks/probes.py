@@ -9,7 +9,7 @@ from benchmarks.harness import Ratio, scratch
 from benchmarks.prose import passages
 from tests.support.model_server import ModelServer, call
 
-TURNS = 50
+ROUNDS = 50
 ITERATIONS = 10_000_000
 REPEATS = 5
 
@@ -36,14 +36,14 @@ def measure() -> Iterator[Ratio]:
 
 def agent_seconds(*flags: str) -> float:
     """The whole process, so that instrumenting the source counts too."""
-    texts = list(islice(passages(1024), TURNS + 1))
+    texts = list(islice(passages(1024), ROUNDS + 1))
     with (
         ModelServer(lambda _: [call("search", query="more")], delay=0.1) as server,
         scratch() as project,
     ):
         began = time.perf_counter()
-        task = {"url": server.url, "turns": TURNS, "texts": texts}
-        project.record("talker.py", task, *flags, steps=2 * TURNS)
+        task = {"url": server.url, "rounds": ROUNDS, "texts": texts}
+        project.record("talker.py", task, *flags, steps=2 * ROUNDS)
         return time.perf_counter() - began
 
 

@@ -62,9 +62,9 @@ def tool_loop(task: str, calls: Iterable[Call]) -> Iterator[Event]:
     """For each call, a model step that is sent the whole conversation, and then the tool step."""
     chance = random.Random(task)
     role, said, about = "user", json.dumps(task), dict[str, Any]()
-    for turn, call in enumerate(calls):
-        step, at = 2 * turn + 1, _EPOCH + 2 * turn + 1
-        use = {"type": "tool_call", "id": f"c{turn}", "name": call.name, "args": call.args}
+    for round_number, call in enumerate(calls):
+        step, at = 2 * round_number + 1, _EPOCH + 2 * round_number + 1
+        use = {"type": "tool_call", "id": f"c{round_number}", "name": call.name, "args": call.args}
         reply, result = json.dumps([use]), json.dumps(call.result)
         model: dict[str, Any] = {"at": at, "step": step, "type": "model", "name": "gpt-4o-mini"}
         request = {"provider": "openai", "conversation": 1, "context": [[step, step]]}

@@ -14,7 +14,7 @@ def measure() -> Iterator[Ratio]:
 def against_raw(keepers: Sequence[Keeper]) -> Iterator[Ratio]:
     raw: list[float] = []
     times: list[list[float]] = [[] for _ in keepers]
-    # In turns, so that a busy spell on the machine falls on all of them.
+    # Alternately, so that a busy spell on the machine falls on all of them.
     for nth in range(max(keeper.repeats for keeper in keepers)):
         raw.append(RAW.step_seconds())
         for keeper, taken in zip(keepers, times, strict=True):

@@ -236,7 +236,7 @@ _ALL = (
         ("dimension", TEXT, "cost (USD), tokens, steps or time (seconds)."),
         ("spent", REAL, "So far. NULL once a call's price or usage was unknown."),
         ("budget", REAL, "The limit. NULL once disarmed."),
-        ("tripped", FLAG, "1 if this limit stopped a step here."),
+        ("tripped", FLAG, "1 if this limit blocked a step here."),
         ("file", TEXT, "Where the guard's block begins."),
         _LINE,
         ("instance", INTEGER, "Tells apart the times that guards were entered."),

@@ -1,4 +1,4 @@
-"""An agent that sends its whole history each turn. Prints the bytes of unique content in it."""
+"""An agent that sends its whole history each round. Prints the bytes of unique content in it."""
 
 import json
 import sys
@@ -21,7 +21,7 @@ def search(query: str) -> dict[str, Any]:
 
 messages: list[dict[str, Any]] = []
 with httpx2.Client(base_url=task["url"], timeout=60) as client:
-    for _ in range(task["turns"]):
+    for _ in range(task["rounds"]):
         if not messages or messages[-1]["role"] == "assistant":
             messages.append({"role": "user", "content": next(texts)})
         request = {"model": "gpt-4o-mini", "messages": messages, "tools": tools}
