@@ -14,7 +14,7 @@ from agentdb.store.runs import resolve
 from agentdb.store.store import Store
 from agentdb.tui.app import Debugger, Delivery
 from benchmarks.harness import Ratio, scratch
-from benchmarks.synthetic import Call, run, tool_loop, write_runs
+from benchmarks.synthetic import ToolUse, run, tool_loop, write_runs
 
 PRESSES = 30
 KEYS = {"step back": "left", "step forward": "right"}
@@ -65,7 +65,7 @@ def measure() -> Iterator[Ratio]:
     found = []
     for steps in (100, 100_000):
         with scratch() as project:
-            calls = (Call("get_order", {"id": n}, {"total": n}) for n in range(steps // 2))
+            calls = (ToolUse("get_order", {"id": n}, {"total": n}) for n in range(steps // 2))
             write_runs(path := project.folder / "run.db", [run("long", tool_loop("Go.", calls))])
             found.append(asyncio.run(_time(path)))
     (opened_small, small), (opened, large) = found

@@ -9,13 +9,13 @@ from agentdb.core.events import Event
 from benchmarks.commands import Command, agentdb, in_turns, take
 from benchmarks.harness import Ratio, scratch
 from benchmarks.prose import passages
-from benchmarks.synthetic import Call, run, tool_loop, tool_steps, write_runs
+from benchmarks.synthetic import ToolUse, run, tool_loop, tool_steps, write_runs
 
 TIMED, WEIGHED = 10_000, 100_000  # steps of each run
 MEMORY_MB = 500
 _LOOP = ("read_file", "edit_file", "run_tests")
 
-Steps = Callable[[Iterable[Call]], Iterable[Event]]
+Steps = Callable[[Iterable[ToolUse]], Iterable[Event]]
 
 
 def measure() -> Iterator[Ratio]:
@@ -48,7 +48,7 @@ def diff(store: Path) -> Command:
 def write_pair(store: Path, steps: Steps, calls: int) -> Path:
     """Both runs go round three calls. Halfway, one call of B has another argument."""
     texts = passages(200)
-    loop = [Call(name, {"path": "app.py"}, {"output": next(texts)}) for name in _LOOP]
+    loop = [ToolUse(name, {"path": "app.py"}, {"output": next(texts)}) for name in _LOOP]
     a = list(islice(cycle(loop), calls))
     b = a.copy()
     b[calls // 2] = b[calls // 2]._replace(args={"path": "other.py"})

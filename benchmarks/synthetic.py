@@ -19,7 +19,7 @@ _RUNS_AT_ONCE = 1000
 _EPOCH = 1_750_000_000.0
 
 
-class Call(NamedTuple):
+class ToolUse(NamedTuple):
     name: str
     args: dict[str, Any]
     result: dict[str, Any]
@@ -45,7 +45,7 @@ def support_runs(numbers: range) -> Iterator[list[Event]]:
             result = {"total": chance.randrange(10**5) / 100, "note": chance.choice(notes)}
             if name == "get_order":
                 result["cur"] = "jpy" if bad else chance.choice(("usd", "eur"))
-            calls.append(Call(name, {"id": f"{chance.getrandbits(32):08x}"}, result))
+            calls.append(ToolUse(name, {"id": f"{chance.getrandbits(32):08x}"}, result))
         task = chance.choice(notes)
         tag = Event(kinds.TAG, _EPOCH, name="task_id", data={"value": str(number // 4)})
         yield run(f"run-{number}", [tag, *tool_loop(task, calls)], exit_code=int(bad))
@@ -58,13 +58,13 @@ def run(name: str, events: Iterable[Event], exit_code: int = 0) -> list[Event]:
     return [start, *events, end]
 
 
-def tool_loop(task: str, calls: Iterable[Call]) -> Iterator[Event]:
+def tool_loop(task: str, calls: Iterable[ToolUse]) -> Iterator[Event]:
     """For each call, a model step that is sent the whole conversation, and then the tool step."""
     chance = random.Random(task)
     role, said, about = "user", json.dumps(task), dict[str, Any]()
-    for round_number, call in enumerate(calls):
-        step, at = 2 * round_number + 1, _EPOCH + 2 * round_number + 1
-        use = {"type": "tool_call", "id": f"c{round_number}", "name": call.name, "args": call.args}
+    for index, call in enumerate(calls):
+        step, at = 2 * index + 1, _EPOCH + 2 * index + 1
+        use = {"type": "tool_call", "id": f"c{index}", "name": call.name, "args": call.args}
         reply, result = json.dumps([use]), json.dumps(call.result)
         model: dict[str, Any] = {"at": at, "step": step, "type": "model", "name": "gpt-4o-mini"}
         request = {"provider": "openai", "conversation": 1, "context": [[step, step]]}
@@ -90,13 +90,15 @@ def tool_loop(task: str, calls: Iterable[Call]) -> Iterator[Event]:
             said = json.dumps(result)
 
 
-def tool_steps(calls: Iterable[Call]) -> Iterator[Event]:
+def tool_steps(calls: Iterable[ToolUse]) -> Iterator[Event]:
     """The calls alone, with no model."""
     for step, call in enumerate(calls, 1):
         yield from _tool_step(step, call, 1.0, {})
 
 
-def _tool_step(step: int, call: Call, duration_ms: float, data: dict[str, Any]) -> Iterator[Event]:
+def _tool_step(
+    step: int, call: ToolUse, duration_ms: float, data: dict[str, Any]
+) -> Iterator[Event]:
     tool: dict[str, Any] = {"at": _EPOCH + step, "step": step, "type": "tool", "name": call.name}
     yield Event(kinds.STEP_STARTED, **tool, value=json.dumps(call.args), data=data)
     result = json.dumps(call.result)

@@ -33,7 +33,7 @@ _REQUESTS: Final = {"step": "stepIn", "in": "stepIn", "next": "next", "out": "st
 
 
 class Bridge(Debugger):
-    """Drivers, idling and turn-taking are Debugger's. One thread does all else, in `run`."""
+    """`Debugger` sees to drivers and idling. One thread does all else, in `run`."""
 
     view: View
 

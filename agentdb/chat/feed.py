@@ -14,7 +14,7 @@ _NEWEST = "SELECT max(seq) FROM events WHERE run_id = ?"
 
 def log_lines(chat: Chat, last: int, follow: bool) -> Iterator[str]:
     offset = 0
-    for _ in _rounds(chat, follow):
+    for _ in _polls(chat, follow):
         lines, offset = read_log(chat.folder, offset, replies=True)
         yield from (line.fields["text"] for line in lines[-last:])
         last = 0
@@ -23,7 +23,7 @@ def log_lines(chat: Chat, last: int, follow: bool) -> Iterator[str]:
 def events(chat: Chat, last: int, logs: bool, follow: bool) -> Iterator[Item]:
     """While following, a tool call comes when it has ended."""
     run_id, seq, offset, seen = chat.state().run_id, 0, 0, None
-    for is_last in _rounds(chat, follow):
+    for is_last in _polls(chat, follow):
         items, lines = list[Item](), list[Item]()
         if (newest := chat.store.rows(_NEWEST, (run_id,))) != seen or is_last:
             chat.store.mark_crashed()
@@ -36,7 +36,7 @@ def events(chat: Chat, last: int, logs: bool, follow: bool) -> Iterator[Item]:
         last = 0
 
 
-def _rounds(chat: Chat, follow: bool) -> Iterator[bool]:
+def _polls(chat: Chat, follow: bool) -> Iterator[bool]:
     """Once, or until the chat has ended or been replaced. Each says whether it is the last."""
     run_id = chat.state().run_id
     while follow and chat.folder.is_alive() and chat.state().run_id == run_id:

@@ -31,10 +31,10 @@ def edits_taken(offers: Record) -> list[Record]:
         return [taken] if (choices or not field) and op in offers.get("only", [op]) else []
 
     step = offers.get("step")
-    threads = offers["threads"]
+    conversations = offers["threads"]
     return [
         *edit("set-local", "name value"),
-        *edit("append-message", "text thread", "thread" if threads else None, threads),
+        *edit("append-message", "text thread", "thread" if conversations else None, conversations),
         *edit("set-system", "text"),
         *edit("set-model", "model"),
         *edit("remove-tool", "tool", "tool", offers["tools"]),

@@ -32,12 +32,12 @@ class Facts:
         return list(accumulate(map(_ended, self._started), max))
 
     @cached_property
-    def _threads(self) -> dict[int, list[Step]]:
-        threads: dict[int, list[Step]] = {}
+    def _requests(self) -> dict[int, list[Step]]:
+        requests: dict[int, list[Step]] = {}
         for step in self._started:
             if number := step.start.data.get("conversation"):
-                threads.setdefault(number, []).append(step)
-        return threads
+                requests.setdefault(number, []).append(step)
+        return requests
 
     @cached_property
     def _totals(self) -> list[tuple[int, list[float | None]]]:
@@ -101,9 +101,9 @@ class Facts:
         # At the point before a model step, its request is what there is to see.
         counts = {
             number: bisect_left(steps, seq + 1, key=lambda step: step.start.seq)
-            for number, steps in self._threads.items()
+            for number, steps in self._requests.items()
         }
-        return {number: self._threads[number][n - 1] for number, n in counts.items() if n}
+        return {number: self._requests[number][n - 1] for number, n in counts.items() if n}
 
     def conversations(self, seq: int) -> list[Record]:
         latest = self._latest_requests(seq)
@@ -124,14 +124,18 @@ class Facts:
     def _has_replied(self, step: Step, seq: int) -> bool:
         return _ended(step) < seq and bool(step.end and (step.end.value or step.end.content))
 
-    def messages(self, seq: int, thread: int | None) -> list[Record]:
+    def messages(self, seq: int, conversation: int | None) -> list[Record]:
         """Those of a conversation, or of the active one."""
         latest, recording = self._latest_requests(seq), self._recording
-        if thread is not None and thread not in latest:
-            raise Refused(f"There is no conversation {thread} here.", "`threads` lists them.")
+        if conversation is not None and conversation not in latest:
+            raise Refused(f"There is no conversation {conversation} here.", "`threads` lists them.")
         if not latest:
             return []
-        step = latest[thread] if thread else max(latest.values(), key=lambda each: each.start.seq)
+        step = (
+            latest[conversation]
+            if conversation
+            else max(latest.values(), key=lambda each: each.start.seq)
+        )
         messages = [dict(recording.message(event)) for event in recording.context(step.start)]
         reply = {"role": "assistant", "content": recording.result(step)}
         return messages + [reply] * self._has_replied(step, seq)

@@ -13,8 +13,8 @@ from agentdb.core import events as kinds
 from agentdb.core.events import Event
 from agentdb.core.preview import preview
 from agentdb.core.redaction import Redactor
-from agentdb.debug.calls import Call, Calls
 from agentdb.debug.hits import Hit, in_order
+from agentdb.debug.invocations import Invocation, Stacks
 from agentdb.runtime.scope.scopes import Frame
 from agentdb.source.outline import MODULE, Outline, outline_of
 from agentdb.store.recording import Recording
@@ -34,7 +34,7 @@ class Point:
     seq: int  # the events before this one had been written
     known: int  # how many values had been recorded
     is_entry: bool = False  # of a function
-    calls: tuple[Call, ...] = ()  # one for each frame
+    invocations: tuple[Invocation, ...] = ()  # one for each frame
 
 
 def parse_stack(event: Event) -> Stack:
@@ -51,7 +51,7 @@ class History:
         self.recording = recording
         self.sources = recorded_sources(recording)
         self.points: list[Point] = []
-        self._calls = Calls(self.outline)
+        self._stacks = Stacks(self.outline)
         self._known = 0
         self._latest = 0
         self._failures: Counter[tuple[str, int]] = Counter()
@@ -59,11 +59,11 @@ class History:
         # Other names of a stop's point.
         self._also: dict[str | None, Point] = {}
         # A statement's values come after those of the functions that it calls. Its point is
-        # put before them, and is of kind "call" until the values bear it out.
-        self._begun: dict[Call, Point] = {}
+        # put before them, and is of kind "begun" until the values bear it out.
+        self._begun: dict[Invocation, Point] = {}
         self._hits: dict[tuple[str, int], list[tuple[int, Point]]] = defaultdict(list)
         self._read()
-        self.points = [point for point in self.points if point.kind != "call"]
+        self.points = [point for point in self.points if point.kind != "begun"]
         self._number_hits()
         self.by_position = {p.position: n for n, p in enumerate(self.points) if p.position}
         for name, point in self._also.items():
@@ -83,16 +83,16 @@ class History:
                 continue
             for event in group:
                 if event.kind == kinds.STEP_STARTED:
-                    self._calls.start_step(event.step, event.parent_step, parse_stack(event))
+                    self._stacks.start_step(event.step, event.parent_step, parse_stack(event))
                     self._add("step", str(event.step), event.seq)
                     self._latest = max(self._latest, event.step or 0)
                 elif event.kind == kinds.STEP_ENDED:
-                    self._calls.end_step(event.step)
+                    self._stacks.end_step(event.step)
                 elif event.kind == kinds.CHECKPOINT:
                     self._read_checkpoint(event)
                 elif event.name == "set-local" and event.data.get("live") and not event.inherited:
                     self._read_edit(self.recording.store.value(event))
-        self._calls.stack = self._calls.stack[-1:]
+        self._stacks.stack = self._stacks.stack[-1:]
         self._add("end", None, 2**62)
 
     def _number_hits(self) -> None:
@@ -111,18 +111,18 @@ class History:
         return last.kind == "stop" if is_label else last.kind == "breakpoint" or last.is_entry
 
     def _add(self, kind: str, position: str | None, seq: int, is_entry: bool = False) -> Point:
-        stack, calls = tuple(zip(*self._calls.stack, strict=True)) or ((), ())
-        point = Point(kind, stack, position, self._latest, seq, self._known, is_entry, calls)
+        stack, invocations = tuple(zip(*self._stacks.stack, strict=True)) or ((), ())
+        point = Point(kind, stack, position, self._latest, seq, self._known, is_entry, invocations)
         self.points.append(point)
         return point
 
     def _read_checkpoint(self, event: Event) -> None:
-        self._calls.stand(event.parent_step, parse_stack(event))
+        self._stacks.stand(event.parent_step, parse_stack(event))
         found, label = self.recording.store.value(event), event.name or ""
         is_breakpoint = event.type == "breakpoint"
-        for name, value in found.items() if self._calls.stack and isinstance(found, dict) else ():
+        for name, value in found.items() if self._stacks.stack and isinstance(found, dict) else ():
             shown = json.dumps(value)[:200] if is_breakpoint else str(value)
-            self._learn(self._calls.stack[0].call, name, shown)
+            self._learn(self._stacks.stack[0].invocation, name, shown)
         self._passes[label] += not is_breakpoint
         position = None if is_breakpoint else f"{label}#{self._passes[label]}"
         names, merged = [position], []
@@ -137,15 +137,15 @@ class History:
 
     def _read_edit(self, detail: dict[str, Any]) -> None:
         owner, _, last = str(detail.get("name")).rpartition(".")
-        for frame, call in self._calls.stack:
+        for frame, invocation in self._stacks.stack:
             is_named = owner in (frame.function, frame.function.rpartition(".")[2])
             name = last if is_named else detail.get("name")
-            for holder in (call, self._calls.module(frame.file)):
+            for holder in (invocation, self._stacks.module(frame.file)):
                 if name in holder.values:
                     return self._learn(holder, name, preview(detail.get("value"), Redactor()))
 
-    def _learn(self, call: Call, name: str, shown: str) -> None:
-        call.values.setdefault(name, []).append((self._known, shown))
+    def _learn(self, invocation: Invocation, name: str, shown: str) -> None:
+        invocation.values.setdefault(name, []).append((self._known, shown))
         self._known += 1
 
     def _read_lines(self, events: list[Event]) -> None:
@@ -156,29 +156,29 @@ class History:
                 self._read_hit(list(group))
 
     def _forget(self, hit: Hit) -> None:
-        """What the skipped turns of a loop left in a variable is not known."""
+        """What the skipped iterations of a loop left in a variable is not known."""
         place = hit.event.file, self.outline(hit.event.file or "").at(hit.line).function
-        for frame, call in self._calls.stack:
-            if frame[::2] == place and hit.name in call.values:
-                return self._learn(call, hit.name, "…")
+        for frame, invocation in self._stacks.stack:
+            if frame[::2] == place and hit.name in invocation.values:
+                return self._learn(invocation, hit.name, "…")
 
     def _read_hit(self, values: list[Hit]) -> None:
         event, line, _, hit, *_ = values[0]
         file, names = event.file or "", [value.name for value in values]
         about, raised = self.outline(file).at(line), "raise" in names
         frame, is_entry = Frame(file, line, about.function), about.is_entry and not raised
-        self._calls.go_inside(event.parent_step)
-        if is_entry and self._calls.find_caller(frame):
+        self._stacks.go_inside(event.parent_step)
+        if is_entry and self._stacks.find_caller(frame):
             self._begin_statement(event.seq)
-        call = self._calls.enter(frame) if is_entry else self._calls.reach(frame)
+        invocation = self._stacks.enter(frame) if is_entry else self._stacks.reach(frame)
         self._known += 1
         self._failures[file, line] += raised
         hit += self._failures[file, line]
 
         # A statement that made a step has that step's point, and a stop has its own.
         spanned = set(range(line, max(about.last, line) + 1))
-        has_point = raised or not (spanned & call.under_way or self._is_stopped_here())
-        is_after, begun = about.binds_first or raised, self._begun.pop(call, None)
+        has_point = raised or not (spanned & invocation.under_way or self._is_stopped_here())
+        is_after, begun = about.binds_first or raised, self._begun.pop(invocation, None)
         point = None
         if begun and begun.stack[0].line in spanned and not is_after:
             point, begun.kind, begun.stack = begun, "line", (frame, *begun.stack[1:])
@@ -186,35 +186,35 @@ class History:
             point = self._add("line", None, event.seq)
         if point and about.is_countable:
             self._hits[file, line].append((hit, point))
-        call.under_way -= spanned
-        call.done = spanned
+        invocation.under_way -= spanned
+        invocation.done = spanned
         for value in values:
             if value.name not in ("", "return"):
-                self._learn(call, value.name, value.shown)
+                self._learn(invocation, value.name, value.shown)
         if has_point and is_after:
             place = None if raised else f"{file}:{line}#{hit}"
             self._add("raise" if raised else "line", place, event.seq, is_entry)
         if "return" in names:
-            self._calls.stack = self._calls.stack[1:]
+            self._stacks.stack = self._stacks.stack[1:]
 
     def _is_stopped_here(self) -> bool:
         last = self.points[-1] if self.points else None
-        return bool(last and last.kind == "stop" and last.stack[:1] == self._calls.stack[0][:1])
+        return bool(last and last.kind == "stop" and last.stack[:1] == self._stacks.stack[0][:1])
 
     def _begin_statement(self, seq: int) -> None:
-        frame, call = self._calls.stack[0]
-        begun = self._begun.get(call)
+        frame, invocation = self._stacks.stack[0]
+        begun = self._begun.get(invocation)
         if self._is_stopped_here():
-            call.under_way.add(frame.line)
-        elif frame.line not in call.done | call.under_way and not (
+            invocation.under_way.add(frame.line)
+        elif frame.line not in invocation.done | invocation.under_way and not (
             begun and begun.stack[0] == frame
         ):
-            self._begun[call] = self._add("call", None, seq)
+            self._begun[invocation] = self._add("begun", None, seq)
 
-    def variables(self, point: Point, call: Call) -> list[tuple[str, str]]:
+    def variables(self, point: Point, invocation: Invocation) -> list[tuple[str, str]]:
         """The latest preview of each. An exception is shown only as it is raised."""
-        found = call.known_at(point.known)
+        found = invocation.known_at(point.known)
         return [(name, shown) for name, shown in found if name != "raise" or point.kind == "raise"]
 
-    def module(self, file: str) -> Call:
-        return self._calls.module(file)
+    def module(self, file: str) -> Invocation:
+        return self._stacks.module(file)

@@ -38,12 +38,12 @@ def in_order(events: Iterable[Event]) -> Iterator[tuple[list[Hit], list[Hit]]]:
             if hit.hit > latest.get(hit.probe, hit.hit) + 1:
                 resumed.append(hit)
             latest[hit.probe] = hit.hit
-        yield resumed, _by_turn(stretch) if late else stretch
+        yield resumed, _by_iteration(stretch) if late else stretch
 
 
-def _by_turn(hits: list[Hit]) -> list[Hit]:
-    """A loop's last hits are kept line by line, with no record of how they took turns."""
+def _by_iteration(hits: list[Hit]) -> list[Hit]:
+    """A loop's last hits are kept line by line, with no record of how they alternated."""
     last = {hit.probe: hit.hit for hit in hits}
     counts = set(last.values())
-    # A line that is one hit behind another had not yet run in the last turn.
+    # A line that is one hit behind another had not yet run in the last iteration.
     return sorted(hits, key=lambda h: h.hit - last[h.probe] - (last[h.probe] + 1 in counts))

@@ -158,11 +158,11 @@ class Onlooker:
         found = self._live().ask("eval", expression=expression, frame=frame, branch=branch)
         return {"value": json.loads(found["json"]), "shown": found["shown"]}
 
-    def messages(self, thread: int | None = None) -> list[Record]:
+    def messages(self, conversation: int | None = None) -> list[Record]:
         if (recording := self.recording()) is None:
             return []
         seq, facts = self._moment(recording)
-        return facts.messages(seq, thread)
+        return facts.messages(seq, conversation)
 
     def _lines(self, file: str | None) -> list[str]:
         if file and file not in self._sources and (recording := self.recording()):

@@ -136,7 +136,7 @@ class Matcher:
         # Where calls of a function overlap, which of them a preview belongs to is inferred.
         is_recursive = function.rpartition(".")[2] in uses.get(function, {})
         overlaps = function != MODULE and (is_recursive or _INTERLEAVES.search(source))
-        previews = dict(history.variables(point, point.calls[at.frame]))
+        previews = dict(history.variables(point, point.invocations[at.frame]))
         found = {name: _BUILTINS[name] for name in names - previews.keys() if name in _BUILTINS}
         for name in names - found.keys():
             shared = re.search(rf"\b(?:global|nonlocal|del)\b.*\b{name}\b", source)

@@ -143,11 +143,11 @@ class Navigator:
         return []
 
 
-def latest_messages(recording: Recording, thread: Record, most: int) -> list[Record]:
+def latest_messages(recording: Recording, conversation: Record, most: int) -> list[Record]:
     """The end of one of `where`'s conversations, in a time that does not grow with its length."""
-    step, events = recording.step(thread["step"]), recording.messages
+    step, events = recording.step(conversation["step"]), recording.messages
     segments, found = step.start.data.get("context", []), list[Record]()
-    if thread["messages"] > sum(length for _, length in segments):
+    if conversation["messages"] > sum(length for _, length in segments):
         found.append({"role": "assistant", "content": recording.result(step)})
     for number, length in reversed(segments):
         for _ in range(min(length, most - len(found))):

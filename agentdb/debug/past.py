@@ -107,7 +107,10 @@ class Past:
             raise no_frame(frame)
         if not stack:
             return []
-        own, module = self._point_of(branch).calls[frame], self.history.module(stack[frame].file)
+        own, module = (
+            self._point_of(branch).invocations[frame],
+            self.history.module(stack[frame].file),
+        )
         found = self.history.variables(self.point, module if scope == "globals" else own)
         return [{"name": n, "value": value, "type": None, "has_parts": False} for n, value in found]
 
@@ -145,8 +148,10 @@ class Past:
     def offers(self) -> Record:
         """What edits can name."""
         seq, steps = self.point.seq, self.recording.steps
-        threads = self.facts.conversations(seq)
-        inputs = (self.recording.store.value(steps[each["step"]].start) or {} for each in threads)
+        conversations = self.facts.conversations(seq)
+        inputs = (
+            self.recording.store.value(steps[each["step"]].start) or {} for each in conversations
+        )
         tools = {
             name for each in inputs for name in tools_by_name(each.get("settings", {}).get("tools"))
         }
@@ -154,7 +159,7 @@ class Past:
         return {
             "guards": sorted({each["guard"] for each in self.facts.guards(seq)} - {ROOT}),
             "tools": sorted(tools),
-            "threads": [each["thread"] for each in threads],
+            "threads": [each["thread"] for each in conversations],
             "branches": [each["step"] for each in self.facts.branches(seq) if is_step],
             "step": int(self.point.position or 0) if is_step else None,
         }

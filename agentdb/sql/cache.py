@@ -46,7 +46,7 @@ def drop_cache(store_path: str | os.PathLike[str]) -> None:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[bool]:
-    """Take a turn at the cache, or yield False if there is none to be had."""
+    """Lock the cache, or yield False if that cannot be done."""
     with ExitStack() as stack:
         try:
             while sys.platform != "win32":  # where a clash costs a rebuild, through the checksums

@@ -93,7 +93,7 @@ class _Aligner:
         self.partners: dict[int, int] = {}
         self._loosest = levels - 1
         # Levenshtein goes first because it keeps a loop in step past a changed call, where the
-        # longest common subsequence is as happy to slip by a turn.
+        # longest common subsequence is as happy to slip by an iteration.
         self._passes = [(IDENTITY, False), *((level, True) for level in range(IDENTITY, levels))]
 
     def align(self, a: list[_Batch], b: list[_Batch], depth: int = 0) -> None:

@@ -31,7 +31,7 @@ def _rivals(siblings: Sequence[Step]) -> dict[str, int]:
 
 
 def parallel_to_previous(siblings: Sequence[Step]) -> Iterator[bool]:
-    """Steps are parallel if they overlap, if one reply asked for them, or if lanes took turns.
+    """Steps are parallel if they overlap, if one reply asked for them, or if lanes alternated.
 
     Lanes alone prove nothing, as a program may wait for one before it starts the next.
     """

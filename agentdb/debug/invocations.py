@@ -1,4 +1,4 @@
-"""Working out which call of a function a recorded value belongs to.
+"""Working out which invocation of a function a recorded value belongs to.
 
 Only steps and checkpoints have a stack. Between them it is inferred from the source.
 """
@@ -13,7 +13,9 @@ from agentdb.source.outline import MODULE, Outline
 
 
 @dataclass(eq=False, slots=True)
-class Call:
+class Invocation:
+    """One execution of a function, or of a module's body."""
+
     # Each name's previews in order, with how many values had been recorded before each.
     values: dict[str, list[tuple[int, str]]] = field(default_factory=dict)
     # The lines that are part of a step's stack, until their own values arrive.
@@ -29,13 +31,13 @@ class Call:
 
 class Level(NamedTuple):
     frame: Frame
-    call: Call
+    invocation: Invocation
 
 
 Levels = tuple[Level, ...]  # innermost first
 
 
-class Calls:
+class Stacks:
     """Steps run side by side, so each has a stack of its own, and its caller's is put by."""
 
     def __init__(self, outline: Callable[[str], Outline]) -> None:
@@ -44,14 +46,14 @@ class Calls:
         self._inside: int | None = None
         self._stacks: dict[int | None, Levels] = {}
         self._callers: dict[int | None, tuple[int | None, Levels]] = {}
-        self._latest: dict[tuple[str, str], Call] = {}
+        self._latest: dict[tuple[str, str], Invocation] = {}
 
-    def module(self, file: str) -> Call:
-        return self._latest_call(Frame(file, 0, MODULE))
+    def module(self, file: str) -> Invocation:
+        return self._latest_of(Frame(file, 0, MODULE))
 
-    def _latest_call(self, frame: Frame) -> Call:
+    def _latest_of(self, frame: Frame) -> Invocation:
         key = frame.file, frame.function
-        return self._latest.get(key) or self._latest.setdefault(key, Call())
+        return self._latest.get(key) or self._latest.setdefault(key, Invocation())
 
     def go_inside(self, step: int | None) -> None:
         self._stacks[self._inside] = self.stack
@@ -65,14 +67,14 @@ class Calls:
             same = next((each for each in inferred if each.frame[::2] == frame[::2]), None)
             if same:
                 inferred.remove(same)
-            levels.append(Level(frame, same.call if same else self._latest_call(frame)))
+            levels.append(Level(frame, same.invocation if same else self._latest_of(frame)))
         self.stack = tuple(levels)
 
     def start_step(self, step: int | None, inside: int | None, frames: Sequence[Frame]) -> None:
         self.stand(inside, frames)
         self._stacks[step], self._callers[step] = self.stack, (inside, self.stack)
-        for frame, call in self.stack:
-            call.under_way.add(frame.line)
+        for frame, invocation in self.stack:
+            invocation.under_way.add(frame.line)
 
     def end_step(self, step: int | None) -> None:
         """Whoever was waiting for it goes on."""
@@ -87,28 +89,28 @@ class Calls:
         if self._inside in self._callers and self.stack is self._callers[self._inside][1]:
             return False  # the step's own function
         stack = self.stack or (Level(Frame(frame.file, 0, MODULE), self.module(frame.file)),)
-        for depth, (outer, call) in enumerate(stack):
+        for depth, (outer, invocation) in enumerate(stack):
             if lines := self._outline(outer.file).uses.get(outer.function, {}).get(name):
                 line = min((each for each in lines if each >= outer.line), default=min(lines))
-                self.stack = (Level(outer._replace(line=line), call), *stack[depth + 1 :])
+                self.stack = (Level(outer._replace(line=line), invocation), *stack[depth + 1 :])
                 return True
         self.stack = tuple(each for each in self.stack if each.frame[::2] != frame[::2])
         return False
 
-    def enter(self, frame: Frame) -> Call:
-        self._latest[frame.file, frame.function] = call = Call()
-        self.stack = (Level(frame, call), *self.stack)
-        return call
+    def enter(self, frame: Frame) -> Invocation:
+        self._latest[frame.file, frame.function] = invocation = Invocation()
+        self.stack = (Level(frame, invocation), *self.stack)
+        return invocation
 
-    def reach(self, frame: Frame) -> Call:
-        """A line of a call that has begun."""
-        for depth, (outer, call) in enumerate(self.stack):
+    def reach(self, frame: Frame) -> Invocation:
+        """Go to a line of an invocation that has begun."""
+        for depth, (outer, invocation) in enumerate(self.stack):
             if outer[::2] == frame[::2]:
-                self.stack = (Level(frame, call), *self.stack[depth + 1 :])
-                return call
+                self.stack = (Level(frame, invocation), *self.stack[depth + 1 :])
+                return invocation
         if frame.function == MODULE:
             self.stack = ()
         else:
             self.find_caller(frame)
-        self.stack = (Level(frame, call := self._latest_call(frame)), *self.stack)
-        return call
+        self.stack = (Level(frame, invocation := self._latest_of(frame)), *self.stack)
+        return invocation
