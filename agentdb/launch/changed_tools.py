@@ -12,6 +12,7 @@ from functools import cache, lru_cache
 from agentdb.core.errors import StoreError
 from agentdb.core.events import TOOL_FOUND
 from agentdb.source.gaps import with_gaps_filled
+from agentdb.source.parsing import private_tree_of
 from agentdb.source.syntax import MUTATORS, functions_in, split_docstring
 from agentdb.store.recording import Recording, Step
 from agentdb.store.sources import Sources, recorded_sources
@@ -56,10 +57,8 @@ def _performer(
 
 @lru_cache(maxsize=64)
 def _parsed(source: str) -> ast.Module:
-    try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError):
-        return ast.Module([], [])
+    """Return the tree without its functions' docstrings."""
+    tree = private_tree_of(source)
     for function, _ in functions_in(tree):
         function.body = split_docstring(function.body)[1]
     return tree
