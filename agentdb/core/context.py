@@ -5,7 +5,7 @@ appeared. A request's context is then a few segments, each `[last message, lengt
 conversation only grows, and one more for each place where it was trimmed or rewritten.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 Segments = list[list[int]]
 
@@ -22,7 +22,7 @@ def to_segments(links: Iterable[tuple[int, int | None]]) -> Segments:
     return segments
 
 
-def from_segments(segments: Segments, previous_of: Callable[[int], int]) -> list[int]:
+def from_segments(segments: Sequence[list[int]], previous_of: Callable[[int], int]) -> list[int]:
     numbers: list[int] = []
     for last, length in segments:
         chain = [last]

@@ -75,7 +75,7 @@ class History:
 
     def _read(self) -> None:
         # An adapter's values were all read at stops, and only those have stacks.
-        only_stops = "adapter" in self.recording.started.data
+        only_stops = "adapter" in self.recording.start.data
         events = self.recording.events(*([kinds.CHECKPOINT] if only_stops else _READ))
         for is_lines, group in groupby(events, lambda event: event.kind == kinds.LINES):
             if is_lines:

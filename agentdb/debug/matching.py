@@ -48,7 +48,7 @@ def run_to_breakpoint(
 
 def root_of(recording: Recording) -> Path:
     """Where the run's files are today. A project may have been moved with its store."""
-    started, folder = recording.started.data, recording.store.path.absolute().parent
+    started, folder = recording.start.data, recording.store.path.absolute().parent
     root, store = Path(started.get("root") or project_root(Path.cwd())), started.get("store")
     return folder.parent if store and Path(store).parent == root / folder.name else root
 
@@ -112,7 +112,7 @@ class Matcher:
         return bool(self._value(f"not not ({condition.strip()}\n)", at))
 
     def _value(self, expression: str, at: Pass) -> Any:
-        if "adapter" in self._past.recording.started.data:
+        if "adapter" in self._past.recording.start.data:
             raise Refused("A run that was recorded through an adapter cannot be replayed.")
         tree = ast.parse(expression, mode="eval")
         used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}

@@ -253,7 +253,7 @@ def _is_open_question(step: Step) -> bool:
 
 
 def _program_of(recording: Recording, options: Options) -> Program:
-    data, run = recording.started.data, recording.run
+    data, run = recording.start.data, recording.run
     if adapter := data.get("adapter"):
         raise Refused(
             f"{run.label} was recorded through {adapter}, so it cannot be replayed or forked.",

@@ -13,7 +13,7 @@ def recorded_output(recording: Recording, bodies: Container[int | None] | None) 
 
     Among the `bodies`, None stands for the program itself.
     """
-    if (about := recording.started.data.get("stdout")) is None:
+    if (about := recording.start.data.get("stdout")) is None:
         return None
     events, run = recording.events(PRINTED), recording.run
     pieces = [

@@ -10,8 +10,12 @@ from agentdb.core.context import from_segments
 from agentdb.core.errors import BadInput
 from agentdb.core.events import Event
 from agentdb.core.messages import Message
+from agentdb.core.records.looking import GuardTrip
+from agentdb.core.records.runs import RunStarted
+from agentdb.core.records.steps import StepEnded, StepInput, StepStarted, StoredMessage
 from agentdb.core.text import count
 from agentdb.core.wording import command
+from agentdb.store.reading import R, records_of
 from agentdb.store.runs import Run, read_run
 from agentdb.store.store import Store
 from agentdb.store.wire import Wire, unpack
@@ -33,12 +37,21 @@ class Step:
     children: list["Step"] = field(default_factory=list)
 
     @property
+    def started(self) -> StepStarted:
+        return StepStarted.from_event(self.start)
+
+    @property
+    def ended(self) -> StepEnded | None:
+        return StepEnded.from_event(self.end) if self.end else None
+
+    @property
     def status(self) -> str:
         return (self.end and self.end.status) or "running"
 
     @property
     def error(self) -> str | None:
-        return self.end.data.get("error") if self.end else None
+        ended = self.ended
+        return ended.failure.error if ended else None
 
     @property
     def duration_ms(self) -> float | None:
@@ -52,7 +65,7 @@ class Step:
     @property
     def observed(self) -> bool:
         """Whether the call shows only in the conversation, and was not intercepted."""
-        return bool(self.start.data.get("observed"))
+        return self.started.observed
 
     @property
     def place(self) -> str | None:
@@ -76,8 +89,16 @@ class Recording:
         return read_run(self.store, self.run_id)
 
     @cached_property
-    def started(self) -> Event:
+    def start(self) -> Event:
         return self.events(kinds.RUN_STARTED)[0]
+
+    @property
+    def started(self) -> RunStarted:
+        return RunStarted.from_event(self.start)
+
+    def records(self, cls: type[R]) -> list[R]:
+        """Read the run's records of one class, in order, as in `records(Effect)`."""
+        return records_of(self.store, self.run_id, cls)
 
     def events(self, *only: str) -> list[Event]:
         return self.store.events(self.run_id, *only)
@@ -111,7 +132,7 @@ class Recording:
     def goes_on(self) -> bool:
         """Whether the run was cut off before a step, so that a fork can begin after its last."""
         run = self.run
-        tripped = any(event.type and event.step == run.steps for event in self.events(kinds.GUARD))
+        tripped = any(trip.latest_step == run.steps for trip in self.records(GuardTrip))
         cut_off = run.status not in ("ok", "error") or (run.exit_code or 0) < 0
         return tripped or cut_off or not run.steps
 
@@ -139,20 +160,23 @@ class Recording:
 
         Without `held`, those that the provider already had, and were not sent, are left out.
         """
-        messages = self.messages
-        segments = request.data.get("context", [])
-        numbers = from_segments(segments, lambda n: messages[n].data["after"])
-        if not held and "held" in request.data:
-            del numbers[slice(*request.data["held"])]
+        messages, asked = self.messages, StepInput.from_event(request)
+
+        def predecessor(number: int) -> int:
+            return StoredMessage.from_event(messages[number]).after or 0
+
+        numbers = from_segments(asked.context, predecessor)
+        if not held and asked.held is not None:
+            del numbers[slice(*asked.held)]
         return [messages[number] for number in numbers]
 
     def message(self, event: Event) -> Message:
         return self._message(event.number)
 
     def _read_message(self, number: int) -> Message:
-        event = self.messages[number]
-        extra = json.loads(event.data["extra"]) if "extra" in event.data else {}
-        return {"role": event.name, "content": self.store.value(event), **extra}
+        stored = StoredMessage.from_event(self.messages[number])
+        extra = json.loads(stored.extra or "{}")
+        return {"role": stored.role, "content": self.store.value(stored), **extra}
 
     def input(self, request: Event, *, held: bool = True) -> dict[str, Any]:
         """`{"args": ...}`, or for a model step its `model`, `messages` and settings."""

@@ -16,6 +16,9 @@ from typing import Any, Final, Self
 from agentdb.core import events as kinds
 from agentdb.core.errors import StoreError
 from agentdb.core.events import Event, digest
+from agentdb.core.records.base import Record
+from agentdb.core.records.steps import StoredMessage
+from agentdb.core.records.text import SHOWN_KEYS
 from agentdb.core.text import storable
 from agentdb.core.values import to_json
 from agentdb.core.wording import command
@@ -46,8 +49,6 @@ _DATA = _COLUMNS.index("data")
 _SELECT = f"SELECT {', '.join(_COLUMNS)} FROM events"
 _WRITTEN = (*_PLAIN, "value", "content", "wire", "data", "version", "checksum")
 _INSERT_CONTENT = "INSERT OR IGNORE INTO content VALUES (?, ?, ?)"
-# The fields of `data` that the views show as plain text.
-_SHOWN = ("command", "error", "finish_reason", "provider", "span", "text", "value")
 _to_json = json.JSONEncoder(
     ensure_ascii=False, separators=(",", ":"), check_circular=False, allow_nan=False
 ).encode
@@ -73,7 +74,7 @@ def _data_to_json(data: dict[str, Any]) -> str:
         return _data_to_json(json.loads(json.dumps(data), parse_constant=lambda _: None))
     if "\\u0000" not in text and (text.isascii() or storable(text) == text):
         return text
-    shown = {key: storable(data[key]) for key in _SHOWN if isinstance(data.get(key), str)}
+    shown = {key: storable(data[key]) for key in SHOWN_KEYS if isinstance(data.get(key), str)}
     return json.dumps(data | shown)  # in ASCII, so that a lone surrogate is an escape
 
 
@@ -366,14 +367,16 @@ class Store:
         hint = f"`{command('verify')}` says how far the damage goes."
         return StoreError(f"The store at {self.path} {how}.", hint)
 
-    def text(self, event: Event) -> str | None:
-        """An event's value as JSON text, wherever it is kept."""
+    def text(self, event: Event | Record) -> str | None:
+        """Return an event's value as JSON text, wherever it is kept."""
         if event.content is None:
             return event.value
         body = str(self._content("body", event.content))
-        return to_json(body) if "quoted" in event.data else body
+        if isinstance(event, Record):
+            event = event.to_event()
+        return to_json(body) if StoredMessage.from_event(event).is_quoted else body
 
-    def value(self, event: Event) -> Any:
+    def value(self, event: Event | Record) -> Any:
         text = self.text(event)
         return None if text is None else self._parsed(text)
 

@@ -56,7 +56,7 @@ def saved_shell(history: History, until: int, redactor: Redactor, root: Path) ->
 
     # The project may have been moved.
     paths = Redactor()
-    paths.learn_path("root", str(recording.started.data.get("root") or root))
+    paths.learn_path("root", str(recording.start.data.get("root") or root))
     script, folder = (_moved(state[key], paths, root) for key in ("script", "folder"))
     return SavedShell(script, commands, folder)
 

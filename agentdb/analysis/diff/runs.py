@@ -134,7 +134,7 @@ def diff(a: Recording, b: Recording, ignore: Iterable[str] = ()) -> Diff:
     comparable = Comparable(ignore)
     rows = _Comparison(*_sides(a, b, comparable), comparable).rows(outermost(a), outermost(b))
     x, y = (comparable.value({name: getattr(r.run, name) for name in OUTCOME}) for r in (a, b))
-    by_lines = all("adapter" in side.started.data for side in (a, b))
+    by_lines = all("adapter" in side.start.data for side in (a, b))
     outcome, files = list(differences(x, y)), file_differences(a, b)
     return Diff(a.run, b.run, rows, outcome, first_line, by_lines, files)
 

@@ -77,7 +77,7 @@ def fork_command(store: Store, suspect: Suspect) -> str | None:
             ["--message", f"Call {suspect.name}{how} first."] * bool(models),
         )
     words += edit
-    if "program" not in recording.started.data:
+    if "program" not in recording.start.data:
         words += (
             ["--entry", "MODULE:FUNC"] if recording.run.source == "record" else ["--tools", "FILE"]
         )

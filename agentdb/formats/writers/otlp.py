@@ -48,7 +48,7 @@ def _root(recording: Recording) -> _Object:
     }
     end = next(reversed(recording.events(kinds.RUN_ENDED)), None)
     return {
-        **_span(recording, 0, recording.started, end),
+        **_span(recording, 0, recording.start, end),
         "name": storable(f"invoke_agent {run.name or run.run_id}"),
         "kind": _INTERNAL,
         "attributes": _attributes(attributes),

@@ -34,7 +34,7 @@ def write(recordings: Sequence[Recording], out: TextIO) -> None:
         ((note, "note", {"text": note.data.get("text")}) for note in recording.events(kinds.NOTE)),
     )
     start = {"agent": run.name or run.run_id, "meta": run.tags}
-    entries: list[_Entry] = [(recording.started, "session_start", start)]
+    entries: list[_Entry] = [(recording.start, "session_start", start)]
     entries += sorted(middle, key=lambda entry: entry[0].seq)
     for end in recording.events(kinds.RUN_ENDED)[-1:]:
         outcome = {"status": run.status, "steps": len(calls), "error": run.error}

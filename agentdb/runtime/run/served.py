@@ -73,7 +73,7 @@ class Served:
     async def stay_behind(self) -> NoReturn:
         """The program ended without waiting for this step, so it is to do so again."""
         recorder, schedule = self.recorder, self._tape.schedule
-        began = (self.step.start.at or 0) - (self.recording.started.at or 0)
+        began = (self.step.start.at or 0) - (self.recording.start.at or 0)
         patience = PATIENCE + 2 * max((self.recording.run.duration_ms or 0) / 1000 - began, 0)
         await schedule.waiters.until(
             lambda: self._tape.live, lambda: patience + schedule.patience(), self._asynchronous

@@ -34,9 +34,9 @@ class Tape:
         self._goes_live, self._carries_on = plan.mode == "fork", plan.carries_on
         at = recording.steps.get(plan.at or 0)
         self._waits_for_target = not (plan.moment or plan.carries_on or (at and at.observed))
-        self.capture: int = recording.started.data.get("capture", 1)
+        self.capture: int = recording.start.data.get("capture", 1)
         # Whether an entry stands in for a block that was recorded in a program already running.
-        self.began_late = plan.program.kind == "entry" and "program" not in recording.started.data
+        self.began_late = plan.program.kind == "entry" and "program" not in recording.start.data
         self.live = False
         self.served = 0
         self._redactor = redactor
@@ -68,7 +68,7 @@ class Tape:
         # What is let through may be what a sleep is waiting for, such as a server starting.
         self.skips_waits = not (plan.rerun or set(plan.allow) - {STATE, SOURCE})
         self._reachable = reachable
-        self.schedule = Schedule(reachable, timers, recording.started.at or 0.0)
+        self.schedule = Schedule(reachable, timers, recording.start.at or 0.0)
         self._ids = GeneratedIds(recording)
         self._observed = [step for step in steps if step.observed]
         self.observed = self._observed_calls()

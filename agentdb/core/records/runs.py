@@ -1,0 +1,94 @@
+"""Records about a run as a whole: its start and end, its origin, and what was said about it."""
+
+from typing import Any
+
+from agentdb.core import events as kinds
+from agentdb.core.records.base import BetweenSteps, Record, column, flag, key
+
+
+class RunStarted(Record):
+    KIND = kinds.RUN_STARTED
+
+    source: str = column("type", "")  # record, fork, adapter, or the format that was imported
+    name: str | None = column("name", default=None)
+    command: str | None = key("command", default=None)
+    # The fields of the `Program` that starts it again. A run of `agentdb.record()` has none.
+    program: dict[str, Any] | None = key("program", default=None)
+    adapter: str | None = key("adapter", default=None)
+    store: str | None = key("store", default=None)
+    # What its standard output was like. None if what it printed was not recorded.
+    stdout: dict[str, Any] | None = key("stdout", default=None, always=True)
+    pid: int | None = key("pid", default=None)
+    # None for an imported trace. An export blanks it, so that the run still counts as recorded.
+    host: str | None = key("host", default=None)
+    root: str | None = key("root", default=None)
+    # Which version of the rules decided what is a step.
+    capture: int = key("capture", default=1, always=True)
+
+
+class RunEnded(Record):
+    """`file` and `line` are those of an uncaught exception."""
+
+    KIND = kinds.RUN_ENDED
+
+    status: str = column("status", "")
+    exit_code: int | None = column("number", default=None)
+    duration_ms: float | None = column("duration_ms", default=None)
+    error: str | None = key("error", default=None)
+    incomplete: bool = flag("incomplete", default=False)  # some of its events may be lost
+
+
+class Forked(Record):
+    KIND = kinds.FORK
+
+    parent: str = column("name", "")  # a run's id
+    step: int = column("step", 0)  # the first that is not inherited
+    position: str | None = key("position")
+    strategy: str | None = key("strategy")
+
+
+class Tag(Record):
+    KIND = kinds.TAG
+
+    name: str = column("name", "")
+    text: str | None = key("value")
+
+
+class Note(BetweenSteps):
+    KIND = kinds.NOTE
+
+    text: str = key("text", "")
+    # The names of two agents, under "from" and "to".
+    handoff: dict[str, str] | None = key("handoff", default=None)
+
+
+class RunWarning(BetweenSteps):
+    KIND = kinds.WARNING
+
+    text: str = key("text", "")
+
+
+class Imported(Record):
+    """Marks a recorded run that came from elsewhere, and so is not run without `--trust`."""
+
+    KIND = kinds.IMPORTED
+
+
+class Redacted(Record):
+    """Marks a run that `redact` has rewritten, to which an import adds nothing."""
+
+    KIND = kinds.REDACTED
+
+
+class LateSecret(Record):
+    """`value` is a secret that earlier events hold in clear. With none, there are no others."""
+
+    KIND = kinds.LATE_SECRET
+
+
+class Kept(BetweenSteps):
+    """`value` is an imported record that was not understood."""
+
+    KIND = kinds.KEPT
+
+    what: str = column("name", "")  # its type in the format that it came from
