@@ -3,8 +3,6 @@
 PYTEST_DONT_REWRITE: pytest would warn whenever this is imported before it starts.
 """
 
-__version__ = "0.1.0"
-
 TYPE_CHECKING = False  # importing typing would slow every command down
 if TYPE_CHECKING:
     from agentdb.core.errors import AgentdbError, BadInput, GuardTripped, Refused, StoreError
@@ -21,6 +19,7 @@ if TYPE_CHECKING:
         tag,
         tool,
     )
+    from agentdb.version import __version__ as __version__
 
 __all__ = [
     "AgentdbError",
@@ -57,6 +56,7 @@ _HOMES = {
         "tag",
         "tool",
     ),
+    "version": ("__version__",),
 }
 
 

@@ -11,9 +11,9 @@ def main() -> None:
     if sys.argv[1:2] == ["run"] and sys.platform != "win32":
         command = [sys.executable, "-c", boot_code("agentdb.cli.run:plan_here"), *sys.argv[1:]]
         os.execve(sys.executable, command, environment_with(new_hash_seed()))
-    from agentdb import cli
+    from agentdb.cli import main as run_command
 
-    cli.main()
+    run_command()
 
 
 if __name__ == "__main__":

@@ -4,8 +4,20 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from datetime import timedelta
 from functools import wraps
-from typing import IO, TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import (
+    IO,
+    TYPE_CHECKING,
+    Any,
+    Required,
+    Self,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    cast,
+    overload,
+)
 
 from agentdb.analysis.diff.runs import Diff, diff
 from agentdb.analysis.diverge.finding import diverge
@@ -13,6 +25,7 @@ from agentdb.analysis.diverge.suspects import Findings
 from agentdb.analysis.file_changes import FileChanges
 from agentdb.config import load_config
 from agentdb.core.edits import parse_edit
+from agentdb.core.limits import budget_of
 from agentdb.core.wording import Audience, addressing
 from agentdb.experiments.replay_all import Replays, replay_all
 from agentdb.formats.importing import import_traces
@@ -21,8 +34,8 @@ from agentdb.formats.sink import Summary
 from agentdb.launch.conductor import Conductor
 from agentdb.launch.evaluate import evaluate
 from agentdb.launch.fork import Fork, Forker
-from agentdb.launch.preflight import Options
 from agentdb.launch.replay import Replay, replay
+from agentdb.launch.request import ForkRequest, Options
 from agentdb.sql import engines
 from agentdb.sql.library import Library, run_query
 from agentdb.sql.result import Parameters, Result
@@ -39,6 +52,28 @@ if TYPE_CHECKING:
 # or anything with a `run_id`.
 Reference = str | Any
 Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+class _ForkKeywords(TypedDict, total=False):
+    """Those of `Database.fork`, for its overloads."""
+
+    at: Required[int | str]
+    edits: Iterable[Mapping[str, Any]]
+    name: str | None
+    tags: Mapping[str, Any] | None
+    strategy: str
+    in_place: bool
+    tools: str | os.PathLike[str] | None
+    max_steps: int | None
+    max_cost: float | str | None
+    max_time: float | str | timedelta | None
+    rerun: Sequence[str]
+    allow: Sequence[str]
+    ignore: Sequence[str]
+    entry: str | None
+    trust: bool
+    log: Sequence[tuple[str, str]]
+    stdout: IO[bytes] | int | None
 
 
 def open(path: str | os.PathLike[str] | None = None) -> "Database":
@@ -221,6 +256,16 @@ class Database:
         FileChanges(recording).before_step(at)
         return write_out(recording, at, os.fspath(to))
 
+    @overload
+    def fork(
+        self, run: Reference = "last", *, times: None = None, **options: Unpack[_ForkKeywords]
+    ) -> Fork: ...
+
+    @overload
+    def fork(
+        self, run: Reference = "last", *, times: int, **options: Unpack[_ForkKeywords]
+    ) -> list[Fork]: ...
+
     @_worded_for_python
     def fork(
         self,
@@ -234,6 +279,9 @@ class Database:
         in_place: bool = False,
         tools: str | os.PathLike[str] | None = None,
         max_steps: int | None = None,
+        max_cost: float | str | None = None,
+        max_time: float | str | timedelta | None = None,
+        times: int | None = None,
         rerun: Sequence[str] = (),
         allow: Sequence[str] = (),
         ignore: Sequence[str] = (),
@@ -241,13 +289,24 @@ class Database:
         trust: bool = False,
         log: Sequence[tuple[str, str]] = (),
         stdout: IO[bytes] | int | None = None,
-    ) -> Fork:
-        """Like `replay` up to a step, and live from there. Each edit is in its JSON form."""
-        parsed = [parse_edit(edit) for edit in edits]
-        options = Options(rerun, allow, ignore, entry, trust, log)
-        parent = self._recording(run, to_change=True)
-        shared: dict[str, Any] = {"strategy": strategy, "name": name, "tags": tags}
-        if tools is not None:
-            return Conductor(parent, at, parsed, tools, max_steps=max_steps, **shared).fork()
-        forker = Forker(parent, at, parsed, options, in_place=in_place, **shared)
-        return forker.fork(stdout)
+    ) -> Fork | list[Fork]:
+        """Like `replay` up to a step, and live from there. Each edit is in its JSON form.
+
+        With `times`, that many forks are made one after another, and returned in a list.
+        """
+        request = ForkRequest(
+            at,
+            [parse_edit(edit) for edit in edits],
+            Options(rerun, allow, ignore, entry, trust, log),
+            name=name,
+            tags=tags or {},
+            strategy=strategy,
+            budget=budget_of(max_cost, max_time),
+            in_place=in_place,
+            tools=None if tools is None else os.fspath(tools),
+            max_steps=max_steps,
+            times=1 if times is None else times,
+        )
+        forker = (Conductor if tools else Forker)(self._recording(run, to_change=True), request)
+        forks = list(forker.forks(stdout))
+        return forks[0] if times is None else forks

@@ -13,7 +13,7 @@ from agentdb.core.redaction import Redactor
 from agentdb.core.secret_labels import variable_for
 from agentdb.launch.commands import program_from
 from agentdb.launch.fork import Forker
-from agentdb.launch.preflight import Options
+from agentdb.launch.request import ForkRequest, Options
 from agentdb.protocol.boot import new_hash_seed
 from agentdb.protocol.plan import Plan, Program
 from agentdb.store.recording import Recording
@@ -58,6 +58,6 @@ def plan_to_carry_on(parent: Recording, at: str | None, options: Options) -> Pla
         raise BadInput(
             f"{parent.run.label} never waited for a turn.", "Say where to go on from, with --at."
         )
-    plan = Forker(parent, position, [], options).new_plan()
+    plan = Forker(parent, ForkRequest(position, options=options)).new_plan()
     plan.program.chat = True  # a run of a script that reads input() was a chat all along
     return plan

@@ -9,12 +9,12 @@ from typing import Any
 
 import click
 
-from agentdb import __version__
 from agentdb.cli.from_files import accept_files
 from agentdb.cli.options import db_option
 from agentdb.cli.repeats import refuse_repeats
 from agentdb.core.errors import AgentdbError
 from agentdb.core.text import printable
+from agentdb.version import __version__
 from agentdb.workspace.recovery import recover
 
 # Each is the function of that name in the module given. A module loads when its command is used.

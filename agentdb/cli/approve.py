@@ -13,7 +13,7 @@ from agentdb.cli.options import db_option, json_option, open_run
 from agentdb.cli.rerun_options import rerun_options
 from agentdb.core.edits import parse_json
 from agentdb.launch.answering import answer_question
-from agentdb.launch.preflight import Options
+from agentdb.launch.request import Options
 from agentdb.render.output import print_json, remark
 
 

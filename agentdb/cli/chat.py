@@ -23,7 +23,7 @@ from agentdb.cli.options import chosen_db, db_option, json_option, open_run
 from agentdb.cli.rerun_options import rerun_options
 from agentdb.core.errors import BadInput
 from agentdb.core.wording import command
-from agentdb.launch.preflight import Options
+from agentdb.launch.request import Options
 from agentdb.render.output import print_json, print_lines, print_table, remark
 
 

@@ -13,7 +13,7 @@ from agentdb.cli.stepper import Stepper
 from agentdb.debug.link import list_programs
 from agentdb.debug.session import Session
 from agentdb.formats.references import as_trace_file
-from agentdb.launch.preflight import Options
+from agentdb.launch.request import Options
 from agentdb.render.output import print_json, remark
 from agentdb.render.session_text import print_programs
 

@@ -8,8 +8,9 @@ from typing import Any
 import click
 
 from agentdb.cli.options import parse_pairs
-from agentdb.core.edits import Edit, parse_edit, parse_json
+from agentdb.core.edits import Edit, json_or_text, parse_edit, parse_json
 from agentdb.core.errors import BadInput
+from agentdb.core.positions import step_number
 from agentdb.core.text import decode_file
 
 _FLAGS = [
@@ -49,15 +50,7 @@ def edit_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 def edits_from(flags: dict[str, Any], *, at_model: bool) -> list[Edit]:
     """`at_model` says that the position is a model step, whose result may be plain text."""
-    edits = [parse_edit(edit) for edit in _as_json(flags, at_model)]
-    for op, flag in (("set-system", "--system"), ("set-model", "--model")):
-        details = [edit.detail for edit in edits if edit.op == op]
-        if any(detail != details[0] for detail in details):
-            raise BadInput(
-                f"{flag} takes one value, and was given different ones.",
-                "To compare them, make a fork with each.",
-            )
-    return edits
+    return [parse_edit(edit) for edit in _as_json(flags, at_model)]
 
 
 def _as_json(flags: dict[str, Any], at_model: bool) -> Iterator[Any]:
@@ -71,14 +64,15 @@ def _as_json(flags: dict[str, Any], at_model: bool) -> Iterator[Any]:
     yield from ({"op": "set-error", "text": text} for text in flags["error"])
     yield from ({"op": "set-args", "args": parse_json(text, "--args")} for text in flags["args"])
     for text in flags["branch"]:
-        step, _, value = text.partition("=")
-        if not step.isdecimal() or len(step) > 18:
+        written, _, value = text.partition("=")
+        step = step_number(written)
+        if step is None:
             raise BadInput(
                 f"--branch {text} is not STEP=JSON.", """For example: --branch '4={"rate": 1}'"""
             )
         yield {
             "op": "set-branch-result",
-            "branch": int(step),
+            "branch": step,
             "value": parse_json(value, "--branch"),
         }
     yield from ({"op": "set-system", "text": text} for text in flags["system"])
@@ -93,17 +87,6 @@ def _as_json(flags: dict[str, Any], at_model: bool) -> Iterator[Any]:
     for label, amount in parse_pairs(flags["guard"], "--guard research=0.50").items():
         yield {"op": "set-guard-limit", "guard": label, "amount": amount}
     yield from ({"op": "disarm-guard", "guard": label} for label in flags["disarm"])
-
-
-def json_or_text(text: str) -> Any:
-    # Taken as text, `False` would be true, and a mistyped list would be a string.
-    text = {"True": "true", "False": "false", "None": "null"}.get(text, text)
-    try:
-        return parse_json(text, "The value")
-    except BadInput:
-        if text.lstrip()[:1] in ("{", "[", '"'):
-            raise
-        return text
 
 
 def _listed(value: Any) -> list[Any]:

@@ -6,7 +6,7 @@ from agentdb.cli.options import db_option, json_option, open_run
 from agentdb.cli.rerun_options import rerun_options
 from agentdb.core.text import printable
 from agentdb.launch.evaluate import evaluate
-from agentdb.launch.preflight import Options
+from agentdb.launch.request import Options
 from agentdb.render.output import print_json, remark
 
 

@@ -3,7 +3,6 @@
 import sys
 from collections import Counter
 from contextlib import redirect_stdout
-from dataclasses import replace
 from textwrap import indent
 from typing import Any
 
@@ -12,11 +11,12 @@ import click
 from agentdb.cli.edit_flags import edit_flags, edits_from
 from agentdb.cli.options import budget_options, db_option, json_option, open_run, parse_pairs
 from agentdb.cli.rerun_options import rerun_options
+from agentdb.core.positions import step_number
 from agentdb.core.text import count, dollars, duration
 from agentdb.core.wording import command
 from agentdb.launch.conductor import Conductor
-from agentdb.launch.fork import STRATEGIES, Fork, Forker, outcome_of
-from agentdb.launch.preflight import Options
+from agentdb.launch.fork import Fork, Forker, outcome_of
+from agentdb.launch.request import STRATEGIES, ForkRequest, Options
 from agentdb.protocol.plan import STOPPED
 from agentdb.render.output import print_json, remark
 
@@ -87,36 +87,32 @@ def fork(
       agentdb fork trace.jsonl --at 2 --args '{"path": "main.py"}' --tools my_tools.py
     """
     parent = open_run(run, to_change=True)
-    step = parent.steps.get(int(at)) if at.isascii() and at.isdigit() and len(at) < 19 else None
-    edits = edits_from(flags, at_model=step is not None and step.kind == "model")
-    pairs = parse_pairs(tags, "--tag prompt=v2")
-    forker: Forker | Conductor
-    output = sys.stderr if as_json else sys.stdout
-    shared: dict[str, Any] = {"strategy": strategy, "name": name, "tags": pairs}
-    if tools is None:
-        if max_steps:
-            raise click.UsageError("--max-steps goes with --tools. For a program, use a guard.")
-        forker = Forker(parent, at, edits, options, budget=budget, in_place=in_place, **shared)
-    elif budget or replace(options, trust=False) != Options():
-        raise click.UsageError("With --tools there is no program, so only --max-steps limits it.")
-    else:
-        with redirect_stdout(output):
-            forker = Conductor(parent, at, edits, tools, max_steps=max_steps, **shared)
+    step = parent.steps.get(step_number(at) or 0)
+    request = ForkRequest(
+        at,
+        edits_from(flags, at_model=step is not None and step.kind == "model"),
+        options,
+        name=name,
+        tags=parse_pairs(tags, "--tag prompt=v2"),
+        strategy=strategy,
+        budget=budget,
+        in_place=in_place,
+        tools=tools,
+        max_steps=max_steps,
+        times=times or 1,
+    )
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        forker = (Conductor if tools else Forker)(parent, request)
     for caution in forker.cautions():
         remark(caution)
     forks: list[Fork] = []
-    for _ in range(times or 1):
-        with redirect_stdout(output):
-            forks.append(made := forker.fork(sys.stderr.fileno() if as_json else None))
-        report_fork(made)
-        # Whatever stopped this one would stop the rest, at the same price.
-        if halted := made.exit_code < 0 or (
-            made.stop and (made.run is None or made.stop.reason == "edit")
-        ):
-            break
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        for made in forker.forks(sys.stderr.fileno() if as_json else None):
+            forks.append(made)
+            report_fork(made)
     if as_json:
         print_json([each.to_json() for each in forks] if times else made.to_json())
-    if times and not halted:
+    if times and not made.ends_the_series:
         for outcome, number in Counter(each.outcome for each in forks).most_common():
             remark(f"{number} of {times} forks: {outcome}")
     else:

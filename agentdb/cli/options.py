@@ -79,12 +79,9 @@ def budget_options(command: Callable[..., None]) -> Callable[..., None]:
     )
     @wraps(command)
     def gathered(max_cost: str | None, max_time: str | None, **rest: Any) -> None:
-        from agentdb.core.limits import limit_of
+        from agentdb.core.limits import budget_of
 
-        given = {"cost": max_cost, "time": max_time}
-        command(
-            budget={d: limit_of(d, text) for d, text in given.items() if text is not None}, **rest
-        )
+        command(budget=budget_of(max_cost, max_time), **rest)
 
     return gathered
 

@@ -10,8 +10,8 @@ from agentdb.cli.progress import progress_bar
 from agentdb.cli.rerun_options import rerun_options
 from agentdb.core.errors import BadInput
 from agentdb.core.text import count
-from agentdb.launch.preflight import Options
 from agentdb.launch.replay import describe_outcome, replay
+from agentdb.launch.request import Options
 from agentdb.render.output import (
     print_block,
     print_heading,

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from agentdb.core.errors import Refused
-from agentdb.launch.preflight import Options
+from agentdb.launch.request import Options
 from agentdb.render.output import remark
 
 _OPTIONS = [

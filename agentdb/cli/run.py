@@ -8,11 +8,10 @@ import click
 from agentdb.cli import invoke
 from agentdb.cli.options import budget_options, chosen_db, db_option, parse_pairs
 from agentdb.config import load_config
-from agentdb.core.errors import BadInput
 from agentdb.core.events import new_run_id
 from agentdb.core.wording import address_all
 from agentdb.launch.commands import is_python, program_from
-from agentdb.launch.starting import become
+from agentdb.launch.starting import become, check_name
 from agentdb.protocol.address import LAUNCHER
 from agentdb.protocol.boot import restore_own_seed
 from agentdb.protocol.plan import Plan
@@ -96,8 +95,7 @@ def run(
       agentdb run --name bad --tag order=5 refund_agent.py 5
       agentdb run python -u refund_agent.py 5
     """
-    if name is not None and (not name or name.partition("~")[0] == "last"):
-        raise BadInput(f"A run cannot be named {name!r}.")
+    check_name(name)
     program = program_from([target, *args], is_module=is_module)
     program.tools, program.lines, program.budget = list(tools), not no_lines, budget
     program.approve, program.reject = list(approve), list(reject)

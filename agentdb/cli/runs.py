@@ -9,6 +9,7 @@ import click
 
 from agentdb.analysis.reading.overview import Overview, overview, questions_of
 from agentdb.cli.options import chosen_db, db_option, json_option, open_run, open_store, parse_pairs
+from agentdb.core.positions import step_number
 from agentdb.core.text import count, dollars, duration
 from agentdb.core.values import Record
 from agentdb.core.wording import command
@@ -184,7 +185,7 @@ def _files_text(found: Overview) -> str | None:
 def _fork_text(fork: Record) -> str:
     name, parent = fork["parent_name"], fork["parent_run_id"]
     position = str(fork["position"] or fork["step"])
-    at = f"step {position}" if position.isdigit() else position
+    at = position if step_number(position) is None else f"step {position}"
     strategy = f", {fork['strategy']}" if fork["strategy"] else ""
     return f"{f'{name} ({parent})' if name else parent} at {at}{strategy}"
 

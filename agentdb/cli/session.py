@@ -17,7 +17,7 @@ from agentdb.debug.keeping import Keeper, load_checkpoint
 from agentdb.debug.launching import ENTRY_SECONDS, launch_python
 from agentdb.debug.link import list_programs
 from agentdb.debug.session import SETTLE_SECONDS, Session
-from agentdb.launch.preflight import Options
+from agentdb.launch.request import Options
 from agentdb.render import session_text as text
 from agentdb.render.output import remark
 from agentdb.store.connection import locate

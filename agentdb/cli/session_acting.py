@@ -6,16 +6,15 @@ from typing import Any
 
 import click
 
-from agentdb.cli.edit_flags import json_or_text
 from agentdb.cli.rerun_options import with_options
 from agentdb.cli.session_verb import TAKES_TEXT, verb
-from agentdb.core.edits import OPS, parse_json
+from agentdb.core.edits import OPS, json_or_text, parse_json
 from agentdb.core.errors import BadInput
 from agentdb.core.limits import limit_of
 from agentdb.core.values import Record
 from agentdb.debug.keeping import save_checkpoint
 from agentdb.debug.session import Session
-from agentdb.launch.preflight import Options
+from agentdb.launch.request import Options
 from agentdb.render import session_text as text
 from agentdb.render.output import print_lines, remark
 

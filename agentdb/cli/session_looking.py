@@ -10,7 +10,7 @@ from agentdb.cli.session_verb import TAKES_TEXT, verb
 from agentdb.core.errors import Refused
 from agentdb.core.values import Record
 from agentdb.debug.session import Session
-from agentdb.launch.preflight import Options
+from agentdb.launch.request import Options
 from agentdb.render import session_text as text
 from agentdb.render.output import print_block, print_lines, remark
 

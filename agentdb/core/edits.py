@@ -91,6 +91,18 @@ def parse_json(text: str, what: str) -> Any:
         ) from None
 
 
+def json_or_text(text: str) -> Any:
+    """Return a value that a person typed: JSON if it reads as that, and otherwise text."""
+    # Taken as text, `False` would be true, and a mistyped list would be a string.
+    text = {"True": "true", "False": "false", "None": "null"}.get(text, text)
+    try:
+        return parse_json(text, "The value")
+    except BadInput:
+        if text.lstrip()[:1] in ("{", "[", '"'):
+            raise
+        return text
+
+
 def parse_edit(given: Any) -> Edit:
     """An edit from its JSON form, such as `{"op": "set-model", "model": "gpt-4o"}`."""
     op = given.get("op") if isinstance(given, Mapping) else None

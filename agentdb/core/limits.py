@@ -43,6 +43,12 @@ def limit_of(dimension: str, given: object) -> float:
     return amount
 
 
+def budget_of(max_cost: object = None, max_time: object = None) -> dict[str, float]:
+    """Return a run's own budget by dimension. A limit that is None is left out."""
+    given = {"cost": max_cost, "time": max_time}
+    return {name: limit_of(name, limit) for name, limit in given.items() if limit is not None}
+
+
 def guard_limit(label: str, dimensions: list[str], given: object) -> dict[str, object]:
     """The detail of a `set-guard-limit` edit, for a guard that limits these."""
     unit = (read_amount(str(given)) or (None,))[0]

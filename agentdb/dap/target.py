@@ -18,7 +18,7 @@ from agentdb.debug.launching import launch_python
 from agentdb.debug.link import Ended, Link
 from agentdb.debug.matching import root_of
 from agentdb.debug.session import Session
-from agentdb.launch.preflight import Options
+from agentdb.launch.request import Options
 from agentdb.protocol.address import process_exists
 from agentdb.store.connection import locate
 from agentdb.store.naming import db_argument

@@ -11,6 +11,7 @@ from agentdb.debug.link import Ended, Link
 from agentdb.debug.past import Past
 from agentdb.launch.fork import Forker
 from agentdb.launch.process import start_detached, stop_in
+from agentdb.launch.request import ForkRequest
 from agentdb.protocol.address import sockets_folder
 
 GOING_LIVE_SECONDS: Final = 10.0  # after which a fork is followed while it is still replaying
@@ -20,7 +21,8 @@ def start_fork(
     past: Past, driver: str, hold: bool, breakpoints: list[dict[str, Any]]
 ) -> tuple[Link, Path]:
     """Returns its link and its log. Raises Refused if it is stopped before it goes live."""
-    plan = Forker(past.recording, past.position(), past.edits(), past.options).new_plan()
+    request = ForkRequest(past.position(), past.edits(), past.options)
+    plan = Forker(past.recording, request).new_plan()
     log = sockets_folder() / f"{plan.run_id}.log"
     plan.driver, plan.verdict_file = driver, str(_verdict_beside(log))
     child = start_detached(plan, log)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
+from agentdb.core.positions import counted
 from agentdb.debug.history import History
 from agentdb.source.lines import LineMap
 from agentdb.source.naming import is_meant
@@ -102,6 +103,6 @@ class Passes:
         for index, frame in found:
             nth, point = passes[-1].nth + 1 if passes else 1, points[index]
             if frame == 0 and point.kind == "line" and point.position:
-                nth = int(point.position.rpartition("#")[2])
+                nth = counted(point.position).hit
             passes.append(Pass(index, frame, nth))
         return passes

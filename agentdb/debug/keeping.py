@@ -14,7 +14,7 @@ from agentdb.core.wording import command
 from agentdb.debug.link import Link, list_programs, why_unreachable
 from agentdb.debug.past import Past
 from agentdb.debug.session import Session
-from agentdb.launch.preflight import Options
+from agentdb.launch.request import Options
 from agentdb.protocol.address import sockets_folder
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store

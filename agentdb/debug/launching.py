@@ -14,6 +14,7 @@ from agentdb.core.events import new_run_id
 from agentdb.debug.session import Session
 from agentdb.launch.commands import NotPython, program_from
 from agentdb.launch.process import start_detached
+from agentdb.launch.starting import check_name
 from agentdb.protocol.address import LAUNCHER, attach_is_off, sockets_folder
 from agentdb.protocol.plan import Plan
 from agentdb.store.store import Store
@@ -25,8 +26,7 @@ def prepare(db: str | Path | None, name: str | None) -> tuple[Store, str, Path]:
     """The store, id and output file of a run that is about to begin."""
     if attach_is_off():
         raise Refused("Nothing can be debugged while AGENTDB_NO_ATTACH is set.")
-    if name is not None and (not name or name.partition("~")[0] == "last"):
-        raise BadInput(f"A run cannot be named {name!r}.")
+    check_name(name)
     store, run_id = Store(db, create=True), new_run_id()
     store.check_writable()
     return store, run_id, sockets_folder() / f"{run_id}.log"

@@ -15,7 +15,7 @@ from agentdb.debug.facts import NOW, Facts
 from agentdb.debug.forking import why_stopped
 from agentdb.debug.link import REPLY_SECONDS, Ended, Link, ended
 from agentdb.debug.past import Past
-from agentdb.launch.preflight import Options
+from agentdb.launch.request import Options
 from agentdb.source.lines import split_lines
 from agentdb.store.questions import open_questions
 from agentdb.store.recording import Recording

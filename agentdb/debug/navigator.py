@@ -7,6 +7,7 @@ from typing import Final
 
 from agentdb.analysis.reading.search import Hit, search
 from agentdb.core.errors import BadInput, Refused
+from agentdb.core.positions import step_number
 from agentdb.core.values import Record
 from agentdb.core.wording import command
 from agentdb.debug.history import Point
@@ -72,8 +73,9 @@ class Navigator:
         return self.session.seek(lambda point: point.kind == "step", direction)
 
     def go_to(self, position: str) -> Record:
-        if position.isdecimal() and len(position) < 20:
-            position = str(self.recording().step(int(position)).number)
+        number = step_number(position)
+        if number is not None:
+            position = str(self.recording().step(number).number)
         return self.session.rewind(position)
 
     def run_on(self, direction: int = 1) -> Record:

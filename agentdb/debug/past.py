@@ -1,6 +1,5 @@
 """Standing at a point of a recorded run. Nothing runs until an expression or a fork needs it."""
 
-import re
 from collections.abc import Callable
 
 from agentdb.analysis.diff.contexts import tools_by_name
@@ -8,12 +7,14 @@ from agentdb.analysis.reading.overview import step_with_values
 from agentdb.core.edits import Edit, parse_edit
 from agentdb.core.errors import Refused
 from agentdb.core.limits import ROOT
+from agentdb.core.positions import counted, place_in, step_number
 from agentdb.core.values import Record
 from agentdb.debug.facts import Facts
 from agentdb.debug.history import History, Point
 from agentdb.launch.evaluate import evaluate
 from agentdb.launch.fitting import fit_edits
-from agentdb.launch.preflight import Options, Preflight
+from agentdb.launch.preflight import Preflight
+from agentdb.launch.request import Options
 from agentdb.protocol.refusals import no_branch, no_frame
 from agentdb.runtime.scope.scopes import Frame
 from agentdb.store.recording import Recording
@@ -54,12 +55,13 @@ class Past:
     def rewind(self, position: str) -> None:
         """To a step, a label or FILE:LINE#HIT, or `start` or `end`. It may lie ahead."""
         named = self.history.by_position
-        wanted = position if re.search(r"#\d+$|^\d+$", position) else f"{position}#1"
-        ends = (name for name in named if re.search(r":\d+#", name) and name.endswith(f"/{wanted}"))
-        index = named.get(wanted, named.get(next(ends, "")))
+        wanted = position if step_number(position) is not None else str(counted(position))
+        index = named.get(wanted)
+        if index is None and place_in(counted(position).name):  # the end of a path is enough
+            index = next((named[name] for name in named if name.endswith(f"/{wanted}")), None)
         if index is None and position in ("start", "end"):
             index = 0 if position == "start" else len(self.history.points) - 1
-        if index is None and re.fullmatch(r".+:\d+", position):  # its point may be a step's
+        if index is None and place_in(position):  # its point may be a step's
             places = (
                 f"/{p.stack[0].file}:{p.stack[0].line}" if p.stack else ""
                 for p in self.history.points
@@ -126,7 +128,7 @@ class Past:
             )
         if point.kind != "line":
             return point.position
-        (file, line, _), hit = point.stack[0], point.position.rpartition("#")[2]
+        (file, line, _), hit = point.stack[0], counted(point.position).hit
         sources = Preflight(self.recording, "replay", self.options).sources
         return f"{file}:{sources.forward(file).nearest(line)}#{hit}"
 

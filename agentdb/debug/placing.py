@@ -8,6 +8,7 @@ from pathlib import Path
 
 from agentdb.config import Config
 from agentdb.core.errors import BadInput
+from agentdb.core.positions import place_in
 from agentdb.core.redaction import Redactor
 from agentdb.core.text import count
 from agentdb.source.lines import split_lines
@@ -26,7 +27,7 @@ def place_breakpoint(config: Config, where: str, settings: Breakpoint) -> Breakp
             raise BadInput(
                 "That breakpoint holds a secret, and would be stored.", "Read it from os.environ."
             )
-    if not re.fullmatch(r"\d{1,9}", last, re.ASCII) or not path:
+    if not path or place_in(f"{path}:{last}") is None:
         is_name = all(part.isidentifier() for part in re.split(r"\.|::", last))
         is_file = last.endswith(".py") or not is_python_source(last)
         if is_file or not (is_name or (last and not is_python_source(path))):

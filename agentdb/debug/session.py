@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from typing import Any, Final, Self
 
 from agentdb.core.errors import Refused
+from agentdb.core.positions import step_number
 from agentdb.core.values import Record
 from agentdb.debug.advice import edits_taken
 from agentdb.debug.facts import NOW
@@ -16,7 +17,7 @@ from agentdb.debug.looking import Onlooker
 from agentdb.debug.past import Past
 from agentdb.debug.replies import read_reply
 from agentdb.launch.answering import answer_question
-from agentdb.launch.preflight import Options
+from agentdb.launch.request import Options
 from agentdb.protocol.refusals import still_running
 from agentdb.store.breakpoints import Breakpoint
 from agentdb.store.liveness import is_alive
@@ -174,7 +175,7 @@ class Session(Onlooker):
         """Name this stop. Returns its position."""
         if self.past:
             return self.past.position()
-        if not label or label.isdecimal() or "#" in label:
+        if not label or step_number(label) is not None or "#" in label:
             raise Refused(f"{label!r} would not read as a label.", "Use words, with no #.")
         self._live().ask("checkpoint", label=label)
         return str(self.checkpoints()[-1]["position"])

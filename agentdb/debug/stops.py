@@ -6,6 +6,7 @@ from itertools import count
 
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput, StoreError
+from agentdb.core.positions import place_in
 from agentdb.debug.matching import root_of
 from agentdb.debug.placing import place_breakpoint
 from agentdb.debug.session import Session
@@ -60,14 +61,15 @@ class Stops:
     def add(self, recording: Recording, where: str) -> Breakpoint:
         """At FILE:LINE of the recorded source, or at a function."""
         sources = Sources(recording, root := root_of(recording))
-        path, _, last = where.rpartition(":")
-        if not (path and last.isdecimal() and len(last) < 10):
+        place = place_in(where)
+        if place is None:
             return self._keep(place_breakpoint(load_config(root), where, Breakpoint()))
+        path, line = place
         files = (name for name in sources.recorded if f"/{name}".endswith(f"/{path}"))
         if (file := path if path in sources.recorded else next(files, None)) is None:
             known = ", ".join(list(sources.recorded)[:8]) or "none"
             raise BadInput(f"This run has no file {path}.", f"Its files: {known}.")
-        lines, line = split_lines(sources.recorded[file]), int(last)
+        lines = split_lines(sources.recorded[file])
         text = lines[line - 1].strip() if 1 <= line <= len(lines) else ""
         if not text or text.startswith("#"):
             raise BadInput(f"There is no statement at {file}:{line}.")

@@ -16,9 +16,10 @@ from typing import Any, Literal, get_args
 from agentdb.core.errors import AgentdbError, BadInput
 from agentdb.core.remedies import Entry, Rerun
 from agentdb.core.wording import command, word
-from agentdb.launch.preflight import Options, Preflight
+from agentdb.launch.preflight import Preflight
 from agentdb.launch.process import Background, execute
 from agentdb.launch.replay import Replay, judge
+from agentdb.launch.request import Options
 from agentdb.protocol.plan import Stop
 from agentdb.sql.conditions.selecting import likely_slip, select_runs
 from agentdb.store.recording import Recording

@@ -13,7 +13,7 @@ from agentdb.core.remedies import ForkAt, Given
 from agentdb.core.wording import command, offer
 from agentdb.launch.carrying_on import carrying_on
 from agentdb.launch.fork import Fork
-from agentdb.launch.preflight import Options
+from agentdb.launch.request import Options
 from agentdb.store.liveness import is_alive
 from agentdb.store.questions import (
     FOR_PROCESS,

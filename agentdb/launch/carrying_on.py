@@ -12,7 +12,8 @@ from agentdb.core.errors import Refused
 from agentdb.core.remedies import ForkAt, Rerun
 from agentdb.core.wording import offer
 from agentdb.launch.fork import Forker
-from agentdb.launch.preflight import Options, unfinished
+from agentdb.launch.preflight import unfinished
+from agentdb.launch.request import ForkRequest, Options
 from agentdb.store.questions import Question, open_questions
 from agentdb.store.recording import Recording, Step
 
@@ -55,8 +56,8 @@ def carrying_on(recording: Recording, question: Question, value: Any, options: O
     # The question is part of the prefix, so the answer goes to no question that reads otherwise.
     edit = Edit("set-branch-result", {"branch": question.step, "value": value})
     again = [*waiting.values(), *others, *later.values()]
-    name = recording.run.name
-    return Forker(recording, at, [edit], options, name=name, again=again, in_place=True)
+    request = ForkRequest(at, [edit], options, name=recording.run.name, in_place=True)
+    return Forker(recording, request, again=again)
 
 
 def _may_repeat(step: Step, options: Options) -> bool:

@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import IO, Any, Final
 
@@ -15,8 +14,9 @@ from agentdb.core.messages import Message, Reply, Usage, assistant_message
 from agentdb.core.redaction import Redactor
 from agentdb.formats.sink import Sink
 from agentdb.launch.fitting import check_one_edit_a_step, fitted_to_step
-from agentdb.launch.fork import Fork, check_strategy, playback_cautions
+from agentdb.launch.fork import Fork, Forker, playback_cautions
 from agentdb.launch.incomplete import check_complete
+from agentdb.launch.request import ForkRequest
 from agentdb.launch.script import Call, Script, Turn, result_message, with_calls
 from agentdb.launch.toolbox import Toolbox
 from agentdb.protocol.plan import STOPPED, Stop, Stopped
@@ -33,24 +33,14 @@ _OF_STEPS = (
 )
 
 
-class Conductor:
+class Conductor(Forker):
     """A fork that has been checked, and can be made any number of times."""
 
-    def __init__(
-        self,
-        parent: Recording,
-        at: int | str,
-        edits: Sequence[Edit],
-        tools: str | os.PathLike[str],
-        *,
-        strategy: str = "live",
-        name: str | None = None,
-        tags: Mapping[str, Any] | None = None,
-        max_steps: int | None = None,
-    ) -> None:
-        if not (str(at).isascii() and str(at).isdigit()):
-            raise BadInput(f"With --tools the position is a step number, and {at!r} is not.")
-        check_strategy(strategy)
+    def __init__(self, parent: Recording, request: ForkRequest) -> None:
+        assert request.tools is not None
+        self._request = request
+        at, edits, tools, max_steps = request.at, request.edits, request.tools, request.max_steps
+        name, tags, strategy = request.name, request.tags, request.strategy
         parent.store.check_writable()
         check_complete(parent)
         self.parent, self.at = parent, parent.step(int(at))

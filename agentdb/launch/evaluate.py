@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentdb.core.errors import UNPARSABLE, BadInput, Refused
-from agentdb.launch.preflight import Options, Preflight
+from agentdb.launch.preflight import Preflight
 from agentdb.launch.process import execute
+from agentdb.launch.request import Options
 from agentdb.store.recording import Recording
 
 

@@ -1,6 +1,6 @@
 """Executing a run again: served up to a step, and live from there."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -10,24 +10,22 @@ from agentdb.analysis.diff.comparable import field_to_json
 from agentdb.analysis.diff.runs import Diff, Row, diff
 from agentdb.analysis.file_changes import net_changes
 from agentdb.core.compare import Difference, PathFilter, differences
-from agentdb.core.edits import OF_A_STEP, Edit
-from agentdb.core.errors import BadInput
+from agentdb.core.edits import OF_A_STEP
 from agentdb.core.events import EDIT, new_run_id
 from agentdb.core.messages import text_of
 from agentdb.core.output import OutputDifference, first_difference
 from agentdb.core.text import shorten
 from agentdb.launch.divergence import with_changed_files
 from agentdb.launch.fitting import fit_edits
-from agentdb.launch.preflight import Options, Preflight
+from agentdb.launch.preflight import Preflight
 from agentdb.launch.process import execute
 from agentdb.launch.replay import describe_outcome
+from agentdb.launch.request import ForkRequest
 from agentdb.protocol.plan import STOPPED, Plan, Stop
 from agentdb.store.printed import recorded_output
 from agentdb.store.recording import Recording, Step
 from agentdb.store.runs import Run
 from agentdb.workspace.states import changes_of
-
-STRATEGIES = ("live", "playback")
 
 
 @dataclass(frozen=True)
@@ -117,6 +115,13 @@ class Fork:
         return first_difference(then, now) if then and now else None
 
     @property
+    def ends_the_series(self) -> bool:
+        """Whether it was interrupted, or what stopped it would stop another at the same price."""
+        if self.exit_code < 0:
+            return True
+        return self.stop is not None and (self.run is None or self.stop.reason == "edit")
+
+    @property
     def outcome(self) -> str:
         return outcome_of(self.recording) if self.recording else "stopped"
 
@@ -173,11 +178,6 @@ def outcome_of(recording: Recording) -> str:
     return outcome + (f', "{shorten(said, 80)}"' if said else "")
 
 
-def check_strategy(strategy: str) -> None:
-    if strategy not in STRATEGIES:
-        raise BadInput(f"There is no strategy {strategy!r}.", "It is live or playback.")
-
-
 def playback_cautions(real: list[str]) -> list[str]:
     """`real` are the tools that will run."""
     return [
@@ -192,33 +192,22 @@ class Forker:
     """A fork that has been checked, and can be made any number of times."""
 
     def __init__(
-        self,
-        parent: Recording,
-        at: int | str,
-        edits: Sequence[Edit],
-        options: Options,
-        *,
-        strategy: str = "live",
-        name: str | None = None,
-        tags: Mapping[str, Any] | None = None,
-        budget: Mapping[str, float] | None = None,
-        again: Sequence[Step] = (),
-        in_place: bool = False,
+        self, parent: Recording, request: ForkRequest, *, again: Sequence[Step] = ()
     ) -> None:
         """Raises BadInput for an edit that does not fit, and Refused if an effect would repeat.
 
         `again` are given to carry a run on: steps that are to be performed, though they began.
         """
-        check_strategy(strategy)
         parent.store.check_writable()
-        self._parent = parent
-        preflight = Preflight(parent, "fork", options, at)
+        self._parent, self._request = parent, request
+        preflight = Preflight(parent, "fork", request.options, request.at)
         plan, position = preflight.plan, preflight.position
         assert position is not None
-        plan.name, plan.tags, plan.strategy = name, dict(tags or {}), strategy
-        plan.edits = fit_edits(parent, preflight.sources, position, plan.edits, edits)
-        plan.program.budget |= budget or {}
-        plan.carries_on, plan.in_place = bool(again), in_place
+        plan.name, plan.tags = request.name, dict(request.tags)
+        plan.strategy, plan.in_place = request.strategy, request.in_place
+        plan.edits = fit_edits(parent, preflight.sources, position, plan.edits, request.edits)
+        plan.program.budget |= request.budget
+        plan.carries_on = bool(again)
         self._plan = preflight.checked(again)
 
     def cautions(self) -> list[str]:
@@ -233,6 +222,14 @@ class Forker:
 
     def new_plan(self) -> Plan:
         return replace(deepcopy(self._plan), run_id=new_run_id())
+
+    def forks(self, stdout: IO[bytes] | int | None = None) -> Iterator[Fork]:
+        """Make as many forks as were asked for, or fewer if one shows that the rest would fail."""
+        for _ in range(self._request.times):
+            made = self.fork(stdout)
+            yield made
+            if made.ends_the_series:
+                return
 
     def fork(self, stdout: IO[bytes] | int | None = None) -> Fork:
         plan, store = self.new_plan(), self._parent.store

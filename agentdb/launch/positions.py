@@ -1,6 +1,5 @@
 """From a POSITION as people write it to the step or moment that the agent's process watches for."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,13 +7,12 @@ from pathlib import Path
 from agentdb.core.edits import Moment
 from agentdb.core.errors import BadInput
 from agentdb.core.events import CHECKPOINT, LINES, Event
+from agentdb.core.positions import FORMS, counted, place_in, step_number
 from agentdb.core.text import count
 from agentdb.source.blocks import definitions_around
 from agentdb.source.lines import split_lines
 from agentdb.store.recording import Recording, Step
 from agentdb.store.sources import Sources
-
-_FORMS = "A position is a step number, a checkpoint's label, or FILE:LINE with an optional #HIT."
 
 
 @dataclass(frozen=True)
@@ -40,20 +38,14 @@ class Position:
 
 def find_position(recording: Recording, sources: Sources, given: int | str) -> Position:
     text = str(given)
-    if re.fullmatch(r"-?\d{1,18}", text, re.ASCII):
-        number = int(text)
+    number = step_number(text)
+    if number is not None:
         if number == len(recording.steps) + 1 and recording.goes_on:
             return Position(text, number, seq=2**62)
         start = recording.step(number).start
         return Position(text, number, inside=_listed(start.parent_step), seq=start.seq)
     labels = [event for event in recording.events(CHECKPOINT) if event.type in ("label", "stop")]
-    name, nth = text, 1
-    if (counted := re.fullmatch(r"(.+)#(\d{1,18})", text, re.ASCII)) and all(
-        e.name != text for e in labels
-    ):
-        name, nth = counted[1], int(counted[2])
-    if nth < 1:
-        raise BadInput(f"{text}: hits count from 1.")
+    name, nth = counted(text, [event.name for event in labels])
     if passes := [event for event in labels if event.name == name]:
         if nth > len(passes):
             raise BadInput(
@@ -66,11 +58,11 @@ def find_position(recording: Recording, sources: Sources, given: int | str) -> P
         return Position(
             text, None, Moment(label=name, nth=nth), _listed(event.parent_step), event.seq, earlier
         )
-    if not re.fullmatch(r".+:\d+", name):
+    if place_in(name) is None:
         known = ", ".join(dict.fromkeys(event.name or "" for event in labels))
         raise BadInput(
             f"{recording.run.label} has no checkpoint {name!r}.",
-            f"Its labels are: {known}." if known else _FORMS,
+            f"Its labels are: {known}." if known else FORMS,
         )
     return _on_line(recording, sources, text, *find_line(sources, name), nth)
 
@@ -85,9 +77,10 @@ def _at_stop(sources: Sources, text: str, stop: Event) -> Position:
 
 def find_line(sources: Sources, place: str) -> tuple[str, int]:
     """The file and line that FILE:LINE means, in today's source of a file that the run executed."""
-    path, _, line = place.rpartition(":")
-    if not path or not re.fullmatch(r"\d{1,9}", line, re.ASCII):
+    parts = place_in(place)
+    if parts is None:
         raise BadInput(f"{place!r} is not FILE:LINE.", "For example: agent.py:42")
+    path, line = parts
     try:
         real = Path(path).resolve()
     except (ValueError, RuntimeError):  # a character that no file's name has, or a loop of links
@@ -103,9 +96,9 @@ def find_line(sources: Sources, place: str) -> tuple[str, int]:
         )
         raise BadInput(f"{path} {problem}.", f"Its files are: {names}." if names else None)
     lines = len(split_lines(sources.today(files[0]).rstrip()))
-    if not 1 <= int(line) <= lines:
+    if not 1 <= line <= lines:
         raise BadInput(f"There is no line {line}: {files[0]} has {count(lines, 'line')}.")
-    return files[0], int(line)
+    return files[0], line
 
 
 def _on_line(

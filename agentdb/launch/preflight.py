@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +13,7 @@ from agentdb.core.effects import allow_flags, describe_effect, is_allowed
 from agentdb.core.errors import BadInput, Refused
 from agentdb.core.events import EFFECT, IMPORTED, Event, new_run_id
 from agentdb.core.redaction import Redactor
-from agentdb.core.remedies import Entry, ForkAt, Given, Rerun, Trust
+from agentdb.core.remedies import Entry, ForkAt, Rerun, Trust
 from agentdb.core.templates import parse_template
 from agentdb.core.wording import advice, command, offer, word
 from agentdb.launch.changed_tools import changed_tools
@@ -21,6 +21,7 @@ from agentdb.launch.fitting import earlier_edits
 from agentdb.launch.incomplete import check_complete
 from agentdb.launch.positions import find_line, find_position, steps_through
 from agentdb.launch.redoing import to_redo
+from agentdb.launch.request import Options
 from agentdb.launch.running import bodies_for_processes
 from agentdb.launch.starting import check_program
 from agentdb.protocol.boot import new_hash_seed
@@ -29,29 +30,6 @@ from agentdb.store.effects import recording_as_steps
 from agentdb.store.questions import ASK
 from agentdb.store.recording import Recording, Step
 from agentdb.store.sources import Sources
-
-
-@dataclass(frozen=True)
-class Options:
-    """How a recorded run is to be executed again."""
-
-    # Tools whose bodies run instead of being served.
-    rerun: Sequence[str] = ()
-    # Effects to let through: kinds, or globs on the target.
-    allow: Sequence[str] = ()
-    # Paths of fields that matching leaves out.
-    ignore: Sequence[str] = ()
-    # MODULE:FUNC to call, for a run that has no command.
-    entry: str | None = None
-    # Execute a run that was recorded elsewhere.
-    trust: bool = False
-    # Print statements to add, each as FILE:LINE and its text.
-    log: Sequence[tuple[str, str]] = ()
-
-    @property
-    def given(self) -> Given:
-        """Those that a suggested fork has to keep."""
-        return Given([*self.rerun], [*self.allow], [*self.ignore], self.entry, self.trust)
 
 
 class Preflight:

@@ -7,8 +7,9 @@ from typing import IO, Any
 from agentdb.core.output import OutputDifference
 from agentdb.launch.divergence import with_changed_files
 from agentdb.launch.other_output import judge_output
-from agentdb.launch.preflight import Options, Preflight
+from agentdb.launch.preflight import Preflight
 from agentdb.launch.process import execute
+from agentdb.launch.request import Options
 from agentdb.protocol.plan import Plan, Stop, Verdict
 from agentdb.store.recording import Recording
 from agentdb.store.runs import Run

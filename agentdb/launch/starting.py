@@ -13,6 +13,12 @@ from agentdb.protocol.plan import Plan, Program
 from agentdb.system.installed import installed_command
 
 
+def check_name(name: str | None) -> None:
+    """Refuse a name by which the run could never be referred to."""
+    if name is not None and (not name or name.partition("~")[0] == "last"):
+        raise BadInput(f"A run cannot be named {name!r}.")
+
+
 def check_program(program: Program, *, is_recorded: bool = False) -> None:
     if not os.path.isdir(program.cwd):
         raise BadInput(f"The run's folder, {program.cwd}, no longer exists.")

@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Literal
 
 from agentdb.core.edits import parse_edit
-from agentdb.core.limits import limit_of
+from agentdb.core.limits import budget_of
 from agentdb.core.values import Record
 from agentdb.launch import evaluate as evaluation
 from agentdb.launch import replay as replaying
 from agentdb.launch.fork import Forker, outcome_of
-from agentdb.launch.preflight import Options
+from agentdb.launch.request import ForkRequest, Options
 from agentdb.mcp.readers import stored_run
 from agentdb.store.store import Store
 
@@ -100,11 +100,17 @@ def fork(
     strategy: playback keeps serving the model's recorded replies. Tools still really run.
     max_cost_usd: start no step once the run has cost this much.
     """
-    parsed = [parse_edit(edit) for edit in edits or ()]
-    budget = {} if max_cost_usd is None else {"cost": limit_of("cost", max_cost_usd)}
+    request = ForkRequest(
+        at,
+        [parse_edit(edit) for edit in edits or ()],
+        options_of(rerun, allow, ignore, entry),
+        name=name,
+        strategy=strategy,
+        budget=budget_of(max_cost_usd),
+    )
     with Store.open(db) as store:
-        parent, options = stored_run(store, run), options_of(rerun, allow, ignore, entry)
-        forker = Forker(parent, at, parsed, options, strategy=strategy, name=name, budget=budget)
+        parent = stored_run(store, run)
+        forker = Forker(parent, request)
         made = forker.fork()
         return {
             "outcome": made.outcome,

@@ -17,7 +17,8 @@ from agentdb.core.events import TOOL_FOUND
 from agentdb.core.text import printable
 from agentdb.core.wording import Audience, address_all, audience
 from agentdb.launch.divergence import with_changed_files
-from agentdb.launch.preflight import Options, Preflight
+from agentdb.launch.preflight import Preflight
+from agentdb.launch.request import Options
 from agentdb.protocol.plan import Plan, Stop, Stopped
 from agentdb.runtime.files.private import PrivateFiles
 from agentdb.runtime.run.children import is_ancestor

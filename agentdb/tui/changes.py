@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from agentdb.cli.edit_flags import json_or_text
+from agentdb.core.edits import json_or_text
 from agentdb.core.errors import BadInput, Refused
+from agentdb.core.positions import step_number
 from agentdb.core.text import count
 from agentdb.core.values import Record
 from agentdb.render.output import print_block, print_heading
@@ -79,10 +80,11 @@ def answers(desk: Desk) -> Menu:
 
 def offer_fork(desk: Desk) -> Consent:
     position = desk.navigator.check_fork()
+    where = position if step_number(position) is None else f"step {position}"
 
     def write() -> None:
         print_block(
-            f"The program is replayed up to {'step ' * position.isdecimal()}{position}. From "
+            f"The program is replayed up to {where}. From "
             "there it really runs: models are called and billed, and tools have their effects. "
             "This run is left as it is."
         )

@@ -1,6 +1,5 @@
 """A POSITION, as the point at which to stop reading a run's events."""
 
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Final
@@ -8,6 +7,7 @@ from typing import Final
 from agentdb.analysis.annotations.files import executions
 from agentdb.analysis.annotations.source import Source, read_source_file
 from agentdb.core.errors import BadInput
+from agentdb.core.positions import counted, place_in, step_number
 from agentdb.core.wording import command
 from agentdb.store.store import Store
 
@@ -27,19 +27,19 @@ class Cutoff:
 
 def cutoff_at(store: Store, run_id: str, position: str, folder: Path) -> Cutoff:
     """A relative FILE is looked for from `folder` upward."""
-    if re.fullmatch(r"\d{1,18}", position, re.ASCII):
-        if found := _before_step(store, run_id, int(position)):
+    number = step_number(position)
+    if number is not None:
+        if found := _before_step(store, run_id, number):
             return found
         raise BadInput(f"There is no step {position}.", f"`{command('show', run_id)}` lists them.")
-    counted = re.fullmatch(r"(.+)#([1-9]\d{0,17})", position, re.ASCII)
-    name, nth = (counted[1], int(counted[2])) if counted else (position, 1)
+    name, nth = counted(position)
     sql = f"{_SELECT} 'checkpoint' AND type = 'label' AND name = ? ORDER BY seq LIMIT 1 OFFSET ?"
     if passes := store.rows(sql, (run_id, position, 0)) or store.rows(sql, (run_id, name, nth - 1)):
         return Cutoff(run_id, f"at {position}", *passes[0])
-    if place := re.fullmatch(r"(.+):(\d{1,9})", name, re.ASCII):
-        files = (each / place[1] for each in (folder, *folder.parents))
-        file = next((each for each in files if each.is_file()), folder / place[1])
-        return _after_line(store, run_id, position, file, int(place[2]), nth)
+    if place := place_in(name):
+        files = (each / place.file for each in (folder, *folder.parents))
+        file = next((each for each in files if each.is_file()), folder / place.file)
+        return _after_line(store, run_id, position, file, place.line, nth)
     raise BadInput(
         f"{position!r} is no position in run {run_id}.",
         "Give a step number, a checkpoint's label or FILE:LINE#HIT.",

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Final, TextIO
 
-from agentdb import __version__
 from agentdb.core import events as kinds
 from agentdb.core.events import Event, digest
 from agentdb.core.messages import Message
@@ -12,6 +11,7 @@ from agentdb.core.text import storable
 from agentdb.core.values import to_json
 from agentdb.formats.writers.wording import as_text
 from agentdb.store.recording import Recording, Step
+from agentdb.version import __version__
 
 _INTERNAL: Final = 1
 _CLIENT: Final = 3

@@ -11,7 +11,7 @@ import time
 import pytest
 
 from agentdb.launch import fork, replay
-from agentdb.launch.preflight import Options
+from agentdb.launch.request import ForkRequest, Options
 from agentdb.protocol.plan import Plan, Program
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store
@@ -76,7 +76,7 @@ def check_fork(project, first, number):
     prefix = {step.number: step for step in (*earlier, *whole)}
 
     effects = len(project.lines("ledger"))
-    made = fork.Forker(first, number, [], Options()).fork()
+    made = fork.Forker(first, ForkRequest(number)).fork()
     assert (made.stop, made.exit_code) == (None, 0), f"fork at {number}"
     steps = made.recording.steps
     assert {n for n, step in steps.items() if step.start.inherited} == set(prefix)
