@@ -6,6 +6,7 @@ PYTEST_DONT_REWRITE: pytest would warn whenever this is imported before it start
 TYPE_CHECKING = False  # importing typing would slow every command down
 if TYPE_CHECKING:
     from agentdb.core.errors import AgentdbError, BadInput, GuardTripped, Refused, StoreError
+    from agentdb.core.version import __version__ as __version__
     from agentdb.database import Database, open
     from agentdb.runtime.start.api import (
         ask,
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
         tag,
         tool,
     )
-    from agentdb.version import __version__ as __version__
 
 __all__ = [
     "AgentdbError",
@@ -56,7 +56,7 @@ _HOMES = {
         "tag",
         "tool",
     ),
-    "version": ("__version__",),
+    "core.version": ("__version__",),
 }
 
 

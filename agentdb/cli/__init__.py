@@ -14,7 +14,7 @@ from agentdb.cli.options import db_option
 from agentdb.cli.repeats import refuse_repeats
 from agentdb.core.errors import AgentdbError
 from agentdb.core.text import printable
-from agentdb.version import __version__
+from agentdb.core.version import __version__
 from agentdb.workspace.recovery import recover
 
 # Each is the function of that name in the module given. A module loads when its command is used.

@@ -16,11 +16,11 @@ from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
+from agentdb.core.version import __version__
 from agentdb.mcp.bounding import tail
 from agentdb.mcp.tools import TOOLS, Tool
 from agentdb.store.connection import locate
 from agentdb.system.scratch import scratch_folder
-from agentdb.version import __version__
 
 _INSTRUCTIONS: Final = """\
 agentdb holds recordings of an LLM agent's runs, made with `agentdb run SCRIPT`. To find why one

@@ -17,11 +17,11 @@ from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 from agentdb.core.events import digest
+from agentdb.core.version import __version__
 from agentdb.sql.catalogue import View
 from agentdb.sql.snapshot import Extent, Snapshot
 from agentdb.sql.transfer import literal, read_parquet, stage
 from agentdb.system.files import beside, drafting
-from agentdb.version import __version__
 
 if sys.platform != "win32":
     import fcntl

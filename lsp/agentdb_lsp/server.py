@@ -7,7 +7,7 @@ from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
 from agentdb.core.errors import AgentdbError
-from agentdb.version import __version__
+from agentdb.core.version import __version__
 from agentdb_lsp import actions, commands, render
 from agentdb_lsp.commands import Commands
 from agentdb_lsp.documents import Document

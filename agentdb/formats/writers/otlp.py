@@ -9,9 +9,9 @@ from agentdb.core.events import Event, digest
 from agentdb.core.messages import Message
 from agentdb.core.text import storable
 from agentdb.core.values import to_json
+from agentdb.core.version import __version__
 from agentdb.formats.writers.wording import as_text
 from agentdb.store.recording import Recording, Step
-from agentdb.version import __version__
 
 _INTERNAL: Final = 1
 _CLIENT: Final = 3
