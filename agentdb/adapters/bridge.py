@@ -17,6 +17,7 @@ from agentdb.core.events import MOVE, Event
 from agentdb.core.values import Record
 from agentdb.runtime.live.debugger import Debugger
 from agentdb.runtime.live.drivers import Driver
+from agentdb.runtime.live.offers import offer_of
 from agentdb.runtime.live.stacks import Level
 from agentdb.runtime.live.steering import Halt, commit_edits
 from agentdb.runtime.run.recorder import Recorder
@@ -120,7 +121,7 @@ class Bridge(Debugger):
         for _ in range(self._inbox.qsize()):
             if (message := self._inbox.get()).get("event") != "output":
                 continue
-            if self.recorder.about:
+            if offer_of(self.recorder).about:
                 self._output(message["body"])
             elif message["body"].get("category") == "stderr":  # why it never began
                 print(str(message["body"].get("output", "")).rstrip(), file=sys.stderr, flush=True)
@@ -195,12 +196,12 @@ class Bridge(Debugger):
             self.scribe.hit(view, found, each, hit)
         if said in ("exception", "signal") and reason == said:
             what = stop.get("text") or stop.get("description") or f"a {said}"
-            self.recorder.warn(f"The program stopped on {what}.")
+            self.recorder.journal.warn(f"The program stopped on {what}.")
         with self.changed:
             if not request and self.drivers.named:
                 self._stops += 1
                 levels = [Level(frame, None) for frame in view.stack]
-                scope, reason = Scope(self.recorder, Lane()), reason or "step"
+                scope, reason = Scope(self.recorder.run, Lane()), reason or "step"
                 self.scribe.stop(view, found, "stop", reason=reason)
                 self.halt = Halt(self._stops, reason, scope, current_owner(), levels, Moment())
                 self.reason, self._is_leaving, self._moving = None, False, None
@@ -238,13 +239,13 @@ class Bridge(Debugger):
         return None
 
     def _leave_stop(self, halt: Halt) -> None:
-        self.warned = len(self.recorder.warnings)
+        self.warned = len(self.recorder.journal.warnings)
         self.traps.send(self.client)
         self.traps.warn_of_unset()
         with self.changed:
             by, verb = self.drivers.moves[-1]
             commit_edits(halt)
-            self.recorder.record(Event(MOVE, time.time(), 0, name=verb, data={"by": by}))
+            self.recorder.journal.record(Event(MOVE, time.time(), 0, name=verb, data={"by": by}))
             self.halt, self._is_leaving = None, False
         self._moving = (verb, self.view) if verb in _REQUESTS else None
         self._move(_REQUESTS.get(verb, "continue"))
@@ -255,6 +256,6 @@ class Bridge(Debugger):
         except Broken:
             raise
         except Refused as error:  # such as stepping out of the outermost frame
-            self.recorder.warn(f"The program did not move. {error.message}")
+            self.recorder.journal.warn(f"The program did not move. {error.message}")
             self._moving = None
             self._stopped({"reason": "step", "threadId": self.view.thread})

@@ -17,6 +17,7 @@ from agentdb.core.errors import AgentdbError, Refused, describe
 from agentdb.core.values import Record
 from agentdb.protocol.address import LAUNCHER
 from agentdb.runtime.live import listener
+from agentdb.runtime.live.offers import offer_of
 from agentdb.runtime.run.recorder import Recorder
 from agentdb.source.project import Project
 from agentdb.store.store import Store
@@ -37,7 +38,7 @@ def main() -> None:
         project = Project(config.root, config.exclude, [Path(program).parent] if program else [])
         recorder = Recorder(Store(order["store"]), order["run_id"], config, project, None)
         process = AdapterProcess(Adapter(**order["adapter"]))
-        recorder.debugger = bridge = Bridge(recorder, process, launched)
+        offer_of(recorder).debugger = bridge = Bridge(recorder, process, launched)
         bridge.begin(order["request"], order["arguments"])
         _open(bridge, order)
         _report({})
@@ -56,7 +57,7 @@ def main() -> None:
         process.end(_GRACE_SECONDS if is_sound else 0)
     if bridge:
         bridge.hear_the_rest()
-    if bridge and bridge.recorder.about:
+    if bridge and offer_of(bridge.recorder).about:
         _finish(bridge, why, failure)
     elif failure:
         _report({"error": failure.message, "hint": failure.hint})
@@ -70,7 +71,7 @@ def _open(bridge: Bridge, order: Record) -> None:
         bridge.join(LAUNCHER)
     about = {"command": order["command"], "store": order["store"]}
     bridge.recorder.begin("adapter", order["name"], adapter=order["adapter"]["name"], **about)
-    if why := bridge.recorder.why_no_attach:
+    if why := listener.offer(bridge.recorder, order["name"], order["command"]):
         raise Refused(f"The program cannot be debugged. {why}")
 
 

@@ -11,12 +11,12 @@ from typing import Any, Final
 from agentdb.adapters.view import View, as_data
 from agentdb.core.errors import Refused
 from agentdb.core.events import CHECKPOINT, LINES, LOG, Event
+from agentdb.core.frames import stack_text
 from agentdb.core.preview import WIDTH
 from agentdb.core.text import shorten, storable
 from agentdb.core.values import to_json
 from agentdb.runtime.probes.breakpoints import MAX_RECORDED
 from agentdb.runtime.run.recorder import Recorder
-from agentdb.runtime.scope.scopes import stack_text
 from agentdb.source.lines import split_lines
 from agentdb.store.breakpoints import Breakpoint
 from agentdb.system.remarks import say
@@ -37,17 +37,19 @@ class Scribe:
     def _has_room(self, key: object, most: int, what: str) -> bool:
         self._kept[key] += 1
         if self._kept[key] == most + 1:
-            self._recorder.warn(f"Only {most:,} {what} are kept.")
+            self._recorder.journal.warn(f"Only {most:,} {what} are kept.")
         return self._kept[key] <= most
 
     def arrived(self, view: View) -> None:
         self._arrivals[view.stack[0][:2] if view.stack else None] += 1
         for file in {frame.file for frame in view.stack} - self._sources.keys():
             self._sources[file] = []
-            if self._recorder.project.name_of(str(path := self._recorder.project.root / file)):
+            if self._recorder.run.project.name_of(
+                str(path := self._recorder.run.project.root / file)
+            ):
                 with suppress(OSError):
                     self._sources[file] = split_lines(text := path.read_text(errors="replace"))
-                    self._recorder.record_source(file, text)
+                    self._recorder.journal.record_source(file, text)
 
     def locals_of(self, view: View) -> dict[str, str]:
         with suppress(Refused):
@@ -70,7 +72,7 @@ class Scribe:
             for name in sorted(names, key=lambda name: name not in here)
         ]
         if values:
-            self._recorder.record(Event(LINES, step=0, file=file, data={"values": values}))
+            self._recorder.journal.record(Event(LINES, step=0, file=file, data={"values": values}))
 
     def hit(self, view: View, found: dict[str, str], wanted: Breakpoint, hit: int) -> None:
         if not self._has_room(wanted, MAX_RECORDED, f"hits of the breakpoint at {wanted.place}"):
@@ -83,13 +85,13 @@ class Scribe:
             event = self._event(view, LOG, text=text, hit=hit)
             say(f"{event.file}:{event.line}: {text}")
         event.number = wanted.id or None
-        self._recorder.record(event)
+        self._recorder.journal.record(event)
 
     def stop(self, view: View, found: dict[str, str], label: str, **data: Any) -> None:
-        self._recorder.labels[label] += 1
-        event = self._checkpoint(view, "stop", label, self._recorder.labels[label], **data)
+        self._recorder.moments.labels[label] += 1
+        event = self._checkpoint(view, "stop", label, self._recorder.moments.labels[label], **data)
         event.value = to_json({name: shorten(shown, 200) for name, shown in found.items()})
-        self._recorder.record(event)
+        self._recorder.journal.record(event)
 
     def _checkpoint(self, view: View, kind: str, label: str, hit: int, **data: Any) -> Event:
         # A stored frame's function is its last word, and a C++ signature has several.
@@ -116,7 +118,7 @@ class Scribe:
     def _line(self, stream: str, text: str) -> None:
         if self._has_room(None, MOST_OUTPUT, "lines of output"):
             data = {"text": storable(text.rstrip("\r"))}
-            self._recorder.record(Event(LOG, time.time(), 0, name=stream, data=data))
+            self._recorder.journal.record(Event(LOG, time.time(), 0, name=stream, data=data))
 
     def flush(self) -> None:
         for stream, rest in self._unfinished.items():

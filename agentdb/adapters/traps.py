@@ -44,7 +44,7 @@ class AdapterTraps:
                 self._at[None, each.function].append(each)
             elif each.file:
                 with suppress(OSError):
-                    text = (recorder.project.root / each.file).read_text(errors="replace")
+                    text = (recorder.run.project.root / each.file).read_text(errors="replace")
                     self._at[each.file, each.line_in(text) or 0].append(each)
         wanted: dict[str | None, list[Record]] = {file: [] for file in self._sent}
         for place in dict.fromkeys([*self._at, *([(None, entry)] if entry else [])]):
@@ -65,7 +65,7 @@ class AdapterTraps:
         self._sent[file] = listed
         try:
             if file:
-                source = {"path": str(self._recorder.project.root / file)}
+                source = {"path": str(self._recorder.run.project.root / file)}
                 reply = client.ask("setBreakpoints", source=source, breakpoints=listed)
             elif client.capabilities.get("supportsFunctionBreakpoints"):
                 reply = client.ask("setFunctionBreakpoints", breakpoints=listed)
@@ -88,7 +88,9 @@ class AdapterTraps:
         for place, wanted in self._at.items():
             if not (placed := self._placed.get(place, {})).get("verified"):
                 why = placed.get("message") or "the adapter has found no code for it."
-                self._recorder.warn(f"The breakpoint at {wanted[0].place} is not set: {why}")
+                self._recorder.journal.warn(
+                    f"The breakpoint at {wanted[0].place} is not set: {why}"
+                )
 
     def reached(
         self, stop: Record, view: View, unsaid: bool = False
@@ -127,7 +129,7 @@ class AdapterTraps:
         except Broken:
             raise
         except Refused as error:
-            self._recorder.warn(
+            self._recorder.journal.warn(
                 f"The condition of the breakpoint at {wanted.place} failed, which counts as no "
                 f"hit. {error.message}"
             )

@@ -24,7 +24,7 @@ class BridgeConversation(Conversation):
         status = super().do_status(wait, shown)
         bridge = self._debugger
         status["offers"]["only"] = ["set-local"] * (status["state"] == "stopped")
-        remarks = bridge.recorder.warnings[bridge.warned :]
+        remarks = bridge.recorder.journal.warnings[bridge.warned :]
         return status | {"adapter": bridge.client.adapter.name, "remarks": remarks}
 
     def do_terminate(self) -> None:

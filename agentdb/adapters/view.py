@@ -10,13 +10,13 @@ from typing import Any, Final
 
 from agentdb.adapters.client import Broken, Client
 from agentdb.core.errors import Refused
+from agentdb.core.frames import Frame
 from agentdb.core.templates import parse_template
 from agentdb.core.text import storable
 from agentdb.core.values import Record
 from agentdb.protocol.refusals import no_frame
 from agentdb.runtime.live.inspection import MOST_PARTS, shorten_whole
 from agentdb.runtime.run.recorder import Recorder
-from agentdb.runtime.scope.scopes import Frame
 
 _MOST_FRAMES: Final = 200
 _PREVIEWED_PARTS: Final = 8
@@ -47,7 +47,7 @@ class View:
         found = []
         with suppress(Refused):  # a program that has not begun has no stack
             found = client.ask("stackTrace", threadId=thread, levels=_MOST_FRAMES)["stackFrames"]
-        project = recorder.project
+        project = recorder.run.project
         paths = [str((frame.get("source") or {}).get("path") or "") for frame in found]
         names = [path and project.name_of(path) for path in paths]
         # As for Python, a library's frames are left out, unless there are no others.

@@ -11,11 +11,11 @@ from typing import Any
 
 from agentdb.core import events as kinds
 from agentdb.core.events import Event
+from agentdb.core.frames import Frame
 from agentdb.core.preview import preview
 from agentdb.core.redaction import Redactor
 from agentdb.debug.hits import Hit, in_order
 from agentdb.debug.invocations import Invocation, Stacks
-from agentdb.runtime.scope.scopes import Frame
 from agentdb.source.outline import MODULE, Outline, outline_of
 from agentdb.store.recording import Recording
 from agentdb.store.sources import recorded_sources

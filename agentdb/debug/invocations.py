@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from agentdb.runtime.scope.scopes import Frame
+from agentdb.core.frames import Frame
 from agentdb.source.outline import MODULE, Outline
 
 

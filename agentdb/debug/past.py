@@ -6,6 +6,7 @@ from agentdb.analysis.diff.contexts import tools_by_name
 from agentdb.analysis.reading.overview import step_with_values
 from agentdb.core.edits import Edit, parse_edit
 from agentdb.core.errors import Refused
+from agentdb.core.frames import Frame
 from agentdb.core.limits import ROOT
 from agentdb.core.positions import counted, place_in, step_number
 from agentdb.core.values import Record
@@ -16,7 +17,6 @@ from agentdb.launch.fitting import fit_edits
 from agentdb.launch.preflight import Preflight
 from agentdb.launch.request import Options
 from agentdb.protocol.refusals import no_branch, no_frame
-from agentdb.runtime.scope.scopes import Frame
 from agentdb.store.recording import Recording
 
 

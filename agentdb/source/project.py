@@ -1,13 +1,10 @@
 """Telling the user's own files and frames from those of libraries."""
 
 import os
-import sys
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatch
 from pathlib import Path
 from types import FrameType, TracebackType
-
-from agentdb.runtime.scope.scopes import Frame, Lane
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _EVENT_LOOP = os.path.join("asyncio", "events.py")
@@ -79,12 +76,6 @@ class Project:
                 else:
                     passed_over.add(filename)
             frame = frame.f_back
-
-    def stack(self, lane: Lane, frame: FrameType | None = None) -> Iterator[Frame]:
-        """The logical stack: this lane's frames, then those that started it."""
-        for found, name in self.frames(frame or sys._getframe(1)):
-            yield Frame(name, found.f_lineno or 0, found.f_code.co_qualname)
-        yield from lane.origin
 
 
 def names_function(spec: str, file: str, function: str) -> bool:

@@ -20,12 +20,11 @@ from agentdb.launch.divergence import with_changed_files
 from agentdb.launch.preflight import Preflight
 from agentdb.launch.request import Options
 from agentdb.protocol.plan import Plan, Stop, Stopped
-from agentdb.runtime.files.private import PrivateFiles
-from agentdb.runtime.run.children import is_ancestor
-from agentdb.runtime.run.recorder import Recorder
-from agentdb.runtime.run.summary import warn_about_observed
+from agentdb.runtime.run.recorder import Recorder, recorder_of
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.start.api import _new_run
+from agentdb.runtime.start.children import is_ancestor
+from agentdb.runtime.start.summary import warn_about_observed
 from agentdb.store.recording import Recording
 from agentdb.store.sources import Sources
 from agentdb.store.store import Store
@@ -118,19 +117,18 @@ class MarkedTest:
         with _new_run(
             self._store, self._name, None, around.config, around.loaded, self._plan
         ) as scope:
-            self._recorder = recorder = scope.recorder
+            self._recorder = recorder = recorder_of(scope)
             for name, path in around.paths.items():
                 recorder.redactor.learn_path(name, path)
             already_open = recorder.files.already_open(but=_files_of_pytest(self._item.config))
             if self._plan and recorder.tape:
-                parent, fresh = recorder.tape.recording, around.scratch
-                private = PrivateFiles(
-                    recorder, parent, self._plan, None, fresh=fresh, owns_process=False
+                private = recorder.files.make_private(
+                    self._plan, None, fresh=around.scratch, owns_process=False
                 )
                 self.cleanup.enter_context(positions_kept(already_open))
                 self.cleanup.callback(private.close)  # a fixture may yet remove what was written
                 with suppress(Stopped):
-                    recorder.files.begin(private)
+                    recorder.files.rewind(private)
             with suppress(Stopped):  # such as a ledger that was opened on import
                 recorder.files.follow(already_open)
             # A thread or task that a fixture started must not reach the model behind our back.
@@ -145,10 +143,10 @@ class MarkedTest:
 
     def _keep_tools(self, recorder: Recorder) -> None:
         """With their source, a replay can say that a tool which it serves has changed."""
-        recording = Recording(self._store, recorder.run_id)
-        sources = Sources(recording, recorder.project.root)
+        recording = Recording(self._store, recorder.run.id)
+        sources = Sources(recording, recorder.run.project.root)
         for file in sorted({event.file for event in recording.events(TOOL_FOUND) if event.file}):
-            recorder.record_source(file, sources.today(file))
+            recorder.journal.record_source(file, sources.today(file))
 
     @contextmanager
     def _judged(self) -> Iterator[None]:
@@ -159,17 +157,17 @@ class MarkedTest:
                 yield
             except BaseException as error:
                 # Steps that a failing test leaves over are the result of its failure.
-                if recorder.stopped is None or isinstance(error, KeyboardInterrupt):
+                if recorder.journal.stopped is None or isinstance(error, KeyboardInterrupt):
                     self.passed = False
                     raise
-        if recorder.stopped:
-            stop: Stop | None = recorder.stopped
+        if recorder.journal.stopped:
+            stop: Stop | None = recorder.journal.stopped
             if self._plan and recorder.tape:
                 with Store(self._store.path) as store:
                     parent = Recording(store, recorder.tape.recording.run_id)
                     stop = with_changed_files(stop, parent, self._plan)
             raise self._failure(str(stop)) from None
-        for text in recorder.warnings:
+        for text in recorder.journal.warnings:
             self._warn(text)
 
     def keep(self) -> None:
@@ -179,7 +177,7 @@ class MarkedTest:
             return
         try:
             store = self.cleanup.enter_context(Store(self._store.path))
-            recording = Recording(store, self._recorder.run_id)
+            recording = Recording(store, self._recorder.run.id)
             files.write(recording, self._path, like=self._item.path)
         except AgentdbError as error:
             raise self._failure(str(error)) from None

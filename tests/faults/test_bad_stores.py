@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from signal import SIGKILL, SIGTERM
 
-from agentdb.runtime.journal.journal import RETRY_SECONDS
+from agentdb.runtime.journal.writer import RETRY_SECONDS
 from agentdb.store import connection
 from agentdb.store.store import Store
 from support.faults import (

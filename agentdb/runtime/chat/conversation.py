@@ -89,9 +89,9 @@ class Conversation:
 
     def record(self, what: str, inside: int | None = None, /, **fields: Any) -> None:
         recorder = self._recorder
-        event = Event(CHAT, time.time(), recorder.latest, inside, what)
+        event = Event(CHAT, time.time(), recorder.journal.latest, inside, what)
         event.value = recorder.redactor.dump(fields)
-        recorder.record(event)
+        recorder.journal.record(event)
 
     def reply(self, text: str, **more: Any) -> None:
         if text:

@@ -1,6 +1,6 @@
 """Following a run's changes to files with a `Tracker`, and recording them as events.
 
-`Files` calls all of this with the recorder's lock held. A replay stores nothing, so it follows only
+`Files` calls all of this with the journal's lock held. A replay stores nothing, so it follows only
 the paths that are changed for real, for its journal to put back.
 """
 
@@ -10,8 +10,11 @@ from dataclasses import replace
 from itertools import count
 from typing import TYPE_CHECKING
 
+from agentdb.runtime.files.known import Known
 from agentdb.runtime.files.writers import Writers
-from agentdb.runtime.limits import placeholders
+from agentdb.runtime.journal.journal import Journal
+from agentdb.runtime.limits.placeholders import Placeholders
+from agentdb.runtime.tape.prefix import Prefix
 from agentdb.workspace import databases
 from agentdb.workspace.commands import folders_entered, paths_named
 from agentdb.workspace.descriptors import descriptors_of
@@ -22,18 +25,28 @@ from agentdb.workspace.states import LINK, UNWATCHED, Change, Found, State
 from agentdb.workspace.tracker import Blame, Difference, How, Tracker
 
 if TYPE_CHECKING:
-    from agentdb.runtime.run.recorder import Recorder
+    from agentdb.runtime.files.private import PrivateFiles
 
 
 class FileChanges:
-    def __init__(self, recorder: "Recorder") -> None:
-        self._recorder = recorder
-        self._files = files = recorder.files
+    def __init__(
+        self,
+        journal: Journal,
+        prefix: Prefix,
+        placeholders: Placeholders,
+        files: Known,
+        private: "PrivateFiles | None",
+    ) -> None:
+        self._journal = journal
+        self._prefix = prefix
+        self._placeholders = placeholders
+        self._files = files
+        self._private = private
         self._exclusions = files.exclusions
         self.tracker = Tracker(files.exclusions, self)
-        self.keeper = Keeper(recorder.redactor)
+        self.keeper = Keeper(journal.redactor)
         self.keeper.settings.learn_from(os.path.join(files.root, ".env"))
-        self.writers = Writers(recorder.open_steps, files.exclusions, files.is_source)
+        self.writers = Writers(journal.open_steps, files.exclusions, files.is_source)
         # What each path held when the run first came to change it.
         self._first_states: dict[str, State | None] = {}
         self._too_large: set[str] = set()
@@ -43,11 +56,11 @@ class FileChanges:
         self._watches_the_usual = False
 
     def _is_versioned(self, path: str) -> bool:
-        stores = self._recorder.journal.store is not None
+        stores = self._journal.store is not None
         return stores and not self._exclusions.is_unversioned(path)
 
     def _is_journaled(self, path: str) -> bool:
-        return self._files.private is not None and self._files.private.is_journaled(path)
+        return self._private is not None and self._private.is_journaled(path)
 
     def _is_followed(self, path: str) -> bool:
         return self._is_journaled(path) or self._is_versioned(path)
@@ -55,7 +68,7 @@ class FileChanges:
     # What the program is about to do
 
     def will_write(self, path: str, how: How, inside: int | None) -> None:
-        private = self._files.private
+        private = self._private
         if private:
             private.guard(path, how)
         # A replay must flush an open file at the moments when the recording did.
@@ -69,7 +82,7 @@ class FileChanges:
         self.will_write(path, how, None)
 
     def will_start_process(self, inside: int | None, folder: str, command: str) -> None:
-        private = self._files.private
+        private = self._private
         if private:
             private.check_needed()
         made = [path for path, was in self._first_states.items() if was is None]
@@ -126,7 +139,7 @@ class FileChanges:
             return
         from agentdb.workspace.trees import Tree
 
-        if private := self._files.private:
+        if private := self._private:
             private.will_watch(folder)
         # Only a journal needs to know what happens to an environment, in order to undo it.
         tree = Tree(folder, self._exclusions, with_environments=self._is_journaled(folder))
@@ -145,11 +158,11 @@ class FileChanges:
         from agentdb.workspace.trees import MOST_ENTRIES
 
         self._too_large.add(folder)
-        if private := self._files.private:
+        if private := self._private:
             private.cannot_watch(folder)
         found = Found(self._files.name_of(folder), State(UNWATCHED), inherited=True)
-        self._recorder.record(found.to_event())
-        self._recorder.warn(
+        self._journal.record(found.to_event())
+        self._journal.warn(
             f"{folder} has more than {MOST_ENTRIES:,} entries, so what subprocesses change there "
             "is not recorded, and a fork will be refused."
         )
@@ -170,7 +183,7 @@ class FileChanges:
         self._tell_the_journal()
 
     def repeat(self, changes: list[Change], body: int | None) -> None:
-        private, tracker = self._files.private, self.tracker
+        private, tracker = self._private, self.tracker
         assert private is not None
         for change in changes:
             if not (self._is_followed(change.path) or change.path in tracker.known):
@@ -187,7 +200,7 @@ class FileChanges:
         self._tell_the_journal()
 
     def _tell_the_journal(self) -> None:
-        if private := self._files.private:
+        if private := self._private:
             private.at_rest(self.tracker.unfinished_paths(), self.writers.has_child)
 
     # What the tracker reports and asks
@@ -204,39 +217,39 @@ class FileChanges:
         if how not in ("append", "mode"):
             local = self._is_local(path)
             events += self.keeper.earlier(now.state, now.content, MOST_OF_A_BASE, local=local)
-        self._recorder.record(*self.keeper.hidden(events, now if len(events) == 1 else None))
+        self._journal.record(*self.keeper.hidden(events, now if len(events) == 1 else None))
 
     def changed(self, difference: Difference, *, is_served: bool = False) -> None:
-        change, recorder, files = difference.change, self._recorder, self._files
+        change, journal, files = difference.change, self._journal, self._files
         path = change.path
-        if files.private and not is_served:
+        if self._private and not is_served:
             name = files.name_of(path)
-            placeholders.check_file(recorder, name, difference.earlier, difference.later)
-        if files.private:
-            files.private.changed(difference, is_served=is_served)
+            self._placeholders.check_file(name, difference.earlier, difference.later)
+        if self._private:
+            self._private.changed(difference, is_served=is_served)
         if not self._is_versioned(path):
             return
         self._first_states.setdefault(path, change.before)
         if not is_served and change.inside is not None and change.inside == self._ending:
             self._note_if_entangled(change, change.inside)
-        stored = replace(change, path=files.name_of(path), step=change.inside or recorder.latest)
+        stored = replace(change, path=files.name_of(path), step=change.inside or journal.latest)
         stored.before, stored.after = self._shown(change.before), self._shown(change.after)
-        stored.inherited = is_served or recorder.in_prefix
+        stored.inherited = is_served or self._prefix.is_serving
         self._learn_secrets(path, difference.earlier, difference.later)
         local, was_read = self._is_local(path), files.was_read(path)
         versions = self.keeper.both(difference, local=local, was_read=was_read)
         events = [*versions, stored.to_event(time.time(), next(self._numbers))]
-        recorder.record(*self.keeper.hidden(events))
+        journal.record(*self.keeper.hidden(events))
 
     def edited_by_another(self, path: str, now: Snapshot) -> None:
-        if self._files.private:
-            self._files.private.edited_by_another(path, now)
+        if self._private:
+            self._private.edited_by_another(path, now)
 
     def blame(self, body: int | None) -> Blame:
         return self.writers.blame(body)
 
     def is_stored(self, state: State) -> bool:
-        return self._recorder.journal.store is None or not self.keeper.lacks(state)
+        return self._journal.store is None or not self.keeper.lacks(state)
 
     def _note_if_entangled(self, change: Change, step: int) -> None:
         """New bytes cannot be slipped under whatever holds a file open, but for a log or SQLite."""
@@ -253,7 +266,7 @@ class FileChanges:
     def _shown(self, state: State | None) -> State | None:
         if state is None or state.kind != LINK:
             return state
-        return replace(state, identity=self._recorder.redactor.text(state.identity))
+        return replace(state, identity=self._journal.redactor.text(state.identity))
 
     def _learn_secrets(self, path: str, *contents: bytes | None) -> None:
         for content in filter(None, contents) if is_of_settings(path) else ():

@@ -15,21 +15,24 @@ from typing import TYPE_CHECKING, Protocol
 from weakref import WeakSet
 
 from agentdb.core.errors import AgentdbError
-from agentdb.core.events import Event
 from agentdb.protocol.address import sockets_path
-from agentdb.protocol.plan import Stop, Stopped
+from agentdb.protocol.plan import Plan, Stop, Stopped
+from agentdb.runtime.files.known import Known
+from agentdb.runtime.journal.journal import Journal
+from agentdb.runtime.limits.placeholders import Placeholders
 from agentdb.runtime.scope.scopes import Scope
+from agentdb.runtime.tape.prefix import Prefix
 from agentdb.store.store import Store
 from agentdb.system.files import beside
 from agentdb.system.user_folders import cache_folder, state_folder
-from agentdb.workspace.places import Exclusions, stored_name
-from agentdb.workspace.reads import MOST_READS, reads_event, stamp_now
+from agentdb.workspace.places import Exclusions
+from agentdb.workspace.reads import MOST_READS, stamp_now
 
 if TYPE_CHECKING:
     from agentdb.runtime.files.changes import FileChanges
     from agentdb.runtime.files.private import PrivateFiles
-    from agentdb.runtime.run.recorder import Recorder
     from agentdb.workspace.handles import Use
+    from agentdb.workspace.overlay import Overlay
     from agentdb.workspace.tracker import How
 
 
@@ -43,30 +46,33 @@ class Transaction(Protocol):
 
 
 class Files:
-    def __init__(self, recorder: "Recorder", store: Store | None) -> None:
-        self._recorder = recorder
-        self.root = str(recorder.project.root)
+    def __init__(
+        self, journal: Journal, prefix: Prefix, placeholders: Placeholders, store: Store | None
+    ) -> None:
+        self._journal = journal
+        self._prefix = prefix
+        self._placeholders = placeholders
         self._is_on = store is not None
         own = [cache_folder(), state_folder()]
         own += [os.path.realpath(store.path), str(beside(store.path, ""))] if store else []
         own += map(os.path.realpath, filter(None, (sys.pycache_prefix, sockets_path())))
-        self.exclusions = Exclusions(self.root, own)
+        self.exclusions = Exclusions(str(journal.run.project.root), own)
+        self.known = Known(journal, self.exclusions)
+        prefix.before_cut, prefix.before_leaving = self.settle, self._leave_prefix
         self._changes: FileChanges | None = None
         self.private: PrivateFiles | None = None  # for a replay or a fork
         self.transactions: WeakSet[Transaction] = WeakSet()
-        # The steps that cannot be served, each with what it left in a file that is still open.
-        self._entangled: dict[int, str] = {}
         self._working: int | None = None  # the thread whose own use of files is not the program's
         self._opened: set[str] = set()  # for reading, under the names that the program used
-        self._read: set[str] = set()
-        self._unwritten_reads: dict[str, str] = {}
 
     @property
     def changes(self) -> "FileChanges":
         if self._changes is None:
             from agentdb.runtime.files.changes import FileChanges
 
-            self._changes = FileChanges(self._recorder)
+            self._changes = FileChanges(
+                self._journal, self._prefix, self._placeholders, self.known, self.private
+            )
         return self._changes
 
     @property
@@ -76,28 +82,19 @@ class Files:
     @contextmanager
     def _at_work(self) -> Iterator[None]:
         """A recording goes on whatever fails here. A replay might write for real, so it stops."""
-        with self._recorder.lock:
+        with self._journal.lock:
             outer, self._working = self._working, get_ident()
             try:
                 yield
             except Exception as error:
                 if self.private is None:
-                    self._recorder.journal.fault(error)
+                    self._journal.writer.fault(error)
                 elif isinstance(error, AgentdbError):
-                    self._recorder.stop(Stop("files", error.message, error.hint))
+                    self._journal.stop(Stop("files", error.message, error.hint))
                 else:
-                    self._recorder.stop(Stop("files", f"Cannot keep the files private: {error}"))
+                    self._journal.stop(Stop("files", f"Cannot keep the files private: {error}"))
             finally:
                 self._working = outer
-
-    def name_of(self, path: str) -> str:
-        """As it is stored."""
-        redacted = self._recorder.redactor.text
-        return stored_name(redacted(path), redacted(self.root))
-
-    def is_source(self, path: str) -> bool:
-        """Whether the program has loaded that file as code of its own."""
-        return self._recorder.has_source(stored_name(path, self.root))
 
     # What the program is about to do
 
@@ -109,9 +106,9 @@ class Files:
             return
         if self.exclusions.is_ignored(path) or self.exclusions.is_an_output_stream(path):
             return
-        recorder = self._recorder
-        if recorder.tape and not recorder.in_prefix and recorder.journal.store:
-            recorder.keep_fork()  # it is about to act
+        journal = self._journal
+        if self._prefix.tape and not self._prefix.is_serving and journal.store:
+            self._prefix.keep_fork()  # it is about to act
         with self._at_work():
             self.changes.will_write(path, how, scope.step)
 
@@ -138,24 +135,16 @@ class Files:
             return
         if self.private and self.private.lost:
             self.private.check_needed(os.path.realpath(path))
-        if path in self._opened or len(self._read) >= MOST_READS:
+        if path in self._opened or len(self.known.read) >= MOST_READS:
             return
         if len(self._opened) < 10 * MOST_READS:
             self._opened.add(path)
         real = os.path.realpath(path)
-        if real in self._read or self._recorder.journal.store is None:
+        if real in self.known.read or self._journal.store is None:
             return
         if not (self.exclusions.is_ignored(real) or self.exclusions.is_unversioned(real)):
-            self._read.add(real)  # first, as taking the stamp reads it again
-            self.note_read(real, stamp_now(real))
-
-    def note_read(self, path: str, stamp: str) -> None:
-        with self._recorder.lock:
-            self._read.add(path)
-            self._unwritten_reads[path] = stamp
-
-    def was_read(self, path: str) -> bool:
-        return path in self._read
+            self.known.read.add(real)  # first, as taking the stamp reads it again
+            self.known.note_read(real, stamp_now(real))
 
     def follows(self, descriptor: int) -> bool:
         """Whether it is of a file that the run has opened, which in a replay is a private one."""
@@ -192,22 +181,18 @@ class Files:
                 if self._is_on:
                     self._changes.settle_finished_writes()
 
-    def entangle(self, step: int, what: str) -> None:
-        if step in self._recorder.open_steps:
-            self._entangled[step] = what
-
     def entanglement_of(self, step: int) -> str | None:
         """What a step that is ending has changed, and its recorded changes would not restore."""
         if self._changes is None:
             return None
         for transaction in list(self.transactions):
             if step in transaction.writers:
-                self.entangle(step, f"an open transaction of {transaction.name}")
-        return self._entangled.pop(step, None)
+                self.known.entangle(step, f"an open transaction of {transaction.name}")
+        return self.known.entangled.pop(step, None)
 
     def repeat(self, body: int | None, steps: Iterable[int], before: float = math.inf) -> None:
         """Make the changes of a step that is served and those inside it, up to an event's `seq`."""
-        private, tape = self.private, self._recorder.tape
+        private, tape = self.private, self._prefix.tape
         if not (private and tape and self._hears):
             return
         if changes := private.playback.take_changes(steps, tape.is_served, before):
@@ -215,22 +200,41 @@ class Files:
             with self._at_work():
                 self.changes.repeat(changes, body)
 
-    def flush(self) -> list[Event]:
-        """The event for the files read since the last step. Call with the recorder's lock."""
-        if not self._unwritten_reads:
-            return []
-        reads, self._unwritten_reads = self._unwritten_reads, {}
-        named = {self.name_of(p): stamp for p, stamp in reads.items() if not self.is_source(p)}
-        return [reads_event(named)] if named else []
-
     # The beginning and the end
 
-    def begin(self, private: "PrivateFiles") -> None:
-        self.private = private
-        with self._at_work():
-            private.rewind()
+    def make_private(
+        self,
+        plan: Plan,
+        overlays: "Overlay | None",
+        *,
+        fresh: Iterable[str] = (),
+        owns_process: bool = True,
+    ) -> "PrivateFiles":
+        """Give a replay or a fork its own view. `PrivateFiles` describes the options."""
+        from agentdb.runtime.files.private import PrivateFiles
 
-    def leave_prefix(self) -> None:
+        assert self._prefix.tape is not None
+        self.private = PrivateFiles(
+            self._journal,
+            self._prefix,
+            self.known,
+            self.settle_finished_writes,
+            self._prefix.tape.recording,
+            plan,
+            overlays,
+            fresh=fresh,
+            owns_process=owns_process,
+        )
+        return self.private
+
+    def rewind(self, private: "PrivateFiles") -> None:
+        """Start from the files as the recording found them."""
+        self._journal.writer.sees_real_files = private.view.overlays is None
+        with self._at_work():
+            if stored_whole := private.rewind():
+                self.changes.keeper.whole |= stored_whole
+
+    def _leave_prefix(self) -> None:
         """A fork is about to go live."""
         if self.private:
             with self._at_work():
@@ -238,7 +242,7 @@ class Files:
                     self.changes.tracker.forget(path)
 
     def close(self) -> None:
-        with self._recorder.lock:
+        with self._journal.lock:
             self._is_on = False
             if self.private and self.private.owns_process:
                 self.private.close()

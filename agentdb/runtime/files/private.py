@@ -2,24 +2,26 @@
 
 import glob
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING
 
 from agentdb.core.errors import Refused
 from agentdb.core.events import IMPORTED, RUN_STARTED, SOURCE
 from agentdb.core.remedies import Allow, Rerun
 from agentdb.core.wording import advice, offer
 from agentdb.protocol.plan import Plan, Stop
+from agentdb.runtime.files.known import Known
+from agentdb.runtime.journal.journal import Journal
+from agentdb.runtime.tape.prefix import Prefix
 from agentdb.store.liveness import is_alive, leased
 from agentdb.store.recording import Recording
 from agentdb.system.remarks import say
 from agentdb.workspace import databases, disk
+from agentdb.workspace import journal as undoing
 from agentdb.workspace.commands import folders_moved
 from agentdb.workspace.disk import Snapshot
 from agentdb.workspace.history import History
-from agentdb.workspace.journal import Journal
 from agentdb.workspace.overlay import Overlay
 from agentdb.workspace.places import is_under
 from agentdb.workspace.playback import Playback
@@ -29,14 +31,14 @@ from agentdb.workspace.trees import MOST_ENTRIES, Tree
 from agentdb.workspace.versions import Versions
 from agentdb.workspace.view import View
 
-if TYPE_CHECKING:
-    from agentdb.runtime.run.recorder import Recorder
-
 
 class PrivateFiles:
     def __init__(
         self,
-        recorder: "Recorder",
+        journal: Journal,
+        prefix: Prefix,
+        files: Known,
+        settle_finished_writes: Callable[[], None],
         parent: Recording,
         plan: Plan,
         overlays: Overlay | None,
@@ -48,18 +50,18 @@ class PrivateFiles:
 
         Unless it `owns_process`, whoever made it calls `close`, and the program goes on after that.
         """
-        self._recorder = recorder
+        self._journal = journal
+        self._prefix = prefix
+        self._files = files
         self._parent = parent
         self._plan = plan
         self.owns_process = owns_process
-        root = recorder.files.root
-        self._journal = Journal(
-            root, say, self._begin_journal, recorder.files.settle_finished_writes
-        )
-        self.view = View(overlays, self._journal, fresh)
-        self._history = history = History(parent, root, recorder.redactor.restore)
+        root = self._files.root
+        self._undo = undoing.Journal(root, say, self._begin_journal, settle_finished_writes)
+        self.view = View(overlays, self._undo, fresh)
+        self._history = history = History(parent, root, journal.redactor.restore)
         with_secrets = [os.path.join(root, ".env"), *history.found]
-        self._versions = Versions(parent, recorder.redactor, with_secrets, self.view.real)
+        self._versions = Versions(parent, journal.redactor, with_secrets, self.view.real)
         self.playback = Playback(history, self._versions, self.view)
         self._is_private = True
         self._is_imported = bool(parent.events(IMPORTED))
@@ -74,51 +76,49 @@ class PrivateFiles:
     def lost(self) -> dict[str, str]:
         return self.playback.lost
 
-    def rewind(self) -> None:
-        recorder, history = self._recorder, self._history
+    def rewind(self) -> set[str]:
+        """Put the files back as the run found them. Returns the versions that a fork has whole."""
+        journal, history = self._journal, self._history
         if any(self.is_journaled(p) and not self._is_not_rewound(p) for p in history.found):
             self._check_no_run_is_going()
-            self._journal.begin()  # before any file is looked at, as another may have rewound it
+            self._undo.begin()  # before any file is looked at, as another may have rewound it
         ends = history.states_at(None)
         sources = {event.file for event in self._parent.events(SOURCE)} if ends else set()
         for path in history.found:
-            is_source = recorder.files.name_of(path) in sources
+            is_source = self._files.name_of(path) in sources
             if is_source and not disk.holds(path, ends[path]) and not self._is_left_alone(path):
-                name = recorder.files.name_of(path)
-                recorder.warn(
+                name = self._files.name_of(path)
+                journal.warn(
                     f"The run itself changed {name}, so that file is as the run found it, "
                     f"without your later edits. {offer('To keep them', Allow(name))}"
                 )
         found = self.playback.rewind(self._is_not_rewound, whole_folders=not self._plan.in_place)
         self._warn_of_placeholders()
-        if recorder.journal.store is None:
-            return
+        if journal.store is None:
+            return set()
         # A fork's own replay begins where the fork did, and needs the same versions.
-        if self._versions.events:
-            recorder.files.changes.keeper.whole |= self._versions.whole
         events = [replace(event, inherited=1) for event in self._versions.events]
         for path, state in found.items():
-            name, is_log = recorder.files.name_of(path), path in history.logs
+            name, is_log = self._files.name_of(path), path in history.logs
             events.append(Found(name, state, appended=is_log, inherited=True).to_event())
-        recorder.record(*events)
+        journal.record(*events)
+        return set(self._versions.whole) if self._versions.events else set()
 
     def was_changed(self, path: str) -> bool:
         return path in self._history.found
 
     def _is_not_rewound(self, path: str) -> bool:
-        is_ours = self._recorder.files.exclusions.is_ignored(path)
+        is_ours = self._files.exclusions.is_ignored(path)
         return is_ours or self.view.is_fresh(path) or self._is_left_alone(path)
 
     def _is_left_alone(self, path: str) -> bool:
         """`--allow` with a file's name, or a glob, takes that file as it is today."""
-        name = self._recorder.files.name_of(path)
+        name = self._files.name_of(path)
         return any(rule == name or fnmatchcase(name, rule) for rule in self._plan.allow)
 
     def repeat(self, change: Change) -> bytes | None:
         """Returns the bytes that it appended, if that is what it did."""
-        if self._is_left_alone(change.path) or self._recorder.files.exclusions.is_ignored(
-            change.path
-        ):
+        if self._is_left_alone(change.path) or self._files.exclusions.is_ignored(change.path):
             return None
         try:
             added = self.playback.repeat(change)
@@ -126,7 +126,7 @@ class PrivateFiles:
             step = self._parent.step(change.inside or 0)
             tools = [s for s in (step, *self._parent.ancestors(step)) if s.kind == "tool"]
             raise Refused(
-                f"Cannot serve {step}: its change to {self._recorder.files.name_of(change.path)} "
+                f"Cannot serve {step}: its change to {self._files.name_of(change.path)} "
                 f"cannot be made, as {error}.",
                 advice(
                     offer("To perform it again", self._plan.fork_at(step.number)),
@@ -138,8 +138,8 @@ class PrivateFiles:
 
     def _warn_of_placeholders(self) -> None:
         while self.playback.lacking_secrets:
-            name = self._recorder.files.name_of(self.playback.lacking_secrets.pop())
-            self._recorder.warn(
+            name = self._files.name_of(self.playback.lacking_secrets.pop())
+            self._journal.warn(
                 f"{name} held a secret, which was not stored and is in no file or variable today. "
                 "The program finds a placeholder there."
             )
@@ -148,12 +148,12 @@ class PrivateFiles:
         """Stop if that path is lost, or without one if any is: a subprocess may read anything."""
         needed = [each for each in self.lost if path in (None, each) and self._matters(each)]
         if needed:
-            names = list(map(self._recorder.files.name_of, needed))
+            names = list(map(self._files.name_of, needed))
             more = f", as are {len(names) - 1:,} more files" if names[1:] else ""
             as_today = (Allow(glob.escape(name)) for name in names)
             message = f"{names[0]} is needed as it was then{more}, but {self.lost[needed[0]]}."
             hint = offer("To take it as it is today", *as_today)
-            self._recorder.stop(Stop("files", message, hint, self._recorder.latest))
+            self._journal.stop(Stop("files", message, hint, self._journal.latest))
 
     def _matters(self, path: str) -> bool:
         """Nothing reads a log, and another machine's home folder is not expected to be here."""
@@ -167,7 +167,7 @@ class PrivateFiles:
         if how != "append":
             self._used_otherwise.add(path)
         if self.is_journaled(path):
-            self._journal.writing(path)
+            self._undo.writing(path)
 
     def is_journaled(self, path: str) -> bool:
         return self._is_private and self.view.is_journaled(path)
@@ -176,7 +176,7 @@ class PrivateFiles:
         """A journal takes the folder first, or another's doings would be blamed on this program."""
         if self.is_journaled(folder):
             self._check_no_run_is_going()
-            self._journal.begin()
+            self._undo.begin()
 
     def watching(self, tree: Tree) -> None:
         if self.is_journaled(tree.root):
@@ -194,10 +194,10 @@ class PrivateFiles:
         self.view.make_movable(folders_moved(command, folder))
         if self.is_journaled(folder) or self._trees_to_note:
             while self._trees_to_note:
-                self._journal.watching(self._trees_to_note.pop())
+                self._undo.watching(self._trees_to_note.pop())
             for path in filter(self.is_journaled, known):
-                self._journal.save(path)
-            self._journal.child_starts()
+                self._undo.save(path)
+            self._undo.child_starts()
 
     def changed(self, difference: Difference, *, is_served: bool) -> None:
         change, path = difference.change, difference.change.path
@@ -206,14 +206,14 @@ class PrivateFiles:
         if not change.appended:
             self._used_otherwise.add(path)
         if self.is_journaled(path):
-            self._journal.save(path, Snapshot(change.before, difference.earlier))
-            self._journal.left(path, change.after)
+            self._undo.save(path, Snapshot(change.before, difference.earlier))
+            self._undo.left(path, change.after)
         if difference.later and not is_served:
             self.pass_on(path, difference.later)
 
     def pass_on(self, path: str, tail: bytes) -> None:
         """What the live part of a fork adds to a log is added to the real file too."""
-        is_live = self._plan.mode == "fork" and not self._recorder.in_prefix
+        is_live = self._plan.mode == "fork" and not self._prefix.is_serving
         if is_live and self._is_private and self._is_a_log(path):
             if path in self._history.logs:
                 self.view.append_for_real(path, tail)
@@ -222,24 +222,24 @@ class PrivateFiles:
 
     def _is_a_log(self, path: str) -> bool:
         is_used = path in self._used_otherwise or path in self._history.used_otherwise
-        return not (is_used or self._recorder.files.was_read(path))
+        return not (is_used or self._files.was_read(path))
 
     def edited_by_another(self, path: str, now: Snapshot) -> None:
         if self.is_journaled(path):
-            self._journal.keep_edit(path, now)
+            self._undo.keep_edit(path, now)
 
     def at_rest(self, unfinished: Iterable[str], has_child: bool) -> None:
-        self._journal.at_rest(unfinished, has_child)
+        self._undo.at_rest(unfinished, has_child)
 
     def leave_prefix(self) -> set[str]:
         """In place, the files now stay as they are. Returns the logs, which are put back whole."""
-        if not self._recorder.finished:
+        if not self._journal.run.finished:
             self.check_needed()
         if not (self._plan.in_place and self._is_private):
             return set()
         self._is_private = False
-        logs = set(filter(self._is_a_log, self._journal.saved_paths()))
-        self._journal.finish(only=logs)
+        logs = set(filter(self._is_a_log, self._undo.saved_paths()))
+        self._undo.finish(only=logs)
         return logs
 
     def _begin_journal(self) -> None:
@@ -267,4 +267,4 @@ class PrivateFiles:
                 self.view.append_for_real(path, b"".join(self._withheld[path]))
             except OSError as error:
                 say(f"Cannot append to {path}: {error.strerror}.")
-        self._journal.finish(is_exiting=self.owns_process)
+        self._undo.finish(is_exiting=self.owns_process)

@@ -42,7 +42,7 @@ class Chore(Enum):
 def accountable_scope() -> scopes.Scope | None:
     """The current scope, unless what is being done is part of a request, or housekeeping."""
     scope = scopes.current()
-    if scope is None or scope.in_transport or is_housekeeping(scope.recorder.project):
+    if scope is None or scope.in_transport or is_housekeeping(scope.run.project):
         return None
     return scope
 
@@ -51,7 +51,7 @@ def chore_of(scope: scopes.Scope) -> Chore | None:
     """Which housekeeping has led here, if any."""
     if scope.lane.is_telemetry:
         return Chore.TELEMETRY
-    return None if scope.in_transport else _chore(scope.recorder.project)
+    return None if scope.in_transport else _chore(scope.run.project)
 
 
 def is_housekeeping(project: Project) -> bool:

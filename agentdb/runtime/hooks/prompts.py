@@ -15,6 +15,7 @@ from agentdb.core.secret_labels import PLACEHOLDER, is_foreign
 from agentdb.core.secret_names import asks_for_a_secret
 from agentdb.runtime.hooks.housekeeping import accountable_scope
 from agentdb.runtime.hooks.processes.finished import Values, take_step
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.importer import when_imported
 from agentdb.runtime.scope.scopes import Scope
@@ -74,7 +75,7 @@ def _patch_input() -> None:
 def _missed_click() -> bool:
     """Whether this replays a recording from when click's prompts were not always steps."""
     scope = scopes.current()
-    tape = scope and scope.recorder.tape
+    tape = scope and recorder_of(scope).tape
     if not tape or tape.capture >= 3:
         return False
     return not any(step.kind == "input" for step in tape.recording.steps.values())
@@ -83,26 +84,26 @@ def _missed_click() -> bool:
 def _asking_scope() -> Scope | None:
     """The scope in which a prompt other than `input()` is a step. In older recordings none was."""
     scope = accountable_scope()
-    tape = scope and scope.recorder.tape
+    tape = scope and recorder_of(scope).tape
     return None if tape and tape.capture < 3 else scope
 
 
 def _learn(scope: Scope, answer: Any) -> None:
     if isinstance(answer, str) and answer:
-        scope.recorder.redactor.learn_hidden(answer)
+        recorder_of(scope).redactor.learn_hidden(answer)
         if answer.strip() not in ("", answer):
-            scope.recorder.redactor.learn_hidden(answer.strip())
+            recorder_of(scope).redactor.learn_hidden(answer.strip())
 
 
 def _must_ask_again(scope: Scope, answer: Any) -> bool:
     """A fork goes on live, where a placeholder would not do for a key. A replay needs none."""
-    is_fork = scope.recorder.inheritance is not None
+    is_fork = recorder_of(scope).prefix.inheritance is not None
     return is_fork and isinstance(answer, str) and bool(PLACEHOLDER.fullmatch(answer))
 
 
 def _heard_again(scope: Scope, placeholder: str, answer: Any) -> Any:
     """The program gets this answer instead of the placeholder, which is then no longer missing."""
-    redactor, label = scope.recorder.redactor, PLACEHOLDER.split(placeholder)[1]
+    redactor, label = recorder_of(scope).redactor, PLACEHOLDER.split(placeholder)[1]
     redactor.missing.discard(label)
     if is_foreign(label) and isinstance(answer, str) and answer:
         redactor.learn_as(label, answer)

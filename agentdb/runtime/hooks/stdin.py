@@ -8,6 +8,7 @@ from functools import cache, wraps
 from typing import Any, Self
 
 from agentdb.runtime.hooks.housekeeping import accountable_scope
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope.importer import when_imported
 from agentdb.runtime.tape.piped import Read
 from agentdb.source.project import hidden
@@ -26,7 +27,7 @@ def install() -> None:
 
 def _is_terminal(ask: Callable[[], bool]) -> bool:
     scope = accountable_scope()
-    return scope.recorder.ambient.stdin.is_terminal(scope, ask()) if scope else ask()
+    return recorder_of(scope).ambient.stdin.is_terminal(scope, ask()) if scope else ask()
 
 
 def _patch_isatty() -> None:
@@ -150,7 +151,7 @@ class _Stream:
             method == "read" and limit > 0 and isinstance(real, io.RawIOBase)
         )
         read = Read(real, method, limit, self._is_text, encoding, takes_any)
-        return scope.recorder.ambient.stdin.read(scope, read)
+        return recorder_of(scope).ambient.stdin.read(scope, read)
 
 
 class _Text(_Stream):
@@ -183,7 +184,7 @@ class _Buffered(_Bytes):
         with hidden:
             if scope := accountable_scope():
                 read = Read(self._real, "peek", io.DEFAULT_BUFFER_SIZE, False, self._encoding, True)
-                if (taped := scope.recorder.ambient.stdin.peek(read)) is not None:
+                if (taped := recorder_of(scope).ambient.stdin.peek(read)) is not None:
                     return taped
             return self._real.peek(size)
 

@@ -14,7 +14,7 @@ from types import FrameType
 from typing import Any, Final
 
 from agentdb.core.output import Writer
-from agentdb.runtime.run.recorder import Recorder
+from agentdb.runtime.run.recorder import Recorder, recorder_of
 from agentdb.runtime.scope import scopes
 from agentdb.source.project import PACKAGE, hidden
 
@@ -36,7 +36,7 @@ def watch_stdout(recorder: Recorder) -> None:
     recorder.ambient.stdout.show = watcher.show
     # A finalizer may print, and Python itself flushes, when this module has been torn down.
     atexit.register(watcher.stop)
-    recorder.at_boundary.add(lambda *_: watcher.follow_replacement())
+    recorder.journal.at_boundary.add(lambda *_: watcher.follow_replacement())
 
 
 class _Watcher:
@@ -119,12 +119,12 @@ class _Watcher:
             writer = self._writers[module]
         except KeyError:
             writer = self._writers[module] = self._writer_of(caller, str(module))
-        if writer and scope.recorder is self._recorder:
+        if writer and recorder_of(scope) is self._recorder:
             self._add(scope, writer, text)
 
     def _writer_of(self, caller: FrameType, module: str) -> Writer | None:
         filename = caller.f_code.co_filename
-        if self._recorder.project.name_of(filename):
+        if self._recorder.run.project.name_of(filename):
             return "project"
         if filename.startswith(PACKAGE):
             return None

@@ -16,6 +16,7 @@ from typing import Any
 from agentdb.core.remedies import Allow
 from agentdb.core.wording import word
 from agentdb.runtime.hooks.housekeeping import Chore, accountable_scope, chore_of
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.importer import when_imported
 from agentdb.runtime.scope.scopes import Scope
@@ -57,13 +58,13 @@ def _unwinding(handler: type, method: str) -> None:
 def _replaying() -> Scope | None:
     """The scope, in a replay or a fork. Handlers and exporters also flush after the run's end."""
     scope = scopes.current() or next(iter(scopes.of_process), None)
-    return scope if scope and scope.recorder.tape else None
+    return scope if scope and recorder_of(scope).tape else None
 
 
 def _is_from_the_prefix(scope: Scope, record: Any) -> bool:
     """A queue may hand a record on after the fork has gone live."""
-    fence, created = scope.recorder.fence, getattr(record, "created", None)
-    if scope.recorder.in_prefix:
+    fence, created = recorder_of(scope).fence, getattr(record, "created", None)
+    if recorder_of(scope).prefix.is_serving:
         fence.last_logged = max(fence.last_logged, created or 0)
         return True
     return created is not None and created <= fence.last_logged
@@ -75,12 +76,12 @@ def withhold_effect() -> None:
     chore = scope and chore_of(scope)
     if scope is None or chore not in (Chore.LOGGING, Chore.TELEMETRY):
         return
-    if chore is None or scope.recorder.fence.lets_through(chore.value, scope.step):
+    if chore is None or recorder_of(scope).fence.lets_through(chore.value, scope.step):
         return
     is_old = _is_old_record.get()
     if chore is Chore.LOGGING and is_old:
         raise _Withheld
-    if chore is Chore.TELEMETRY or (is_old is None and scope.recorder.in_prefix):
+    if chore is Chore.TELEMETRY or (is_old is None and recorder_of(scope).prefix.is_serving):
         raise ConnectionRefusedError(
             f"agentdb does not send this again in a replay, without {word(Allow(chore.value))}"
         )
@@ -96,6 +97,6 @@ def request_scope() -> Scope | None:
     scope = _replaying()
     if scope is None or chore_of(scope) is not Chore.TELEMETRY:
         return None
-    if scope.recorder.fence.lets_through(Chore.TELEMETRY.value, scope.step):
+    if recorder_of(scope).fence.lets_through(Chore.TELEMETRY.value, scope.step):
         return None
     return scope._replace(lane=scopes.Lane(), in_transport=True)

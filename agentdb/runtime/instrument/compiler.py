@@ -7,14 +7,14 @@ from functools import partial
 from importlib.util import decode_source
 from types import CodeType
 
-from agentdb.runtime.instrument.named import watch_for
 from agentdb.runtime.instrument.probes import ProbeAdder
-from agentdb.runtime.instrument.prologue import add_prologues
 from agentdb.runtime.instrument.readings import add_readings
-from agentdb.runtime.instrument.sites import Sites
+from agentdb.runtime.probes.sites import Sites
 from agentdb.runtime.probes.statements import SourceFile
 from agentdb.runtime.run.recorder import Recorder
 from agentdb.runtime.scope.importer import Rewriter
+from agentdb.runtime.tools.named import watch_for
+from agentdb.runtime.tools.prologue import add_prologues
 from agentdb.source.project import names_function
 from agentdb.source.syntax import factories_in
 
@@ -35,14 +35,16 @@ class Compiler:
     ) -> CodeType:
         """The code to execute, in place of `plain`, for a file that the program is loading."""
         path = plain.co_filename
-        name = recorder.project.name_of(path)
-        if name is None or recorder.finished:
+        name = recorder.run.project.name_of(path)
+        if name is None or recorder.run.finished:
             return plain
-        recorder.record_source(name, decode_source(source))
+        recorder.journal.record_source(name, decode_source(source))
         try:
             return self.instrumented(source, path, name, recorder, rewrite=rewrite)
         except Exception as error:  # such as for code nested to the compiler's limit already
-            recorder.warn(f"{name} runs as it is, so its tools and values are not seen: {error}")
+            recorder.journal.warn(
+                f"{name} runs as it is, so its tools and values are not seen: {error}"
+            )
             return plain
 
     def instrumented(

@@ -22,7 +22,7 @@ from typing import Final
 
 from agentdb.runtime.hooks.timing.readings import NAMES, ReadingSite
 from agentdb.runtime.instrument.readings import add_readings
-from agentdb.runtime.instrument.sites import Sites
+from agentdb.runtime.probes.sites import Sites
 from agentdb.runtime.scope.importer import Rewriter, compiled_plainly
 
 _CACHE_TAG: Final = "agentdb2"  # raise the number when the rewritten code changes

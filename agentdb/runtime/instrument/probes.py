@@ -11,8 +11,8 @@ program's. A class body is left as it is, apart from its methods.
 import ast
 from collections.abc import Iterator
 
-from agentdb.runtime.instrument.sites import Site, Sites, on_line
 from agentdb.runtime.probes.probes import Lines, Raises
+from agentdb.runtime.probes.sites import Site, Sites, on_line
 from agentdb.runtime.probes.statements import Statement
 from agentdb.runtime.scope.frames import mangled
 from agentdb.source.syntax import MUTATORS, Function, is_compiled, parameters_of, split_docstring

@@ -9,7 +9,7 @@ Only a reference that is called, kept or handed on is passed, and not one that i
 import ast
 
 from agentdb.runtime.hooks.timing.readings import MODULES, NAMES, ReadingSite
-from agentdb.runtime.instrument.sites import Sites
+from agentdb.runtime.probes.sites import Sites
 from agentdb.source.syntax import Function, is_compiled
 
 _HOLDS_A_REFERENCE: dict[type[ast.AST], tuple[str, ...]] = {

@@ -3,20 +3,27 @@
 import json
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from agentdb.core.edits import Edit
 from agentdb.core.events import STEP_ASKED, Event, digest
+from agentdb.core.frames import Frame
+from agentdb.core.redaction import Redactor
 from agentdb.core.text import shorten
-from agentdb.runtime.scope.scopes import Frame, Owner, Scope
-from agentdb.store.recording import Recording
-
-if TYPE_CHECKING:
-    from agentdb.runtime.run.boundary import Crossing
+from agentdb.runtime.scope.scopes import Owner, Scope
+from agentdb.store.recording import Recording, Step
 
 
 class Decided(BaseException):
     """Unwinds the body of a tool whose result a person has given."""
+
+
+class Opening(Protocol):
+    """What the boundary has decided about a step that it is about to perform."""
+
+    number: int
+    edit: Edit | None
+    recorded: Step | None  # for a step of the prefix that runs again
 
 
 class Call:
@@ -62,7 +69,7 @@ class Call:
     def before_numbering(self) -> None:
         """Called when the call is about to be performed, and has no number yet."""
 
-    def start_events(self, crossing: "Crossing", start: Event) -> list[Event]:
+    def start_events(self, crossing: Opening, start: Event) -> list[Event]:
         """Apply the step's edits, and return the events that open it."""
         return [start]
 
@@ -87,7 +94,7 @@ class OpenStep(NamedTuple):
             "step": number,
             "parent_step": self.scope.step,
             "kind": call.kind,
-            "name": self.scope.recorder.redactor.text(call.name),
+            "name": self.scope.run.part(Redactor).text(call.name),
             "args": None if call.kind == "model" else shorten(call.value, 200),
             "file": file,
             "line": line,

@@ -1,236 +1,167 @@
-"""The recorder's way into the store, which never raises into the agent."""
+"""A run's journal: it numbers the steps, and every event of the run goes through it.
+
+Three rules are kept here. Secrets are replaced before an event is written. A warning is said once.
+And a halt latches: once agentdb has halted the program, every later step raises again.
+"""
 
 import threading
 import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from typing import Final
+from collections.abc import Callable, Container
+from typing import Any, NoReturn
 
-from agentdb.core.errors import StoreError
-from agentdb.core.events import RUN_ENDED, Event
-from agentdb.runtime.scope.scopes import unrecorded
-from agentdb.store.connection import BUSY_SECONDS
-from agentdb.store.liveness import Lease
-from agentdb.store.spill import Spill
+from agentdb.core import events as kinds
+from agentdb.core.events import Event
+from agentdb.core.redaction import PLACEHOLDER, Redactor
+from agentdb.core.text import storable
+from agentdb.protocol.plan import Stop, Stopped
+from agentdb.runtime.journal.call import Call, OpenStep
+from agentdb.runtime.journal.tickets import Turns
+from agentdb.runtime.journal.writer import Writer
+from agentdb.runtime.scope.clock import Clock
+from agentdb.runtime.scope.host import Run
+from agentdb.runtime.scope.scopes import Scope
 from agentdb.store.store import Store
-from agentdb.store.watch import StoreWatch
 from agentdb.system.remarks import say
 
-MAX_BACKLOG: Final = 20_000  # events kept in memory while no file can be written
-PATIENCE: Final = 2.0  # seconds that the program waits for another writer
-RETRY_SECONDS: Final = 2.0
-
-
-def _is_from_a_signal_handler(error: Exception) -> bool:
-    """Such as the program's own time-out, by SIGALRM, which may land in the middle of a write."""
-    import signal
-    import traceback
-
-    handlers = {getattr(signal.getsignal(each), "__code__", None) for each in signal.Signals}
-    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
+MOST_WARNINGS = 100
+# The fields of `data` that may hold the program's own text.
+_FREE_TEXT = frozenset(("error", "exception", "text", "span", "command", "program", "returned"))
 
 
 class Journal:
     def __init__(
         self,
+        run: Run,
+        redactor: Redactor,
         store: Store | None,
-        run_id: str,
         *,
         held: bool = False,
-        warn: Callable[[str], None] = say,
-        sees_real_files: Callable[[], bool] = lambda: True,
+        said: Container[str] = (),
     ) -> None:
-        """Without a store, events are dropped. A `held` journal writes nothing until released.
+        """Without a store, events are dropped. `held` ones wait until the writer is released.
 
-        Unless the process `sees_real_files`, a store that it put back would vanish with its view.
+        `said` are the warnings that an earlier fork of the same command has given already.
         """
-        self.store = store
-        self._warn, self._sees_real_files = warn, sees_real_files
-        self._committed = 0  # events, not counting those that went through the spill file
-        self.run_id = run_id
-        self.incomplete = False
-        self._held = held
-        self._lease: Lease | None = None
-        self._backlog: list[Event] = []
-        self._lock = threading.RLock()
-        self._writing = False
-        self._retry_at = 0.0
-        self._complained = False
-        self._spill: Spill | None = None  # while it holds events, which come before the backlog
-        self._spilling = False
-        self._told_of_spill = False
-        # An interrupt can come between a commit and the emptying of the backlog.
-        self._in_doubt = False
-        # Whoever started a fork is waiting to read it from the store.
-        self._patience = BUSY_SECONDS if held else PATIENCE
-        self._wait_at_most(self._patience)
-        self._watch = StoreWatch(store, run_id, self._look, unrecorded) if store else None
+        self.run = run
+        self.redactor = redactor
+        self.lock = threading.RLock()
+        self.writer = Writer(store, run.id, held=held, warn=self.warn)
+        self.clock = Clock()
+        self.turns = run.add(Turns(self.bodies_around))
 
-    def append(self, events: Iterable[Event]) -> None:
-        """Commit the events, with any that are waiting."""
-        if self.store is None:
+        self.latest = 0  # the highest step that has started
+        self.open_steps: dict[int, OpenStep] = {}
+        # The numbers that a fork's inherited steps have taken, out of order.
+        self.inherited_numbers: Container[int] = ()
+        self.stopped: Stop | None = None
+        self.warnings: list[str] = []
+
+        # Other parts subscribe to these.
+        # Each gives the events that it has kept back, to be committed with the next step.
+        self.buffers: list[Callable[[], list[Event]]] = []
+        # Told first when a scope begins a step, or with None when its body ends. An exchange with
+        # a long-lived process has no end of its own, so it ends there.
+        self.at_boundary: set[Callable[[Scope, Call | None], None]] = set()
+        # A debugger's chance to stop the program, just before a step is performed.
+        self.before_step: Callable[[Scope, Call], None] | None = None
+        self.on_stop: Callable[[], None] | None = None
+        # What must be wound up if the run ends first, such as a stream that nobody closed.
+        self.loose_ends: set[Callable[[], None]] = set()
+        self.after_end: list[Callable[[], None]] = []
+
+        self._said = said
+        self._sources: dict[str, set[int]] = {}  # the hashes of each file's texts
+
+    @property
+    def store(self) -> Store | None:
+        """None if nothing is stored: in a replay, in a forked child, and after the run's end."""
+        return self.writer.store
+
+    # Writing
+
+    def record(self, *events: Event) -> None:
+        """Commit events. Their values are already redacted; their names and data are done here."""
+        redactor = self.redactor
+        for event in events:
+            if event.name:
+                event.name = storable(redactor.text(event.name))
+            for key in _FREE_TEXT.intersection(event.data):
+                event.data[key] = redactor.tree(event.data[key])
+        self.writer.append(events)
+
+    def flush(self) -> list[Event]:
+        """Return what is kept back to be committed with a step. Call with the lock held."""
+        events: list[Event] = []
+        for take in self.buffers:
+            events += take()
+        return events
+
+    def event(self, kind: str, scope: Scope, **fields: Any) -> Event:
+        """An event for something that happens between or inside steps, at the program's line."""
+        event = Event(kind, time.time(), self.latest, scope.step, **fields)
+        place = next(scope.stack(), None)
+        if place:
+            event.file, event.line, _ = place
+        return event
+
+    def warn(self, text: str) -> None:
+        """Say something once, and keep it with the run."""
+        text = storable(self.redactor.text(text))
+        if text in self.warnings or len(self.warnings) >= MOST_WARNINGS:
             return
-        with self._lock:
-            self._backlog += events
-            # A finalizer or signal handler may get here from inside a write.
-            if not (self._held or self._writing):
-                self._write(self.store, try_store=time.monotonic() >= self._retry_at)
+        self.warnings.append(text)
+        if text not in self._said:
+            say(text)
+        self.record(Event(kinds.WARNING, time.time(), self.latest, data={"text": text}))
 
-    def release(self) -> None:
-        if self._held:
-            self._held = False
-            self.append(())
+    def record_source(self, file: str, text: str) -> None:
+        known = self._sources.setdefault(file, set())
+        if hash(text) in known or self.store is None:
+            return
+        known.add(hash(text))
+        # A secret of several lines leaves them behind, so that every line keeps its number.
+        kept = PLACEHOLDER.sub(
+            lambda found: found[0] + "\n" * self.redactor.filled(found[0]).count("\n"),
+            self.redactor.text(text),
+        )
+        self.record(Event(kinds.SOURCE, file=file, value=self.redactor.dump(kept)))
 
-    def _look(self, is_due: bool) -> None:
-        """The watch's thread calls this between steps. If it `is_due`, the store is put back."""
-        with self._lock:
-            if self.store is None:
-                return
-            if is_due and not self._held:
-                self._write(self.store, try_store=time.monotonic() >= self._retry_at)
-            elif self._lease and self.store.hold.is_in_place():
-                self._lease.renew()
+    def has_source(self, file: str) -> bool:
+        """Whether the program has loaded that file as code of its own."""
+        return file in self._sources
 
-    def _put_back(self) -> None:
-        if self._watch and self._sees_real_files():
-            if news := self._watch.put_back():
-                self._warn(news)
-            if self._lease:
-                self._lease.renew()
+    # Steps
 
-    def _write(self, store: Store, *, try_store: bool) -> None:
-        self._writing = True
-        try:
-            if not store.hold.seems_in_place():
-                self._put_back()
-            if try_store:
-                self._commit(store)
-            elif self._spilling:
-                self._set_aside(store)
-        except Exception as error:
-            if _is_from_a_signal_handler(error):
-                raise
-            if isinstance(error, StoreError | OSError):
-                self._hold_back(store, str(getattr(error, "message", error)))
-            else:  # an event that no retry would get in
-                self._backlog.clear()
-                self.fault(error)
-        finally:
-            self._writing = False
+    def number_step(self, recorded: int | None = None) -> int:
+        """Call with the lock held. A step of the prefix keeps its `recorded` number."""
+        number = recorded
+        if number is None:
+            number = self.latest + 1
+            while number in self.inherited_numbers:
+                number += 1
+        self.latest = max(self.latest, number)
+        return number
 
-    def _commit(self, store: Store) -> None:
-        if self._lease is None:
-            with suppress(FileNotFoundError):  # the store's folder is gone, and not back yet
-                self._lease = Lease(store.path, self.run_id)
-        if self._spill:
-            if not self._spill.drain():
-                self._lose("Some steps that waited beside the store were removed or damaged")
-            self._spill = None
-        while batch := self._backlog[:]:
-            fresh = store.missing(self.run_id, batch) if self._in_doubt else batch
-            self._in_doubt = True
-            store.append(self.run_id, fresh)
-            del self._backlog[: len(batch)]
-            self._in_doubt = False
-            self._committed += len(fresh)
-        if self._retry_at:
-            self._retry_at, self._spilling = 0.0, False
-            self._wait_at_most(self._patience)
-            if self._lease and not self.incomplete:
-                self._lease.clear_flag()
+    def bodies_around(self, step: int | None) -> list[int | None]:
+        """That step, each that it is inside, and None for the program itself."""
+        bodies: list[int | None] = []
+        while step is not None:
+            bodies.append(step)
+            opened = self.open_steps.get(step)
+            step = opened.scope.step if opened else None
+        return [*bodies, None]
 
-    def _set_aside(self, store: Store) -> None:
-        self._spill = self._spill or Spill(store, self.run_id)
-        while batch := self._backlog[:]:
-            self._spill.add(batch)
-            del self._backlog[: len(batch)]
+    # Halting
 
-    def _hold_back(self, store: Store, why: str) -> None:
-        """Keep events beside the store, or failing that in memory, until the next try."""
-        self._wait_at_most(0.05)
-        self._retry_at = time.monotonic() + RETRY_SECONDS
-        self._spilling = False
-        if self._lease:
-            with suppress(OSError, TypeError, ValueError):
-                self._set_aside(store)
-                self._spilling = True
-        if not self._spilling:
-            self._complain(f"{why} The program goes on")
-            if self._lease:
-                self._lease.flag_loss()
-            if len(self._backlog) > MAX_BACKLOG:
-                self.incomplete = True
-                del self._backlog[MAX_BACKLOG:]
-        elif not self._told_of_spill:
-            self._told_of_spill = True
-            say(f"{why} The program goes on, and its steps wait beside the store.")
+    def stop(self, stop: Stop) -> NoReturn:
+        """Unwind the program. This latches, since `gather` and futures swallow any exception."""
+        with self.lock:
+            if self.stopped is None:
+                self.stopped = stop
+                if self.on_stop:
+                    self.on_stop()
+        raise Stopped(self.stopped)
 
-    def _wait_at_most(self, seconds: float) -> None:
-        if self.store:
-            with suppress(StoreError):
-                self.store.wait_at_most(seconds)
-
-    def fault(self, error: Exception) -> None:
-        """Something could not be recorded."""
-        self._lose(f"Could not record everything ({type(error).__name__})")
-
-    def _lose(self, why: str) -> None:
-        self.incomplete = True
-        for event in self._backlog:
-            if event.kind == RUN_ENDED:
-                event.data["incomplete"] = True
-        if self._lease:  # in case the run's end is never written
-            self._lease.flag_loss()
-        self._complain(f"{why}. The program goes on")
-
-    def _complain(self, text: str) -> None:
-        if not self._complained:
-            self._complained = True
-            say(f"{text}, but this run may be incomplete.")
-
-    def close(self, last: Event) -> bool:
-        """Write `last` and let go of the run. Returns whether the run is in the store, whole."""
-        with self._lock:
-            if self.store is None or self._held:
-                self._end_watch()
-                return False
-            with suppress(StoreError):
-                self.store.interrupt_write()
-            self._wait_at_most(self._patience if self._spilling else max(self._patience, 5))
-            self._check_nothing_has_vanished(self.store)
-            if self.incomplete:
-                last.data["incomplete"] = True
-            self._backlog.append(last)
-            self._write(self.store, try_store=True)
-            self.store = None
-            is_in_place = self._end_watch()
-            if self._lease:
-                self._lease.release(keep_flag=bool(self._backlog))
-            if self._backlog or self.incomplete:
-                say(
-                    f"The run {self.run_id} is not stored whole: the program did more than the "
-                    "store shows."
-                )
-            return is_in_place and not (self._backlog or self._spill or self.incomplete)
-
-    def _check_nothing_has_vanished(self, store: Store) -> None:
-        """It has if an earlier copy was written over the store's files, as `cp` does."""
-        self._write(store, try_store=False)  # which puts back a store that is merely gone
-        with suppress(StoreError):
-            sql = "SELECT coalesce(max(seq), 0) FROM events WHERE run_id = ?"
-            if store.rows(sql, [self.run_id])[0][0] < self._committed:
-                self._lose(f"The store at {store.path} was overwritten during the run")
-
-    def _end_watch(self) -> bool:
-        """Returns whether the store is at its path."""
-        watch, self._watch = self._watch, None
-        return watch is None or watch.close(say, may_put_back=self._sees_real_files())
-
-    def abandon(self) -> None:
-        """In a forked child, leave the parent's run and its connection alone."""
-        self.store = None
-        if self._watch:
-            self._watch.abandon()
-            self._watch = None
-        if self._lease:
-            self._lease.abandon()
+    def raise_if_stopped(self) -> None:
+        if self.stopped is not None:
+            raise Stopped(self.stopped)

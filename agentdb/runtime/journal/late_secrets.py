@@ -6,7 +6,7 @@ with no value, says that there are no others. These events are local.
 """
 
 from contextlib import suppress
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from agentdb.core.errors import StoreError
 from agentdb.core.events import LATE_SECRET, LOCAL, Event
@@ -14,10 +14,8 @@ from agentdb.core.redaction import forms_of
 from agentdb.core.text import count
 from agentdb.core.values import encode, to_json
 from agentdb.core.wording import command
+from agentdb.runtime.journal.journal import Journal
 from agentdb.system.remarks import say
-
-if TYPE_CHECKING:
-    from agentdb.runtime.run.recorder import Recorder
 
 # A secret is left to `scan` if a run has more than this many, as each costs a pass over the run.
 MOST_SOUGHT: Final = 32
@@ -27,28 +25,28 @@ _TEXTS: Final = """
     FROM events LEFT JOIN content ON hash = events.content WHERE run_id = ?"""
 
 
-def note(recorder: "Recorder", *, aloud: bool) -> None:
-    store, secrets = recorder.journal.store, recorder.redactor.met_in_the_run()
+def note(journal: Journal, *, aloud: bool) -> None:
+    store, secrets = journal.store, journal.redactor.met_in_the_run()
     if store is None or not secrets:
         return
-    chosen = filter(recorder.redactor.looks_for, secrets[:MOST_SOUGHT])
+    chosen = filter(journal.redactor.looks_for, secrets[:MOST_SOUGHT])
     sought = {form: secret for secret in chosen for form in forms_of(secret, "")}
     events = []
     late: dict[str, None] = {}
     with suppress(StoreError), store.transaction("DEFERRED"):
-        for (text,) in store.scan(_TEXTS, [recorder.run_id]) if sought else ():
+        for (text,) in store.scan(_TEXTS, [journal.run.id]) if sought else ():
             for form in filter(text.__contains__, sought):
                 # A short word counts only where the redactor would replace it.
-                if sought[form] not in late and form not in recorder.redactor.text(text):
+                if sought[form] not in late and form not in journal.redactor.text(text):
                     late[sought[form]] = None
         if len(secrets) <= MOST_SOUGHT:
             events.append(Event(LATE_SECRET, data={LOCAL: True}))
     for secret in late:
         events.append(Event(LATE_SECRET, value=to_json(encode(secret)), data={LOCAL: True}))
-    recorder.record(*events)
+    journal.record(*events)
     if late and aloud:
         say(
             f"The store holds {count(len(late), 'secret')} in clear, which the run showed too "
             "late. Exports are cleaned. To clean the store: "
-            f"{command('redact', recorder.run_id)}"
+            f"{command('redact', journal.run.id)}"
         )

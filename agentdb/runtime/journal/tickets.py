@@ -4,7 +4,7 @@ A delivery is anything that reaches the program: headers, a chunk, a result, the
 Each takes a *turn*, a number that counts through the run.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import count
 from typing import Any, Final
 
@@ -46,7 +46,8 @@ def distance_of(end: Event, left: int) -> list[int] | None:
 class Turns:
     """Those of one run."""
 
-    def __init__(self) -> None:
+    def __init__(self, bodies_around: Callable[[int | None], Bodies]) -> None:
+        self.bodies_around = bodies_around
         self._numbers = count(1)
         self.latest = 0
         # For each body, the pass of its latest start or delivery. A served body's do not recur.
@@ -79,12 +80,12 @@ class Deliveries:
         self.taken: list[int] = []
 
     def add(self) -> None:
-        recorder, distance = self._scope.recorder, None
-        self.taken.append(recorder.turns.take())
+        turns, step, distance = self._scope.run.part(Turns), self._scope.step, None
+        self.taken.append(turns.take())
         if passes := current_passes():
-            inside = recorder.bodies_around(self._scope.step)
-            distance = [passes.count - recorder.turns.marked(inside, passes), passes.behind(inside)]
-            recorder.turns.mark(self._scope.step)
+            inside = turns.bodies_around(step)
+            distance = [passes.count - turns.marked(inside, passes), passes.behind(inside)]
+            turns.mark(step)
         self._distances.append(distance)
 
     def fields(self) -> dict[str, Any]:

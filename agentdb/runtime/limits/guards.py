@@ -3,95 +3,40 @@
 import time
 from collections.abc import Iterable, Sequence
 from itertools import count
-from typing import TYPE_CHECKING, Any
 
 from agentdb.core.errors import GuardTripped
 from agentdb.core.events import GUARD, Event
-from agentdb.core.limits import ROOT, describe_amount
 from agentdb.runtime.journal.call import Call
-from agentdb.runtime.journal.clock import Clock
-from agentdb.runtime.scope.scopes import Frame, Scope
+from agentdb.runtime.journal.journal import Journal
+from agentdb.runtime.scope.guard import Guard
+from agentdb.runtime.scope.scopes import Scope
+from agentdb.runtime.tape.editor import Editor
 from agentdb.store.recording import Step
 from agentdb.system.locks import process_lock
 
-if TYPE_CHECKING:
-    from agentdb.runtime.run.recorder import Recorder
-
 _spending = process_lock()  # a guard may enclose several runs, each with a lock of its own
-
-
-class Guard:
-    def __init__(
-        self, label: str, budget: dict[str, float], number: int, place: Frame | None, scope: Scope
-    ) -> None:
-        self.label = label
-        self.budget: dict[str, float | None] = dict(budget)
-        self.number = number
-        self.place = place
-        self.inside = scope.step
-        self.tripped: GuardTripped | None = None
-        self.counted = {"cost": 0.0, "tokens": 0.0, "steps": 0.0}
-        # Dimensions in which some call's amount was not known.
-        self.unknown: set[str] = set()
-        self._clock = scope.recorder.guards.clock
-        self._began = self._clock.at_work()
-
-    def spent(self, dimension: str) -> float:
-        if dimension == "time":
-            return round(self._clock.at_work() - self._began, 3)
-        return round(self.counted[dimension], 12)
-
-    def exhausted(self) -> str | None:
-        limits = self.budget.items()
-        return next(
-            (d for d, limit in limits if limit is not None and self.spent(d) >= limit), None
-        )
-
-    def rows(self) -> list[dict[str, Any]]:
-        return [
-            {
-                "guard": self.label,
-                "dimension": dimension,
-                "spent": None if dimension in self.unknown else self.spent(dimension),
-                "budget": limit,
-            }
-            for dimension, limit in self.budget.items()
-        ]
-
-    def has_used(self, dimension: str, spent: float) -> str:
-        whose = "The run" if self.label == ROOT else f"The guard {self.label!r}"
-        amounts = (
-            describe_amount(dimension, each) for each in (spent, self.budget[dimension] or 0)
-        )
-        return f"{whose} has used {' of '.join(amounts)}"
-
-    def as_question(self, dimension: str, call: Call) -> dict[str, Any]:
-        spent = self.spent(dimension)
-        text = f"{self.has_used(dimension, spent)}. Start {call.kind} {call.name} all the same?"
-        about = {"guard": self.label, "dimension": dimension, "budget": self.budget[dimension]}
-        return {"kind": "guard", "text": text, "spent": spent, **about}
 
 
 class Guards:
     """The guards' part in one run."""
 
-    def __init__(self, recorder: "Recorder") -> None:
-        self.clock = Clock()
-        self._recorder = recorder
+    def __init__(self, journal: Journal, editor: Editor) -> None:
+        self._journal = journal
+        self._editor = editor
         self._numbers = count(1)
         self.open: list[Guard] = []
 
     def enter(self, scope: Scope, label: str, budget: dict[str, float]) -> Scope:
-        place = next(self._recorder.project.stack(scope.lane), None)
-        guard = Guard(label, budget, next(self._numbers), place, scope)
+        place = next(scope.stack(), None)
+        guard = Guard(label, budget, next(self._numbers), place, scope.step, self._journal.clock)
         self.open.append(guard)
-        self._recorder.record(self._event(guard))
+        self._journal.record(self._event(guard))
         return scope._replace(guards=(*scope.guards, guard))
 
     def leave(self, guard: Guard) -> None:
         self.open = [each for each in self.open if each is not guard]
         if "time" in guard.budget:  # nothing else has changed since the last step
-            self._recorder.record(self._event(guard))
+            self._journal.record(self._event(guard))
 
     def report(self, scope: Scope, step: int | None = None) -> list[Event]:
         return [self._event(guard, step) for guard in scope.guards]
@@ -101,7 +46,7 @@ class Guards:
             dimension: [None if dimension in guard.unknown else guard.spent(dimension), limit]
             for dimension, limit in guard.budget.items()
         }
-        event = Event(GUARD, None, step or self._recorder.latest, guard.inside, name=guard.label)
+        event = Event(GUARD, None, step or self._journal.latest, guard.inside, name=guard.label)
         event.number, event.data = guard.number, {"spend": spend}
         if guard.place:
             event.file, event.line, _ = guard.place
@@ -117,7 +62,7 @@ class Guards:
                 guard.counted["steps"] += 1
 
     def apply_edits(self, guards: Sequence[Guard]) -> None:
-        editor, step = self._recorder.editor, self._recorder.latest + 1
+        editor, step = self._editor, self._journal.latest + 1
         for edit in editor.due(step, "set-guard-limit", "disarm-guard"):
             for guard in (each for each in guards if each.label == edit.detail["guard"]):
                 if edit.op == "disarm-guard":
@@ -140,10 +85,10 @@ class Guards:
         event.at, event.type, event.parent_step = time.time(), dimension, scope.step
         event.data["spend"][dimension][0] = spent
         event.data |= {"lane": scope.lane.name, "nth": scope.lane.crossings}
-        event.data["turn"] = self._recorder.turns.take()
+        event.data["turn"] = self._journal.turns.take()
         if call.place:
             event.data["place"] = call.place[:2]
-        self._recorder.record(event)
+        self._journal.record(event)
         message = f"{guard.has_used(dimension, spent)}, so {call.kind} {call.name} was not started."
         guard.tripped = GuardTripped(message, guard.label, dimension, spent, budget)
         raise guard.tripped
@@ -170,7 +115,7 @@ class Guards:
             else "its reply gave no token counts. An OpenAI stream has them only with "
             'stream_options={"include_usage": True}.'
         )
-        self._recorder.warn(
+        self._journal.warn(
             f"WARNING: guard {guard.label!r} CANNOT LIMIT the {dimension} of {model}: {why}"
         )
 

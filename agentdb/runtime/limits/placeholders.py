@@ -1,7 +1,7 @@
 """Keeping placeholders out of everything that a replay or fork really does.
 
-A served step gives the program a placeholder where the recording held a secret. `begin` has the
-redactor look for the real value first. A label that stays `missing` must then reach nothing live:
+A served step gives the program a placeholder where the recording held a secret. The redactor
+looks for the real value first. A label that stays `missing` must then reach nothing live:
 the three checks stop the program before it does.
 """
 
@@ -10,7 +10,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext, suppress
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Final, NoReturn
+from typing import Final, NoReturn
 
 from agentdb.core import secret_labels as labels
 from agentdb.core.edits import Edit
@@ -21,11 +21,10 @@ from agentdb.core.wording import advice, offer
 from agentdb.protocol.plan import Plan, Stop
 from agentdb.runtime.journal import late_secrets
 from agentdb.runtime.journal.call import Call
+from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.scope import scopes
+from agentdb.runtime.tape.prefix import Prefix
 from agentdb.store.recording import Recording, Step
-
-if TYPE_CHECKING:
-    from agentdb.runtime.run.recorder import Recorder
 
 # What `--allow` takes to let a placeholder through.
 PLACEHOLDERS: Final = "placeholders"
@@ -40,25 +39,97 @@ _WITH_PLACEHOLDERS: Final = """
     WHERE instr(text, '[secret:')"""
 
 
-def begin(recorder: "Recorder", plan: Plan | None) -> None:
-    """Call before the program starts, once the tape is loaded."""
-    redactor, tape = recorder.redactor, recorder.tape
-    aloud = plan is not None and not plan.quiet
-    recorder.loose_ends.add(partial(late_secrets.note, recorder, aloud=aloud))
-    if plan is None:
-        return
-    if tape:
-        redactor.seek = _Search(tape.recording, str(recorder.project.root)).find
-        redactor.may_be_missing = PLACEHOLDERS in plan.allow
-        if tape.capture < _FIRST_CAPTURE_WITH_KEYS:
-            redactor.plain_labels = _plain_labels(tape.recording)
-        plan.program.args = [redactor.restore(word) for word in plan.program.args]
-        plan.program.target = redactor.restore(plan.program.target)
-    # A password on the command line may be short, and the program may pass it on under any name.
-    for word in redactor.among([plan.program.target, *plan.program.args]):
-        for found in PLACEHOLDER.finditer(word):
-            if (secret := redactor.filled(found[0])) != found[0]:
-                redactor.learn_hidden(secret)
+class Placeholders:
+    def __init__(self, journal: Journal, prefix: Prefix, plan: Plan | None) -> None:
+        self._journal = journal
+        self._prefix = prefix
+        self._begin(plan)
+
+    def _begin(self, plan: Plan | None) -> None:
+        redactor, tape = self._journal.redactor, self._prefix.tape
+        aloud = plan is not None and not plan.quiet
+        self._journal.loose_ends.add(partial(late_secrets.note, self._journal, aloud=aloud))
+        if plan is None:
+            return
+        if tape:
+            redactor.seek = _Search(tape.recording, str(self._journal.run.project.root)).find
+            redactor.may_be_missing = PLACEHOLDERS in plan.allow
+            if tape.capture < _FIRST_CAPTURE_WITH_KEYS:
+                redactor.plain_labels = _plain_labels(tape.recording)
+            plan.program.args = [redactor.restore(word) for word in plan.program.args]
+            plan.program.target = redactor.restore(plan.program.target)
+        # A password on the command line may be short, and may be passed on under any name.
+        for word in redactor.among([plan.program.target, *plan.program.args]):
+            for found in PLACEHOLDER.finditer(word):
+                if (secret := redactor.filled(found[0])) != found[0]:
+                    redactor.learn_hidden(secret)
+
+    def check_step(
+        self, call: Call, start: Event, edit: Edit | None, recorded: Step | None
+    ) -> None:
+        """A step is about to be performed. `start` has its input as edited.
+
+        `recorded` is given for a step of the prefix that runs again. A tool's body then acts only
+        through steps, effects and files, which are checked in their turn.
+        """
+        tape = self._prefix.tape
+        if (
+            tape is None
+            or self._journal.redactor.may_be_missing
+            or (edit and edit.op in _NOT_PERFORMED)
+        ):
+            return
+        if (recorded and call.kind == "tool") or (tape.is_playback and call.kind == "model"):
+            return
+        what = f"step {start.step} ({call.kind} {start.name})"
+        if call.kind == "process":  # it also has the environment, the files, and later input
+            self.check_effect(f"{what} starts a process")
+            return
+        texts, missing = [start.value or ""], self._journal.redactor.missing
+        if request := getattr(call, "request", None):
+            headers = "\n".join(value for _, value in request.headers)
+            # A cookie is missing only if it comes back here, as most responses set one.
+            missing = missing | {found[1] for found in PLACEHOLDER.finditer(headers)}
+            texts = [request.url, headers, request.body.decode("latin-1")] if missing else []
+        if label := _first_among(missing, texts):
+            self._refuse(f"{what} would be given", label)
+
+    def check_effect(self, deed: str) -> None:
+        """Something is about to happen whose contents agentdb cannot see, so it might hold any."""
+        redactor = self._journal.redactor
+        if redactor.missing and not redactor.may_be_missing:
+            self._refuse(f"{deed}, and might pass on", min(redactor.missing))
+
+    def check_file(self, name: str, earlier: bytes | None, later: bytes | None) -> None:
+        """A fork has written to a file of its view. Call before a log's lines are passed on."""
+        redactor = self._journal.redactor
+        if not redactor.missing or redactor.may_be_missing or self._prefix.inheritance is None:
+            return
+        before, after = ((side or b"").decode("latin-1") for side in (earlier, later))
+        if not after.startswith(before) and _first_among(redactor.missing, [before]):
+            added = [each for each in redactor.missing if after.count(each) > before.count(each)]
+        else:
+            added, after = list(redactor.missing), after.removeprefix(before)
+        if label := _first_among(added, [after]):
+            self._refuse(f"the file {name} would hold", label)
+
+    def _refuse(self, what: str, label: str) -> NoReturn:
+        supply = f"To supply it, set the variable {labels.variable_for(label)} to its value."
+        message = f"Stopped: {what} [secret:{label}] in place of a secret, which was not stored."
+        hint = advice(
+            None if label.startswith("path:") else supply,
+            self._where_it_came_from(label),
+            offer("If the placeholder will do", Allow(PLACEHOLDERS)),
+        )
+        self._journal.stop(Stop("value", message, hint, self._journal.latest))
+
+    def _where_it_came_from(self, label: str) -> str | None:
+        assert self._prefix.tape is not None
+        recording = self._prefix.tape.recording
+        for step in recording.steps.values():
+            if step.end and label in (recording.store.text(step.end) or ""):
+                return f"It first came from {step}. A fork at that step gets a new one."
+        return None
 
 
 def _plain_labels(recording: Recording) -> frozenset[str]:
@@ -103,54 +174,6 @@ class _Search:
         return texts
 
 
-def check_step(
-    recorder: "Recorder", call: Call, start: Event, edit: Edit | None, recorded: Step | None
-) -> None:
-    """A step is about to be performed. `start` has its input as edited.
-
-    `recorded` is given for a step of the prefix that runs again. A tool's body then acts only
-    through steps, effects and files, which are checked in their turn.
-    """
-    tape = recorder.tape
-    if tape is None or recorder.redactor.may_be_missing or (edit and edit.op in _NOT_PERFORMED):
-        return
-    if (recorded and call.kind == "tool") or (tape.is_playback and call.kind == "model"):
-        return
-    what = f"step {start.step} ({call.kind} {start.name})"
-    if call.kind == "process":  # it also has the environment, the files, and later input
-        check_effect(recorder, f"{what} starts a process")
-        return
-    texts, missing = [start.value or ""], recorder.redactor.missing
-    if request := getattr(call, "request", None):
-        headers = "\n".join(value for _, value in request.headers)
-        # A cookie is missing only if it comes back here, as most responses set one.
-        missing = missing | {found[1] for found in PLACEHOLDER.finditer(headers)}
-        texts = [request.url, headers, request.body.decode("latin-1")] if missing else []
-    if label := _first_among(missing, texts):
-        _refuse(recorder, f"{what} would be given", label)
-
-
-def check_effect(recorder: "Recorder", deed: str) -> None:
-    """Something is about to happen whose contents agentdb cannot see, so it might hold any."""
-    redactor = recorder.redactor
-    if redactor.missing and not redactor.may_be_missing:
-        _refuse(recorder, f"{deed}, and might pass on", min(redactor.missing))
-
-
-def check_file(recorder: "Recorder", name: str, earlier: bytes | None, later: bytes | None) -> None:
-    """A fork has written to a file of its private view. Call before a log's lines are passed on."""
-    redactor = recorder.redactor
-    if not redactor.missing or redactor.may_be_missing or recorder.inheritance is None:
-        return
-    before, after = ((side or b"").decode("latin-1") for side in (earlier, later))
-    if not after.startswith(before) and _first_among(redactor.missing, [before]):
-        added = [each for each in redactor.missing if after.count(each) > before.count(each)]
-    else:
-        added, after = list(redactor.missing), after.removeprefix(before)
-    if label := _first_among(added, [after]):
-        _refuse(recorder, f"the file {name} would hold", label)
-
-
 def _first_among(missing: Iterable[str], texts: list[str]) -> str | None:
     for label in sorted(missing):
         if any(form in text for form in _forms(label) for text in texts):
@@ -172,23 +195,3 @@ def _in_base64(text: str) -> Iterator[str]:
     for skipped in range(3):
         rest = text[skipped:].encode()
         yield base64.b64encode(rest[: len(rest) // 3 * 3]).decode()
-
-
-def _refuse(recorder: "Recorder", what: str, label: str) -> NoReturn:
-    supply = f"To supply it, set the variable {labels.variable_for(label)} to its value."
-    message = f"Stopped: {what} [secret:{label}] in place of a secret, which was not stored."
-    hint = advice(
-        None if label.startswith("path:") else supply,
-        _where_it_came_from(recorder, label),
-        offer("If the placeholder will do", Allow(PLACEHOLDERS)),
-    )
-    recorder.stop(Stop("value", message, hint, recorder.latest))
-
-
-def _where_it_came_from(recorder: "Recorder", label: str) -> str | None:
-    assert recorder.tape is not None
-    recording = recorder.tape.recording
-    for step in recording.steps.values():
-        if step.end and label in (recording.store.text(step.end) or ""):
-            return f"It first came from {step}. A fork at that step gets a new one."
-    return None

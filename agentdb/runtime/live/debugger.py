@@ -33,10 +33,12 @@ from agentdb.runtime.live.steering import (
 )
 from agentdb.runtime.probes.checkpoints import take_checkpoint
 from agentdb.runtime.probes.statements import Statement
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.importer import when_imported
 from agentdb.runtime.scope.scopes import Lane, Scope, current_owner
 from agentdb.runtime.scope.waiting import is_shutting_down
+from agentdb.runtime.tools.asking import OpenQuestions
 
 if TYPE_CHECKING:
     from agentdb.runtime.run.recorder import Recorder
@@ -61,6 +63,8 @@ class Debugger:
         self._doing_chores = False
         self._is_leaving = False
         _stop_the_loops_clocks(recorder)
+        recorder.journal.before_step = self.before_step
+        recorder.statements.at_breakpoint = self.at_breakpoint
 
     # What drivers ask for. Call these with `changed` held.
 
@@ -89,7 +93,7 @@ class Debugger:
 
     def stopped(self) -> Halt:
         if (halt := self.current) is None:
-            for question in list(self.recorder.questions.values()):
+            for question in list(self.recorder.run.part(OpenQuestions).values()):
                 raise _asking(question)
             raise still_running(can_decide=bool(self.offers()["branches"]))
         return halt
@@ -100,11 +104,11 @@ class Debugger:
         if self.current:
             return known
         # What a replay or a fork runs again in its prefix has its result already.
-        branches = [] if self.recorder.in_prefix else known["branches"]
+        branches = [] if self.recorder.prefix.is_serving else known["branches"]
         return known | {"only": ["set-branch-result"], "branches": branches}
 
     def edit(self, edit: Edit) -> None:
-        if self.current or edit.op != "set-branch-result" or self.recorder.in_prefix:
+        if self.current or edit.op != "set-branch-result" or self.recorder.prefix.is_serving:
             return add_edit(self.stopped(), edit)
         check_decision(self.recorder, edit)
         self._deciding.add(commit_decision(self.recorder, edit))
@@ -160,7 +164,7 @@ class Debugger:
         self.changed.notify_all()
 
     def _do_chores(self) -> None:
-        scopes.active.set(Scope(self.recorder, Lane(), in_transport=True))
+        scopes.active.set(Scope(self.recorder.run, Lane(), in_transport=True))
         was_interrupted = is_shutting_down()
         while True:
             time.sleep(_CHORES_SECONDS)
@@ -179,7 +183,9 @@ class Debugger:
 
     def _arm(self) -> None:
         # A task that was cancelled has ended without coming to a statement.
-        self._deciding = {step for step in self._deciding if step in self.recorder.open_steps}
+        self._deciding = {
+            step for step in self._deciding if step in self.recorder.journal.open_steps
+        }
         wanted = self._goal or self.halt or self._deciding
         self.recorder.statements.watch_all(self.at_statement if wanted else None)
 
@@ -194,7 +200,7 @@ class Debugger:
             with self.changed:
                 self._deciding.discard(scope.step)
                 self._arm()
-            if step := self.recorder.open_steps.get(scope.step):
+            if step := self.recorder.journal.open_steps.get(scope.step):
                 step.call.interrupt(Decided())
 
     def at_breakpoint(self, statement: Statement | None, scope: Scope, frame: FrameType) -> None:
@@ -211,7 +217,7 @@ class Debugger:
         self._stop_if(lambda: self._goal and (by_steps or self.reason == "pause"), scope, None)
         for guard in scope.guards:
             if guard.label != ROOT and (dimension := guard.exhausted()):
-                question = guard.as_question(dimension, call)
+                question = guard.as_question(dimension, call.kind, call.name)
                 still = partial(lambda g: self.drivers.named and g.exhausted(), guard)
                 self._stop_if(still, scope, None, "guard", question)
                 if guard.exhausted():
@@ -221,8 +227,8 @@ class Debugger:
         # A signal handler may run project code on the very thread that is stopped.
         is_stopped = self.halt is not None and self.halt.owner[0] == _thread.get_ident()
         recorder = self.recorder
-        return scope.recorder is recorder and not (
-            scope.in_transport or is_stopped or recorder.in_prefix or recorder.finished
+        return recorder_of(scope) is recorder and not (
+            scope.in_transport or is_stopped or recorder.prefix.is_serving or recorder.run.finished
         )
 
     def _stop_if(
@@ -240,11 +246,11 @@ class Debugger:
             try:
                 self.halt = halt = self._arrive(scope, statement, reason or self.reason or "pause")
             except Exception as fault:
-                return self.recorder.journal.fault(fault)
+                return self.recorder.journal.writer.fault(fault)
             halt.question, self._is_leaving = question, False
             self._aim(None, None)
             self.changed.notify_all()
-            self.recorder.guards.clock.wait(+1, stopped=True)
+            self.recorder.journal.clock.wait(+1, stopped=True)
             try:
                 self.changed.wait_for(lambda: self._is_leaving)
                 self._depart(halt)
@@ -252,7 +258,7 @@ class Debugger:
                 drop_edits(halt)
                 raise interruption.with_traceback(None) from interruption.__cause__
             finally:
-                self.recorder.guards.clock.wait(-1, stopped=True)
+                self.recorder.journal.clock.wait(-1, stopped=True)
                 self.halt, self._is_leaving = None, False
                 self._arm()
                 self.changed.notify_all()
@@ -263,13 +269,13 @@ class Debugger:
         moment = moment_of(scope, owner, levels, statement, is_step=reason != "breakpoint")
         self._halts += 1
         halt = Halt(self._halts, reason, scope, owner, levels, moment)
-        recorder.keep_fork()
+        recorder.prefix.keep_fork()
         self.mark(halt, "stop", reason=reason)
         return halt
 
     def mark(self, halt: Halt, label: str, **data: Any) -> None:
         """Keep the stop as a checkpoint, which is a position like any other."""
-        labels = self.recorder.labels
+        labels = self.recorder.moments.labels
         labels[label] += 1
         frame = next((level.frame for level in halt.levels), None) or sys._getframe()
         take_checkpoint(
@@ -280,11 +286,11 @@ class Debugger:
         recorder, (by, verb) = self.recorder, self.drivers.moves[-1]
         try:
             self._deciding.update(commit_edits(halt))
-            move = Event(MOVE, time.time(), recorder.latest, halt.scope.step, name=verb)
+            move = Event(MOVE, time.time(), recorder.journal.latest, halt.scope.step, name=verb)
             move.data["by"] = by
-            recorder.record(move)
+            recorder.journal.record(move)
         except Exception as fault:
-            recorder.journal.fault(fault)
+            recorder.journal.writer.fault(fault)
 
 
 def _asking(question: dict[str, Any]) -> Refused:
@@ -296,7 +302,7 @@ def _stop_the_loops_clocks(recorder: "Recorder") -> None:
     """Or every time-out of an async program would run out while it is stopped."""
 
     def patch(module: Any) -> None:
-        real, clock = module.BaseEventLoop.time, recorder.guards.clock
+        real, clock = module.BaseEventLoop.time, recorder.journal.clock
         module.BaseEventLoop.time = lambda loop: real(loop) - clock.stopped_for()
 
     when_imported("asyncio.base_events", patch)

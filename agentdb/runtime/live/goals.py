@@ -8,6 +8,7 @@ from agentdb.runtime.live.stacks import Level, frames_of
 from agentdb.runtime.live.steering import Halt
 from agentdb.runtime.probes.landmarks import landmarks
 from agentdb.runtime.probes.statements import Statement
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope.scopes import Owner, Scope, current_owner
 
 # Given the scope and frame of a statement, says whether to stop there.
@@ -15,7 +16,7 @@ Goal = Callable[[Scope, FrameType], bool]
 
 
 def goal_of(halt: Halt, verb: str) -> Goal:
-    project, here = halt.scope.recorder.project, halt.levels[0] if halt.levels else None
+    project, here = halt.scope.run.project, halt.levels[0] if halt.levels else None
     if verb == "step" or here is None:
         return lambda scope, frame: True
     if verb == "in":
@@ -35,11 +36,11 @@ def moment_of(
     scope: Scope, owner: Owner, levels: list[Level], statement: Statement | None, *, is_step: bool
 ) -> Moment:
     """Without a statement, a stop is before a step, or else at `agentdb.breakpoint()`."""
-    recorder, lane = scope.recorder, scope.lane
-    place = (recorder.latest + 1, scope.step, lane.name)
+    recorder, lane = recorder_of(scope), scope.lane
+    place = (recorder.journal.latest + 1, scope.step, lane.name)
     if not levels or (statement is None and is_step):
         return Moment(*place, crossings=lane.crossings - 1)
-    own = frames_of(recorder.project, owner)
+    own = frames_of(recorder.run.project, owner)
     sources = (recorder.statements.text_of(level.place.file) for level in levels)
     marks = landmarks(list(zip(own, sources, strict=False)), recorder.redactor)
     (file, line, _), inner = levels[0].place, bool(statement and statement.inner)

@@ -13,6 +13,7 @@ from agentdb.core.preview import is_definition, preview
 from agentdb.core.redaction import Redactor
 from agentdb.core.text import shorten
 from agentdb.core.values import to_json
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.frames import evaluate, variables
 from agentdb.runtime.scope.scopes import Scope
@@ -60,7 +61,7 @@ def list_variables(
 
 def evaluate_safely(scope: Scope, expression: str, frames: list[FrameType]) -> dict[str, Any]:
     """In a thread of its own, so that one that never ends does not take the program with it."""
-    redactor, unrecorded = scope.recorder.redactor, scope.recorder.lines.unrecorded
+    redactor, unrecorded = recorder_of(scope).redactor, recorder_of(scope).lines.unrecorded
 
     def compute() -> dict[str, Any]:
         scopes.active.set(scope._replace(in_transport=True))

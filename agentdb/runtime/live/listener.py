@@ -10,30 +10,43 @@ import atexit
 import json
 import os
 import struct
+import sys
+import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Final
 
 from agentdb.core.errors import AgentdbError
 from agentdb.protocol.address import MAX_MESSAGE, attach_is_off, remove_dead_sockets, socket_of
+from agentdb.runtime.live.offers import offer_of, offered
+from agentdb.runtime.run.recorder import Recorder
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.scopes import Lane, Scope
 
 if TYPE_CHECKING:
     from agentdb.runtime.live.verbs import Conversation
-    from agentdb.runtime.run.recorder import Recorder
 
 MAX_CONNECTIONS: Final = 64
 
-# The runs that can be attached to, oldest first.
-runs: list["Recorder"] = []
 # Who answers, in a process that speaks for another.
 conversation_type: "type[Conversation] | None" = None
 _listener: "list[_Listener]" = []
 _opening = _thread.allocate_lock()
 
 
-def offer(recorder: "Recorder") -> str | None:
-    """Let a run be attached to. Returns why it cannot be."""
+def offer(recorder: Recorder, name: str | None, command: str | None = None) -> str | None:
+    """Let a run that has begun be attached to. Returns why it cannot be."""
+    made, store = offer_of(recorder), recorder.journal.store
+    recorder.journal.after_end.append(made.withdraw)
+    if store is not None:
+        shown = recorder.redactor.text(command or os.path.basename(sys.argv[0]))
+        made.about = {"name": name, "command": shown, "started": time.time()}
+        made.about |= {"store": str(store.path), "root": str(recorder.run.project.root)}
+        made.why_not = _listen()
+    return made.why_not
+
+
+def _listen() -> str | None:
+    """Open the socket, unless it is open. Returns why it cannot be."""
     if attach_is_off():
         return "AGENTDB_NO_ATTACH is set."
     with _opening:
@@ -42,15 +55,7 @@ def offer(recorder: "Recorder") -> str | None:
                 _listener.append(_Listener())
         except (AgentdbError, OSError, RuntimeError) as error:
             return str(error)
-        runs.append(recorder)
     return None
-
-
-def withdraw(recorder: "Recorder") -> None:
-    with suppress(ValueError):
-        runs.remove(recorder)
-    if recorder.debugger:
-        recorder.debugger.release()
 
 
 def close() -> None:
@@ -92,8 +97,8 @@ class _Listener:
     def _serve(self, connection: Any) -> None:
         self.sockets.add(connection)
         # What this thread does is no part of any run.
-        for recorder in runs[-1:]:
-            scopes.active.set(Scope(recorder, Lane(), in_transport=True))
+        for recorder in offered()[-1:]:
+            scopes.active.set(Scope(recorder.run, Lane(), in_transport=True))
         try:
             with suppress(Exception):
                 connection.settimeout(None)
@@ -134,7 +139,6 @@ def _after_fork() -> None:
     # The socket is the parent's, and a child that held it open would make it look alive.
     global _opening
     _opening = _thread.allocate_lock()
-    runs.clear()
     while _listener:
         for each in list(_listener.pop().sockets):
             each.close()

@@ -6,8 +6,9 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any, NamedTuple
 
+from agentdb.core.frames import Frame
 from agentdb.runtime.scope.passes import loops
-from agentdb.runtime.scope.scopes import Frame, Owner, Scope
+from agentdb.runtime.scope.scopes import Owner, Scope
 from agentdb.source.project import Project
 
 
@@ -53,7 +54,7 @@ def place_of(project: Project, frame: FrameType) -> Frame:
 
 def levels_of(scope: Scope, owner: Owner) -> list[Level]:
     """The logical stack. Nothing was kept of the frames that started a lane, so they are sought."""
-    project = scope.recorder.project
+    project = scope.run.project
     levels = [Level(place_of(project, frame), frame) for frame in frames_of(project, owner)]
     others = list(_every_frame()) if scope.lane.origin else []
     for place in scope.lane.origin:

@@ -15,8 +15,10 @@ from agentdb.core.preview import preview
 from agentdb.core.rebuild import rebuild
 from agentdb.core.values import Record
 from agentdb.runtime.live.stacks import Level
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope.frames import assign
 from agentdb.runtime.scope.scopes import Owner, Scope
+from agentdb.runtime.tools.requests import requests_of
 
 if TYPE_CHECKING:
     from agentdb.runtime.run.recorder import Recorder
@@ -40,10 +42,10 @@ class Halt:
 
 def offers(recorder: "Recorder") -> dict[str, list[Any]]:
     """What edits can name."""
-    steps = list(recorder.open_steps.items())
+    steps = list(recorder.journal.open_steps.items())
     return {
         "guards": sorted({guard.label for guard in recorder.guards.open} - {ROOT}),
-        "tools": sorted(recorder.offered_tools),
+        "tools": sorted(requests_of(recorder.run).offered_tools),
         "threads": recorder.conversations.numbers(),
         "branches": [number for number, step in steps if step.call.can_be_decided],
     }
@@ -51,7 +53,7 @@ def offers(recorder: "Recorder") -> dict[str, list[Any]]:
 
 def add_edit(halt: Halt, edit: Edit) -> None:
     """Raises Refused if it does not fit."""
-    recorder, detail = halt.scope.recorder, edit.detail
+    recorder, detail = recorder_of(halt.scope), edit.detail
     known = offers(recorder)
     require = partial(_require, known, detail)
     if edit.op == "set-local":
@@ -98,7 +100,7 @@ def _rebuilt(recorder: "Recorder", tree: Any) -> Any:
 
 def _set_local(halt: Halt, edit: Edit) -> tuple[Edit, Callable[[], object]]:
     """It is set at once, so that `frame` and `eval` show it."""
-    recorder, name = halt.scope.recorder, edit.detail["name"]
+    recorder, name = recorder_of(halt.scope), edit.detail["name"]
     if not all(part.isidentifier() for part in name.split(".")):
         raise Refused(f"{name!r} is not NAME, FUNC.NAME or OBJECT.NAME.")
     frames = [level.frame for level in halt.levels if level.frame]
@@ -127,7 +129,7 @@ def _names_frame(name: str, frame: Any) -> bool:
 def _where_a_replay_sets(halt: Halt, depth: int) -> Moment:
     """A served tool's body does not run, so what outlives it is set as the tool is served."""
     moment, number = halt.moment, halt.scope.step
-    while step := halt.scope.recorder.open_steps.get(number or 0):
+    while step := recorder_of(halt.scope).journal.open_steps.get(number or 0):
         if depth < len(step.call.stack):
             lane = step.scope.lane
             moment = Moment(number or 0, step.scope.step, lane.name, crossings=step.crossings - 1)
@@ -142,12 +144,12 @@ def drop_edits(halt: Halt) -> None:
 
 def commit_edits(halt: Halt) -> list[int]:
     """Record them, as the program goes on. Returns the steps whose results have been decided."""
-    recorder, decided = halt.scope.recorder, []
+    recorder, decided = recorder_of(halt.scope), []
     for edit, _ in halt.pending:
         if edit.op == "set-branch-result":
             decided.append(commit_decision(recorder, edit))
             continue
-        edit.step = recorder.latest + 1
+        edit.step = recorder.journal.latest + 1
         recorder.editor.add(edit)
         if edit.moment:
             recorder.editor.mark(edit, halt.moment.step, moment=asdict(edit.moment))
@@ -160,6 +162,6 @@ def commit_decision(recorder: "Recorder", edit: Edit) -> int:
     """Record a branch's result, and give it to the call if that is in flight. Returns its step."""
     edit.step = int(edit.detail["branch"])
     recorder.editor.add(edit)
-    if step := recorder.open_steps.get(edit.step):
+    if step := recorder.journal.open_steps.get(edit.step):
         step.call.decide(edit, _rebuilt(recorder, edit.detail["value"]), step.owner)
     return edit.step

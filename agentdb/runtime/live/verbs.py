@@ -14,14 +14,15 @@ from agentdb.core.errors import AgentdbError, BadInput, Refused, StoreError, des
 from agentdb.core.text import shorten, storable
 from agentdb.core.values import Record
 from agentdb.protocol.refusals import no_branch, no_frame
-from agentdb.runtime.live import listener
 from agentdb.runtime.live.debugger import MOVES, Debugger
 from agentdb.runtime.live.drivers import Driver
 from agentdb.runtime.live.fields import check_fields
 from agentdb.runtime.live.inspection import evaluate_safely, list_variables
+from agentdb.runtime.live.offers import offer_of, offered
 from agentdb.runtime.live.stacks import Level, levels_of
 from agentdb.runtime.live.steering import Halt, drop_edits
 from agentdb.runtime.scope.scopes import Scope
+from agentdb.runtime.tools.asking import OpenQuestions
 from agentdb.store.breakpoints import Breakpoint, check_breakpoint
 from agentdb.store.questions import answer_to
 
@@ -58,7 +59,7 @@ class Conversation:
             verb, name, run = (request.pop(key, None) for key in ("verb", "driver", "run"))
             if verb == "hello":
                 return {"result": self.do_hello()}
-            recorder = next((r for r in reversed(listener.runs) if run in (None, r.run_id)), None)
+            recorder = next((r for r in reversed(offered()) if run in (None, r.run.id)), None)
             if recorder is None:
                 return {"ended": True}
             if not isinstance(name, str):
@@ -67,7 +68,7 @@ class Conversation:
             check_fields(act, request, "The request")  # before a malformed one makes a driver
             self._debugger = debugger = debugger_of(recorder)
             with debugger.changed:
-                if recorder.finished and name not in debugger.drivers.named:
+                if recorder.run.finished and name not in debugger.drivers.named:
                     return {"ended": True}  # just now, which let its drivers go
                 if verb == "attach":
                     self._driver = debugger.join(name, float(request.get("idle") or 0))
@@ -80,7 +81,7 @@ class Conversation:
             return {"error": f"The request could not be carried out: {describe(error)}"}
 
     def do_hello(self) -> Record:
-        return {"pid": os.getpid(), "runs": [_summary(each) for each in list(listener.runs)]}
+        return {"pid": os.getpid(), "runs": [_summary(each) for each in offered()]}
 
     def do_attach(
         self, hold: bool = False, pause: bool = True, idle: float | None = None
@@ -131,7 +132,7 @@ class Conversation:
         deadline = time.monotonic() + float(wait)
         driver.present += 1
         try:
-            while not (debugger.current or _unanswered(recorder) or recorder.finished):
+            while not (debugger.current or _unanswered(recorder) or recorder.run.finished):
                 left = deadline - time.monotonic()
                 if left <= 0 or select.select([self._connection], [], [], 0)[0]:  # it has hung up
                     break
@@ -141,16 +142,18 @@ class Conversation:
         halt = debugger.current
         question = (halt and halt.question) or _unanswered(recorder)
         state = "stopped" if halt else "asking" if question else "running"
-        steps = [step.describe(number) for number, step in list(recorder.open_steps.items())]
+        steps = [
+            step.describe(number) for number, step in list(recorder.journal.open_steps.items())
+        ]
         seen = driver.question
         if shown:
             driver.question = question
         return {
             **_summary(recorder),
-            "state": "ended" if recorder.finished else state,
+            "state": "ended" if recorder.run.finished else state,
             "stop": halt and halt.number,
             "reason": halt.reason if halt else debugger.reason,
-            "step": recorder.latest,
+            "step": recorder.journal.latest,
             "stack": [level.place._asdict() for level in halt.levels] if halt else [],
             "branches": steps,
             "guards": [row for guard in list(recorder.guards.open) for row in guard.rows()],
@@ -169,15 +172,15 @@ class Conversation:
         _, levels = self._standing()
         if branch is None:
             return levels
-        if (step := self._debugger.recorder.open_steps.get(branch)) is None:
+        if (step := self._debugger.recorder.journal.open_steps.get(branch)) is None:
             raise no_branch(branch)
         return levels_of(step.scope, step.owner)
 
     def _standing(self) -> tuple[Scope, list[Level]]:
         """The stop, or else the `ask()` that is waiting: who is to answer may want to look."""
         recorder = self._debugger.recorder
-        for number in [] if self._debugger.current else list(recorder.questions):
-            if step := recorder.open_steps.get(number):
+        for number in [] if self._debugger.current else list(recorder.run.part(OpenQuestions)):
+            if step := recorder.journal.open_steps.get(number):
                 return step.scope, levels_of(step.scope, step.owner)
         halt = self._debugger.stopped()
         return halt.scope, halt.levels
@@ -234,29 +237,30 @@ def read_breakpoints(given: list[Record]) -> list[Breakpoint]:
 
 
 def debugger_of(recorder: "Recorder") -> Debugger:
-    with recorder.lock:
-        recorder.debugger = recorder.debugger or Debugger(recorder)
-        return recorder.debugger
+    with recorder.journal.lock:
+        offer = offer_of(recorder)
+        offer.debugger = offer.debugger or Debugger(recorder)
+        return offer.debugger
 
 
 def _unanswered(recorder: "Recorder") -> Record | None:
     """The first open question. A program that is stopped has not read its answers."""
     store = recorder.journal.store
-    for step, question in list(recorder.questions.items()):
+    for step, question in list(recorder.run.part(OpenQuestions).items()):
         with suppress(StoreError):
-            if store and answer_to(store, recorder.run_id, step):
+            if store and answer_to(store, recorder.run.id, step):
                 continue
         return question
     return None
 
 
 def _summary(recorder: "Recorder") -> Record:
-    debugger = recorder.debugger
+    debugger = offer_of(recorder).debugger
     state = "asking" if _unanswered(recorder) else "running"
     return {
         "pid": os.getpid(),
-        "run_id": recorder.run_id,
-        **recorder.about,
+        "run_id": recorder.run.id,
+        **offer_of(recorder).about,
         "state": "stopped" if debugger and debugger.current else state,
         "drivers": list(debugger.drivers.named) if debugger else [],
     }

@@ -6,21 +6,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final
 
 from agentdb.core.errors import describe
 from agentdb.core.events import LOG
 from agentdb.core.text import storable
+from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.probes.checkpoints import take_checkpoint
-from agentdb.runtime.probes.statements import Action, SourceFile, Statement
+from agentdb.runtime.probes.statements import Action, SourceFile, Statement, Statements
 from agentdb.runtime.scope.frames import evaluate, fill
 from agentdb.runtime.scope.scopes import Scope, within
 from agentdb.source.naming import is_meant
 from agentdb.store.breakpoints import Breakpoint, hit_test
 from agentdb.system.remarks import say
-
-if TYPE_CHECKING:
-    from agentdb.runtime.run.recorder import Recorder
 
 MAX_RECORDED: Final = 1000  # hits of one breakpoint in one run
 
@@ -75,15 +73,16 @@ class Trap:
         try:
             # What a stored breakpoint's expression does is no step of the run.
             with within(scope._replace(in_transport=not self._prints)):
-                is_hit = self._holds(scope.recorder, frame, when) and self._hit(scope, frame)
+                is_hit = self._holds(scope.run.part(Journal), frame, when) and self._hit(
+                    scope, frame
+                )
         finally:
             _evaluating.now = False
-        if is_hit and self._wanted.log is None and (debugger := scope.recorder.debugger):
-            debugger.at_breakpoint(statement, scope, frame)
+        tell_debugger = scope.run.part(Statements).at_breakpoint
+        if is_hit and self._wanted.log is None and tell_debugger:
+            tell_debugger(statement, scope, frame)
 
-    def _holds(
-        self, recorder: "Recorder", frame: FrameType, when: Callable[[], Any] | None
-    ) -> bool:
+    def _holds(self, journal: Journal, frame: FrameType, when: Callable[[], Any] | None) -> bool:
         try:
             if when is not None:
                 return bool(when())
@@ -91,35 +90,35 @@ class Trap:
         except (Exception, SystemExit) as error:
             if not self._failed:
                 self._failed = True
-                recorder.warn(
+                journal.warn(
                     f"The condition of the breakpoint at {self._wanted.place} raised "
                     f"{describe(error)}. Each time that it does counts as no hit."
                 )
             return False
 
     def _hit(self, scope: Scope, frame: FrameType) -> bool:
-        recorder, wanted = scope.recorder, self._wanted
+        journal, wanted = scope.run.part(Journal), self._wanted
         self.hits += 1
         if not self._counts(self.hits):
             return False
         self._recorded += not self._prints
         if self._recorded > MAX_RECORDED:
             if self._recorded == MAX_RECORDED + 1:
-                recorder.warn(
+                journal.warn(
                     f"Only {MAX_RECORDED:,} hits of the breakpoint at {wanted.place} are kept."
                 )
         elif wanted.log is None:
             label = wanted.place if wanted.id else "breakpoint"
             take_checkpoint(scope, frame, "breakpoint", label, self.hits, wanted.id or None)
         else:
-            self._log(scope, storable(recorder.redactor.text(fill(wanted.log, [frame]))))
+            self._log(scope, storable(journal.redactor.text(fill(wanted.log, [frame]))))
         return True
 
     def _log(self, scope: Scope, text: str) -> None:
-        recorder = scope.recorder
-        event = recorder.event(LOG, scope, number=self._wanted.id or None)
+        journal = scope.run.part(Journal)
+        event = journal.event(LOG, scope, number=self._wanted.id or None)
         event.data = {"text": text, "hit": self.hits}
-        recorder.record(event)
+        journal.record(event)
         if not self._prints:
             say(f"{event.file}:{event.line}: {text}")
         elif sys.__stdout__:

@@ -5,11 +5,14 @@ from types import FrameType
 from typing import Any
 
 from agentdb.core.events import CHECKPOINT, Event
+from agentdb.core.frames import stack_text
 from agentdb.core.preview import preview
 from agentdb.core.text import storable
 from agentdb.core.values import to_json
+from agentdb.runtime.journal.journal import Journal
+from agentdb.runtime.limits.guards import Guards
 from agentdb.runtime.scope.frames import variables
-from agentdb.runtime.scope.scopes import Scope, stack_text
+from agentdb.runtime.scope.scopes import Scope
 from agentdb.source.project import PACKAGE
 
 
@@ -23,8 +26,8 @@ def take_checkpoint(
     **data: Any,
 ) -> None:
     """A breakpoint's has the frame's whole values, and any other has previews."""
-    recorder, redactor = scope.recorder, scope.recorder.redactor
-    if recorder.journal.store is None:
+    journal, redactor = scope.run.part(Journal), scope.run.part(Journal).redactor
+    if journal.store is None:
         return
     found = {} if frame.f_code.co_filename.startswith(PACKAGE) else variables(frame.f_locals)
     if kind == "breakpoint":
@@ -33,11 +36,11 @@ def take_checkpoint(
         text = "{" + ", ".join(field for field in fields if not field.startswith('"$py"')) + "}"
     else:
         text = to_json({name: preview(value, redactor, name) for name, value in found.items()})
-    stack = list(recorder.project.stack(scope.lane, frame))
-    with recorder.lock:
-        event = Event(CHECKPOINT, time.time(), recorder.latest, scope.step, kind, storable(label))
+    stack = list(scope.stack(frame))
+    with journal.lock:
+        event = Event(CHECKPOINT, time.time(), journal.latest, scope.step, kind, storable(label))
         event.number, event.value = number, text
         event.data = {"stack": stack_text(stack), "hit": hit, **data}
         if stack:
             event.file, event.line, _ = stack[0]
-        recorder.record(*recorder.flush(), event, *recorder.guards.report(scope))
+        journal.record(*journal.flush(), event, *scope.run.part(Guards).report(scope))

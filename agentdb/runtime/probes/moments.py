@@ -3,24 +3,25 @@
 That is one or more of: ending the prefix, setting variables, and evaluating an expression.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
 from types import FrameType
-from typing import TYPE_CHECKING
 
 from agentdb.core.edits import Edit, Moment
 from agentdb.core.errors import describe
 from agentdb.core.rebuild import rebuild
 from agentdb.core.text import shorten
 from agentdb.protocol.plan import Answer, Plan, Stop
+from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.probes.landmarks import shows
+from agentdb.runtime.probes.statements import Statements
 from agentdb.runtime.scope.frames import assign, evaluate, live_frames
 from agentdb.runtime.scope.scopes import Scope
+from agentdb.runtime.tape.editor import Editor
+from agentdb.runtime.tape.prefix import Prefix
 from agentdb.system.remarks import say
-
-if TYPE_CHECKING:
-    from agentdb.runtime.run.recorder import Recorder
 
 # Given the moment in a form that finds it again in a replay of this run.
 Action = Callable[[Scope, FrameType | None, Moment], None]
@@ -37,14 +38,14 @@ class _Watch:
         self._since_step: tuple[int, int] = (0, 0)
 
     def arrive(self, scope: Scope, frame: FrameType) -> None:
-        moment, step = self.moment, scope.recorder.latest + 1
+        moment, step = self.moment, scope.run.part(Journal).latest + 1
         here = (scope.step, scope.lane.name)
         if self.done or (moment.step and here != (moment.inside, moment.lane)):
             return
         if moment.crossings is not None:
-            own = [each for each, _ in scope.recorder.project.frames(frame)]
+            own = [each for each, _ in scope.run.project.frames(frame)]
             is_due = scope.lane.crossings == moment.crossings
-            if is_due and shows(own, moment.marks, scope.recorder.redactor):
+            if is_due and shows(own, moment.marks, scope.run.part(Journal).redactor):
                 self.act(scope, frame, replace(moment, step=step))
             return
         if step < moment.step:
@@ -72,11 +73,22 @@ class _Watch:
 
 
 class Moments:
-    def __init__(self, recorder: "Recorder", plan: Plan | None) -> None:
-        self._recorder = recorder
+    def __init__(
+        self,
+        journal: Journal,
+        prefix: Prefix,
+        editor: Editor,
+        statements: Statements,
+        plan: Plan | None,
+    ) -> None:
+        self._journal = journal
+        self._prefix = prefix
+        self._editor = editor
+        self._statements = statements
         self._plan = plan
         self._watches: list[_Watch] = []
         self._goal: _Watch | None = None
+        self.labels: Counter[str] = Counter()  # how often each has been passed
         self.answer: Answer | None = None
         settings = [edit for edit in plan.edits if edit.op == "set-local"] if plan else []
         self.read_frames = bool(settings or (plan and plan.expression is not None))
@@ -91,9 +103,7 @@ class Moments:
     def _watch(self, moment: Moment, action: Action) -> _Watch:
         self._watches.append(watch := _Watch(moment, action))
         if moment.file and moment.line:
-            self._recorder.statements.before(
-                moment.file, moment.line, watch.arrive, inner=moment.inner
-            )
+            self._statements.before(moment.file, moment.line, watch.arrive, inner=moment.inner)
         return watch
 
     def at_label(self, scope: Scope, frame: FrameType, label: str) -> None:
@@ -113,13 +123,13 @@ class Moments:
         for watch in self._watches:
             if watch.is_overdue(scope, number):
                 if watch.moment.marks:
-                    scope.recorder.warn(
+                    scope.run.part(Journal).warn(
                         f"The program did not come to the stop at {watch.moment.file}:"
                         f"{watch.moment.line} with the values that it had there. "
                         f"The moment before step {number} stands in for it."
                     )
                 watch.act(scope, frame, replace(watch.moment, file=None, line=None, label=None))
-        tape, plan = self._recorder.tape, self._plan
+        tape, plan = self._prefix.tape, self._plan
         if plan and plan.expression is not None and tape and tape.until == number:
             self._evaluate(scope, frame, plan.expression)
 
@@ -129,43 +139,43 @@ class Moments:
         assert self._plan is not None
         if self._plan.expression is not None:
             self._evaluate(scope, frame, self._plan.expression)
-        self._recorder.end_prefix_at(found.step, scope.step)
+        self._prefix.cut_at(found.step, scope.step)
         for edit in edits:
             self._set(edit, scope, frame, found)
 
     def _set(self, edit: Edit, scope: Scope, frame: FrameType | None, found: Moment) -> None:
-        recorder, name = self._recorder, edit.detail["name"]
+        journal, name = self._journal, edit.detail["name"]
         frames = live_frames(scope, frame)
         try:
-            changed = assign(frames, name, rebuild(edit.detail["value"], recorder.redactor.restore))
+            changed = assign(frames, name, rebuild(edit.detail["value"], journal.redactor.restore))
         except Exception as error:
-            recorder.editor.reject(edit, describe(error))
+            self._editor.reject(edit, describe(error))
         if changed is None:
             functions = ", ".join(dict.fromkeys(each.f_code.co_qualname for each in frames))
-            recorder.editor.reject(edit, f"no frame there ({functions}) has a variable {name}")
-        recorder.editor.mark(edit, found.step, moment=asdict(found))
+            self._editor.reject(edit, f"no frame there ({functions}) has a variable {name}")
+        self._editor.mark(edit, found.step, moment=asdict(found))
         if edit.inherited:
             return
-        file = recorder.project.name_of(changed.f_code.co_filename)
+        file = journal.run.project.name_of(changed.f_code.co_filename)
         say(f"set {name} in {changed.f_code.co_qualname} at {file}:{changed.f_lineno}.")
         if not (found.file or found.label):
-            recorder.warn(
+            journal.warn(
                 f"The statement that starts step {found.step} had already begun when {name} was "
                 "set, so that step's own input does not show it."
             )
 
     def _evaluate(self, scope: Scope, frame: FrameType | None, expression: str) -> None:
-        recorder = self._recorder
+        journal = self._journal
         if self.answer is not None:  # the expression itself has come here
             return
         self.answer = Answer()
         try:
             outward = self._plan.frame if self._plan else 0
             value = evaluate(expression, live_frames(scope, frame)[outward:])
-            self.answer = Answer(recorder.redactor.dump(value), recorder.redactor.text(repr(value)))
+            self.answer = Answer(journal.redactor.dump(value), journal.redactor.text(repr(value)))
         except (Exception, SystemExit) as error:
-            self.answer = Answer(error=recorder.redactor.text(describe(error)))
-        recorder.stop(Stop("answered", "The expression has been evaluated."))
+            self.answer = Answer(error=journal.redactor.text(describe(error)))
+        journal.stop(Stop("answered", "The expression has been evaluated."))
 
     def missed(self) -> Stop | None:
         """Why a program that has ended never came to its position."""

@@ -12,16 +12,14 @@ from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeVar
+from typing import Any, Final, NamedTuple, TypeVar
 
 from agentdb.core.errors import GuardTripped
 from agentdb.core.events import LINES, Event
 from agentdb.core.preview import ABSENT, attribute_at, is_definition, outline, preview
 from agentdb.protocol.hits import FIRST, LAST
+from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.scope import scopes
-
-if TYPE_CHECKING:
-    from agentdb.runtime.run.recorder import Recorder
 
 T = TypeVar("T")
 
@@ -135,8 +133,8 @@ class Raises:
 class Lines:
     """The probes of one process."""
 
-    def __init__(self, recorder: "Recorder") -> None:
-        self._recorder = recorder
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
         self._probes: dict[tuple[str, int, str], Probe] = {}
         self._firsts: deque[_Entry] = deque()
         self._active: dict[Probe, None] = {}
@@ -154,10 +152,10 @@ class Lines:
         return self._probes[file, line, name]
 
     def preview(self, probe: Probe, value: Any) -> str:
-        return preview(value, self._recorder.redactor, probe.name.rpartition(".")[2])
+        return preview(value, self._journal.redactor, probe.name.rpartition(".")[2])
 
     def first(self, probe: Probe, shown: str) -> None:
-        if self._recorder.finished:
+        if self._journal.run.finished:
             return
         self._place_tails()
         self._ordinal += 1
@@ -165,7 +163,7 @@ class Lines:
         self._active[probe] = None
         if probe.quiet:
             self._tails[probe] = (probe.count, 0)
-        if not self._lingering and self._recorder.journal.store:
+        if not self._lingering and self._journal.store:
             self._lingering = True
             # Not a threading.Thread, which the program could see and would have to wait for.
             _thread.start_new_thread(self._commit_soon, ())
@@ -179,10 +177,10 @@ class Lines:
 
     def _commit_soon(self) -> None:
         time.sleep(LINGER_SECONDS)
-        with self._recorder.lock:
+        with self._journal.lock:
             self._lingering = False
-            if self._firsts and not self._recorder.finished:
-                self._recorder.record(*self._events(self._take_firsts()))
+            if self._firsts and not self._journal.run.finished:
+                self._journal.record(*self._events(self._take_firsts()))
 
     def raised(self, error: BaseException, traceback: TracebackType, file: str) -> None:
         flow = isinstance(error, StopIteration | StopAsyncIteration)
@@ -194,7 +192,7 @@ class Lines:
             self._last_raise = where
 
     def flush(self) -> list[Event]:
-        """The events for all hits since the last step. Call with the recorder's lock held."""
+        """The events for all hits since the last step. Call with the journal's lock held."""
         if not self._active:
             return []
         self._place_tails()
@@ -217,19 +215,19 @@ class Lines:
         return [self._firsts.popleft() for _ in range(len(self._firsts))]
 
     def _events(self, entries: list[_Entry]) -> list[Event]:
-        recorder, events = self._recorder, list[Event]()
-        if recorder.journal.store is None:
+        journal, events = self._journal, list[Event]()
+        if journal.store is None:
             return events
         filling: dict[tuple[str, int | None], list[Any]] = {}
         for probe, inside, hit, shown, ordinal in entries:
             values = filling.get((probe.file, inside))
             if values is None or len(values) == PER_EVENT:
                 values = filling[probe.file, inside] = []
-                event = Event(LINES, None, recorder.latest, inside, file=probe.file)
+                event = Event(LINES, None, journal.latest, inside, file=probe.file)
                 event.data["values"] = values
                 events.append(event)
             # Again, as it may have turned out to be a secret since.
-            values.append([probe.line, probe.name, hit, recorder.redactor.text(shown), ordinal])
+            values.append([probe.line, probe.name, hit, journal.redactor.text(shown), ordinal])
         return events
 
     def take_over(self, events: Iterable[Event]) -> None:

@@ -58,6 +58,8 @@ class Statements:
     """Who wants to hear of which statements, as each project file is loaded."""
 
     def __init__(self) -> None:
+        # A debugger's chance to stop the program, when a breakpoint is hit.
+        self.at_breakpoint: Callable[[Statement | None, Scope, FrameType], None] | None = None
         self._listeners: list[Callable[[SourceFile], None]] = []
         self._watcher: Watcher | None = None
         self._watching: list[tuple[Statement, Action]] = []

@@ -1,30 +1,29 @@
 """The breakpoints of one run, which may change while it is going."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from agentdb.core.errors import StoreError
+from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.probes.breakpoints import Trap
+from agentdb.runtime.probes.statements import Statements
 from agentdb.store.breakpoints import Breakpoint, list_breakpoints
-
-if TYPE_CHECKING:
-    from agentdb.runtime.run.recorder import Recorder
 
 
 class Traps:
-    def __init__(self, recorder: "Recorder") -> None:
-        self._recorder = recorder
+    def __init__(self, journal: Journal, statements: Statements) -> None:
+        self._journal = journal
+        self._statements = statements
         # By whose they are: a driver's, or with None the store's.
         self._sets: dict[str | None, dict[Breakpoint, Trap]] = {}
         # Those of `agentdb.breakpoint()`, by place.
         self.in_code: dict[tuple[str, int], Trap] = {}
 
     def add(self, trap: Trap) -> Trap:
-        self._recorder.statements.on_load(trap.attach)
+        self._statements.on_load(trap.attach)
         return trap
 
     def refresh(self) -> None:
-        if store := self._recorder.journal.store:
+        if store := self._journal.store:
             with suppress(StoreError):
                 self.set_own(None, [each for each in list_breakpoints(store) if each.is_python])
 
@@ -36,7 +35,7 @@ class Traps:
             for each in dict.fromkeys(wanted)
         }
         for trap in before.values():
-            self._recorder.statements.forget(trap.attach)
+            self._statements.forget(trap.attach)
             trap.detach()
 
     def unfound(self) -> list[str]:

@@ -13,6 +13,7 @@ from agentdb.core.wording import advice, offer
 from agentdb.protocol.plan import Stop
 from agentdb.runtime.journal.call import Call
 from agentdb.runtime.journal.tickets import Deliveries, turns_of
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope.scopes import Scope
 from agentdb.runtime.scope.waiting import pause
 from agentdb.runtime.tape.schedule import PATIENCE
@@ -28,26 +29,28 @@ class Served:
     def __init__(
         self, scope: Scope, call: Call, tape: "Tape", step: Step, asynchronous: bool
     ) -> None:
-        self.recorder = recorder = scope.recorder
+        self.recorder = recorder = recorder_of(scope)
         self.recording = tape.recording
         self.step = step
         self.number = step.number
         self._tape = tape
         self._scope = scope
-        self._began = recorder.guards.clock.now()
+        self._began = recorder.journal.clock.now()
         self._asynchronous = asynchronous
         self._turns = turns_of(step)[::-1]
         self._deliveries = Deliveries(scope)
         self._ended = False
         if step.end is None and not tape.recording.left_behind(step):
             self.refuse("unfinished", _UNFINISHED)
-        with recorder.lock:
+        with recorder.journal.lock:
             recorder.guards.admit(scope, call, enforce=False)
-            recorder.record(*recorder.flush())
-            recorder.number_step(step.number)
-            recorder.turns.mark(scope.step)
-            if recorder.inheritance:
-                recorder.journal.append(recorder.inheritance.opening(step, call, recorder.turns))
+            recorder.journal.record(*recorder.journal.flush())
+            recorder.journal.number_step(step.number)
+            recorder.journal.turns.mark(scope.step)
+            if recorder.prefix.inheritance:
+                recorder.journal.writer.append(
+                    recorder.prefix.inheritance.opening(step, call, recorder.journal.turns)
+                )
             self._make_early_changes()
 
     def _make_early_changes(self) -> None:
@@ -66,7 +69,7 @@ class Served:
             hint = advice(hint, offer("To run the tool instead", Rerun(step.name)))
         where = f" at {step.place}" if step.place else ""
         message = f"Cannot serve {step}{where}: it {why}."
-        self.recorder.stop(
+        self.recorder.journal.stop(
             Stop(reason, message, hint, step.number, step.start.file, step.start.line)
         )
 
@@ -78,7 +81,7 @@ class Served:
         await schedule.waiters.until(
             lambda: self._tape.live, lambda: patience + schedule.patience(), self._asynchronous
         )
-        if not (self._tape.is_spent or recorder.finished):
+        if not (self._tape.is_spent or recorder.run.finished):
             self.refuse("unfinished", _UNFINISHED)
         while True:
             await pause(3600, self._asynchronous)
@@ -88,7 +91,7 @@ class Served:
             self.refuse("value", f"ended with a value that cannot be rebuilt, as {why}")
 
         def warn_of_order() -> None:
-            self.recorder.warn(
+            self.recorder.journal.warn(
                 f"The result of {self.step.kind} {self.step.name} holds a set that is not walked "
                 "in its recorded order. Sort it, if the order matters."
             )
@@ -102,7 +105,7 @@ class Served:
         """`text` is the outcome, which the program will get with a secret missing."""
         if text and "[secret:" in text and PLACEHOLDER.search(self.recorder.redactor.restore(text)):
             step = self.step
-            self.recorder.warn(
+            self.recorder.journal.warn(
                 f"The result of {step.kind} {step.name} held a secret, which was not "
                 "stored. The program gets a placeholder instead."
                 + (offer(" For a real one", Rerun(step.name)) if step.kind == "tool" else "")
@@ -120,9 +123,9 @@ class Served:
         overtaken = await self._tape.schedule.wait(
             self.step.end, self._turns, self._scope, self._asynchronous
         )
-        self.recorder.raise_if_stopped()
+        self.recorder.journal.raise_if_stopped()
         if overtaken:
-            self.recorder.warn(
+            self.recorder.journal.warn(
                 f"Served {self.step} out of order: in the recording it waited for {overtaken}."
             )
         self._deliveries.add()
@@ -146,7 +149,7 @@ class Served:
         waiters = self._tape.schedule.waiters
         try:
             await waiters.until(
-                lambda: bool(recorder.stopped), lambda: patience, self._asynchronous
+                lambda: bool(recorder.journal.stopped), lambda: patience, self._asynchronous
             )
         except BaseException as error:
             if type(error).__name__ == "CancelledError":  # winding up took a while, too
@@ -165,24 +168,26 @@ class Served:
         recorder, tape, step = self.recorder, self._tape, self.step
         steps = [step, *step.descendants()]
         recorder.ambient.stdout.show_again(each.number for each in steps)
-        with recorder.lock:
+        with recorder.journal.lock:
             recorder.files.repeat(self._scope.step, [each.number for each in steps])
             tape.served += len(steps)
             if not tape.live:
-                recorder.latest = max(
-                    [recorder.latest, *(s.number for s in steps if tape.in_prefix(s))]
+                recorder.journal.latest = max(
+                    [recorder.journal.latest, *(s.number for s in steps if tape.in_prefix(s))]
                 )
             for _ in turns_of(step)[len(self._deliveries.taken) :]:
                 self._deliveries.add()
-            if recorder.inheritance:
-                closing = recorder.inheritance.closing(step, self._deliveries, recorder.turns)
+            if recorder.prefix.inheritance:
+                closing = recorder.prefix.inheritance.closing(
+                    step, self._deliveries, recorder.journal.turns
+                )
                 recorder.lines.take_over(closing)
-                recorder.journal.append([*recorder.ambient.flush(), *closing])
+                recorder.journal.writer.append([*recorder.ambient.flush(), *closing])
             ended = self._began + (step.duration_ms or 0) / 1000
-            recorder.guards.clock.advance_to(ended, waiting=step.kind == "input")
+            recorder.journal.clock.advance_to(ended, waiting=step.kind == "input")
             if self._scope.guards:
                 recorder.guards.charge_served(self._scope, steps, tape.trips_inside(steps))
-                recorder.record(*recorder.guards.report(self._scope, step.number))
+                recorder.journal.record(*recorder.guards.report(self._scope, step.number))
         if hand_over:
             hand_over()
         if step.end:

@@ -15,7 +15,7 @@ from agentdb.runtime.scope.scopes import Scope
 
 def live_frames(scope: Scope, frame: FrameType | None = None) -> list[FrameType]:
     """The project's frames, innermost first, with those that started this thread or task."""
-    own = scope.recorder.project.frames(frame or sys._getframe(1))
+    own = scope.run.project.frames(frame or sys._getframe(1))
     return [*(each for each, _ in own), *scope.lane.frames]
 
 

@@ -178,7 +178,7 @@ def _instrument_test_modules(rewriting: Any) -> None:
 
 def _compiler_for(path: str) -> Compiler | None:
     scope = scopes.current()
-    if _finder.instrumenting is None or scope is None or not scope.recorder.requests.looks_further:
+    if _finder.instrumenting is None or scope is None or not scope.run.looks_further:
         return None
     project, compiler = _finder.instrumenting
     return compiler if project.name_of(path) else None

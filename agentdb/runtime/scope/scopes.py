@@ -1,27 +1,24 @@
 """Where in a run the code that is now executing belongs."""
 
+import os
 import sys
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import count, takewhile
-from types import FrameType, SimpleNamespace
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from pathlib import Path
+from types import FrameType
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-if TYPE_CHECKING:
-    from agentdb.runtime.limits.guards import Guard
-    from agentdb.runtime.run.recorder import Recorder
-
+from agentdb.core.frames import Frame
+from agentdb.runtime.scope.guard import Guard
+from agentdb.runtime.scope.host import Run
+from agentdb.source.project import Project
 
 MAX_FRAMES = 30  # of a stack; a task that starts its successor would grow one without end
-
-
-class Frame(NamedTuple):
-    file: str
-    line: int
-    function: str
 
 
 # A thread, and the task that it is running.
@@ -47,10 +44,6 @@ def numbered(future: Any) -> Any:
 def descends(lane: str, branch: str) -> bool:
     """Whether a lane is that branch, or was started from it."""
     return f"{lane}.".startswith(f"{branch}.")
-
-
-def stack_text(stack: list[Frame]) -> list[str]:
-    return [f"{file}:{line} {function}" for file, line, function in stack]
 
 
 @dataclass(slots=True, eq=False)
@@ -84,14 +77,22 @@ class Lane:
 
 
 class Scope(NamedTuple):
-    recorder: "Recorder"
+    """Plain data, which each thread, task and pool job inherits from whatever started it."""
+
+    run: Run
     lane: Lane
     # The step whose body this is.
     step: int | None = None
     span: str | None = None
     # Inside a request, sockets and the like are the step itself rather than effects.
     in_transport: bool = False
-    guards: tuple["Guard", ...] = ()
+    guards: tuple[Guard, ...] = ()
+
+    def stack(self, frame: FrameType | None = None) -> Iterator[Frame]:
+        """The project's frames, innermost first: this lane's, then those that started it."""
+        for found, name in self.run.project.frames(frame or sys._getframe(1)):
+            yield Frame(name, found.f_lineno or 0, found.f_code.co_qualname)
+        yield from self.lane.origin
 
 
 active: ContextVar[Scope | None] = ContextVar("agentdb_scope", default=None)
@@ -101,7 +102,8 @@ of_thread: WeakKeyDictionary[threading.Thread, Scope] = WeakKeyDictionary()
 of_process: list[Scope] = []
 
 
-_UNRECORDED = Scope(cast("Recorder", SimpleNamespace(finished=True)), Lane())
+_UNRECORDED = Scope(Run("", Project(Path(os.sep)), 0), Lane())
+_UNRECORDED.run.finished = True
 
 
 def unrecorded() -> "within":
@@ -114,13 +116,13 @@ def current() -> Scope | None:
     scope = active.get()
     if scope is None and of_thread:
         scope = of_thread.get(threading.current_thread())
-    if scope is not None and not scope.recorder.finished:
+    if scope is not None and not scope.run.finished:
         return scope
     if scope is _UNRECORDED:
         return None
     # A worker that one test started may go on to serve the next.
     for scope in of_process:
-        return None if scope.recorder.finished else scope
+        return None if scope.run.finished else scope
     return None
 
 

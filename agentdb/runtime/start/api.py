@@ -17,18 +17,20 @@ from agentdb.core.limits import ROOT, limit_of
 from agentdb.core.text import storable
 from agentdb.protocol.plan import Plan
 from agentdb.runtime.instrument.retrofit import Retrofit
+from agentdb.runtime.live import listener
 from agentdb.runtime.probes.breakpoints import Trap
 from agentdb.runtime.probes.checkpoints import take_checkpoint
-from agentdb.runtime.run.children import parent_tag
-from agentdb.runtime.run.recorder import Recorder
+from agentdb.runtime.run.recorder import Recorder, recorder_of
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.block import Block
 from agentdb.runtime.scope.frames import evaluate
 from agentdb.runtime.scope.scopes import Lane, Scope, within
 from agentdb.runtime.scope.waiting import drive
+from agentdb.runtime.start.children import parent_tag
 from agentdb.runtime.start.installing import install_hooks
 from agentdb.runtime.tools.asking import put_question
 from agentdb.runtime.tools.decorator import decorate
+from agentdb.runtime.tools.requests import requests_of
 from agentdb.runtime.tools.tool_call import result_of
 from agentdb.source.project import Project, hidden
 from agentdb.store.breakpoints import Breakpoint
@@ -59,17 +61,19 @@ def tool(function: Any = None, /, *, name: str | None = None) -> Any:
 def tag(tags: Mapping[str, Any] | None = None, /, **more: Any) -> None:
     """Tag the current run. Outside a run this does nothing."""
     if scope := scopes.current():
-        events = tag_events({**(tags or {}), **more}, scope.recorder.redactor)
+        events = tag_events({**(tags or {}), **more}, recorder_of(scope).redactor)
         for event in events:
             event.parent_step = scope.step
-        scope.recorder.record(*events)
+        recorder_of(scope).journal.record(*events)
 
 
 def note(text: object) -> None:
     """Leave a note at this point of the current run."""
     if scope := scopes.current():
-        recorder = scope.recorder
-        recorder.record(recorder.event(NOTE, scope, data={"text": storable(str(text))}))
+        recorder = recorder_of(scope)
+        recorder.journal.record(
+            recorder.journal.event(NOTE, scope, data={"text": storable(str(text))})
+        )
 
 
 def span(name: str) -> Block[None]:
@@ -114,10 +118,10 @@ def _record(
     name: str | None, tags: Mapping[str, Any], db: str | os.PathLike[str] | None
 ) -> Iterator[ActiveRun]:
     outer = scopes.current()
-    if outer and not outer.recorder.only_guards:
+    if outer and not recorder_of(outer).run.only_guards:
         tag(tags)
         with _span(name or "record"):
-            yield ActiveRun(outer.recorder.run_id, name)
+            yield ActiveRun(recorder_of(outer).run.id, name)
         return
     try:
         store = Store(db, create=True)
@@ -126,7 +130,7 @@ def _record(
         store = None
     with _new_run(store, name, outer) as scope:
         tag(tags)
-        yield ActiveRun(scope.recorder.run_id, name)
+        yield ActiveRun(scope.run.id, name)
 
 
 @contextmanager
@@ -143,10 +147,11 @@ def _new_run(
         install_hooks()
         loaded = loaded or _already_loaded(config.root, config.exclude, config.tools)
     recorder = Recorder(store, new_run_id(), config, loaded.project, plan)
-    recorder.requests.on_request = loaded.look_for
+    requests_of(recorder.run).on_request = loaded.look_for
     recorder.begin("record", name)
-    recorder.record(*tag_events(parent_tag(store), recorder.redactor))
-    scope, failure = Scope(recorder, Lane(), guards=outer.guards if outer else ()), None
+    listener.offer(recorder, name)
+    recorder.journal.record(*tag_events(parent_tag(store), recorder.redactor))
+    scope, failure = Scope(recorder.run, Lane(), guards=outer.guards if outer else ()), None
     try:
         with within(scope):
             yield scope
@@ -187,8 +192,8 @@ def _guard(label: str, budget: dict[str, float]) -> Iterator[None]:
         scope = scopes.current()
         if scope is None:
             scope = stack.enter_context(_new_run(None, None, None))
-            scope.recorder.only_guards = True
-        guards = scope.recorder.guards
+            scope.run.only_guards = True
+        guards = recorder_of(scope).guards
         inner = guards.enter(scope, label, budget)
         stack.callback(guards.leave, inner.guards[-1])
         with within(inner):
@@ -210,9 +215,9 @@ async def ask_async(question: str) -> Any:
 def checkpoint(label: str) -> None:
     """Mark this point, so that `fork --at` and `eval --at` can name it."""
     if scope := scopes.current():
-        recorder, frame, label = scope.recorder, sys._getframe(1), storable(str(label))
-        recorder.labels[label] += 1
-        take_checkpoint(scope, frame, "label", label, recorder.labels[label])
+        recorder, frame, label = recorder_of(scope), sys._getframe(1), storable(str(label))
+        recorder.moments.labels[label] += 1
+        take_checkpoint(scope, frame, "label", label, recorder.moments.labels[label])
         with hidden:
             recorder.moments.at_label(scope, frame, label)
 
@@ -221,17 +226,17 @@ def breakpoint(when: object = True) -> None:
     """Record the caller's variables in full, `when` a value, callable or expression is true."""
     if scope := scopes.current():
         frame = sys._getframe(1)
-        file = scope.recorder.project.name_of(frame.f_code.co_filename) or frame.f_code.co_filename
+        file = scope.run.project.name_of(frame.f_code.co_filename) or frame.f_code.co_filename
         place = (file, frame.f_lineno)
-        if place not in scope.recorder.traps.in_code:
-            scope.recorder.traps.in_code[place] = Trap(Breakpoint(*place))
+        if place not in recorder_of(scope).traps.in_code:
+            recorder_of(scope).traps.in_code[place] = Trap(Breakpoint(*place))
 
         def holds() -> object:
             if isinstance(when, str):
                 return evaluate(when, [frame])
             return when() if callable(when) else when
 
-        scope.recorder.traps.in_code[place].reached(scope, frame, holds)
+        recorder_of(scope).traps.in_code[place].reached(scope, frame, holds)
 
 
 @cache

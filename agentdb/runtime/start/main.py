@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Final
 
 from agentdb.config import load_config
 from agentdb.core.errors import AgentdbError, Refused, describe
+from agentdb.core.frames import Frame
 from agentdb.core.limits import ROOT
 from agentdb.core.wording import command
 from agentdb.protocol.address import sockets_folder
@@ -22,14 +23,14 @@ from agentdb.runtime.hooks.stdout import describe_stdout, watch_stdout
 from agentdb.runtime.instrument.compiler import Compiler
 from agentdb.runtime.live import listener
 from agentdb.runtime.probes.breakpoints import Trap
-from agentdb.runtime.run import summary
-from agentdb.runtime.run.children import is_ancestor, parent_tag
+from agentdb.runtime.run.program import execute, home_of
 from agentdb.runtime.run.recorder import Recorder
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.importer import instrument_imports
-from agentdb.runtime.scope.scopes import Frame, Lane, Scope
+from agentdb.runtime.scope.scopes import Lane, Scope
+from agentdb.runtime.start import summary
+from agentdb.runtime.start.children import is_ancestor, parent_tag
 from agentdb.runtime.start.installing import install_hooks
-from agentdb.runtime.start.program import execute, home_of
 from agentdb.runtime.start.termination import Termination
 from agentdb.runtime.tape.ambient import FRESH
 from agentdb.source.project import Project, hidden
@@ -74,26 +75,28 @@ class _Process:
         self._compiler = Compiler([*config.tools, *program.tools], values=program.lines)
         self._recorder = recorder = Recorder(self._store, plan.run_id, config, project, plan)
         self._load = partial(self._compiler.load, recorder)
-        recorder.on_stop = self._see_that_it_ends
+        recorder.journal.on_stop = self._see_that_it_ends
         recorder.ambient.allows_fresh = FRESH in (*config.allow, *plan.allow)
 
         self._stdout = describe_stdout()
         about = {"command": program.command, "program": asdict(program), "store": plan.store}
         recorder.begin(plan.mode, plan.name, **about, stdout=self._stdout)
+        self._why_no_attach = listener.offer(recorder, plan.name, program.command)
         if plan.at is not None:
-            recorder.end_prefix_at(plan.at)
+            recorder.prefix.cut_at(plan.at)
         if recorder.tape:
-            self._rewind(recorder.tape.recording, overlays)
+            with suppress(Stopped):  # `run` sees to that
+                recorder.files.rewind(recorder.files.make_private(plan, overlays))
         parent = parent_tag(self._store) if plan.mode == "run" else {}
-        recorder.record(*tag_events({**parent, **plan.tags}, recorder.redactor))
+        recorder.journal.record(*tag_events({**parent, **plan.tags}, recorder.redactor))
         for file, line, text in plan.logs:
             recorder.traps.add(Trap(Breakpoint(file, line, log=text), prints=True))
         recorder.traps.refresh()
-        recorder.statements.may_be_watched = recorder.why_no_attach is None
+        recorder.statements.may_be_watched = self._why_no_attach is None
         if plan.driver:
             self._await_driver(plan.driver)
 
-        self._scope = Scope(recorder, Lane())
+        self._scope = Scope(recorder.run, Lane())
         if program.budget:
             self._scope = recorder.guards.enter(self._scope, ROOT, program.budget)
         if self._stdout is not None:
@@ -129,16 +132,10 @@ class _Process:
             shared.append(str(sockets_folder()))
         return enter_overlay(root, History(Recording(store, plan.parent), root).found, shared)
 
-    def _rewind(self, parent: Recording, overlays: "Overlay | None") -> None:
-        from agentdb.runtime.files.private import PrivateFiles
-
-        with suppress(Stopped):  # `run` sees to that
-            self._recorder.files.begin(PrivateFiles(self._recorder, parent, self._plan, overlays))
-
     def _await_driver(self, name: str) -> None:
         from agentdb.runtime.live.verbs import debugger_of
 
-        if why := self._recorder.why_no_attach:
+        if why := self._why_no_attach:
             self._recorder.finish(2, why)
             raise Refused(f"The program cannot be debugged. {why}")
         debugger = debugger_of(self._recorder)
@@ -160,7 +157,7 @@ class _Process:
         scopes.of_process.append(self._scope)
         scopes.active.set(self._scope)
         try:
-            self._recorder.raise_if_stopped()
+            self._recorder.journal.raise_if_stopped()
             self._execute(self._plan.program, self._load)
         except BaseException as error:
             self._end_if_stopped()
@@ -171,9 +168,9 @@ class _Process:
 
     def _end_if_stopped(self) -> None:
         """When agentdb has stopped the program, how the program then ends does not count."""
-        if self._recorder.finished:  # in a forked child
+        if self._recorder.run.finished:  # in a forked child
             return
-        if self._recorder.stopped:
+        if self._recorder.journal.stopped:
             raise SystemExit(STOPPED) from None
         for root in self._scope.guards:
             if root.tripped:
@@ -186,7 +183,7 @@ class _Process:
         recorder, traceback = self._recorder, error.__traceback__
         while traceback and not isinstance(error, SystemExit):
             code = traceback.tb_frame.f_code
-            if file := recorder.project.name_of(code.co_filename):
+            if file := recorder.run.project.name_of(code.co_filename):
                 self._place = Frame(file, traceback.tb_lineno, code.co_qualname)
                 if code.co_name == "<module>" and self._plan.program.lines:
                     recorder.lines.raised(error, traceback, file)
@@ -194,16 +191,20 @@ class _Process:
 
     def _finish(self) -> None:
         recorder, plan = self._recorder, self._plan
-        if recorder.finished:
+        if recorder.run.finished:
             return
         with suppress(Exception):  # so that our remarks come after the program's output
             sys.stdout.flush()
-        if plan.mode != "replay" and not recorder.in_prefix and not recorder.stopped:
+        if (
+            plan.mode != "replay"
+            and not recorder.prefix.is_serving
+            and not recorder.journal.stopped
+        ):
             summary.warn_about_replay(recorder, plan.program)
             for place in recorder.traps.unfound():
                 say(f"The breakpoint at {place} names no function in the project files that ran.")
             for tool in sorted(self._compiler.unused_tools.intersection(plan.program.tools)):
-                recorder.warn(f"--tool {tool} names no function that the program loaded.")
+                recorder.journal.warn(f"--tool {tool} names no function that the program loaded.")
         summary.warn_about_blind_spots(recorder)
         for root in self._scope.guards:
             recorder.guards.leave(root)
@@ -211,9 +212,9 @@ class _Process:
         listener.close()
         if plan.verdict_file:
             verdict = Verdict(self._exit_code, self._error and recorder.redactor.text(self._error))
-            verdict.stop, verdict.answer = recorder.stopped, recorder.moments.answer
+            verdict.stop, verdict.answer = recorder.journal.stopped, recorder.moments.answer
             verdict.served = recorder.tape.served if recorder.tape else 0
-            verdict.warnings = recorder.warnings
+            verdict.warnings = recorder.journal.warnings
             if self._stdout is not None:
                 verdict.output = recorder.ambient.stdout.replayed(self._stdout["columns"])
             verdict.write(plan.verdict_file)

@@ -20,6 +20,7 @@ from types import ModuleType
 from typing import Any, Final, NamedTuple
 
 from agentdb.core.objects import own_dict, slots_of
+from agentdb.runtime.files.files import Files
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.state.kinds import (
     ATOMS,
@@ -372,4 +373,4 @@ def _is_standard(file: Any) -> bool:
 def _is_private(file: Any) -> bool:
     """Whether a replay can let the tool write there again. A pipe or a socket is not."""
     scope = scopes.current()
-    return scope is not None and scope.recorder.files.follows(file.fileno())
+    return scope is not None and scope.run.part(Files).follows(file.fileno())

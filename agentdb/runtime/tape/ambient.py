@@ -7,21 +7,22 @@ leaves the reads after the next step as they were.
 
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from collections.abc import Callable, Iterator
+from itertools import count
+from typing import Any, Final
 
 from agentdb.core.events import AMBIENT, Event
 from agentdb.core.packing import pack, unpack
 from agentdb.core.remedies import Allow
 from agentdb.core.wording import offer
 from agentdb.protocol.plan import Stop
+from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.scope.scopes import Scope
 from agentdb.runtime.tape.generators import Generators
 from agentdb.runtime.tape.piped import STDIN, Piped
+from agentdb.runtime.tape.prefix import Prefix
 from agentdb.runtime.tape.printed import Printed
-
-if TYPE_CHECKING:
-    from agentdb.runtime.run.recorder import Recorder
+from agentdb.runtime.tape.reads import Read
 
 MOST_READS: Final = 1_000_000  # taped for one place, between two steps
 FRESH: Final = "fresh"  # what --allow takes, to read afresh beyond those
@@ -30,27 +31,24 @@ _BATCH: Final = 10_000
 _PACKED_FROM: Final = 100  # values
 
 
-class Read(NamedTuple):
-    value: Any  # as a JSON tree
-    after: int  # the latest step that had started
-
-
 class Ambient:
-    def __init__(self, recorder: "Recorder") -> None:
-        self._recorder = recorder
+    def __init__(self, journal: Journal, prefix: Prefix) -> None:
+        self._journal = journal
+        self._prefix = prefix
         self._unwritten: deque[tuple[int | None, tuple[Any, ...], Read] | Event] = deque()
-        self.generators = Generators(recorder, self)
-        self.stdout = Printed(recorder)
+        self.generators = Generators(prefix, self)
+        self.stdout = Printed(journal, prefix)
         self.allows_fresh = False
+        self.next_timer: Callable[[], int] = count(1).__next__
         # For each place but its lane, the reads of each lane.
         self._taped: dict[tuple[Any, ...], dict[str, deque[Read]]] = defaultdict(dict)
         self._lengths: dict[tuple[Any, ...], int] = {}
         self._adopted: set[tuple[Any, ...]] = set()
         # For each clock, how far the served time is from the time that the program has felt.
         self._offsets: dict[str, float] = {}
-        self._may_have_missed = bool(recorder.tape and recorder.tape.began_late)
-        events = recorder.tape.recording.events(AMBIENT) if recorder.tape else []
-        self.stdin = Piped(recorder, [event for event in events if event.name == STDIN])
+        self._may_have_missed = bool(self._prefix.tape and self._prefix.tape.began_late)
+        events = self._prefix.tape.recording.events(AMBIENT) if self._prefix.tape else []
+        self.stdin = Piped(journal, prefix, [event for event in events if event.name == STDIN])
         for event in events:
             for lane, *place, values in event.data["reads"]:
                 queue = self._taped[event.parent_step, *place].setdefault(lane, deque())
@@ -70,11 +68,11 @@ class Ambient:
 
     def taped(self, scope: Scope, function: str, source: str) -> Read | None:
         """The next such read of the prefix."""
-        tape, lane = self._recorder.tape, scope.lane.name
+        tape, lane = self._prefix.tape, scope.lane.name
         place = (scope.step, scope.lane.crossings, function, source)
         if tape is None or not (lanes := self._taped.get(place)):
             return None
-        with self._recorder.lock:
+        with self._journal.lock:
             if lane not in lanes:  # a library may start more or fewer tasks than it did
                 spare = next((name for name in lanes if (place, name) not in self._adopted), None)
                 if spare is None:
@@ -86,7 +84,7 @@ class Ambient:
 
     def report_missing(self, scope: Scope, function: str, source: str, nth: int) -> None:
         """A read was not served. Say so, if that is because the recording could not keep it."""
-        recorder, tape = self._recorder, self._recorder.tape
+        journal, tape = self._journal, self._prefix.tape
         is_served_part = tape is not None and not tape.live
         place = (scope.step, scope.lane.crossings, function, source)
         has_run_out = is_served_part and self._lengths.get(place) == nth - 1
@@ -94,26 +92,26 @@ class Ambient:
         if nth <= MOST_READS and not (has_run_out and was_limit):
             self._warn_if_unseen(scope, function, source)
             return
-        file, line, _ = next(recorder.project.stack(scope.lane), (None, None, None))
+        file, line, _ = next(scope.stack(), (None, None, None))
         where = f" at {file}:{line}" if file else ""
         text = f"Only the first {nth - 1:,} calls of {source.split()[0]}(){where} between two steps"
         if not has_run_out:
-            recorder.warn(f"{text} are recorded. A replay will stop at the next.")
+            journal.warn(f"{text} are recorded. A replay will stop at the next.")
         elif was_limit or self.allows_fresh:
-            recorder.warn(f"{text} were recorded. The rest are read afresh.")
+            journal.warn(f"{text} were recorded. The rest are read afresh.")
         else:
             hint = offer("To read the rest afresh", Allow(FRESH))
-            recorder.stop(Stop("value", f"{text} were recorded.", hint, None, file, line))
+            journal.stop(Stop("value", f"{text} were recorded.", hint, None, file, line))
 
     def _warn_if_unseen(self, scope: Scope, function: str, source: str) -> None:
         """A read was not served. Say so once, if `agentdb.record()` began too late to see it."""
-        recorder, tape = self._recorder, self._recorder.tape
+        journal, tape = self._journal, self._prefix.tape
         if tape is None or tape.live or not self._may_have_missed:
             return
         is_taped = (scope.step, scope.lane.crossings, function, source) in self._taped
-        if not is_taped and (place := next(recorder.project.stack(scope.lane), None)):
+        if not is_taped and (place := next(scope.stack(), None)):
             self._may_have_missed = False
-            recorder.warn(
+            journal.warn(
                 f"{source.split()[0]}() at {place.file}:{place.line} is not in the recording, so "
                 "its value is new. agentdb.record() misses what is read or named on import, and "
                 "what its own function reads the first time. Read it in a function that the block "
@@ -123,23 +121,23 @@ class Ambient:
     def note(self, scope: Scope, function: str, source: str, value: Any, like: Read | None) -> None:
         """`like` is the taped read that this one repeats."""
         place = (scope.lane.name, scope.lane.crossings, function, source)
-        self._keep((scope.step, place, Read(value, like.after if like else self._recorder.latest)))
+        self._keep((scope.step, place, Read(value, like.after if like else self._journal.latest)))
 
     def note_at(self, inside: int | None, place: tuple[Any, ...], value: Any) -> None:
         """Call while flushing. `place` is a lane, its steps begun, a function and a source."""
-        if self._recorder.journal.store is not None:
-            self._unwritten.append((inside, place, Read(value, self._recorder.latest)))
+        if self._journal.store is not None:
+            self._unwritten.append((inside, place, Read(value, self._journal.latest)))
 
     def note_event(self, event: Event) -> None:
         self._keep(event)
 
     def _keep(self, item: tuple[int | None, tuple[Any, ...], Read] | Event) -> None:
-        recorder = self._recorder
-        if recorder.journal.store is not None:
+        journal = self._journal
+        if journal.store is not None:
             self._unwritten.append(item)
             if len(self._unwritten) >= _BATCH:
-                with recorder.lock:
-                    recorder.record(*self._events())
+                with journal.lock:
+                    journal.record(*self._events())
 
     def flush(self) -> list[Event]:
         """The events for what was read or printed since the last step. Call with the lock."""
@@ -160,17 +158,17 @@ class Ambient:
             yield Event(AMBIENT, None, after, inside, data={"reads": reads})
 
     def set_clock(self, clock: str, served: float) -> None:
-        self._offsets[clock] = served - self._recorder.guards.clock.now()
+        self._offsets[clock] = served - self._journal.clock.now()
 
     def clock_ahead(self, scope: Scope, clock: str) -> float:
         """How far to move a live reading, so that it carries on from the served ones."""
-        tape = self._recorder.tape
+        tape = self._prefix.tape
         if tape is None or clock not in self._offsets:
             return 0.0
         if clock == "time" and scope.step not in tape.entered:
             return 0.0  # a tool that really runs stamps and signs things with the real date
         real: float = getattr(time, clock)()
-        return self._offsets[clock] + self._recorder.guards.clock.now() - real
+        return self._offsets[clock] + self._journal.clock.now() - real
 
 
 def _stored(values: list[Any]) -> list[Any] | str:

@@ -2,21 +2,19 @@
 
 import builtins
 import re
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from agentdb.core import events as kinds
 from agentdb.core.edits import OF_A_STEP, Edit
 from agentdb.core.events import Event
 from agentdb.protocol.plan import Stop
 from agentdb.runtime.journal.call import Call
-
-if TYPE_CHECKING:
-    from agentdb.runtime.run.recorder import Recorder
+from agentdb.runtime.journal.journal import Journal
 
 
 class Editor:
-    def __init__(self, recorder: "Recorder", edits: list[Edit]) -> None:
-        self._recorder = recorder
+    def __init__(self, journal: Journal, edits: list[Edit]) -> None:
+        self._journal = journal
         self._edits = edits
 
     def announce(self, at: int) -> None:
@@ -35,10 +33,10 @@ class Editor:
         self._record(edit, len(self._edits))
 
     def _record(self, edit: Edit, number: int) -> None:
-        detail = self._recorder.redactor.dump(edit.detail)
+        detail = self._journal.redactor.dump(edit.detail)
         event = Event(kinds.EDIT, step=edit.step, name=edit.op, number=number, value=detail)
         event.inherited, event.data = int(edit.inherited), {"live": True} if edit.live else {}
-        self._recorder.record(event)
+        self._journal.record(event)
         if edit.applied is not None:
             self._record_applied(edit, edit.applied)
 
@@ -68,13 +66,13 @@ class Editor:
     def _record_applied(self, edit: Edit, applied: dict[str, Any]) -> None:
         number = next(n for n, each in enumerate(self._edits, 1) if each is edit)
         data = {key: value for key, value in applied.items() if key != "step"}
-        self._recorder.record(
+        self._journal.record(
             Event(kinds.EDIT_APPLIED, step=applied["step"], number=number, data=data)
         )
 
     def reject(self, edit: Edit, why: str) -> NoReturn:
-        message = self._recorder.redactor.text(f"The edit {edit} does not fit: {why}.")
-        self._recorder.stop(Stop("edit", message, step=edit.step))
+        message = self._journal.redactor.text(f"The edit {edit} does not fit: {why}.")
+        self._journal.stop(Stop("edit", message, step=edit.step))
 
     def unapplied(self) -> Stop | None:
         """A program that was only steered is not failed for it."""
@@ -82,8 +80,8 @@ class Editor:
             if edit.applied is None and not edit.inherited:
                 message = f"The edit {edit} never applied: the program did not come to its moment."
                 if not edit.live:
-                    return Stop("edit", self._recorder.redactor.text(message), step=edit.step)
-                self._recorder.warn(message)
+                    return Stop("edit", self._journal.redactor.text(message), step=edit.step)
+                self._journal.warn(message)
         return None
 
 

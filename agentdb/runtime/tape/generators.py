@@ -4,16 +4,14 @@ A lane's first draws after a step are taped one by one. If it goes on drawing, t
 *stretch*: the generator's state and a count. numpy's generators are always taped by their state.
 """
 
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final
 
 from agentdb.core.packing import pack, unpack
 from agentdb.core.rebuild import rebuild
 from agentdb.core.values import encode
 from agentdb.runtime.scope.scopes import Lane, Scope
-
-if TYPE_CHECKING:
-    from agentdb.runtime.run.recorder import Recorder
-    from agentdb.runtime.tape.ambient import Ambient
+from agentdb.runtime.tape.prefix import Prefix
+from agentdb.runtime.tape.reads import Reads
 
 DRAWS_BEFORE_STRETCH: Final = 10_000
 _ANYWHERE: Final = ""  # in place of a function's name, as a generator serves any
@@ -52,8 +50,8 @@ class Stretch:
 
 
 class Generators:
-    def __init__(self, recorder: "Recorder", ambient: "Ambient") -> None:
-        self._recorder = recorder
+    def __init__(self, prefix: Prefix, ambient: Reads) -> None:
+        self._prefix = prefix
         self._ambient = ambient
         self._stretches: dict[tuple[Lane, Any], Stretch] = {}
         self._unflushed: list[Stretch] = []
@@ -78,7 +76,7 @@ class Generators:
             to_serve = 0
             while so_far := ambient.taped(scope, _ANYWHERE, f"{label} count"):
                 to_serve = so_far.value
-        elif self._recorder.in_prefix:
+        elif self._prefix.is_serving:
             return None
         state = read.value if read else pack(generator.getstate())
         ambient.note(scope, _ANYWHERE, label, state, read)
@@ -108,7 +106,7 @@ class Generators:
         read = ambient.taped(scope, _ANYWHERE, source)
         if read:
             own = _numpy_state(generator)
-            if self._recorder.inheritance:
+            if self._prefix.inheritance:
                 self._fresh_states.setdefault(generator, None if own == read.value else own)
             _set_numpy_state(generator, read.value)
         elif fresh := self._fresh_states.pop(generator, None):

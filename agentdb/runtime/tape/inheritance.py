@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from agentdb.core import events as kinds
 from agentdb.core.events import Event
+from agentdb.core.frames import stack_text
 from agentdb.runtime.journal.call import Call
 from agentdb.runtime.journal.tickets import Deliveries, Turns, pack_turns, turns_in
-from agentdb.runtime.scope.scopes import stack_text
 from agentdb.runtime.tape.tape import Tape
 from agentdb.store.conversations import Conversations
 from agentdb.store.recording import Step

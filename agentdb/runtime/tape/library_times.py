@@ -90,7 +90,7 @@ class LibraryTimes:
     @cached_property
     def _sources(self) -> Sources | None:
         scope = scopes.current()
-        return Sources(self._recording, scope.recorder.project.root) if scope else None
+        return Sources(self._recording, scope.run.project.root) if scope else None
 
 
 def _zones_of_times(

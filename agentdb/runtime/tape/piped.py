@@ -8,17 +8,16 @@ import sys
 import threading
 from collections import deque
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from agentdb.core.events import AMBIENT, Event
 from agentdb.core.rebuild import rebuild
 from agentdb.core.redaction import PLACEHOLDER
+from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.scope.scopes import Scope
 from agentdb.runtime.scope.waiting import drive
+from agentdb.runtime.tape.prefix import Prefix
 from agentdb.system.remarks import say
-
-if TYPE_CHECKING:
-    from agentdb.runtime.run.recorder import Recorder
 
 STDIN: Final = "stdin"  # the name of the events
 MOST_KEPT: Final = 64 * 2**20  # characters or bytes, in one run
@@ -56,9 +55,10 @@ class _Piece:
 
 
 class Piped:
-    def __init__(self, recorder: "Recorder", events: list[Event]) -> None:
+    def __init__(self, journal: Journal, prefix: Prefix, events: list[Event]) -> None:
         """`events` are those of the recording that is being replayed, if any."""
-        self._recorder = recorder
+        self._journal = journal
+        self._prefix = prefix
         self._taped = deque(sorted(events, key=lambda event: event.step or 0))
         self._was_terminal: bool | None = events[0].data["terminal"] if events else None
         # The taped piece that is being served, its data and how much of that is gone.
@@ -80,7 +80,7 @@ class Piped:
         return answer
 
     def _seems_terminal(self, live: bool) -> bool:
-        if self._was_terminal is None or (self._was_terminal and not self._recorder.in_prefix):
+        if self._was_terminal is None or (self._was_terminal and not self._prefix.is_serving):
             return live
         return self._was_terminal
 
@@ -141,7 +141,7 @@ class Piped:
         return self._data[start:end]
 
     def _load_next(self) -> bool:
-        recorder, tape = self._recorder, self._recorder.tape
+        journal, tape = self._journal, self._prefix.tape
         while tape and self._taped:
             event = self._taped.popleft()
             inside, after = event.parent_step, event.step or 0
@@ -150,17 +150,17 @@ class Piped:
             if not tape.precedes_cut(after) and not self._goes_on_with_tape():
                 break
             if event.data.get("cut"):
-                recorder.warn("The rest of the run's standard input was not kept. It is read anew.")
+                journal.warn("The rest of the run's standard input was not kept. It is read anew.")
                 break
             self._await_step(after)
             text = tape.recording.store.text(event) or ""
-            if PLACEHOLDER.search(recorder.redactor.restore(text)):
-                recorder.warn(
+            if PLACEHOLDER.search(journal.redactor.restore(text)):
+                journal.warn(
                     "The run's standard input held a secret, which was not stored. "
                     "The program gets a placeholder instead."
                 )
             value = tape.recording.store.value(event)
-            self._data = rebuild(value, recorder.redactor.restore) or ""
+            self._data = rebuild(value, journal.redactor.restore) or ""
             self._serving, self._offset = event, 0
             return True
         self._taped.clear()
@@ -179,43 +179,41 @@ class Piped:
 
     def _await_step(self, number: int) -> None:
         """Hold back a thread that listens for input until the run has come as far as it had."""
-        recorder, tape = self._recorder, self._recorder.tape
+        tape = self._prefix.tape
         if tape and threading.current_thread() is not threading.main_thread():
 
             def is_due() -> bool:
-                return not recorder.in_prefix or next(iter(tape.unasked), number + 1) > number
+                return not self._prefix.is_serving or next(iter(tape.unasked), number + 1) > number
 
             drive(tape.schedule.waiters.until(is_due, tape.schedule.patience, False))
 
     # Recording
 
     def _note(self, scope: Scope, data: Any, is_terminal: bool, *, is_end: bool) -> None:
-        recorder = self._recorder
-        if recorder.journal.store is None or self._kept > MOST_KEPT:
+        journal = self._journal
+        if journal.store is None or self._kept > MOST_KEPT:
             return
-        with recorder.lock:
+        with journal.lock:
             self._has_noted = True
             self._kept += len(data or "")
             piece = self._unwritten[-1] if self._unwritten else None
             is_cut = self._kept > MOST_KEPT
             if piece is None or is_cut or not self._continues(piece, scope, data):
-                piece = _Piece(recorder.latest, scope.step, is_terminal, is_cut=is_cut)
+                piece = _Piece(journal.latest, scope.step, is_terminal, is_cut=is_cut)
                 self._unwritten.append(piece)
             if data and not is_cut:
                 piece.parts.append(data)
             piece.is_end = is_end and not is_cut
         if is_cut:
-            recorder.warn(
-                f"Standard input is kept up to {MOST_KEPT // 2**20} MiB. The rest is not."
-            )
+            journal.warn(f"Standard input is kept up to {MOST_KEPT // 2**20} MiB. The rest is not.")
 
     def _continues(self, piece: _Piece, scope: Scope, data: Any) -> bool:
-        is_same_place = (piece.after, piece.inside) == (self._recorder.latest, scope.step)
+        is_same_place = (piece.after, piece.inside) == (self._journal.latest, scope.step)
         is_same_type = not (piece.parts and data) or type(piece.parts[0]) is type(data)
         return is_same_place and is_same_type and not piece.is_end
 
     def flush(self) -> list[Event]:
-        """The events for what was read since the last step. Call with the recorder's lock."""
+        """The events for what was read since the last step. Call with the journal's lock."""
         if not self._unwritten:
             return []
         pieces, self._unwritten = self._unwritten, []
@@ -224,7 +222,7 @@ class Piped:
     def _event(self, piece: _Piece) -> Event:
         event = Event(AMBIENT, None, piece.after, piece.inside, name=STDIN)
         whole = piece.parts[0][:0].join(piece.parts) if piece.parts else ""
-        event.value = self._recorder.redactor.dump(whole)
+        event.value = self._journal.redactor.dump(whole)
         marks = {"end": piece.is_end, "cut": piece.is_cut}
         event.data = {"reads": [], "terminal": piece.is_terminal}
         event.data |= {name: True for name, is_set in marks.items() if is_set}

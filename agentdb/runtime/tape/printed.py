@@ -9,15 +9,14 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import groupby
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from agentdb.core.events import PRINTED, Event
 from agentdb.core.output import Output, Piece, Writer
 from agentdb.core.rebuild import rebuild
+from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.scope.scopes import Scope
-
-if TYPE_CHECKING:
-    from agentdb.runtime.run.recorder import Recorder
+from agentdb.runtime.tape.prefix import Prefix
 
 # Of a long output, the start and the end are kept. These count characters.
 MOST_KEPT: Final = 1_000_000
@@ -30,14 +29,15 @@ Place = tuple[int | None, str]  # a step and a lane
 
 
 class Printed:
-    def __init__(self, recorder: "Recorder") -> None:
-        self._recorder = recorder
+    def __init__(self, journal: Journal, prefix: Prefix) -> None:
+        self._journal = journal
+        self._prefix = prefix
         # Writes to the real stream, once that is being watched.
         self.show: Callable[[str], None] | None = None
         self._writes: deque[tuple[int | None, str, Writer, str]] = deque()
         self._waiting = 0  # characters in those
         self._unfinished: dict[Place, Piece] = {}
-        self._is_replay = recorder.tape is not None and recorder.inheritance is None
+        self._is_replay = self._prefix.tape is not None and self._prefix.inheritance is None
         self._room = MOST_KEPT * (_REPLAY_ROOM if self._is_replay else 1)
         self._end: deque[Piece] = deque()
         self._end_size = 0
@@ -48,24 +48,24 @@ class Printed:
     def add(self, scope: Scope, writer: Writer, text: str) -> None:
         self._writes.append((scope.step, scope.lane.name, writer, text))
         self._waiting += len(text) + 1
-        recorder = self._recorder
+        journal = self._journal
         # It never waits: the lock's holder may be waiting for one that this print is made under.
-        if self._waiting > _BATCH and recorder.lock.acquire(blocking=False):
+        if self._waiting > _BATCH and journal.lock.acquire(blocking=False):
             try:
-                recorder.record(*self.flush())
+                journal.record(*self.flush())
             finally:
-                recorder.lock.release()
+                journal.lock.release()
 
     def flush(self) -> list[Event]:
-        """The events for what was printed since the last step. Call with the recorder's lock."""
+        """The events for what was printed since the last step. Call with the journal's lock."""
         if not (self._writes or self._unfinished or self._end):
             return []
         kept = [piece for piece in self._whole_lines() if self._has_room_for(piece)]
-        if self._recorder.finished:
+        if self._journal.run.finished:
             kept += self._last_lines()
         events = [self._event(piece) for piece in kept]
-        if self._recorder.finished and self._is_cut:
-            events.append(Event(PRINTED, None, self._recorder.latest, value='""'))
+        if self._journal.run.finished and self._is_cut:
+            events.append(Event(PRINTED, None, self._journal.latest, value='""'))
             events[-1].data["cut"] = True
         return events
 
@@ -82,10 +82,10 @@ class Printed:
                 self._unfinished[step, lane] = Piece(
                     step, lane, writer if newline else begun.writer, rest
                 )
-        recorder = self._recorder
+        journal = self._journal
         for place, piece in list(self._unfinished.items()):
-            is_over = piece.step is not None and piece.step not in recorder.open_steps
-            if is_over or recorder.finished or len(piece.text) > _BATCH:
+            is_over = piece.step is not None and piece.step not in journal.open_steps
+            if is_over or journal.run.finished or len(piece.text) > _BATCH:
                 yield self._unfinished.pop(place)
 
     def _has_room_for(self, piece: Piece) -> bool:
@@ -107,15 +107,15 @@ class Printed:
     def _last_lines(self) -> list[Piece]:
         pieces, self._end = list(self._end), deque()
         if pieces and len(pieces[0].text) > self._most_at_end:
-            text = self._recorder.redactor.text(pieces[0].text)  # before a secret is cut in two
+            text = self._journal.redactor.text(pieces[0].text)  # before a secret is cut in two
             pieces[0] = pieces[0]._replace(text=text[-self._most_at_end :].partition("\n")[2])
             self._is_cut = True
         return pieces
 
     def _event(self, piece: Piece) -> Event:
-        recorder = self._recorder
-        event = Event(PRINTED, None, recorder.latest, piece.step, piece.writer)
-        event.value = recorder.redactor.dump(recorder.redactor.without_hidden(piece.text))
+        journal = self._journal
+        event = Event(PRINTED, None, journal.latest, piece.step, piece.writer)
+        event.value = journal.redactor.dump(journal.redactor.without_hidden(piece.text))
         if piece.lane:
             event.data["lane"] = piece.lane
         if self._is_replay:
@@ -128,15 +128,15 @@ class Printed:
             return
         events = [event for number in steps for event in self._inside.get(number, ())]
         for event in sorted(events, key=lambda event: event.seq):
-            assert self._recorder.tape is not None
-            stored = self._recorder.tape.recording.store.value(event)
-            self.show(rebuild(stored, self._recorder.redactor.filled))
+            assert self._prefix.tape is not None
+            stored = self._prefix.tape.recording.store.value(event)
+            self.show(rebuild(stored, self._journal.redactor.filled))
 
     @cached_property
     def _inside(self) -> dict[int | None, list[Event]]:
-        assert self._recorder.tape is not None
+        assert self._prefix.tape is not None
         events = defaultdict(list)
-        for event in self._recorder.tape.recording.events(PRINTED):
+        for event in self._prefix.tape.recording.events(PRINTED):
             events[event.parent_step].append(event)
         return events
 

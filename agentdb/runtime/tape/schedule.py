@@ -15,7 +15,7 @@ from itertools import accumulate, takewhile
 from typing import Final, NamedTuple
 
 from agentdb.core.events import Event
-from agentdb.runtime.journal.tickets import distance_of, turns_in, turns_of
+from agentdb.runtime.journal.tickets import Turns, distance_of, turns_in, turns_of
 from agentdb.runtime.scope.passes import Gate, current_passes
 from agentdb.runtime.scope.scopes import Lane, Scope
 from agentdb.runtime.scope.waiting import Waiters, drive, pause
@@ -112,8 +112,9 @@ class Schedule:
             return max(not_before, 0 if last_lane in (None, scope.lane) else served_at + gap)
 
         if asynchronous and distance is not None and (passes := current_passes()):
-            bodies = scope.recorder.bodies_around(scope.step)
-            marked = partial(scope.recorder.turns.marked, bodies, passes)
+            given = scope.run.part(Turns)
+            bodies = given.bodies_around(scope.step)
+            marked = partial(given.marked, bodies, passes)
             (apart, behind), is_due = distance, partial(self._is_due, place)
             gate = Gate(
                 is_due,

@@ -14,7 +14,7 @@ from agentdb.core.secret_matching import Matching
 from agentdb.core.wording import advice, offer
 from agentdb.protocol.plan import SOURCE, STATE, Plan, Stop
 from agentdb.runtime.journal.call import Call
-from agentdb.runtime.journal.tickets import turns_in, turns_of
+from agentdb.runtime.journal.tickets import Turns, turns_in, turns_of
 from agentdb.runtime.scope.scopes import Scope, descends
 from agentdb.runtime.tape.generated import GeneratedIds
 from agentdb.runtime.tape.schedule import Schedule
@@ -110,7 +110,7 @@ class Tape:
             await self.schedule.wait_to_start(step, asynchronous)
         finally:
             self.schedule.started(step.number)
-            scope.recorder.turns.mark(scope.step)
+            scope.run.part(Turns).mark(scope.step)
         turns, is_plain = turns_of(step), not (step.children or step.number in self._with_timers)
         if not (
             is_plain and step.end and step.status != "cancelled" and self.keeps_its_turns(step)

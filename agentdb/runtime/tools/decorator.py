@@ -6,10 +6,12 @@ from functools import wraps
 from typing import Any
 
 from agentdb.core.signatures import parameters_of
-from agentdb.runtime.run.requests import Pending, expecting
 from agentdb.runtime.scope import scopes
+from agentdb.runtime.scope.host import expecting
 from agentdb.runtime.scope.waiting import drive
-from agentdb.runtime.tools.detection import Binding, Signature, declared, introduce, match
+from agentdb.runtime.tools.detection import Binding, declared, introduce, match
+from agentdb.runtime.tools.requests import Pending, requests_of
+from agentdb.runtime.tools.signature import Signature
 from agentdb.runtime.tools.tool_call import ToolCall, result_of
 from agentdb.source.project import hidden
 
@@ -66,12 +68,12 @@ class _Tool:
 
             def fits(request: Pending) -> Binding | None:
                 return (
-                    match(signature, values, request, None, scope.recorder.requests.looks_further)
+                    match(signature, values, request, None, scope.run.looks_further)
                     if request.name == signature.name
                     else None
                 )
 
-            taken = scope.recorder.requests.take(scope, fits)
+            taken = requests_of(scope.run).take(scope, fits)
         call = ToolCall(scope, signature, values, taken, function=self._function)
         if generator:
             call.is_generator()

@@ -8,16 +8,17 @@ from types import CodeType, FrameType
 from typing import Any
 
 from agentdb.core.objects import own_dict
-from agentdb.runtime.run.requests import Evidence, Pending
+from agentdb.runtime.tools.requests import Evidence, Pending
+from agentdb.runtime.tools.signature import Signature
 
 # The names of the project's functions, and of decorated tools.
 known_names: set[str] = set()
 # The names of tools whose calls a framework's adapter makes steps of.
 adapted_names: set[str] = set()
 # The project's functions, by the name of the tool that each would be.
-_by_name: dict[str, set["Signature"]] = {}
+_by_name: dict[str, set[Signature]] = {}
 # The functions that a decorator, --tool or the settings say are tools.
-declared: set["Signature"] = set()
+declared: set[Signature] = set()
 # Functions that are given a tool's arguments on the way to it.
 _BYSTANDER = re.compile(
     r"_*(valid|verif|check|allow|approv|authori|permit|confirm|should|can_|is_|needs|requires"
@@ -25,32 +26,6 @@ _BYSTANDER = re.compile(
 )
 _VALIDATING_PACKAGES = ("pydantic", "marshmallow", "attr", "cattrs", "voluptuous")
 _VALIDATOR_DEPTH = 5  # frames between such a package and a validator's helper
-
-
-@dataclass(frozen=True, slots=True)
-class Signature:
-    name: str
-    parameters: tuple[str, ...]
-    required: frozenset[str]
-    # The name of the `**kwargs` parameter.
-    keywords: str | None = None
-    returns_value: bool = True
-    # Values that come with a call and are no part of its input.
-    context: tuple[str, ...] = ("self", "cls")
-    # The name of the function that makes and returns this one, and whether this one is such.
-    factory: str | None = None
-    is_factory: bool = False
-    # Whether it was given its prologue later, as a function outside the project is.
-    is_diverted: bool = False
-
-    def takes(self, args: dict[str, Any]) -> bool:
-        """Whether it has a parameter for each of these arguments."""
-        return bool(self.keywords) or args.keys() <= set(self.parameters)
-
-    def supplied(self, values: dict[str, Any]) -> dict[str, Any]:
-        """A call's arguments by name, without `self`, for a call that no model asked for."""
-        named = {k: v for k, v in values.items() if k not in (*self.context, self.keywords)}
-        return {**named, **values[self.keywords]} if self.keywords in values else named
 
 
 @dataclass(slots=True)

@@ -1,6 +1,6 @@
 """What an instrumented function calls, so that it can turn out to be a tool.
 
-`instrument/prologue.py` writes the calls. Each function has one `FunctionSite`, held as a constant
+`tools/prologue.py` writes the calls. Each function has one `FunctionSite`, held as a constant
 of its code, so nothing is added to the program's globals or locals.
 """
 
@@ -9,11 +9,13 @@ from collections.abc import Coroutine, Iterable
 from types import FrameType
 from typing import Any, TypeVar
 
-from agentdb.runtime.run.requests import expecting
 from agentdb.runtime.scope import scopes
+from agentdb.runtime.scope.host import expecting
 from agentdb.runtime.scope.waiting import drive
-from agentdb.runtime.tools.detection import Signature, declared, introduce, match
+from agentdb.runtime.tools.detection import declared, introduce, match
 from agentdb.runtime.tools.mentions import match_mention
+from agentdb.runtime.tools.requests import requests_of
+from agentdb.runtime.tools.signature import Signature
 from agentdb.runtime.tools.tool_call import ToolCall, is_step_already, result_of
 from agentdb.source.project import PACKAGE, hidden
 
@@ -58,8 +60,8 @@ class FunctionSite:
         scope, signature = scopes.current(), self.signature
         if scope is None or scope.in_transport:
             return False
-        requests = scope.recorder.requests
-        is_current = requests.looks_further
+        requests = requests_of(scope.run)
+        is_current = scope.run.looks_further
         if signature.is_diverted and (not is_current or _is_called_by_us(frame)):
             return False
         if self._always and is_current and is_step_already(scope, frame.f_code):

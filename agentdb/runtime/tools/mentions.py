@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from types import FrameType
 from typing import Any, Final
 
-from agentdb.runtime.run.requests import Evidence, Pending
 from agentdb.runtime.scope.scopes import Scope
 from agentdb.runtime.state.kinds import ATOMS
-from agentdb.runtime.tools.detection import Binding, Signature, declared
+from agentdb.runtime.tools.detection import Binding, declared
+from agentdb.runtime.tools.requests import Evidence, Pending
+from agentdb.runtime.tools.signature import Signature
 
 MOST_NAMES: Final = 50
 
@@ -58,7 +59,7 @@ def match_mention(
         return None
     caller = frame.f_back.f_code.co_filename if frame.f_back else ""
     # The model's code is run by `exec` or by a library's interpreter, and computes its arguments.
-    is_computed = mention.is_code and not scope.recorder.project.name_of(caller)
+    is_computed = mention.is_code and not scope.run.project.name_of(caller)
     args = {
         name: value
         for name, value in signature.supplied(values).items()

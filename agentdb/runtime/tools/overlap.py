@@ -31,16 +31,16 @@ class Change:
         self._is_blurred = False
         self._follows: set[int] = set()
         self._follow(Change.is_made)
-        recorder.changes[number] = self
+        recorder.run.part(Changes)[number] = self
 
     def _follow(self, is_ahead: Callable[["Change"], bool]) -> None:
-        for number, other in list(self._recorder.changes.items()):
+        for number, other in list(self._recorder.run.part(Changes).items()):
             if other._thread != self._thread and is_ahead(other):
                 self._follows.add(number)
 
     def is_made(self) -> bool:
         if self._made_by is None and not self._is_blurred and self.watch.changed():
-            self._made_by = self._recorder.turns.latest
+            self._made_by = self._recorder.journal.turns.latest
         return self._made_by is not None
 
     def finish(self, crossing: Crossing) -> dict[str, Any]:
@@ -48,9 +48,11 @@ class Change:
         recorder, step = self._recorder, crossing.recorded
         if self._made_by is None:
             self._follow(lambda other: other._made_by is not None)
-            self._made_by = recorder.turns.latest
+            self._made_by = recorder.journal.turns.latest
         finding = self.watch.finding()
-        for other in list(recorder.changes.values()) if finding and finding.is_seen else ():
+        for other in (
+            list(recorder.run.part(Changes).values()) if finding and finding.is_seen else ()
+        ):
             other._is_blurred = True
         if (tape := recorder.tape) and step and step.end and step.number in tape.leaders:
             tape.leaders[step.number] = True
@@ -68,6 +70,10 @@ class Change:
         return {key: value for key, value in found.items() if value}
 
 
+class Changes(dict[int, Change]):
+    """Those of one run's watched tools that are in flight, by step."""
+
+
 async def let_leaders_change(crossing: Crossing, asynchronous: bool) -> None:
     recorder, step = crossing.recorder, crossing.recorded
     if not (recorder.tape and step and step.end):
@@ -75,6 +81,6 @@ async def let_leaders_change(crossing: Crossing, asynchronous: bool) -> None:
     tape, began = recorder.tape, time.monotonic()
     for number in step.end.data.get("follows", ()):
         while tape.leaders.get(number) is False and not tape.schedule.has_stalled(began):
-            if (change := recorder.changes.get(number)) and change.is_made():
+            if (change := recorder.run.part(Changes).get(number)) and change.is_made():
                 break
             await pause(_POLL_SECONDS, asynchronous)

@@ -14,15 +14,20 @@ if TYPE_CHECKING:
     from agentdb.runtime.run.recorder import Recorder
 
 
+class _Noted(set[tuple[str, str]]):
+    """The pairs of a tool and a function that one run has recorded."""
+
+
 def note_functions(recorder: "Recorder", tool: str, reach: Reach) -> None:
     """Record the project's functions that a tool is or leads to, its own first."""
+    noted = recorder.run.part(_Noted)
     for code in reach.functions:
-        if (key := (tool, f"{code.co_filename}:{code.co_qualname}")) not in recorder.found_tools:
-            recorder.found_tools.add(key)
-            file = recorder.project.name_of(code.co_filename)
+        if (key := (tool, f"{code.co_filename}:{code.co_qualname}")) not in noted:
+            noted.add(key)
+            file = recorder.run.project.name_of(code.co_filename)
             found = Event(TOOL_FOUND, name=tool, file=file, line=code.co_firstlineno)
             found.data["function"] = code.co_qualname
-            recorder.record(found)
+            recorder.journal.record(found)
 
 
 def check_rewritten(crossing: Crossing, reach: Reach) -> None:
@@ -38,7 +43,9 @@ def check_rewritten(crossing: Crossing, reach: Reach) -> None:
             offer("To serve it as it was recorded", Allow(SOURCE)),
         )
         start = step.start
-        crossing.recorder.stop(Stop("effect", message, hint, step.number, start.file, start.line))
+        crossing.recorder.journal.stop(
+            Stop("effect", message, hint, step.number, start.file, start.line)
+        )
 
 
 def check_redone(crossing: Crossing, end: Event) -> None:
@@ -47,7 +54,7 @@ def check_redone(crossing: Crossing, end: Event) -> None:
     tape = recorder.tape
     assert tape is not None and step is not None
     went_live = not all(map(tape.in_prefix, step.descendants()))
-    if went_live or recorder.stopped or "cancelled" in (step.status, end.status):
+    if went_live or recorder.journal.stopped or "cancelled" in (step.status, end.status):
         return
     then = _outcome(tape.recording.result(step), step.error)
     now = _outcome(json.loads(end.value or "null"), end.data.get("error"))
@@ -60,7 +67,7 @@ def check_redone(crossing: Crossing, end: Event) -> None:
     else:
         remark = ", which was run again for its changes to the program's state"
         instead = offer("To serve it without those changes", Allow(STATE))
-    recorder.stop(tape.diverged(step, found, remark=remark, instead=instead))
+    recorder.journal.stop(tape.diverged(step, found, remark=remark, instead=instead))
 
 
 def _outcome(result: Any, error: str | None) -> dict[str, Any]:

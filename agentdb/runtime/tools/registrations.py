@@ -19,8 +19,8 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any, Final
 
 from agentdb.core.objects import attributes_of, own_dict
-from agentdb.runtime.run.requests import Evidence
 from agentdb.runtime.state.kinds import ATOMS
+from agentdb.runtime.tools.requests import Evidence, Registration
 
 _NAME_FIELDS: Final = ("name", "tool_name", "_name", "_tool_name")
 _DESCRIPTIONS: Final = ("description", "_description", "desc")
@@ -36,8 +36,6 @@ _ADJECTIVE = r"(async|sync|real|original|wrapped)"
 _RUNS = rf"_*({_ADJECTIVE}_)?{_VERB}(_({_ADJECTIVE}|impl|tool|call|action|command))*_*"
 # Such as `func`, `_tool_func` and `async_fn`, but not `cache_function` or `pre_hook`.
 _HOLDS = rf"(_*({_VERB}|{_NOUN}|{_ADJECTIVE}|action|callback))+_*"
-
-Registration = tuple[str, FunctionType, Evidence]
 
 
 def registered(names: Collection[str], objects: Iterable[Any]) -> Iterator[Registration]:

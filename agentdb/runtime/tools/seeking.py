@@ -10,10 +10,7 @@ from types import FrameType, FunctionType
 
 from agentdb.core.objects import attributes_of
 from agentdb.runtime.hooks.frameworks import ADAPTED_PACKAGES
-from agentdb.runtime.instrument.diverting import divert, site_of
-from agentdb.runtime.instrument.named import seek_named
 from agentdb.runtime.run.recorder import Recorder
-from agentdb.runtime.run.requests import Evidence, Found, Pending
 from agentdb.runtime.tools import mentions
 from agentdb.runtime.tools import nearby as reach
 from agentdb.runtime.tools.detection import (
@@ -22,18 +19,20 @@ from agentdb.runtime.tools.detection import (
     is_listed,
     is_projects_own,
 )
+from agentdb.runtime.tools.diverting import divert, site_of
+from agentdb.runtime.tools.named import seek_named
 from agentdb.runtime.tools.registrations import (
-    Registration,
     is_running,
     registered,
     running_methods,
 )
+from agentdb.runtime.tools.requests import Evidence, Found, Pending, Registration, requests_of
 from agentdb.source.project import Project
 
 
 def seek_requested(recorder: Recorder, requests: list[Pending]) -> None:
     """Note on each request which functions are registered under its name."""
-    project = recorder.project
+    project = recorder.run.project
     seek_named(project, {request.name for request in requests})
     wanted = [request for request in requests if _needs_search(request, recorder)]
     if not wanted:
@@ -52,7 +51,7 @@ def seek_requested(recorder: Recorder, requests: list[Pending]) -> None:
 
 def _needs_search(request: Pending, recorder: Recorder) -> bool:
     """A search takes time, so there is none for a tool that will be seen anyway."""
-    memory = recorder.requests.memory
+    memory = requests_of(recorder.run).memory
     if request.name in adapted_names:
         return False
     if request.name in memory.missed:
@@ -68,15 +67,18 @@ def _far_away(
     That is done once, for all the tools on offer. It is done again only if a function that it
     found has since been replaced, which shows as a call that nothing answered.
     """
-    memory = recorder.requests.memory
+    memory = requests_of(recorder.run).memory
     is_stale = name in memory.missed and memory.far_away.get(name)
     if is_stale or name not in memory.far_away:
-        names = {name, *(recorder.offered_tools - memory.far_away.keys() - adapted_names)}
+        names = {
+            name,
+            *(requests_of(recorder.run).offered_tools - memory.far_away.keys() - adapted_names),
+        }
         memory.far_away |= {each: [] for each in names}
         for registration in registered(names, reach.everywhere(names)):
             memory.far_away[registration[0]].append(registration)
     strong = (each for each in memory.far_away[name] if each[2] >= at_least)
-    return _prepared(recorder.project, strong).get(name, {})
+    return _prepared(recorder.run.project, strong).get(name, {})
 
 
 def _executors(project: Project) -> dict[int, Found]:
@@ -132,7 +134,7 @@ def _seek_fenced(
 def _seek_written(
     recorder: Recorder, reply: str, prompt: Callable[[], str]
 ) -> Iterator[tuple[str, bool, dict[int, Found]]]:
-    memory, project = recorder.requests.memory, recorder.project
+    memory, project = requests_of(recorder.run).memory, recorder.run.project
     in_code, in_prose = mentions.names_in_code(reply), mentions.names_in_prose(reply)
     if not (in_code or in_prose):
         return

@@ -19,9 +19,9 @@ from agentdb.core.values import CLASS, TAG, encode, opaque_parts
 from agentdb.core.wording import word
 from agentdb.protocol.plan import Stopped
 from agentdb.runtime.hooks.effects.compiled import unknown_connections
-from agentdb.runtime.journal.call import Call
+from agentdb.runtime.journal.call import Call, Opening
 from agentdb.runtime.run.boundary import Crossing, cross
-from agentdb.runtime.run.requests import Pending
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.run.served import Served
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.scopes import Owner, Scope
@@ -29,9 +29,11 @@ from agentdb.runtime.state.kinds import is_own
 from agentdb.runtime.state.reach import Reach
 from agentdb.runtime.state.watch import Watch
 from agentdb.runtime.tape.editor import exception_for
-from agentdb.runtime.tools.detection import Binding, Signature, declared
-from agentdb.runtime.tools.overlap import Change, let_leaders_change
+from agentdb.runtime.tools.detection import Binding, declared
+from agentdb.runtime.tools.overlap import Change, Changes, let_leaders_change
 from agentdb.runtime.tools.redoing import check_redone, check_rewritten, note_functions
+from agentdb.runtime.tools.requests import Pending, requests_of
+from agentdb.runtime.tools.signature import Signature
 from agentdb.runtime.tools.ties import has_ties, tie_again, ties_of
 from agentdb.source.project import hidden
 
@@ -61,7 +63,7 @@ class ToolCall(Call):
         self._watch: Watch | None = None
         self._change: Change | None = None
         self._scope = scope
-        self._recorder = scope.recorder
+        self._recorder = recorder_of(scope)
         self._signature = signature
         self._values = values
         self._request = request = taken[0] if taken else None
@@ -93,18 +95,23 @@ class ToolCall(Call):
         self._has_entered = False
         data = {"requested_by": request.step} if request else {}
         name = request.name if request else signature.name
-        super().__init__(kind, name, scope.recorder.redactor.dump(self._args), data)
+        super().__init__(kind, name, recorder_of(scope).redactor.dump(self._args), data)
 
     async def begin(self, asynchronous: bool, caller: FrameType | None = None) -> None:
         self._doubt_earlier_guess()
         self._step = step = await cross(self._scope, self, asynchronous, caller)
         self.replaced = isinstance(step, Served) or bool(step.edit and step.edit.op != "set-args")
         recorder, function = self._recorder, self._function
-        if function is None or isinstance(step, Served) or self.replaced or recorder.only_guards:
+        if (
+            function is None
+            or isinstance(step, Served)
+            or self.replaced
+            or recorder.run.only_guards
+        ):
             return
         if step.recorded:
             await let_leaders_change(step, asynchronous)
-        self._watch = watch = Watch(recorder.project, function, self._arguments())
+        self._watch = watch = Watch(recorder.run.project, function, self._arguments())
         note_functions(recorder, self.name, watch.reach)
         if step.is_redone:
             check_rewritten(step, watch.reach)
@@ -126,7 +133,7 @@ class ToolCall(Call):
         keywords = values.pop(self._signature.keywords or "", {})  # that dictionary is its own
         return {**values, **keywords}
 
-    def start_events(self, crossing: Crossing, start: Event) -> list[Event]:
+    def start_events(self, crossing: Opening, start: Event) -> list[Event]:
         edit = crossing.edit
         if edit is None or edit.op == "set-error":
             return [start]
@@ -159,7 +166,7 @@ class ToolCall(Call):
         is_object = isinstance(like, dict) and like.get(TAG) in ("dataclass", "pydantic", "object")
         if is_object and isinstance(given, str):
             fields = ", ".join(name for name in like if not name.startswith("$"))
-            self._recorder.warn(
+            self._recorder.journal.warn(
                 f"{self.name} gave a {like[CLASS].rpartition(':')[2]}, and the edit gives text. To "
                 f"keep the class, give --result a JSON object with any of its fields: {fields}."
             )
@@ -287,7 +294,7 @@ class ToolCall(Call):
             end.data["opaque"] = unstored
         end.data |= self._judgement(value, watch, changed)
         step.end(end)
-        recorder.changes.pop(step.number, None)
+        recorder.run.part(Changes).pop(step.number, None)
         if step.is_redone:
             check_redone(step, end)
         self._offer_again(error, handed_on=is_handed_on)
@@ -324,7 +331,7 @@ class ToolCall(Call):
         """
         if not self._is_discovered or "served" in end.data:
             return False
-        if is_own(self._recorder.project, type(value)):
+        if is_own(self._recorder.run.project, type(value)):
             return True
         outcome = [json.loads(end.value or "null"), end.data.get("exception")]
         is_streaming = self._items is not None and "state" in changed
@@ -335,7 +342,7 @@ class ToolCall(Call):
         request, step = self._request, self._step
         if request is None or request.text is not None:  # a mention stays on offer anyway
             return
-        memory = self._recorder.requests.memory
+        memory = requests_of(self._recorder.run).memory
         memory.missed.discard(request.name)
         if self._binding.guessed and not self._signature.is_diverted:
             memory.guessed.add(request.name)
@@ -346,7 +353,7 @@ class ToolCall(Call):
             )
         elif error is None and not handed_on:
             return
-        self._recorder.requests.put_back(request)
+        requests_of(self._recorder.run).put_back(request)
 
     def _doubt_earlier_guess(self) -> None:
         function, edit = (self._request and self._request.guess) or (self._signature.name, None)
@@ -358,7 +365,7 @@ class ToolCall(Call):
         )
         if edit:  # it was meant for the call that is about to be made for real
             self._recorder.editor.reject(edit, doubt)
-        self._recorder.warn(f"One call is listed twice: {doubt}.")
+        self._recorder.journal.warn(f"One call is listed twice: {doubt}.")
 
     # Standing in for the body
 
@@ -377,7 +384,7 @@ class ToolCall(Call):
             value = self._stored_value(step)
         function, self._function = self._function, None
         is_tied = function is not None and has_ties(end.data)
-        reach = Reach(self._recorder.project, function, self._arguments()) if is_tied else None
+        reach = Reach(self._recorder.run.project, function, self._arguments()) if is_tied else None
         value = tie_again(value, end.data, reach, self._recorder.redactor.dump)
         self._offer_again(error)
         return value, error
@@ -416,7 +423,7 @@ class ToolCall(Call):
 
 def is_step_already(scope: Scope, code: CodeType) -> bool:
     """Whether an adapter or a decorator has just made a step of this very call."""
-    opened = scope.recorder.open_steps.get(scope.step or 0)
+    opened = recorder_of(scope).journal.open_steps.get(scope.step or 0)
     return opened is not None and isinstance(opened.call, ToolCall) and opened.call.is_call_of(code)
 
 

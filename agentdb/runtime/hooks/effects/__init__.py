@@ -9,9 +9,10 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from agentdb.core.redaction import Redactor
 from agentdb.runtime.hooks import withholding
 from agentdb.runtime.hooks.effects import databases, files, processes, sockets, sqlite, upgrades
-from agentdb.runtime.run.recorder import open_recorders
+from agentdb.runtime.scope.host import open_runs
 
 
 def install() -> None:
@@ -28,8 +29,8 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
 
 def _set_variable(name: Any, value: Any) -> None:
     # As when a .env file is loaded after the program has started.
-    for recorder in list(open_recorders):
-        recorder.redactor.learn_variable(os.fsdecode(name), os.fsdecode(value))
+    for run in list(open_runs.values()):
+        run.part(Redactor).learn_variable(os.fsdecode(name), os.fsdecode(value))
 
 
 def _by_event(*tables: Mapping[str, Callable[..., None]]) -> dict[str, list[Callable[..., None]]]:

@@ -52,12 +52,14 @@ class Lookout:
     def __init__(self, recorder: "Recorder") -> None:
         self._recorder = recorder
         self._seen = set(unknown_connections())
-        recorder.at_boundary.add(self._at_boundary)
-        recorder.loose_ends.add(lambda: self._look(None))
+        recorder.journal.at_boundary.add(self._at_boundary)
+        recorder.journal.loose_ends.add(lambda: self._look(None))
 
     def _at_boundary(self, scope: Scope, call: Call | None) -> None:
         # With other steps in flight it may be theirs, and their ends are still to come.
-        others = self._recorder.open_steps.keys() - self._recorder.bodies_around(scope.step)
+        others = self._recorder.journal.open_steps.keys() - self._recorder.journal.bodies_around(
+            scope.step
+        )
         if call is None or not others:
             self._look(scope.step)
 

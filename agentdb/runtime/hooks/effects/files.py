@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 from agentdb.runtime.hooks.effects.compiled import look_out
 from agentdb.runtime.hooks.housekeeping import is_housekeeping
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.importer import when_imported
 from agentdb.source.project import hidden
@@ -101,7 +102,7 @@ def will_write(
         else:
             name = os.path.join(os.path.realpath(parent), last)
     if os.path.isabs(name):
-        scope.recorder.files.will_write(scope, name, how)
+        recorder_of(scope).files.will_write(scope, name, how)
 
 
 def _opened(path: Any, mode: Any, flags: int) -> None:
@@ -114,7 +115,7 @@ def _opened(path: Any, mode: Any, flags: int) -> None:
             return
         if "\0" not in name and (scope := scopes.current()):
             with suppress(FileNotFoundError):
-                scope.recorder.files.will_read(os.path.abspath(name))
+                recorder_of(scope).files.will_read(os.path.abspath(name))
 
 
 def _made_folder(path: Any, mode: Any, folder: Any) -> None:
@@ -135,7 +136,7 @@ def _renamed(source: Any, target: Any, source_folder: Any, target_folder: Any) -
 def _imported(module: str, file: str | None, *_: Any) -> None:
     """The event has a file only for a compiled module."""
     if file and module.startswith("grpc.") and (scope := scopes.current()):
-        look_out(scope.recorder)
+        look_out(recorder_of(scope))
     if file is None or module.partition(".")[0] in _WRITE_NO_FILES or module.endswith("__mypyc"):
         return
     if module in ("_dbm", "_gdbm") or module not in sys.stdlib_module_names:
@@ -151,19 +152,19 @@ def _found_symbol(library: Any, name: Any) -> None:
 
 def _may_write_unseen() -> None:
     if scope := scopes.current():
-        scope.recorder.files.expect_compiled_code()
-        look_out(scope.recorder)
+        recorder_of(scope).files.expect_compiled_code()
+        look_out(recorder_of(scope))
 
 
 def will_start(command: Any, folder: Any = None) -> None:
     scope = scopes.current()
-    if scope is None or is_housekeeping(scope.recorder.project):
+    if scope is None or is_housekeeping(scope.run.project):
         return
     words = command if isinstance(command, list | tuple) else [command]
     with suppress(TypeError, ValueError, FileNotFoundError):  # the call itself will say so
         texts = [os.fsdecode(word) for word in words]
         text = " ".join(f"'{each}' {each}" if " " in each else each for each in texts)
-        scope.recorder.files.will_start_process(scope, os.path.realpath(folder or "."), text)
+        recorder_of(scope).files.will_start_process(scope, os.path.realpath(folder or "."), text)
 
 
 AUDITED: dict[str, Callable[..., None]] = {
@@ -197,7 +198,7 @@ def _patch_tempfile(module: Any) -> None:
             if scope is None or scope.in_transport:
                 yield live
                 continue
-            ambient = scope.recorder.ambient
+            ambient = recorder_of(scope).ambient
             read = None
             if ambient.admit(scope, "tempfile", "name", _MOST_NAMES):
                 read = ambient.taped(scope, "tempfile", "name")

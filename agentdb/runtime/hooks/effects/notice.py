@@ -1,5 +1,6 @@
 """The way from a hook to the fence."""
 
+import os
 import sys
 from collections.abc import Callable
 from functools import wraps
@@ -7,7 +8,9 @@ from typing import Any
 
 from agentdb.runtime.hooks.housekeeping import accountable_scope
 from agentdb.runtime.hooks.withholding import withhold_effect
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope import scopes
+from agentdb.runtime.tools.overlap import Changes
 from agentdb.source.project import Project, hidden
 
 
@@ -17,14 +20,20 @@ def notice(kind: str, target: Callable[[Project], str | None], **detail: str | N
     using_connection()
     if scope is None:
         withhold_effect()
-    elif (name := target(scope.recorder.project)) is not None:
-        scope.recorder.fence.notice(scope, kind, name, **detail)
+    elif (name := target(scope.run.project)) is not None:
+        recorder_of(scope).fence.notice(scope, kind, name, **detail)
+        if detail.get("how") == "python":  # multiprocessing may start one with no audit event
+            recorder_of(scope).files.will_start_process(scope, os.getcwd(), "")
 
 
 def using_connection() -> None:
     """Tell the watch on the running tool, if there is one, which libraries are its clients."""
     scope = scopes.current()
-    if scope and not scope.in_transport and (change := scope.recorder.changes.get(scope.step or 0)):
+    if (
+        scope
+        and not scope.in_transport
+        and (change := scope.run.part(Changes).get(scope.step or 0))
+    ):
         change.watch.note_connection(sys._getframe(1))
 
 

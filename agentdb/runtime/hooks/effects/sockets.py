@@ -185,7 +185,7 @@ def _patch_zmq(module: Any) -> None:
 def _connecting_by_zmq(sock: Any, addr: Any) -> None:
     scope = scopes.current()
     # A run from an earlier release was replayed with no flag for these.
-    if scope is None or not scope.recorder.requests.looks_further:
+    if scope is None or not scope.run.looks_further:
         return
     transport, _, place = str(addr).partition("://")
     host = place.rpartition(":")[0]

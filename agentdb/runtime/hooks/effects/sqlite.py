@@ -8,6 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from agentdb.runtime.hooks.effects.files import will_write
 from agentdb.runtime.hooks.effects.notice import using_connection
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.importer import when_imported
 from agentdb.runtime.scope.scopes import MAX_FRAMES, Lane, Scope
@@ -122,17 +123,17 @@ class _Watcher:
         self._join(scope)
         if len(self.writers) > 1:
             for step in filter(None, self.writers):
-                scope.recorder.files.entangle(step, f"an open transaction of {self.name}")
+                recorder_of(scope).files.known.entangle(step, f"an open transaction of {self.name}")
         self.writers, self._outermost = set(), None
         self._announce(scope)
 
     def _join(self, scope: Scope) -> None:
         self.writers.add(scope.step)
-        scope.recorder.files.transactions.add(self)
+        recorder_of(scope).files.transactions.add(self)
 
     def _announce(self, scope: Scope) -> None:
         for file in self._files:
-            scope.recorder.files.will_write(scope, file, "commit")
+            recorder_of(scope).files.will_write(scope, file, "commit")
 
 
 def _patch_aiosqlite(module: Any) -> None:
@@ -144,7 +145,7 @@ def _patch_aiosqlite(module: Any) -> None:
         if (scope := scopes.current()) is None:
             return original(self, function, *args, **options)
         using_connection()
-        origin = tuple(islice(scope.recorder.project.stack(scope.lane), MAX_FRAMES))
+        origin = tuple(islice(scope.stack(), MAX_FRAMES))
         there = scope._replace(lane=Lane(scope.lane.name, origin))
 
         def job() -> Any:

@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from agentdb.core.errors import describe
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.importer import when_imported
 from agentdb.system.remarks import say
@@ -34,7 +35,7 @@ def _adapt(patch: str, module: Any) -> None:
         getattr(import_module(f"{__name__}.{adapter}"), function)(module)
     except Exception as error:
         scope = scopes.current()
-        (scope.recorder.warn if scope else say)(
+        (recorder_of(scope).journal.warn if scope else say)(
             f"This version of {module.__name__} is not supported ({describe(error)}). "
             "Its model calls are recorded, but its tools may be only observed."
         )

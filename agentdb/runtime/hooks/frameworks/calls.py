@@ -12,11 +12,13 @@ from typing import Any
 from agentdb.core.events import NOTE
 from agentdb.core.text import storable
 from agentdb.runtime.run.boundary import Crossing
-from agentdb.runtime.run.requests import Pending
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.scopes import Scope, within
 from agentdb.runtime.scope.waiting import drive
-from agentdb.runtime.tools.detection import Binding, Signature, adapted_names, known_names
+from agentdb.runtime.tools.detection import Binding, adapted_names, known_names
+from agentdb.runtime.tools.requests import Pending, requests_of
+from agentdb.runtime.tools.signature import Signature
 from agentdb.runtime.tools.tool_call import ToolCall, result_of
 from agentdb.source.project import hidden
 
@@ -55,7 +57,7 @@ def declare(name: str) -> None:
 def acknowledge(name: str, call_id: str | None) -> None:
     """The framework has this call in hand. If it runs no tool for it, there is none to observe."""
     if scope := scopes.current():
-        requests = scope.recorder.requests
+        requests = requests_of(scope.run)
         if taken := requests.take(
             scope,
             lambda each: (
@@ -68,13 +70,13 @@ def acknowledge(name: str, call_id: str | None) -> None:
 
 def note_handoff(source: str, target: str) -> None:
     if scope := scopes.current():
-        recorder = scope.recorder
+        recorder = recorder_of(scope)
         source, target = (storable(recorder.redactor.text(name)) for name in (source, target))
         data = {
             "text": f"{source} hands off to {target}",
             "handoff": {"from": source, "to": target},
         }
-        recorder.record(recorder.event(NOTE, scope, data=data))
+        recorder.journal.record(recorder.journal.event(NOTE, scope, data=data))
 
 
 @dataclass(slots=True)
@@ -124,8 +126,8 @@ class FrameworkCall:
         if scope is None or scope.in_transport:
             return None
         signature = Signature(self.name, ("*",), frozenset(), "*", context=tuple(self.context))
-        taken = scope.recorder.requests.take(scope, self._is_exactly)
-        taken = taken or scope.recorder.requests.take(scope, self._has_the_name)
+        taken = requests_of(scope.run).take(scope, self._is_exactly)
+        taken = taken or requests_of(scope.run).take(scope, self._has_the_name)
         if taken is None and self._was_only_observed(scope):
             return None
         values = {**self.context, "*": self.args}
@@ -135,7 +137,7 @@ class FrameworkCall:
 
     def _was_only_observed(self, scope: Scope) -> bool:
         """A recording made without the adapter may have no step to serve."""
-        tape = scope.recorder.tape
+        tape = recorder_of(scope).tape
         if tape is None or tape.live or not (tape.observed or tape.capture < 2):
             return False
         steps = [step for step in tape.recording.steps.values() if step.name == self.name]

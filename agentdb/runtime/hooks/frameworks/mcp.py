@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from agentdb.runtime.hooks.frameworks.calls import Arguments, FrameworkCall, require, running_call
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.scopes import Scope
 from agentdb.runtime.tools.detection import adapted_names
@@ -80,8 +81,8 @@ def _linking(generator: Any, transport: str, links: Any) -> Any:
 
 
 def _recorded_without_adapter(scope: Scope) -> bool:
-    tape = scope.recorder.tape
-    if tape is None or not scope.recorder.in_prefix:
+    tape = recorder_of(scope).tape
+    if tape is None or not recorder_of(scope).prefix.is_serving:
         return False
     return all(step.name != "mcp connect" for step in tape.recording.steps.values())
 

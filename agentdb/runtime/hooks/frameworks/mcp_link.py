@@ -7,6 +7,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any, Self
 
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.scopes import Lane, Scope, within
 
@@ -81,7 +82,7 @@ class Link:
 
     def notice(self, what: str) -> None:
         if (scope := scopes.current()) and not scope.in_transport:
-            scope.recorder.fence.notice(scope, "network", f"mcp:{what}")
+            recorder_of(scope).fence.notice(scope, "network", f"mcp:{what}")
 
     async def receive(self) -> Any:
         await self._opened.wait()

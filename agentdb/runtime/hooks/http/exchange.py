@@ -11,8 +11,9 @@ from agentdb.core.edits import Edit
 from agentdb.core.events import Event
 from agentdb.core.redaction import Redactor
 from agentdb.core.text import shorten
-from agentdb.runtime.journal.call import Call
+from agentdb.runtime.journal.call import Call, Opening
 from agentdb.runtime.run.boundary import Crossing
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.run.served import Served
 from agentdb.runtime.scope.scopes import Scope
 from agentdb.store.wire import Wire, pack
@@ -94,7 +95,7 @@ class Exchange(Call):
     """A request that is not a model call. ModelCall extends it."""
 
     def __init__(self, scope: Scope, request: Request) -> None:
-        self.recorder = scope.recorder
+        self.recorder = recorder_of(scope)
         # What is to be sent, which an edit may change.
         self.request = request
         super().__init__(*self.describe(request), {})
@@ -111,7 +112,7 @@ class Exchange(Call):
         value = {"method": request.method, "url": request.url, "body": parse_body(body)}
         return "http", name, self.recorder.redactor.dump(value)
 
-    def start_events(self, crossing: Crossing, start: Event) -> list[Event]:
+    def start_events(self, crossing: Opening, start: Event) -> list[Event]:
         if crossing.edit is None or crossing.edit.op != "set-args":
             return [start]
         args, request = crossing.edit.detail["args"], self.request

@@ -14,6 +14,7 @@ from agentdb.runtime.hooks.http.model import exchange_for
 from agentdb.runtime.hooks.http.response import Decoder, Playing, Tap
 from agentdb.runtime.hooks.withholding import request_scope
 from agentdb.runtime.run.boundary import cross
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.run.served import Served
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.importer import when_imported
@@ -67,10 +68,10 @@ def _is_app_transport(cls: type) -> bool:
 
 
 def _had_apps_as_steps(scope: Scope) -> bool:
-    tape = scope.recorder.tape
+    tape = recorder_of(scope).tape
     if tape is None or tape.capture >= 3:
         return False
-    scope.recorder.warn(
+    recorder_of(scope).journal.warn(
         "This recording holds each call of an app in the same process as one HTTP step, so the "
         "app's code is not checked. Record it again to see inside."
     )
@@ -80,7 +81,7 @@ def _had_apps_as_steps(scope: Scope) -> bool:
 def _scope_of_old_recording() -> Scope | None:
     """What a library requested on its own account used to be a step."""
     scope = scopes.current()
-    tape = scope and not scope.in_transport and scope.recorder.tape
+    tape = scope and not scope.in_transport and recorder_of(scope).tape
     is_old = tape and tape.capture < 2
     return (
         scope if tape and is_old and any(s.kind == "http" for s in tape.unasked.values()) else None

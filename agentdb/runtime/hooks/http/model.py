@@ -22,10 +22,12 @@ from agentdb.runtime.hooks.http.exchange import (
     parse_body,
     whole_response,
 )
+from agentdb.runtime.journal.call import Opening
 from agentdb.runtime.run.boundary import Crossing
-from agentdb.runtime.run.requests import Pending
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.run.served import Served
 from agentdb.runtime.scope.scopes import Scope
+from agentdb.runtime.tools.requests import Pending, requests_of
 from agentdb.runtime.tools.seeking import seek_mentioned, seek_requested
 from agentdb.runtime.tools.tool_call import ToolCall
 from agentdb.store.conversations import Conversation, Reading, key_of
@@ -38,20 +40,22 @@ _CALL_MAY_BE_WHOLE: Final = rb'"(finish_reason|name)": ?"[^"]|content_block_stop
 
 
 def exchange_for(scope: Scope, request: Request) -> Exchange:
-    learn_secrets(scope.recorder.redactor, request)
+    learn_secrets(recorder_of(scope).redactor, request)
     body = parse_body(request.body) if request.method == "POST" else None
     try:
         dialect = dialect_for(urlsplit(request.url).path, body)
         if isinstance(body, dict) and dialect and not _was_plain_http(scope, request, dialect):
             return ModelCall(scope, request, dialect, body)
     except Exception as error:
-        scope.recorder.warn(f"Recorded a model call as plain HTTP, as reading it failed: {error!r}")
+        recorder_of(scope).journal.warn(
+            f"Recorded a model call as plain HTTP, as reading it failed: {error!r}"
+        )
     return Exchange(scope, request)
 
 
 def _was_plain_http(scope: Scope, request: Request, dialect: Dialect) -> bool:
     """Older recordings hold Ollama's calls as `http` steps, and so do their replays and forks."""
-    tape = scope.recorder.tape
+    tape = recorder_of(scope).tape
     if tape is None or dialect.name != "ollama.chat":
         return False
     names = {step.name for step in tape.recording.steps.values() if step.kind == "http"}
@@ -64,12 +68,14 @@ class ModelCall(Exchange):
         self._body = body
         self._scope = scope
         self._asked = dialect.read_request(request.url, body)
-        with scope.recorder.lock:
-            self._reading = scope.recorder.conversations.read(self._asked.turns, dialect.read_turn)
+        with recorder_of(scope).journal.lock:
+            self._reading = recorder_of(scope).conversations.read(
+                self._asked.turns, dialect.read_turn
+            )
         self._model = self._asked.model
-        scope.recorder.offered_tools.update(self._asked.tool_names)
-        for number in scope.recorder.bodies_around(scope.step):
-            around = scope.recorder.open_steps.get(number or 0)
+        requests_of(scope.run).offered_tools.update(self._asked.tool_names)
+        for number in recorder_of(scope).journal.bodies_around(scope.step):
+            around = recorder_of(scope).journal.open_steps.get(number or 0)
             if around and isinstance(around.call, ToolCall):
                 around.call.has_asked_model = True
         self._played_back = False
@@ -105,10 +111,10 @@ class ModelCall(Exchange):
 
     def _find_conversation(self) -> None:
         recorder, lane = self.recorder, self._scope.lane
-        with recorder.lock:
-            holders = recorder.requests.holders()
+        with recorder.journal.lock:
+            holders = requests_of(recorder.run).holders()
             in_use = {number for number, holder in holders.items() if holder != lane.name}
-            for other in recorder.open_steps.values():
+            for other in recorder.journal.open_steps.values():
                 if isinstance(other.call, ModelCall) and other.scope.lane is not lane:
                     in_use.add(other.call._conversation.number)
         nearest_first = sorted(holders, key=lambda number: -lane.kinship(holders[number]))
@@ -123,9 +129,11 @@ class ModelCall(Exchange):
                 break
             if draft.role == "tool":
                 results.append(draft.message())
-        self.recorder.requests.settle(conversation, self._scope.lane, results[::-1], record=record)
+        requests_of(self.recorder.run).settle(
+            conversation, self._scope.lane, results[::-1], record=record
+        )
 
-    def start_events(self, crossing: Crossing, start: Event) -> list[Event]:
+    def start_events(self, crossing: Opening, start: Event) -> list[Event]:
         conversations, step = self.recorder.conversations, crossing.number
         if crossing.recorded:  # in the prefix, so it has not been through before_numbering
             self._find_conversation()
@@ -151,7 +159,7 @@ class ModelCall(Exchange):
         self.recorder.costs.prices.prefetch(self._provider, self._model)
         return events + messages
 
-    def _edited(self, crossing: Crossing, conversation: Conversation) -> tuple[str, Body]:
+    def _edited(self, crossing: Opening, conversation: Conversation) -> tuple[str, Body]:
         editor, dialect, step = self.recorder.editor, self._dialect, crossing.number
         url, body = self.request.url, self._body
         edits = editor.due(step, *OF_REQUESTS)
@@ -207,7 +215,7 @@ class ModelCall(Exchange):
         if step is None or (recorded := tape.recording.wire(step)) is None:
             message = f"Playback has no recorded model reply left for step {crossing.number}."
             hint = "To ask the model: --strategy live"
-            self.recorder.stop(Stop("unfinished", message, hint, crossing.number))
+            self.recorder.journal.stop(Stop("unfinished", message, hint, crossing.number))
         self._played_back = True
         return self.restored(recorded)
 
@@ -233,7 +241,7 @@ class ModelCall(Exchange):
         if isinstance(step, Served):
             self._settle(self._thread, record=False)
         if self._asked.stream and (self._asked.tool_names or self._asked.follows):
-            self.recorder.requests.watch(self._offer_so_far)
+            requests_of(self.recorder.run).watch(self._offer_so_far)
             self._is_watched = self._seeks_tools
 
     def grown(self) -> None:
@@ -282,7 +290,9 @@ class ModelCall(Exchange):
         ):
             requests.pop()
         recorder = self.recorder
-        new = recorder.requests.offer(requests, self._step.number, self._scope, self._thread)
+        new = requests_of(recorder.run).offer(
+            requests, self._step.number, self._scope, self._thread
+        )
         if new and self._seeks_tools:
             for request in new:
                 request.is_forced = self._forces(request.name)
@@ -291,16 +301,16 @@ class ModelCall(Exchange):
 
     @property
     def _seeks_tools(self) -> bool:
-        return self.recorder.requests.looks_further and not self.recorder.finished
+        return self.recorder.run.looks_further and not self.recorder.run.finished
 
     @contextmanager
     def _seeking(self) -> Iterator[None]:
         """A search looks into the program's objects, and must not fail the call if one is odd."""
         try:
-            with self.recorder.lock:
+            with self.recorder.journal.lock:
                 yield
         except Exception as error:
-            self.recorder.warn(f"The search for a tool's function failed: {error!r}")
+            self.recorder.journal.warn(f"The search for a tool's function failed: {error!r}")
 
     def _forces(self, tool: str) -> bool:
         """Whether the request left the model no choice but to ask for this tool."""
@@ -317,7 +327,7 @@ class ModelCall(Exchange):
         with self._seeking():
             for name, is_code, found in seek_mentioned(self.recorder, text, self._prompt):
                 mention = Pending(name, {}, None, *place, found=found, text=text, is_code=is_code)
-                self.recorder.requests.mention(mention)
+                requests_of(self.recorder.run).mention(mention)
 
     def _prompt(self) -> str:
         drafts = self._reading.drafts
@@ -327,7 +337,7 @@ class ModelCall(Exchange):
         self._offer(reply)
         if reply.message and not self._asked.tool_names and self._seeks_tools:
             self._offer_mentions(text_of(reply.message["content"]))
-        self.recorder.requests.unwatch(self._offer_so_far, self._step.number)
+        requests_of(self.recorder.run).unwatch(self._offer_so_far, self._step.number)
 
     def served(self, served: Served, wire: Wire | None) -> None:
         if wire is not None:
@@ -351,7 +361,7 @@ class ModelCall(Exchange):
             end.status = "cancelled"
         if self._played_back:
             end.data["served"] = "playback"
-        with recorder.lock:
+        with recorder.journal.lock:
             if end.data.get("served") == "edit":
                 end.cost_usd = 0.0
             else:

@@ -30,7 +30,7 @@ class Tap:
         self._wire = Wire(status, headers, b"", [])
         self._crossing.deliver()
         self._exchange.responding(self._crossing, self._chunks)
-        self._crossing.recorder.loose_ends.add(self.close)
+        self._crossing.recorder.journal.loose_ends.add(self.close)
 
     def chunk(self, data: bytes) -> None:
         if self._wire and self._size <= MAX_BODY and (data := self._decode(data)):
@@ -46,13 +46,13 @@ class Tap:
             return
         self._open = False
         recorder = self._crossing.recorder
-        recorder.loose_ends.discard(self.close)
+        recorder.journal.loose_ends.discard(self.close)
         try:
             if self._wire and self._size <= MAX_BODY:
                 self._wire.body = b"".join(self._chunks)
             self._exchange.finish(self._crossing, Arrival(self._wire, self._times_ms, whole, error))
         except Exception as fault:
-            recorder.journal.fault(fault)
+            recorder.journal.writer.fault(fault)
 
 
 class Playing:
@@ -81,7 +81,7 @@ class Playing:
             raise
         self._served.warn_of_placeholders(self._wire.body.decode(errors="replace"))
         self._exchange.responding(self._served, self._given)
-        self._served.recorder.loose_ends.add(self.close)
+        self._served.recorder.journal.loose_ends.add(self.close)
         return self._wire
 
     async def next_chunk(self) -> bytes | None:
@@ -101,6 +101,6 @@ class Playing:
     def close(self) -> None:
         if self._open:
             self._open = False
-            self._served.recorder.loose_ends.discard(self.close)
+            self._served.recorder.journal.loose_ends.discard(self.close)
             self._exchange.served(self._served, self._wire)
             self._served.end()

@@ -33,6 +33,7 @@ from agentdb.runtime.hooks.processes.shell_watch import ShellWatch
 from agentdb.runtime.hooks.processes.stand_in import StandIn
 from agentdb.runtime.journal.call import Call
 from agentdb.runtime.run.boundary import Crossing, cross
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.run.served import Served
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.scopes import Lane, Scope, descends
@@ -48,7 +49,7 @@ _FATAL: Final = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT, s
 class Child:
     def __init__(self, scope: Scope, launch: Startable) -> None:
         """Take the first step, which starts the process or serves it."""
-        self.recorder = recorder = scope.recorder
+        self.recorder = recorder = recorder_of(scope)
         self._launch = launch
         self._values = values_of(recorder, launch.command, launch.cwd)
         self._name = name_of(self._values["command"])
@@ -115,7 +116,7 @@ class Child:
                 self._launch.change(command=changes["command"])
                 self._is_shell = self._takes_input and self._launch.is_plain_shell()
             if "cwd" in changes:
-                self._launch.change(cwd=real_folder(self.recorder.project.root, changes["cwd"]))
+                self._launch.change(cwd=real_folder(self.recorder.run.project.root, changes["cwd"]))
             if "input" in changes:
                 self._edited_input = as_bytes(changes["input"])
             note_if_python(scope, self._launch.command)
@@ -153,8 +154,8 @@ class Child:
         with self.log.lock:
             self._scope, self._is_open, self._is_interrupted = scope, True, False
             self.log.body = scope.step
-        self.recorder.at_boundary.add(self._at_boundary)
-        self.recorder.loose_ends.add(self._wind_up)
+        self.recorder.journal.at_boundary.add(self._at_boundary)
+        self.recorder.journal.loose_ends.add(self._wind_up)
         if isinstance(step, Served) or (step.edit and step.edit.op != "set-args"):
             self.log.latest = step.number
         return step
@@ -290,8 +291,8 @@ class Child:
             return
         self._is_open = False
         self._launch.close()
-        self.recorder.at_boundary.discard(self._at_boundary)
-        self.recorder.loose_ends.discard(self._wind_up)
+        self.recorder.journal.at_boundary.discard(self._at_boundary)
+        self.recorder.journal.loose_ends.discard(self._wind_up)
         if self.is_reaped and process_ids.children.get(self.pid) is self:
             del process_ids.children[self.pid]
 
@@ -299,10 +300,10 @@ class Child:
 
     def current_scope(self) -> Scope | None:
         """Return the scope that is acting. None if the run that started the process is over."""
-        if self.recorder.finished:
+        if self.recorder.run.finished:
             return None
         scope = scopes.current()
-        if scope and scope.recorder is self.recorder and not scope.in_transport:
+        if scope and recorder_of(scope) is self.recorder and not scope.in_transport:
             return scope
         return self._scope._replace(lane=Lane())
 
@@ -369,7 +370,7 @@ class Child:
         scope, took_input = self.current_scope(), self._takes_input
         strays, self._strays = b"".join(self._strays), []
         try:
-            if scope is None or not took_input or self.recorder.stopped:
+            if scope is None or not took_input or self.recorder.journal.stopped:
                 return
             with hidden:
                 if self.stand_in and strays:

@@ -8,7 +8,7 @@ from typing import Any, Final
 
 from agentdb.runtime.hooks.effects.processes import is_python
 from agentdb.runtime.hooks.housekeeping import accountable_scope
-from agentdb.runtime.run.recorder import Recorder
+from agentdb.runtime.run.recorder import Recorder, recorder_of
 from agentdb.runtime.scope.scopes import Scope
 
 Values = dict[str, Any]
@@ -27,7 +27,7 @@ def predates_popen_steps(recorder: Recorder) -> bool:
 def scope_for_popen() -> Scope | None:
     """Return the current scope, if a `Popen` is a step there."""
     scope = accountable_scope()
-    if scope is None or scope.recorder.only_guards or predates_popen_steps(scope.recorder):
+    if scope is None or scope.run.only_guards or predates_popen_steps(recorder_of(scope)):
         return None
     return scope
 
@@ -44,7 +44,7 @@ def values_of(recorder: Recorder, command: Any, cwd: Any) -> Values:
     if not predates_popen_steps(recorder):
         # If the folder is no path, or has been removed, subprocess will say so.
         with suppress(TypeError, ValueError, OSError):
-            folder = stored_folder(recorder.project.root, os.fsdecode(cwd or "."))
+            folder = stored_folder(recorder.run.project.root, os.fsdecode(cwd or "."))
             if folder != ".":
                 values["cwd"] = folder
     return values
@@ -94,4 +94,4 @@ def note_if_python(scope: Scope, command: Any) -> None:
     """Have the run remark that a Python child's own calls are not recorded."""
     with suppress(TypeError):  # subprocess will say what is wrong with the command
         if is_python(command):
-            scope.recorder.fence.note_child(scope)
+            recorder_of(scope).fence.note_child(scope)

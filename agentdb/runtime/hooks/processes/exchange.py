@@ -6,7 +6,7 @@ from typing import Any
 from agentdb.core.events import Event
 from agentdb.core.rebuild import rebuild
 from agentdb.runtime.hooks.processes.command import Values
-from agentdb.runtime.journal.call import Call
+from agentdb.runtime.journal.call import Call, Opening
 from agentdb.runtime.run.boundary import Crossing
 from agentdb.runtime.run.recorder import Recorder
 from agentdb.store.processes import Happening, Part, Transcript
@@ -19,11 +19,12 @@ class ProcessCall(Call):
         """`editable` names the values that `--args` may change."""
         self._values = values
         self._editable = editable
+        self._recorder = recorder
         self.changes: Values = {}
         super().__init__("process", name, recorder.redactor.dump(values), data)
 
-    def start_events(self, crossing: Crossing, start: Event) -> list[Event]:
-        edit, recorder = crossing.edit, crossing.recorder
+    def start_events(self, crossing: Opening, start: Event) -> list[Event]:
+        edit, recorder = crossing.edit, self._recorder
         if edit is None or edit.op != "set-args":
             return [start]
         self.changes = rebuild(edit.detail["args"], recorder.redactor.restore)

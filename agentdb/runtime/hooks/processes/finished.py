@@ -14,9 +14,10 @@ from agentdb.runtime.hooks.processes.command import (
     real_folder,
     values_of,
 )
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope.importer import when_imported
 from agentdb.runtime.scope.waiting import drive
-from agentdb.runtime.tools.detection import Signature
+from agentdb.runtime.tools.signature import Signature
 from agentdb.runtime.tools.tool_call import ToolCall, result_of
 from agentdb.source.project import hidden
 
@@ -64,7 +65,7 @@ def _process(command: Any, options: Values, start: Callable[[Any], Values]) -> t
     if scope is None:
         with hidden:
             return start(command), False
-    values = values_of(scope.recorder, command, options.get("cwd"))
+    values = values_of(recorder_of(scope), command, options.get("cwd"))
     if options.get("input") is not None:
         values["input"] = options["input"]
 
@@ -72,7 +73,7 @@ def _process(command: Any, options: Values, start: Callable[[Any], Values]) -> t
         if "input" in now:
             options["input"] = now["input"]
         if now.get("cwd") != values.get("cwd"):
-            options["cwd"] = real_folder(scope.recorder.project.root, now["cwd"])
+            options["cwd"] = real_folder(scope.run.project.root, now["cwd"])
         note_if_python(scope, now["command"])
         with hidden:
             return start(command if now["command"] == values["command"] else now["command"])

@@ -28,14 +28,14 @@ class Log:
         with self.lock:
             if self.exchange:
                 self.exchange.add(happening, data)
-            elif not recorder.finished:
+            elif not recorder.run.finished:
                 alone = Transcript(list(self._ends.outlets))
                 alone.add(happening, data)
-                body = self.body if self.body in recorder.open_steps else None
-                event = Event(PROCESS_WENT_ON, time.time(), recorder.latest, body)
+                body = self.body if self.body in recorder.journal.open_steps else None
+                event = Event(PROCESS_WENT_ON, time.time(), recorder.journal.latest, body)
                 event.value = recorder.redactor.dump(alone.value())
                 event.data = {"after": self.latest, "happened": [happening]}
-                recorder.record(event)
+                recorder.journal.record(event)
 
     def output(self, stream: str, data: bytes) -> None:
         """A delivery takes two turns, so that in a replay no other comes while it is on its way."""
@@ -65,5 +65,5 @@ class Log:
 
     def _take_turn(self) -> None:
         if self.exchange:
-            with self._recorder.lock:
+            with self._recorder.journal.lock:
                 self.exchange.crossing.deliver()

@@ -41,7 +41,7 @@ def start_thread(work: Callable[[], None]) -> None:
     if scope is None:
         thread.start()
         return
-    with scopes.within(scopes.Scope(scope.recorder, scopes.Lane(), in_transport=True)):
+    with scopes.within(scopes.Scope(scope.run, scopes.Lane(), in_transport=True)):
         thread.start()
 
 

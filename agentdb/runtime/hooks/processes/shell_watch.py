@@ -31,6 +31,7 @@ from agentdb.core.shell_state import (
     restoring_script,
 )
 from agentdb.runtime.hooks.processes.real import RealProcess
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope import scopes
 from agentdb.workspace.resuming import SavedShell
 
@@ -43,7 +44,7 @@ class ShellWatch:
     def __init__(self, scope: scopes.Scope, process: RealProcess, saved: SavedShell | None) -> None:
         """`scope` is inside a step. `saved` is the state that a fork's new shell is to take."""
         self._scope = scope
-        self._recorder = scope.recorder
+        self._recorder = recorder_of(scope)
         self._process = process
         self._saved = saved
         self._lock = threading.RLock()
@@ -199,12 +200,14 @@ class ShellWatch:
         except Lost as why:
             state = {"lost": str(why)}
         value = recorder.redactor.dump(state)
-        recorder.record(Event(SHELL_STATE, time.time(), recorder.latest, step, value=value))
+        recorder.journal.record(
+            Event(SHELL_STATE, time.time(), recorder.journal.latest, step, value=value)
+        )
 
     def _is_secret(self, name: str, value: str) -> bool:
         """Whether its name or form makes it a secret, and the run's redactor would miss it."""
         if self._secret_names is None:
-            self._secret_names = list(load_config(self._recorder.project.root).secrets)
+            self._secret_names = list(load_config(self._recorder.run.project.root).secrets)
         by_its_name = Redactor({name: value}, self._secret_names)
         redactor = self._recorder.redactor
         if by_its_name.text(value) == value or redactor.text(value) != value:

@@ -129,7 +129,7 @@ class StandIn:
         sides = ({"args": {"input": each}} for each in (recorded, now))
         found = self._tape.difference(step, next(sides), next(sides), self._ids)
         if found is not None:
-            self._recorder.stop(self._tape.diverged(step, found))
+            self._recorder.journal.stop(self._tape.diverged(step, found))
 
     # What the program can expect
 
@@ -218,10 +218,10 @@ class StandIn:
     def _await(self, what: str | None, is_ready: Callable[[], bool]) -> None:
         with self._changed:
             while not is_ready():
-                self._recorder.raise_if_stopped()
-                if self._recorder.finished:
+                self._recorder.journal.raise_if_stopped()
+                if self._recorder.run.finished:
                     self._ends.end(list(OUTPUTS), _KILLED)
-                if self._is_dismissed or self._recorder.finished:
+                if self._is_dismissed or self._recorder.run.finished:
                     raise _Dismissed
                 if self._awaited != what:
                     self._awaited = what
@@ -234,7 +234,7 @@ class StandIn:
         step, tape = part.step, self._tape
         if step is None or step.start.parent_step in tape.entered:
             return False
-        return tape.in_prefix(step) and self._recorder.latest >= step.number
+        return tape.in_prefix(step) and self._recorder.journal.latest >= step.number
 
     def _is_repeated(self, prompt: Happening) -> bool:
         """Whether the program makes a prompt again. It does not from inside a served tool."""
@@ -314,7 +314,7 @@ class StandIn:
             self._await(
                 None,
                 lambda: (
-                    recorder.latest >= (event.step or 0)
+                    recorder.journal.latest >= (event.step or 0)
                     or tape.is_spent
                     or tape.schedule.has_stalled(began)
                 ),
@@ -324,9 +324,9 @@ class StandIn:
             if reader and tape.in_prefix(reader) and reader.start.parent_step not in tape.entered:
                 result = {}
             self._hand_over(result, Counter())
-        if recorder.inheritance and event.parent_step in tape.entered:
-            step = min(event.step or 0, recorder.latest)
-            recorder.journal.append([replace(event, inherited=1, step=step)])
+        if recorder.prefix.inheritance and event.parent_step in tape.entered:
+            step = min(event.step or 0, recorder.journal.latest)
+            recorder.journal.writer.append([replace(event, inherited=1, step=step)])
 
     def _await_prompt(self, prompt: Happening) -> None:
         what, began = prompt[0], time.monotonic()

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Final
 
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope import scopes
 
 if TYPE_CHECKING:
@@ -15,9 +16,9 @@ def poll(child: "Child") -> bool:
     """Return whether it has exited, or in a replay whether it had by this call."""
     scope, recorder = scopes.current(), child.recorder
     has_exited = child.ends.has_exited()
-    if scope is None or scope.recorder is not recorder or scope.in_transport:
+    if scope is None or recorder_of(scope) is not recorder or scope.in_transport:
         return has_exited
-    place = next(recorder.project.stack(scope.lane), None)
+    place = next(scope.stack(), None)
     function, source = place.function if place else "", f"poll {child.first_step}"
     if not recorder.ambient.admit(scope, function, source, MOST_POLLS):
         return has_exited
@@ -48,7 +49,7 @@ def time_left(child: "Child", timeout: float | None, for_output: bool) -> float 
     times_out = stand_in.times_out(
         timeout, (lambda: ends.is_over) if for_output else ends.has_exited
     )
-    child.recorder.raise_if_stopped()
+    child.recorder.journal.raise_if_stopped()
     return 0 if times_out and timeout is not None else None
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from agentdb.core.objects import is_from_a_library
 from agentdb.runtime.hooks.timing.reading import Reading
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope.scopes import Scope
 from agentdb.runtime.tape.ambient import Ambient
 
@@ -18,7 +19,7 @@ OF_TIME = (*_COUNTERS, *(f"{name}_ns" for name in _COUNTERS), *_CALENDAR)
 
 class Clock(Reading):
     def read(self, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        name, ambient = self._name, scope.recorder.ambient
+        name, ambient = self._name, recorder_of(scope).ambient
         live = self.__wrapped__(*args, **kwargs)
         if name in _CALENDAR and args[_CALENDAR[name] :] not in ((), (None,)):
             return live

@@ -5,6 +5,7 @@ from collections.abc import Callable, MutableSequence, Sequence
 from typing import TYPE_CHECKING, Any
 
 from agentdb.runtime.hooks.timing.reading import Reading
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope.scopes import Scope
 from agentdb.runtime.tape.generators import Stretch
 from agentdb.runtime.tools.ties import state_of
@@ -45,15 +46,15 @@ class _OfAGenerator(Reading):
             return None
         stretch = self._stretch
         if stretch is None or stretch.scope is not scope or not stretch.is_current:
-            stretch = scope.recorder.ambient.generators.stretch_of(scope, self._owner)
+            stretch = recorder_of(scope).ambient.generators.stretch_of(scope, self._owner)
             self._stretch = stretch
         return stretch
 
     def note_generator(self, scope: Scope) -> None:
         """Tell each step around a draw where its generator stood, for when that step is served."""
-        generator, recorder = self._owner, scope.recorder
-        for number in recorder.bodies_around(scope.step)[:-1] if self._is_of_random else ():
-            step = recorder.open_steps.get(number or 0)
+        generator, recorder = self._owner, recorder_of(scope)
+        for number in recorder.journal.bodies_around(scope.step)[:-1] if self._is_of_random else ():
+            step = recorder.journal.open_steps.get(number or 0)
             if step and generator not in (drawn := step.call.generators) and len(drawn) < 10:
                 drawn[generator] = state_of(generator)
 
@@ -125,5 +126,5 @@ def _can_pick_from(items: Any, name: str) -> bool:
 class NumpyDraw(Reading):
     def read(self, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._site.in_loop = self
-        scope.recorder.ambient.generators.before_numpy_draw(scope, self._owner)
+        recorder_of(scope).ambient.generators.before_numpy_draw(scope, self._owner)
         return self.__wrapped__(*args, **kwargs)

@@ -8,9 +8,9 @@ from itertools import count
 from typing import Any
 
 from agentdb.runtime.hooks.timing.timeouts import waiting_project
+from agentdb.runtime.hooks.timing.timers import set_timer
 from agentdb.runtime.scope.importer import when_imported
 from agentdb.runtime.scope.waiting import drive
-from agentdb.runtime.tape.timers import set_timer
 from agentdb.source.project import hidden
 
 _endings = count(1)

@@ -8,10 +8,11 @@ from types import FrameType
 from typing import Any
 
 from agentdb.runtime.hooks.timing.timeouts import waiting_project
+from agentdb.runtime.hooks.timing.timers import Numbered, number_next
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope.importer import when_imported
 from agentdb.runtime.scope.scopes import Lane, Scope
 from agentdb.runtime.scope.waiting import drive
-from agentdb.runtime.tape.timers import Numbered, number_next
 from agentdb.source.project import hidden
 
 
@@ -21,10 +22,10 @@ def install() -> None:
 
 class _Job:
     def __init__(self, scope: Scope, numbered: Numbered) -> None:
-        self._recorder, self._number = scope.recorder, numbered.number
+        self._recorder, self._number = recorder_of(scope), numbered.number
         self._lane = scope.lane.youngest
         # Whichever lane cancels it, the note is found by the job's number alone.
-        self._scope = Scope(scope.recorder, Lane(), scope.step)
+        self._scope = Scope(scope.run, Lane(), scope.step)
         self._withdrawal = numbered.taped and self._recorder.ambient.taped(
             self._scope, "", f"withdrawn {numbered.taped.value}"
         )
@@ -35,7 +36,9 @@ class _Job:
 
     def _was_withdrawn(self) -> bool:
         tape, read = self._recorder.tape, self._withdrawal
-        return bool(tape and read and tape.precedes_cut(read.after) and not self._recorder.stopped)
+        return bool(
+            tape and read and tape.precedes_cut(read.after) and not self._recorder.journal.stopped
+        )
 
     def note_withdrawal(self) -> None:
         like = self._withdrawal if self._was_withdrawn() else None

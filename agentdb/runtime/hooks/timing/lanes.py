@@ -11,6 +11,7 @@ from typing import Any
 
 from agentdb.runtime.hooks.housekeeping import is_telemetry
 from agentdb.runtime.hooks.timing.timeouts import waiting_project
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope import passes, scopes
 from agentdb.runtime.scope.frames import live_frames
 from agentdb.runtime.scope.importer import when_imported
@@ -32,13 +33,13 @@ def _branch() -> Scope | None:
     # What telemetry starts is telemetry too, and takes no number from the program's lanes.
     if scope.lane.is_telemetry or is_telemetry():
         return scope._replace(lane=Lane(is_telemetry=True), in_transport=True)
-    origin = tuple(islice(scope.recorder.project.stack(scope.lane), MAX_FRAMES))
-    frames = live_frames(scope)[:MAX_FRAMES] if scope.recorder.moments.read_frames else ()
+    origin = tuple(islice(scope.stack(), MAX_FRAMES))
+    frames = live_frames(scope)[:MAX_FRAMES] if recorder_of(scope).moments.read_frames else ()
     return scope._replace(lane=scope.lane.branch(origin, tuple(frames)))
 
 
 def _note_start(scope: Scope, is_over: Callable[[], bool]) -> None:
-    if step := scope.recorder.open_steps.get(scope.step or 0):
+    if step := recorder_of(scope).journal.open_steps.get(scope.step or 0):
         started = step.call.started
         if len(started) % 64 == 63:  # each keeps its task, and that its result
             started[:] = (each for each in started if not each())

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from agentdb.core.rebuild import rebuild
 from agentdb.core.values import encode
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.scopes import Scope
 from agentdb.runtime.tape.ambient import MOST_READS
@@ -58,7 +59,7 @@ class Reading:
 
     def taped(self, scope: Scope, source: str, live: Any) -> tuple[Any, bool]:
         """The value to give the program, and whether it is from the tape."""
-        ambient, function = scope.recorder.ambient, self._site.function
+        ambient, function = recorder_of(scope).ambient, self._site.function
         nth = ambient.count(scope, function, source)
         read = ambient.taped(scope, function, source)
         if read is None and nth <= MOST_READS + 1:

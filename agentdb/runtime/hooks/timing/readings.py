@@ -24,8 +24,9 @@ from agentdb.runtime.hooks.timing.draws import (
     Pick,
 )
 from agentdb.runtime.hooks.timing.reading import Reading
+from agentdb.runtime.hooks.timing.timers import wait_in_turn
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope.scopes import Scope
-from agentdb.runtime.tape.timers import wait_in_turn
 
 # Of one error, between two steps. A served step causes one, so any more have their own frames.
 MOST_TRACEBACKS: Final = 20
@@ -96,13 +97,13 @@ class _Traceback(Reading):
     """A served step's exception has none of the frames that it had, and agents quote them."""
 
     def read(self, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        live, redactor = self.__wrapped__(*args, **kwargs), scope.recorder.redactor
+        live, redactor = self.__wrapped__(*args, **kwargs), recorder_of(scope).redactor
         given = (each for each in (*args, *kwargs.values()) if isinstance(each, BaseException))
         if (error := next(given, sys.exception())) is None:
             return live
         source = f"{self._name} {digest(storable(redactor.text(describe(error))))}"
         text = redactor.text(live if isinstance(live, str) else "\0".join(live))
-        if not scope.recorder.ambient.admit(scope, self._site, source, MOST_TRACEBACKS):
+        if not recorder_of(scope).ambient.admit(scope, self._site, source, MOST_TRACEBACKS):
             return live
         text, served = self.taped(scope, source, text)
         if not served:

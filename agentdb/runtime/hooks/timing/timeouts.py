@@ -8,12 +8,12 @@ from functools import partial, wraps
 from types import FrameType
 from typing import Any
 
+from agentdb.runtime.hooks.timing.timers import POLL_SECONDS, Timer, set_timer, wait_in_turn
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.importer import when_imported
 from agentdb.runtime.scope.passes import current_passes, hold_for, run, scheduled_by
 from agentdb.runtime.scope.scopes import Scope, numbered
 from agentdb.runtime.tape.schedule import LOOP_PATIENCE
-from agentdb.runtime.tape.timers import POLL_SECONDS, Timer, set_timer, wait_in_turn
 from agentdb.source.project import hidden
 
 # These only set a time-out on their caller's behalf.
@@ -37,7 +37,7 @@ def waiting_project(frame: FrameType | None) -> Scope | None:
     if scope is None or scope.in_transport:
         return None
     while frame is not None:
-        if scope.recorder.project.name_of(frame.f_code.co_filename):
+        if scope.run.project.name_of(frame.f_code.co_filename):
             return scope
         module, function = f"{frame.f_globals.get('__name__')}.", frame.f_code.co_name
         if (module, function) in (("asyncio.events.", "_run"), ("threading.", "run")):

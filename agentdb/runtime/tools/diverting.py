@@ -18,10 +18,10 @@ from functools import partial
 from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any
 
-from agentdb.runtime.instrument.prologue import add_prologue
-from agentdb.runtime.instrument.sites import Sites, on_line
-from agentdb.runtime.tools.detection import Signature
+from agentdb.runtime.probes.sites import Sites, on_line
 from agentdb.runtime.tools.functions import FunctionSite
+from agentdb.runtime.tools.prologue import add_prologue
+from agentdb.runtime.tools.signature import Signature
 
 _BODY = "_agentdb_body"
 

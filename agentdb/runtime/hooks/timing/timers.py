@@ -11,9 +11,10 @@ from typing import Final, NamedTuple
 
 from agentdb.core.events import TIMER, Event
 from agentdb.runtime.journal.tickets import Deliveries, turns_in
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope.scopes import Scope
 from agentdb.runtime.scope.waiting import drive
-from agentdb.runtime.tape.ambient import Read
+from agentdb.runtime.tape.reads import Read
 from agentdb.runtime.tape.schedule import HEAD_START
 
 MOST: Final = 1000  # taped for one function and lane, between two steps
@@ -28,14 +29,14 @@ class Numbered(NamedTuple):
 
 def number_next(scope: Scope, source: str) -> Numbered | None:
     """Tape that something has begun, so that how it ends can be found again."""
-    recorder = scope.recorder
-    if recorder.only_guards:
+    recorder = recorder_of(scope)
+    if recorder.run.only_guards:
         return None
-    place = next(recorder.project.stack(scope.lane), None)
+    place = next(scope.stack(), None)
     function = place.function if place else ""
     if not recorder.ambient.admit(scope, function, source, MOST):
         return None
-    taped, number = recorder.ambient.taped(scope, function, source), recorder.next_timer()
+    taped, number = recorder.ambient.taped(scope, function, source), recorder.ambient.next_timer()
     recorder.ambient.note(scope, function, source, number, taped)
     return Numbered(number, taped, scope.lane.reads[function, source] == 1)
 
@@ -53,13 +54,13 @@ class Timer:
         self, scope: Scope, seconds: float, number: int, taped: Read | None, is_first: bool
     ) -> None:
         self._scope = scope
-        self._recorder = recorder = scope.recorder
+        self._recorder = recorder = recorder_of(scope)
         self._tape = tape = recorder.tape if taped else None
         self._number = number
         self._seconds = seconds
         self._is_first = is_first
         self._began = time.monotonic()
-        self._felt_deadline = recorder.guards.clock.now() + seconds
+        self._felt_deadline = recorder.journal.clock.now() + seconds
         self._ran_out = tape.timers.pop((scope.step, taped.value), None) if tape and taped else None
         self._owed = turns_in(self._ran_out)[::-1]
         self._deliveries = Deliveries(scope)
@@ -100,8 +101,8 @@ class Timer:
             tape is None
             or self._taped_end
             or tape.is_spent
-            or recorder.stopped
-            or recorder.finished
+            or recorder.journal.stopped
+            or recorder.run.finished
         ):
             return False
         return not tape.schedule.has_stalled(since=self._began + self._seconds)
@@ -109,15 +110,15 @@ class Timer:
     def deliver(self, progress: int | None = None) -> None:
         """It runs out. On a loop that has a second turn, in which the task that waited wakes."""
         recorder, end = self._recorder, self._taped_end
-        with recorder.lock:
+        with recorder.journal.lock:
             self._deliveries.add()
             if self._event is None:
-                after = end.step if end else recorder.latest
+                after = end.step if end else recorder.journal.latest
                 self._event = Event(TIMER, time.time(), after, self._scope.step)
                 self._event.number = self._number
                 self._event.data = {} if progress is None else {"progress": progress}
         if self._tape and end:
-            recorder.guards.clock.advance_to(self._felt_deadline)
+            recorder.journal.clock.advance_to(self._felt_deadline)
             self._tape.schedule.ended(end, self._scope.lane)
         if self._tape and self._owed:
             self._tape.schedule.give(self._owed.pop())

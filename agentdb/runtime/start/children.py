@@ -12,6 +12,7 @@ from typing import Final
 
 from agentdb.core.errors import StoreError
 from agentdb.protocol.plan import host_name
+from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope import scopes
 from agentdb.store.liveness import is_alive, leased
 from agentdb.store.store import Store
@@ -64,7 +65,7 @@ def _before_fork() -> None:
     global _forking
     scope = scopes.current()
     # A replay is not stored, so there is nothing to point at.
-    _forking = scope.recorder.run_id if scope and scope.recorder.journal.store else _forked_from
+    _forking = scope.run.id if scope and recorder_of(scope).journal.store else _forked_from
 
 
 def _in_child() -> None:

@@ -7,8 +7,8 @@ from functools import partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from agentdb.runtime.instrument.diverting import divert, site_in, site_of, stand_in
 from agentdb.runtime.scope.importer import when_imported
+from agentdb.runtime.tools.diverting import divert, site_in, site_of, stand_in
 from agentdb.source.project import PACKAGE, Project, names_function
 
 # For each compiler, the MODULE:FUNC, FILE:FUNC and FUNC that it has not met yet.

@@ -19,9 +19,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from agentdb.runtime.instrument.sites import Site, Sites, on_line
-from agentdb.runtime.tools.detection import Signature
+from agentdb.runtime.probes.sites import Site, Sites, on_line
 from agentdb.runtime.tools.functions import FunctionSite
+from agentdb.runtime.tools.signature import Signature
 from agentdb.source.syntax import Function, functions_in, own_nodes, parameters_of, split_docstring
 
 

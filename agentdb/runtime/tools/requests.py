@@ -5,25 +5,24 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from agentdb.core import events as kinds
 from agentdb.core.edits import Edit
 from agentdb.core.events import Event
 from agentdb.core.messages import Message, ToolRequest, text_of
+from agentdb.runtime.journal.journal import Journal
+from agentdb.runtime.run.recorder import Recorder
+from agentdb.runtime.scope.host import Run, expecting
 from agentdb.runtime.scope.scopes import Lane, Scope
+from agentdb.runtime.tools.signature import Signature
 from agentdb.store.conversations import REMEMBERED
 
 if TYPE_CHECKING:
-    from agentdb.runtime.run.recorder import Recorder
-    from agentdb.runtime.tools.detection import Signature
-    from agentdb.runtime.tools.registrations import Registration
+    from agentdb.runtime.tape.tape import Tape
 
 MOST_MENTIONS: Final = 200  # that are kept, of replies that no request has followed
-
-# Every project function checks this as it starts. While it is empty, none can be a tool.
-expecting: set["ToolRequests"] = set()
 
 
 class Evidence(IntEnum):
@@ -35,9 +34,13 @@ class Evidence(IntEnum):
     TOOL = 4  # it belongs to an object with the name and a description
 
 
+# A name, the function that is registered under it, and how.
+Registration = tuple[str, FunctionType, Evidence]
+
+
 class Found(NamedTuple):
     code: CodeType
-    signature: "Signature"
+    signature: Signature
     evidence: Evidence
 
 
@@ -53,7 +56,7 @@ class Memory:
     mentioned: set[str] = field(default_factory=set)
     called_from_code: set[str] = field(default_factory=set)
     # What a search of the whole process gave.
-    far_away: dict[str, list["Registration"]] = field(default_factory=dict)
+    far_away: dict[str, list[Registration]] = field(default_factory=dict)
 
 
 @dataclass(slots=True, eq=False)
@@ -82,9 +85,18 @@ class Pending:
     is_code: bool = False
 
 
+def requests_of(run: Run) -> "ToolRequests":
+    if ToolRequests not in run.parts:
+        recorder = run.part(Recorder)
+        run.parts.setdefault(ToolRequests, ToolRequests(recorder.journal, recorder.tape))
+    return run.part(ToolRequests)
+
+
 class ToolRequests:
-    def __init__(self, recorder: "Recorder") -> None:
-        self._recorder = recorder
+    def __init__(self, journal: Journal, tape: "Tape | None") -> None:
+        self._journal = journal
+        self._tape = tape
+        self.offered_tools: set[str] = set()  # the names that any request has shown a model
         self._pending: list[Pending] = []
         self._offered: dict[int, int] = {}
         # Each conversation's calls that were made, until their results are sent.
@@ -99,15 +111,6 @@ class ToolRequests:
         self.observed: dict[str, None] = {}
         self.on_request: Callable[[str], None] = lambda name: None
 
-    @property
-    def looks_further(self) -> bool:
-        """False in replays and forks of runs from before tools were sought outside the project.
-
-        What was no step in such a run is not on its tape.
-        """
-        tape = self._recorder.tape
-        return tape is None or tape.capture >= 3
-
     def offer(
         self, requests: list[ToolRequest], step: int, scope: Scope, conversation: int | None
     ) -> list[Pending]:
@@ -116,7 +119,7 @@ class ToolRequests:
         Returns those that are new.
         """
         new = []
-        with self._recorder.lock:
+        with self._journal.lock:
             skipped = self._recorded_as_observed(step)
             for index in range(self._offered.get(step, 0), len(requests)):
                 request = requests[index]
@@ -135,7 +138,7 @@ class ToolRequests:
 
     def mention(self, mention: Pending) -> None:
         """A reply's text calls a tool. It stays on offer until its conversation goes on."""
-        with self._recorder.lock:
+        with self._journal.lock:
             place = (mention.name, mention.parent, mention.lane)
             others = [
                 each for each in self._mentions if (each.name, each.parent, each.lane) != place
@@ -153,16 +156,16 @@ class ToolRequests:
 
     def _recorded_as_observed(self, step: int) -> set[int]:
         """What was not intercepted in the prefix is not on the tape, and must not be now."""
-        tape = self._recorder.tape
+        tape = self._tape
         return tape.observed.get(step, set()) if tape else set()
 
     def watch(self, stream: Callable[[], None]) -> None:
-        with self._recorder.lock:
+        with self._journal.lock:
             self._streams.add(stream)
             self._changed()
 
     def unwatch(self, stream: Callable[[], None], step: int) -> None:
-        with self._recorder.lock:
+        with self._journal.lock:
             self._streams.discard(stream)
             self._offered.pop(step, None)
             self._changed()
@@ -172,7 +175,7 @@ class ToolRequests:
 
         Two agents may be asked for the same call, so the nearest lane's comes first.
         """
-        with self._recorder.lock:
+        with self._journal.lock:
             for catch_up in list(self._streams):
                 catch_up()
             offered = [pending for pending in self._pending if pending.parent == scope.step]
@@ -194,7 +197,7 @@ class ToolRequests:
         return {pending.conversation: pending.lane for pending in (*made, *self._pending)}
 
     def put_back(self, pending: Pending) -> None:
-        with self._recorder.lock:
+        with self._journal.lock:
             pending.seen = True
             self._pending.append(pending)
             self._changed()
@@ -203,7 +206,7 @@ class ToolRequests:
         self, conversation: int | None, lane: Lane, results: Sequence[Message], *, record: bool
     ) -> None:
         """A call that a new request answers, but that no step was made of, is observed."""
-        with self._recorder.lock:
+        with self._journal.lock:
             made = {pending.id for pending in self._taken.pop(conversation, []) if pending.id}
             self.memory.missed |= self._skipped.pop(conversation, set())
             for result in results:
@@ -238,27 +241,24 @@ class ToolRequests:
         return None
 
     def _observe(self, pending: Pending, result: Message) -> None:
-        recorder = self._recorder
-        number, content = recorder.number_step(), result.get("content")
+        journal = self._journal
+        number, content = journal.number_step(), result.get("content")
         data = {"requested_by": pending.step, "index": pending.index, "observed": True}
         start = Event(kinds.STEP_STARTED, time.time(), number, pending.parent, "tool", pending.name)
-        start.value, start.data = recorder.redactor.dump(pending.args), data
+        start.value, start.data = journal.redactor.dump(pending.args), data
         end = Event(kinds.STEP_ENDED, start.at, number, status="ok")
-        end.value = recorder.redactor.dump(_parsed(content))
+        end.value = journal.redactor.dump(_parsed(content))
         if result.get("is_error"):
             end.status, end.data = "error", {"error": text_of(content)}
-        recorder.record(start, end)
+        journal.record(start, end)
         self.observed[pending.name] = None
-
-    def close(self) -> None:
-        expecting.discard(self)
 
     def _changed(self) -> None:
         is_waiting = self._pending or self._mentions or self._streams
-        if is_waiting and not self._recorder.finished:
-            expecting.add(self)
+        if is_waiting and not self._journal.run.finished:
+            expecting.add(self._journal.run)
         else:
-            expecting.discard(self)
+            expecting.discard(self._journal.run)
 
 
 def _parsed(content: Any) -> Any:

@@ -9,6 +9,7 @@ from agentdb.core.wording import command, offer, word
 from agentdb.protocol.plan import Program
 from agentdb.runtime.limits.blind_spots import BLIND_SPOTS, blind_spots_in
 from agentdb.runtime.run.recorder import Recorder
+from agentdb.runtime.tools.requests import requests_of
 from agentdb.store.effects import recording_as_steps
 from agentdb.store.recording import Recording
 from agentdb.system.remarks import say
@@ -17,8 +18,8 @@ _SHOWN = 3
 
 
 def warn_about_observed(recorder: Recorder) -> None:
-    if observed := recorder.requests.observed:
-        recorder.warn(
+    if observed := requests_of(recorder.run).observed:
+        recorder.journal.warn(
             f"No function was seen to answer a call of {', '.join(observed)}, so a replay "
             "will execute it again. "
             f"Name the function with {word(Tool('MODULE:FUNC'))}, "
@@ -30,30 +31,32 @@ def warn_about_replay(recorder: Recorder, program: Program) -> None:
     """Say what would keep the run from replaying cleanly."""
     warn_about_observed(recorder)
     if child := recorder.fence.child:
-        recorder.warn(f"{place_of(child)} starts a Python process, whose calls are not recorded.")
+        recorder.journal.warn(
+            f"{place_of(child)} starts a Python process, whose calls are not recorded."
+        )
     # A connection and all that is sent on it make one remark.
     firsts: dict[tuple[str | None, str | None], Event] = {}
     for effect in recorder.fence.outside:
         firsts.setdefault((effect.type, effect.name), effect)
     effects = list(firsts.values())
     advice, store, outside = None, recorder.journal.store, recorder.fence.outside
-    if effects and store and store.has_run(recorder.run_id):
-        recording = Recording(store, recorder.run_id)
+    if effects and store and store.has_run(recorder.run.id):
+        recording = Recording(store, recorder.run.id)
         advice = recording_as_steps(outside, recording.events(EFFECT), recording, program)
     for effect in effects[:_SHOWN]:
         then = "will be refused" if advice else f"will need {allow_flag(effect)}"
         say(f"Outside any step, {describe_effect(effect)}. A replay {then}.")
     if len(effects) > _SHOWN:
-        info = command("info", recorder.run_id)
+        info = command("info", recorder.run.id)
         say(f"There are {len(effects) - _SHOWN} more such effects. `{info}` lists them.")
     if advice:
         say(advice)
 
 
 def warn_about_blind_spots(recorder: Recorder) -> None:
-    if found := blind_spots_in(recorder.project):
+    if found := blind_spots_in(recorder.run.project):
         named = (f"{name} ({place}) {BLIND_SPOTS[name]}" for name, place in found.items())
-        recorder.warn(
+        recorder.journal.warn(
             f"The fence cannot see when {' or '.join(named)}. Outside a step, a replay does it too."
         )
 

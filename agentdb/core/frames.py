@@ -1,0 +1,15 @@
+"""A place in the project's code, as stacks are made of."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Frame(NamedTuple):
+    file: str  # relative to the project's root
+    line: int
+    function: str
+
+
+def stack_text(stack: Iterable[Frame]) -> list[str]:
+    """Return a stack as it is stored, innermost first."""
+    return [f"{file}:{line} {function}" for file, line, function in stack]

@@ -1,0 +1,68 @@
+"""A budget over a block of the program. `limits/guards.py` charges and enforces it."""
+
+from typing import Any
+
+from agentdb.core.errors import GuardTripped
+from agentdb.core.frames import Frame
+from agentdb.core.limits import ROOT, describe_amount
+from agentdb.runtime.scope.clock import Clock
+
+
+class Guard:
+    """One `agentdb.guard()` block, or the budget of a whole run, with what it has spent."""
+
+    def __init__(
+        self,
+        label: str,
+        budget: dict[str, float],
+        number: int,
+        place: Frame | None,
+        inside: int | None,
+        clock: Clock,
+    ) -> None:
+        self.label = label
+        self.budget: dict[str, float | None] = dict(budget)
+        self.number = number
+        self.place = place
+        self.inside = inside
+        self.tripped: GuardTripped | None = None
+        self.counted = {"cost": 0.0, "tokens": 0.0, "steps": 0.0}
+        # Dimensions in which some call's amount was not known.
+        self.unknown: set[str] = set()
+        self._clock = clock
+        self._began = self._clock.at_work()
+
+    def spent(self, dimension: str) -> float:
+        if dimension == "time":
+            return round(self._clock.at_work() - self._began, 3)
+        return round(self.counted[dimension], 12)
+
+    def exhausted(self) -> str | None:
+        limits = self.budget.items()
+        return next(
+            (d for d, limit in limits if limit is not None and self.spent(d) >= limit), None
+        )
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "guard": self.label,
+                "dimension": dimension,
+                "spent": None if dimension in self.unknown else self.spent(dimension),
+                "budget": limit,
+            }
+            for dimension, limit in self.budget.items()
+        ]
+
+    def has_used(self, dimension: str, spent: float) -> str:
+        whose = "The run" if self.label == ROOT else f"The guard {self.label!r}"
+        amounts = (
+            describe_amount(dimension, each) for each in (spent, self.budget[dimension] or 0)
+        )
+        return f"{whose} has used {' of '.join(amounts)}"
+
+    def as_question(self, dimension: str, kind: str, name: str) -> dict[str, Any]:
+        spent = self.spent(dimension)
+        text = f"{self.has_used(dimension, spent)}. Start {kind} {name} all the same?"
+        about = {"guard": self.label, "dimension": dimension, "budget": self.budget[dimension]}
+        return {"kind": "guard", "text": text, "spent": spent, **about}

@@ -1,0 +1,62 @@
+"""The state that belongs to the process, and not to any one run.
+
+Many runs can be open in one process, as in a service that records each request. So this is all
+that they share, beside the installed hooks and the debugger's socket. Everything else hangs from a
+`Run`.
+"""
+
+from typing import Any, TypeVar
+
+from agentdb.source.project import Project
+
+T = TypeVar("T")
+
+
+class Run:
+    """What every layer may know of a run: plain facts, and a way to look its parts up.
+
+    A part is found by its class, as in `run.part(Journal)`. So code can reach only the parts whose
+    classes it may import, which are those of its own layer and the layers below.
+    """
+
+    __slots__ = ("capture", "finished", "id", "only_guards", "parts", "project")
+
+    def __init__(self, run_id: str, project: Project, capture: int) -> None:
+        self.id = run_id
+        self.project = project
+        # Which version of the rules decides what is a step. A replay follows its recording's.
+        self.capture = capture
+        self.finished = False
+        # Whether this is no run, and exists only so that a guard can see the steps.
+        self.only_guards = False
+        self.parts: dict[type, Any] = {}
+
+    def add(self, part: T) -> T:
+        self.parts[type(part)] = part
+        return part
+
+    def part(self, cls: type[T]) -> T:
+        """Return the run's one instance of a class.
+
+        One that was never added is made now, with no arguments. That is how a higher layer keeps
+        state of its own for each run.
+        """
+        if cls not in self.parts:
+            self.parts.setdefault(cls, cls())  # another thread may be doing the same
+        part: T = self.parts[cls]
+        return part
+
+    @property
+    def looks_further(self) -> bool:
+        """False in replays and forks of runs from before tools were sought outside the project.
+
+        What was no step in such a run is not on its tape.
+        """
+        return self.capture >= 3
+
+
+# By id, oldest first.
+open_runs: dict[str, Run] = {}
+# The runs in which a model has asked for a tool. Every project function checks this as it starts,
+# and while it is empty, none can be one.
+expecting: set[Run] = set()
