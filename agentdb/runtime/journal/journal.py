@@ -15,7 +15,7 @@ from agentdb.core.redaction import PLACEHOLDER, Redactor
 from agentdb.core.text import storable
 from agentdb.protocol.plan import Stop, Stopped
 from agentdb.runtime.journal.call import Call, OpenStep
-from agentdb.runtime.journal.tickets import Turns
+from agentdb.runtime.journal.tickets import Tickets
 from agentdb.runtime.journal.writer import Writer
 from agentdb.runtime.scope.clock import Clock
 from agentdb.runtime.scope.host import Run
@@ -47,7 +47,7 @@ class Journal:
         self.lock = threading.RLock()
         self.writer = Writer(store, run.id, held=held, warn=self.warn)
         self.clock = Clock()
-        self.turns = run.add(Turns(self.bodies_around))
+        self.tickets = run.add(Tickets(self.bodies_around))
 
         self.latest = 0  # the highest step that has started
         self.open_steps: dict[int, OpenStep] = {}

@@ -1,7 +1,7 @@
 """Noting the order in which deliveries reach the program. `schedule.py` repeats it.
 
 A delivery is anything that reaches the program: headers, a chunk, a result, the end of a sleep.
-Each takes a *turn*, a number that counts through the run.
+Each takes a *ticket*, a number that counts through the run.
 """
 
 from collections.abc import Callable, Iterable
@@ -16,25 +16,25 @@ from agentdb.store.recording import Step
 _MOST_DISTANCES: Final = 16  # of a long stream, only the last are kept
 
 
-def pack_turns(turns: Iterable[int]) -> list[int]:
-    """As pairs of a first turn and a count."""
+def pack_tickets(tickets: Iterable[int]) -> list[int]:
+    """As pairs of a first ticket and a count."""
     packed: list[int] = []
-    for turn in turns:
-        if packed and packed[-2] + packed[-1] == turn:
+    for ticket in tickets:
+        if packed and packed[-2] + packed[-1] == ticket:
             packed[-1] += 1
         else:
-            packed += (turn, 1)
+            packed += (ticket, 1)
     return packed
 
 
-def turns_in(end: Event | None) -> list[int]:
+def tickets_in(end: Event | None) -> list[int]:
     packed = end.data.get("turns", []) if end else []
     pairs = zip(packed[::2], packed[1::2], strict=True)
-    return [turn for first, length in pairs for turn in range(first, first + length)]
+    return [ticket for first, length in pairs for ticket in range(first, first + length)]
 
 
-def turns_of(step: Step) -> list[int]:
-    return turns_in(step.end)
+def tickets_of(step: Step) -> list[int]:
+    return tickets_in(step.end)
 
 
 def distance_of(end: Event, left: int) -> list[int] | None:
@@ -43,7 +43,7 @@ def distance_of(end: Event, left: int) -> list[int] | None:
     return distances[-left] if left <= len(distances) else None
 
 
-class Turns:
+class Tickets:
     """Those of one run."""
 
     def __init__(self, bodies_around: Callable[[int | None], Bodies]) -> None:
@@ -54,8 +54,8 @@ class Turns:
         self._marks: dict[int | None, tuple[Passes, int]] = {}
 
     def take(self) -> int:
-        self.latest = turn = next(self._numbers)
-        return turn
+        self.latest = ticket = next(self._numbers)
+        return ticket
 
     def marked(self, inside: Bodies, passes: Passes) -> int:
         marks = (self._marks.get(body, (None, 0)) for body in inside)
@@ -80,17 +80,17 @@ class Deliveries:
         self.taken: list[int] = []
 
     def add(self) -> None:
-        turns, step, distance = self._scope.run.part(Turns), self._scope.step, None
-        self.taken.append(turns.take())
+        tickets, step, distance = self._scope.run.part(Tickets), self._scope.step, None
+        self.taken.append(tickets.take())
         if passes := current_passes():
-            inside = turns.bodies_around(step)
-            distance = [passes.count - turns.marked(inside, passes), passes.behind(inside)]
-            turns.mark(step)
+            inside = tickets.bodies_around(step)
+            distance = [passes.count - tickets.marked(inside, passes), passes.behind(inside)]
+            tickets.mark(step)
         self._distances.append(distance)
 
     def fields(self) -> dict[str, Any]:
         """For the `data` of the event that ends it."""
-        fields: dict[str, Any] = {"turns": pack_turns(self.taken)}
+        fields: dict[str, Any] = {"turns": pack_tickets(self.taken)}
         if self._distances and self._distances[-1] is not None:
             fields["passes"] = self._distances[-_MOST_DISTANCES:]
         return fields

@@ -85,7 +85,7 @@ class Guards:
         event.at, event.type, event.parent_step = time.time(), dimension, scope.step
         event.data["spend"][dimension][0] = spent
         event.data |= {"lane": scope.lane.name, "nth": scope.lane.crossings}
-        event.data["turn"] = self._journal.turns.take()
+        event.data["turn"] = self._journal.tickets.take()
         if call.place:
             event.data["place"] = call.place[:2]
         self._journal.record(event)

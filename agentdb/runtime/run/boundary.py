@@ -16,7 +16,7 @@ from agentdb.core.frames import stack_text
 from agentdb.core.values import encode
 from agentdb.protocol.plan import Stop
 from agentdb.runtime.journal.call import Call, OpenStep
-from agentdb.runtime.journal.tickets import Deliveries, turns_of
+from agentdb.runtime.journal.tickets import Deliveries, tickets_of
 from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.run.served import Served
 from agentdb.runtime.scope.scopes import MAX_FRAMES, Lane, Scope, current_owner
@@ -102,7 +102,7 @@ class Crossing:
         self._lane, self._body = scope.lane, scope.step
         self._deliveries = Deliveries(scope)
         # The turns that it had in the recording, for which served steps may be waiting.
-        self._owed = turns_of(recorded)[::-1] if recorded else []
+        self._owed = tickets_of(recorded)[::-1] if recorded else []
         self.is_redone = bool(
             recorded and recorder.tape and recorded.number in recorder.tape.redone
         )
@@ -123,14 +123,14 @@ class Crossing:
             self.number = number = recorder.journal.number_step(
                 recorded.number if recorded else None
             )
-            recorder.journal.turns.mark(scope.step)
+            recorder.journal.tickets.mark(scope.step)
             # Where nothing else can be under way, the order of the events says as much.
             if (
                 scope.lane.name
                 or recorder.tape
                 or len(recorder.journal.open_steps) > bool(scope.step)
             ):
-                data["turn"] = recorder.journal.turns.latest
+                data["turn"] = recorder.journal.tickets.latest
             self.edit: Edit | None = recorder.editor.of_step(number, call)
             start = Event(kinds.STEP_STARTED, time.time(), number, scope.step, call.kind, call.name)
             start.value, start.data, start.inherited = call.value, data, int(self.is_redone)
@@ -188,7 +188,7 @@ class Crossing:
                 end.data.setdefault("state", entangled)
             self.deliver()
             end.data |= self._deliveries.fields()
-            recorder.journal.turns.forget(self.number)
+            recorder.journal.tickets.forget(self.number)
             opened = recorder.journal.open_steps.pop(self.number, None)
             if opened and opened.call.kind == "input":
                 recorder.journal.clock.wait(-1)

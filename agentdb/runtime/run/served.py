@@ -12,7 +12,7 @@ from agentdb.core.remedies import Rerun
 from agentdb.core.wording import advice, offer
 from agentdb.protocol.plan import Stop
 from agentdb.runtime.journal.call import Call
-from agentdb.runtime.journal.tickets import Deliveries, turns_of
+from agentdb.runtime.journal.tickets import Deliveries, tickets_of
 from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope.scopes import Scope
 from agentdb.runtime.scope.waiting import pause
@@ -37,7 +37,7 @@ class Served:
         self._scope = scope
         self._began = recorder.journal.clock.now()
         self._asynchronous = asynchronous
-        self._turns = turns_of(step)[::-1]
+        self._tickets = tickets_of(step)[::-1]
         self._deliveries = Deliveries(scope)
         self._ended = False
         if step.end is None and not tape.recording.left_behind(step):
@@ -46,10 +46,10 @@ class Served:
             recorder.guards.admit(scope, call, enforce=False)
             recorder.journal.record(*recorder.journal.flush())
             recorder.journal.number_step(step.number)
-            recorder.journal.turns.mark(scope.step)
+            recorder.journal.tickets.mark(scope.step)
             if recorder.prefix.inheritance:
                 recorder.journal.writer.append(
-                    recorder.prefix.inheritance.opening(step, call, recorder.journal.turns)
+                    recorder.prefix.inheritance.opening(step, call, recorder.journal.tickets)
                 )
             self._make_early_changes()
 
@@ -114,14 +114,14 @@ class Served:
     async def deliver(self) -> None:
         """Wait until the next part of the outcome is due."""
         await self._await_turn()
-        if self._turns:
-            self._tape.schedule.give(self._turns.pop())
+        if self._tickets:
+            self._tape.schedule.give(self._tickets.pop())
 
     async def _await_turn(self) -> None:
-        if not (self._turns and self.step.end):
+        if not (self._tickets and self.step.end):
             return
         overtaken = await self._tape.schedule.wait(
-            self.step.end, self._turns, self._scope, self._asynchronous
+            self.step.end, self._tickets, self._scope, self._asynchronous
         )
         self.recorder.journal.raise_if_stopped()
         if overtaken:
@@ -175,11 +175,11 @@ class Served:
                 recorder.journal.latest = max(
                     [recorder.journal.latest, *(s.number for s in steps if tape.in_prefix(s))]
                 )
-            for _ in turns_of(step)[len(self._deliveries.taken) :]:
+            for _ in tickets_of(step)[len(self._deliveries.taken) :]:
                 self._deliveries.add()
             if recorder.prefix.inheritance:
                 closing = recorder.prefix.inheritance.closing(
-                    step, self._deliveries, recorder.journal.turns
+                    step, self._deliveries, recorder.journal.tickets
                 )
                 recorder.lines.take_over(closing)
                 recorder.journal.writer.append([*recorder.ambient.flush(), *closing])
@@ -192,4 +192,4 @@ class Served:
             hand_over()
         if step.end:
             tape.schedule.ended(step.end, self._scope.lane)
-        self._tape.schedule.give(*self._turns)
+        self._tape.schedule.give(*self._tickets)

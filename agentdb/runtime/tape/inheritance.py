@@ -8,7 +8,7 @@ from agentdb.core import events as kinds
 from agentdb.core.events import Event
 from agentdb.core.frames import stack_text
 from agentdb.runtime.journal.call import Call
-from agentdb.runtime.journal.tickets import Deliveries, Turns, pack_turns, turns_in
+from agentdb.runtime.journal.tickets import Deliveries, Tickets, pack_tickets, tickets_in
 from agentdb.runtime.tape.tape import Tape
 from agentdb.store.conversations import Conversations
 from agentdb.store.recording import Step
@@ -56,14 +56,14 @@ class Inheritance:
             self._observed.pop()
             yield from map(self._copy, self._opening[step.number] + self._closing[step.number])
 
-    def opening(self, step: Step, call: Call, turns: Turns) -> list[Event]:
+    def opening(self, step: Step, call: Call, tickets: Tickets) -> list[Event]:
         start, *rest = map(self._copy, self._opening[step.number])
         start.data = {**start.data, "stack": stack_text(call.stack)}
-        start.data["turn"] = turns.latest
+        start.data["turn"] = tickets.latest
         start.file, start.line = call.place[:2] if call.place else (None, None)
         return [*self.observed_before(step.number), start, *rest]
 
-    def closing(self, step: Step, own: Deliveries, turns: Turns) -> list[Event]:
+    def closing(self, step: Step, own: Deliveries, tickets: Tickets) -> list[Event]:
         """The end of a served step, after all that happened inside it. Turns are the fork's own."""
         inner = step.descendants()
         events = [e for each in inner for e in self._opening[each.number]]
@@ -71,11 +71,16 @@ class Inheritance:
         copies = [self._copy(event) for event in sorted(events, key=lambda event: event.seq)]
         end = next(c for c in copies if (c.kind, c.step) == (kinds.STEP_ENDED, step.number))
         inside = [copy for copy in copies if "turns" in copy.data and copy is not end]
-        renumbered = {old: turns.take() for old in sorted(t for e in inside for t in turns_in(e))}
+        renumbered = {
+            old: tickets.take() for old in sorted(t for e in inside for t in tickets_in(e))
+        }
         for each in inside:
-            each.data = {**each.data, "turns": pack_turns(renumbered[t] for t in turns_in(each))}
+            each.data = {
+                **each.data,
+                "turns": pack_tickets(renumbered[t] for t in tickets_in(each)),
+            }
         if inside and own.taken:
-            own.taken[-1] = turns.take()  # its end follows all that happened inside it
+            own.taken[-1] = tickets.take()  # its end follows all that happened inside it
         end.data = {key: value for key, value in end.data.items() if key != "passes"} | own.fields()
         return copies
 

@@ -15,7 +15,7 @@ from itertools import accumulate, takewhile
 from typing import Final, NamedTuple
 
 from agentdb.core.events import Event
-from agentdb.runtime.journal.tickets import Turns, distance_of, turns_in, turns_of
+from agentdb.runtime.journal.tickets import Tickets, distance_of, tickets_in, tickets_of
 from agentdb.runtime.scope.passes import Gate, current_passes
 from agentdb.runtime.scope.scopes import Lane, Scope
 from agentdb.runtime.scope.waiting import Waiters, drive, pause
@@ -43,24 +43,26 @@ class _Entry(NamedTuple):
 class Schedule:
     def __init__(self, steps: list[Step], timers: list[Event], began: float) -> None:
         self.waiters = Waiters()
-        ends: list[tuple[Event, Step | None]] = [(s.end, s) for s in steps if turns_of(s) and s.end]
+        ends: list[tuple[Event, Step | None]] = [
+            (s.end, s) for s in steps if tickets_of(s) and s.end
+        ]
         ends = sorted([*ends, *((timer, None) for timer in timers)], key=lambda pair: pair[0].seq)
         entries, last_turns = list[_Entry](), list[int]()
         for end, step in ends:
-            turns = turns_in(end)
-            entries += (_Entry((t, 0), end.at or 0.0, step, end) for t in turns)
-            last_turns.append(turns[-1])
+            tickets = tickets_in(end)
+            entries += (_Entry((t, 0), end.at or 0.0, step, end) for t in tickets)
+            last_turns.append(tickets[-1])
         seqs = [end.seq for end, _ in ends]
         last_turns.append(sys.maxsize)
         self._starts: dict[int, Place] = {}
         # A timer is written at its last turn, but says which step was the latest at its first.
-        ran_out = sorted((turns_in(timer)[0], timer.step or 0) for timer in timers)
-        first_turns = [*(turn for turn, _ in ran_out), sys.maxsize]
+        ran_out = sorted((tickets_in(timer)[0], timer.step or 0) for timer in timers)
+        first_turns = [*(ticket for ticket, _ in ran_out), sys.maxsize]
         latest = list(accumulate((number for _, number in ran_out), max))
         begun_later = sys.maxsize  # the first turn that is known to have come after this start
         for step in sorted(steps, key=lambda step: -step.start.seq):
             ended, timed = bisect(seqs, step.start.seq), bisect_left(latest, step.number)
-            begun_later = min([begun_later, *turns_of(step)[:1]])
+            begun_later = min([begun_later, *tickets_of(step)[:1]])
             noted = step.start.data.get("turn", sys.maxsize) + 1
             begun_later = min(last_turns[ended], first_turns[timed], begun_later, noted)
             place = (begun_later, step.number - sys.maxsize)
@@ -80,8 +82,8 @@ class Schedule:
     def has_stalled(self, since: float) -> bool:
         return self.waiters.still_for(since) > self.patience()
 
-    def is_due(self, turn: int) -> bool:
-        return self._is_due((turn, 0))
+    def is_due(self, ticket: int) -> bool:
+        return self._is_due((ticket, 0))
 
     def _is_due(self, place: Place) -> bool:
         return not (pending := self._pending[-1:]) or place <= pending[0].place
@@ -94,7 +96,7 @@ class Schedule:
     async def wait(
         self,
         end: Event,
-        turns: list[int],
+        tickets: list[int],
         scope: Scope,
         asynchronous: bool,
         not_before: float = 0,
@@ -104,7 +106,7 @@ class Schedule:
 
         It is not taken early while whatever is to be delivered `is_busy` still.
         """
-        place, distance = (turns[-1], 0), distance_of(end, len(turns))
+        place, distance = (tickets[-1], 0), distance_of(end, len(tickets))
 
         def earliest() -> float:
             recorded_at, last_lane, served_at = self._last
@@ -112,7 +114,7 @@ class Schedule:
             return max(not_before, 0 if last_lane in (None, scope.lane) else served_at + gap)
 
         if asynchronous and distance is not None and (passes := current_passes()):
-            given = scope.run.part(Turns)
+            given = scope.run.part(Tickets)
             bodies = given.bodies_around(scope.step)
             marked = partial(given.marked, bodies, passes)
             (apart, behind), is_due = distance, partial(self._is_due, place)
@@ -159,8 +161,8 @@ class Schedule:
             self._asking.discard(place)
         return overtaken
 
-    def give(self, *turns: int) -> None:
-        self._strike((turn, 0) for turn in turns)
+    def give(self, *tickets: int) -> None:
+        self._strike((ticket, 0) for ticket in tickets)
 
     def started(self, *numbers: int) -> None:
         self._strike(self._starts.pop(number) for number in numbers if number in self._starts)

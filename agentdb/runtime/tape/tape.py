@@ -14,7 +14,7 @@ from agentdb.core.secret_matching import Matching
 from agentdb.core.wording import advice, offer
 from agentdb.protocol.plan import SOURCE, STATE, Plan, Stop
 from agentdb.runtime.journal.call import Call
-from agentdb.runtime.journal.tickets import Turns, turns_in, turns_of
+from agentdb.runtime.journal.tickets import Tickets, tickets_in, tickets_of
 from agentdb.runtime.scope.scopes import Scope, descends
 from agentdb.runtime.tape.generated import GeneratedIds
 from agentdb.runtime.tape.schedule import Schedule
@@ -87,14 +87,14 @@ class Tape:
             self.observed = self._observed_calls()
             later = (step for step in self.recording.steps.values() if not self.in_prefix(step))
             self.replies += (s for s in later if s.kind == "model" and s.end and s.end.wire)
-        ends = [step.end for step in self._reachable if not self.keeps_its_turns(step)]
+        ends = [step.end for step in self._reachable if not self.keeps_its_tickets(step)]
         ends += [timer for timer in self._all_timers if not self.precedes_cut(timer.step or 0)]
-        self.schedule.give(*(turn for end in ends for turn in turns_in(end)))
+        self.schedule.give(*(ticket for end in ends for ticket in tickets_in(end)))
         # What ended after the fork point waits for the fork to get there.
         awaited = until + (self._goes_live and self._waits_for_target)
         self.schedule.started(*(step.number for step in self._reachable if step.number >= awaited))
 
-    def keeps_its_turns(self, step: Step) -> bool:
+    def keeps_its_tickets(self, step: Step) -> bool:
         """A body that is still running at the fork point ends whenever it does."""
         target = self.target
         runs_on = not self.serves(step) and target and step.end and step.end.seq > target.start.seq
@@ -110,18 +110,21 @@ class Tape:
             await self.schedule.wait_to_start(step, asynchronous)
         finally:
             self.schedule.started(step.number)
-            scope.run.part(Turns).mark(scope.step)
-        turns, is_plain = turns_of(step), not (step.children or step.number in self._with_timers)
+            scope.run.part(Tickets).mark(scope.step)
+        tickets, is_plain = (
+            tickets_of(step),
+            not (step.children or step.number in self._with_timers),
+        )
         if not (
-            is_plain and step.end and step.status != "cancelled" and self.keeps_its_turns(step)
+            is_plain and step.end and step.status != "cancelled" and self.keeps_its_tickets(step)
         ):
             return
         if step.number in self.leaders:  # it waits only for what came before its change
-            turn = min([step.end.data.get("changed_by", 0) + 1, *turns])
-            is_due = partial(self.schedule.is_due, turn)
+            ticket = min([step.end.data.get("changed_by", 0) + 1, *tickets])
+            is_due = partial(self.schedule.is_due, ticket)
             await self.schedule.waiters.until(is_due, self.schedule.patience, asynchronous)
         else:
-            await self.schedule.wait(step.end, turns[::-1], scope, asynchronous)
+            await self.schedule.wait(step.end, tickets[::-1], scope, asynchronous)
 
     def _observed_calls(self) -> dict[int, set[int]]:
         """For each model step of the prefix, which calls of its reply were only observed."""
@@ -142,8 +145,10 @@ class Tape:
         trip = self._trips.get((scope.step, scope.lane.name, scope.lane.crossings))
         if trip is None or (self.until is not None and (trip.step or 0) >= self.until):
             return None
-        schedule, turn = self.schedule, trip.data["turn"]
-        await schedule.waiters.until(lambda: schedule.is_due(turn), schedule.patience, asynchronous)
+        schedule, ticket = self.schedule, trip.data["turn"]
+        await schedule.waiters.until(
+            lambda: schedule.is_due(ticket), schedule.patience, asynchronous
+        )
         return trip
 
     def trips_inside(self, steps: list[Step]) -> list[Event]:

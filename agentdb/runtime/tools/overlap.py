@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Final
 
-from agentdb.runtime.journal.tickets import turns_of
+from agentdb.runtime.journal.tickets import tickets_of
 from agentdb.runtime.run.boundary import Crossing
 from agentdb.runtime.scope.passes import running_loop
 from agentdb.runtime.scope.waiting import drive, pause
@@ -40,7 +40,7 @@ class Change:
 
     def is_made(self) -> bool:
         if self._made_by is None and not self._is_blurred and self.watch.changed():
-            self._made_by = self._recorder.journal.turns.latest
+            self._made_by = self._recorder.journal.tickets.latest
         return self._made_by is not None
 
     def finish(self, crossing: Crossing) -> dict[str, Any]:
@@ -48,7 +48,7 @@ class Change:
         recorder, step = self._recorder, crossing.recorded
         if self._made_by is None:
             self._follow(lambda other: other._made_by is not None)
-            self._made_by = recorder.journal.turns.latest
+            self._made_by = recorder.journal.tickets.latest
         finding = self.watch.finding()
         for other in (
             list(recorder.run.part(Changes).values()) if finding and finding.is_seen else ()
@@ -57,8 +57,12 @@ class Change:
         if (tape := recorder.tape) and step and step.end and step.number in tape.leaders:
             tape.leaders[step.number] = True
             # It ran ahead of its turn, but its result is not to.
-            if tape.keeps_its_turns(step) and not running_loop() and (turns := turns_of(step)):
-                drive(tape.schedule.wait(step.end, turns[-1:], crossing.inside, False))
+            if (
+                tape.keeps_its_tickets(step)
+                and not running_loop()
+                and (tickets := tickets_of(step))
+            ):
+                drive(tape.schedule.wait(step.end, tickets[-1:], crossing.inside, False))
         if finding is None:
             return {}
         found = {

@@ -109,7 +109,7 @@ def _handing_off(original: Any) -> Any:
 
 
 def _in_span(original: Any) -> Any:
-    async def turn(*args: Any, **options: Any) -> Any:
+    async def one_round(*args: Any, **options: Any) -> Any:
         agent = (options.get("bindings") or args[1]).public_agent
         for tool in agent.tools:
             if hasattr(tool, "params_json_schema"):
@@ -117,4 +117,4 @@ def _in_span(original: Any) -> Any:
         with hidden, span(agent.name):
             return await original(*args, **options)
 
-    return turn
+    return one_round

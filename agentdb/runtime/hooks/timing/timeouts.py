@@ -198,7 +198,7 @@ class _Alarm:
             timer.deliver()
             with hidden:
                 woken = scheduled_by(loop, self._callback)
-            if not timer.has_second_turn(bool(woken)):
+            if not timer.has_second_ticket(bool(woken)):
                 loop._ready.extend(woken)
                 return
             began = passes and passes.count

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Final, NamedTuple
 
 from agentdb.core.events import TIMER, Event
-from agentdb.runtime.journal.tickets import Deliveries, turns_in
+from agentdb.runtime.journal.tickets import Deliveries, tickets_in
 from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope.scopes import Scope
 from agentdb.runtime.scope.waiting import drive
@@ -62,7 +62,7 @@ class Timer:
         self._began = time.monotonic()
         self._felt_deadline = recorder.journal.clock.now() + seconds
         self._ran_out = tape.timers.pop((scope.step, taped.value), None) if tape and taped else None
-        self._owed = turns_in(self._ran_out)[::-1]
+        self._owed = tickets_in(self._ran_out)[::-1]
         self._deliveries = Deliveries(scope)
         self._event: Event | None = None
 
@@ -123,7 +123,7 @@ class Timer:
         if self._tape and self._owed:
             self._tape.schedule.give(self._owed.pop())
 
-    def has_second_turn(self, woke_a_task: bool) -> bool:
+    def has_second_ticket(self, woke_a_task: bool) -> bool:
         return bool(self._owed) if self._taped_end else woke_a_task
 
     def close(self) -> None:
