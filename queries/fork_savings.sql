@@ -15,7 +15,7 @@ WITH kept AS (
     FROM model_calls WHERE billed_usd = 0 GROUP BY run_id
 )
 SELECT r.run_id, r.parent_run_id, coalesce(k.inherited_steps, 0) AS inherited_steps,
-    CASE WHEN coalesce(f.unpriced, 0) = 0 THEN round(coalesce(f.usd, 0), 9) END AS saved_usd,
+    CASE WHEN coalesce(f.unpriced, 0) = 0 THEN round(coalesce(f.usd, 0), 12) END AS saved_usd,
     r.billed_usd
 FROM runs r
 LEFT JOIN kept k ON k.run_id = r.run_id

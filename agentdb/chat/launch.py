@@ -11,7 +11,7 @@ from agentdb.config import load_config
 from agentdb.core.errors import BadInput
 from agentdb.core.redaction import Redactor
 from agentdb.core.secret_labels import variable_for
-from agentdb.launch.commands import program_from
+from agentdb.launch.commands.reading import program_from
 from agentdb.launch.fork import Forker
 from agentdb.launch.request import ForkRequest, Options
 from agentdb.protocol.boot import new_hash_seed

@@ -10,7 +10,6 @@ from click.shell_completion import CompletionItem, get_completion_class
 
 Offer = Callable[[click.Context, str], list[CompletionItem]]
 
-_RECENT = "SELECT run_id, name FROM events WHERE kind = 'run.started' ORDER BY position DESC"
 _MOST_RUNS = 50
 # Bash puts a word on the command line unquoted, and a run's name may come from anyone's trace.
 _PLAIN = re.compile(r"\w[\w.+@-]*")
@@ -73,12 +72,11 @@ def _files(_: click.Context, incomplete: str) -> list[CompletionItem]:
 def _runs(ctx: click.Context, incomplete: str) -> list[CompletionItem]:
     from agentdb.core.errors import StoreError
     from agentdb.store.connection import locate, peek
+    from agentdb.store.reading import runs_starting_with
 
     found = []
     with suppress(StoreError), peek(locate(ctx.meta.get("db"))) as (connection, _):
-        wanted = "WHERE instr(run_id, ?1) = 1 OR instr(name, ?1) = 1"
-        sql = f"SELECT * FROM ({_RECENT}) {wanted} LIMIT {_MOST_RUNS}"
-        found = connection.execute(sql, (incomplete,)).fetchall()
+        found = runs_starting_with(connection, incomplete, _MOST_RUNS)
     names: dict[str, str | None] = dict.fromkeys(["last", *(name for _, name in found if name)])
     # What is no run may be a trace file.
     return _matching(names | dict(found), incomplete) or _files(ctx, incomplete)

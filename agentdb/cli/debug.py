@@ -63,7 +63,7 @@ def debug(
     is_temporary = attach is None and as_trace_file(run) is not None
     has_screen = sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()
     if cmd is None and not plain and has_screen and os.environ.get("TERM") != "dumb":
-        from agentdb.tui import run_app
+        from agentdb.tui.running import run_app
 
         sys.exit(run_app(begin, is_temporary=is_temporary))
     session = begin()

@@ -26,7 +26,7 @@ def doctor(frameworks: bool, as_json: bool) -> None:
       agentdb doctor
       agentdb doctor --frameworks --json
     """
-    from agentdb.doctor import examine
+    from agentdb.doctor.examining import examine
 
     topics = examine(chosen_db(), frameworks=frameworks)
     everything = [each for findings in topics.values() for each in findings]

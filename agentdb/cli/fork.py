@@ -127,9 +127,12 @@ def report_fork(made: Fork) -> None:
         remark("The fork was stopped before it went live, and was not stored.")
         return
     saved = f"{_amount(made.saved_usd)} and {duration(made.saved_ms)}"
+    kept = f"inherited {count(len(made.inherited), 'step')}"
+    if made.played_back:
+        kept += f" and played back {count(len(made.played_back), 'model call')}"
     lines = [
         f"forked {parent.label} at step {run.forked_at} as {run.label}.",
-        f"  inherited {count(len(made.inherited), 'step')}, which saved {saved}",
+        f"  {kept}, which saved {saved}",
         f"  billed:   {_amount(run.billed_usd)}",
         f"  outcome:  {made.outcome}",
         f"  before:   {outcome_of(made.parent)}",

@@ -10,7 +10,8 @@ from agentdb.cli.options import budget_options, chosen_db, db_option, parse_pair
 from agentdb.config import load_config
 from agentdb.core.events import new_run_id
 from agentdb.core.wording import address_all
-from agentdb.launch.commands import is_python, program_from
+from agentdb.launch.commands.python_options import is_python
+from agentdb.launch.commands.reading import program_from
 from agentdb.launch.starting import become, check_name
 from agentdb.protocol.address import LAUNCHER
 from agentdb.protocol.boot import restore_own_seed

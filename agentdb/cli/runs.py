@@ -27,6 +27,7 @@ from agentdb.render.styled import Figure, Style, Text
 from agentdb.store import spares
 from agentdb.store.connection import locate
 from agentdb.store.questions import open_questions
+from agentdb.store.reading import count_runs
 from agentdb.store.runs import Run, list_runs, tag_events
 
 TABLE_LIMIT: Final = 20
@@ -67,7 +68,7 @@ def ls(limit: int | None, everything: bool, as_json: bool) -> None:
             for question in open_questions(store, run.run_id):
                 print_block(f"{run.label} asks: {question.text}", style="yellow")
                 print_block(question.commands(), "  ")
-        [(total,)] = store.rows("SELECT count(*) FROM events WHERE kind = 'run.started'")
+        total = count_runs(store)
         if by_default and total > len(runs):
             remark(f"These are the newest {len(runs)} of {total:,} runs. --all lists every one.")
 

@@ -68,11 +68,11 @@ def _print_tree(recording: Recording) -> None:
 def _rows(
     recording: Recording, files: FileChanges, steps: Sequence[Step], parent: Step | None, stem: str
 ) -> Iterator[tuple[Any, ...]]:
-    outer = current = parent.start.data.get("span") if parent else None
+    outer = current = parent.started.span if parent else None
     for step in steps:
         twig, below = ("└ ", "  ") if step is steps[-1] else ("├ ", "│ ")
         twig, below, above = (twig, below, "│ ") if parent else ("", "", "")
-        span = step.start.data.get("span") or outer
+        span = step.started.span or outer
         if span not in (outer, current):
             yield "", Text(stem + above, "dim") + Text(f"[{span}]", "blue"), "", "", "", "", ""
         current, inset = span, "  " * (span != outer)

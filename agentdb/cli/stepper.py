@@ -220,7 +220,7 @@ class Stepper:
         if self._step():
             step = self._current()
             outer = self._navigator.recording().ancestors(step)[::-1]
-            span = [f"[{step.start.data['span']}]"] if step.start.data.get("span") else []
+            span = [f"[{step.started.span}]"] if step.started.span else []
             mark = "current" if self._where["about_to"] else "latest"
             print_lines(" › ".join([*span, *(s.name for s in outer), f"{step.name} ({mark})"]))
         text.print_stack(self._where["stack"])

@@ -11,7 +11,7 @@ from typing import Any, Final
 
 from agentdb.config import load_config
 from agentdb.core.errors import AgentdbError, BadInput
-from agentdb.core.events import LOG
+from agentdb.core.records.looking import Log
 from agentdb.core.wording import Audience, address_all
 from agentdb.dap.arguments import Arguments
 from agentdb.debug.launching import launch_python
@@ -22,6 +22,7 @@ from agentdb.launch.request import Options
 from agentdb.protocol.address import process_exists
 from agentdb.store.connection import locate
 from agentdb.store.naming import db_argument
+from agentdb.store.reading import records_of
 from agentdb.store.recording import Recording
 from agentdb.store.runs import resolve
 from agentdb.store.store import Store
@@ -68,7 +69,7 @@ class Target:
         self._not_ours = link if self.is_attached else None
         self._log, self._read = self.session.log, 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._heard = max((e.position for e in found.events(LOG)), default=0) if found else 0
+        self._heard = max((log.seq for log in found.records(Log)), default=0) if found else 0
 
     def output(self) -> Iterator[str]:
         """What is new. Of a program that has its own terminal, only the logpoints are known."""
@@ -82,11 +83,9 @@ class Target:
                     self._read += len(data)
                     yield self._decoder.decode(data)
         elif self.is_attached:
-            sql = "SELECT position, json_extract(data, '$.text') FROM events WHERE position > ?"
-            among = (self._heard, session.run_id, LOG)
-            for position, text in session.store.rows(f"{sql} AND run_id = ? AND kind = ?", among):
-                self._heard = max(self._heard, position)
-                yield f"{text}\n"
+            for log in records_of(session.store, session.run_id, Log, after=self._heard):
+                self._heard = log.seq
+                yield f"{log.text}\n"
 
     def end(self, terminate: bool | None) -> None:
         """Unless told, it ends the programs that it started and lets the other run on."""

@@ -12,7 +12,8 @@ from agentdb.config import load_config
 from agentdb.core.errors import BadInput, Refused
 from agentdb.core.events import new_run_id
 from agentdb.debug.session import Session
-from agentdb.launch.commands import NotPython, program_from
+from agentdb.launch.commands.python_options import NotPython
+from agentdb.launch.commands.reading import program_from
 from agentdb.launch.process import start_detached
 from agentdb.launch.starting import check_name
 from agentdb.protocol.address import LAUNCHER, attach_is_off, sockets_folder

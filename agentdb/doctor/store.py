@@ -13,10 +13,7 @@ from agentdb.doctor.finding import Finding
 from agentdb.sql.cache import cache_folder
 from agentdb.store import liveness
 from agentdb.store.connection import FORMAT, is_writable, locate, peek, translated
-
-_RUNS = """
-    SELECT run_id, max(kind = 'run.ended') FROM events
-    WHERE kind IN ('run.started', 'run.ended') GROUP BY run_id"""
+from agentdb.store.reading import runs_and_ends
 
 
 def examine(db: str | None) -> list[Finding]:
@@ -39,7 +36,7 @@ def _absent(path: Path) -> Finding:
 
 def _existing(path: Path) -> Iterator[Finding]:
     with peek(path) as (connection, version):
-        runs = connection.execute(_RUNS).fetchall() if version else []
+        runs = runs_and_ends(connection) if version else []
     yield Finding("path", "ok", str(path), facts={"path": str(path), "exists": True})
     if version == FORMAT:
         yield Finding("format", "ok", str(version), facts={"format": version})

@@ -22,6 +22,7 @@ from agentdb.launch.replay import Replay, judge
 from agentdb.launch.request import Options
 from agentdb.protocol.plan import Stop
 from agentdb.sql.conditions.selecting import likely_slip, select_runs
+from agentdb.store.reading import tools_called
 from agentdb.store.recording import Recording
 from agentdb.store.runs import Run
 from agentdb.store.store import Store
@@ -156,15 +157,10 @@ def replay_all(
     return Replays([future.result() for future in futures])
 
 
-def _tools_of(store: Store, run_id: str) -> set[str]:
-    sql = "SELECT name FROM events WHERE kind = 'step.started' AND run_id = ? AND type = 'tool'"
-    return {name for (name,) in store.rows(sql, (run_id,))}
-
-
 def _check_rerun(store: Store, run_ids: list[str], options: Options) -> None:
     if not options.rerun:
         return
-    tools = {name for run_id in run_ids for name in _tools_of(store, run_id)}
+    tools = {name for run_id in run_ids for name in tools_called(store, run_id)}
     if unknown := sorted(set(options.rerun) - tools):
         raise BadInput(
             f"{word(Rerun(unknown[0]))}: none of these runs called such a tool.",
@@ -183,7 +179,9 @@ def _check(store: Store, run_id: str, options: Options, background: Background) 
         why = f"It has no command: it needs {word(Entry('MODULE:FUNC'))}."
         return Checked(run, "not replayable", why)
     try:
-        own = replace(options, rerun=sorted(_tools_of(store, run_id).intersection(options.rerun)))
+        own = replace(
+            options, rerun=sorted(tools_called(store, run_id).intersection(options.rerun))
+        )
         plan = Preflight(recording, "replay", own).checked()
         result = judge(recording, plan, execute(plan, DEVNULL, DEVNULL, background))
     except AgentdbError as error:

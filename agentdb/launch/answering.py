@@ -2,12 +2,12 @@
 
 import os
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import IO, Any, Final
 
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput, Refused
-from agentdb.core.events import ANSWER
+from agentdb.core.records.steps import Answer
 from agentdb.core.redaction import Redactor
 from agentdb.core.remedies import ForkAt, Given
 from agentdb.core.wording import command, offer
@@ -16,7 +16,6 @@ from agentdb.launch.fork import Fork
 from agentdb.launch.request import Options
 from agentdb.store.liveness import is_alive
 from agentdb.store.questions import (
-    FOR_PROCESS,
     PROGRAM,
     Question,
     answer_event,
@@ -64,7 +63,9 @@ def answer_question(
     text = Redactor(os.environ, load_config().secrets).dump(value)
     answer = answer_event(question.step, approves, text, by)
     if alive or not wait:
-        give_answer(store, question, replace(answer, data=answer.data | {FOR_PROCESS: True}))
+        for_process = Answer.from_event(answer).copy()
+        for_process.for_process = True
+        give_answer(store, question, for_process.to_event())
         if not (wait and _dies_without_reading(recording, question)):
             return Answered(question, is_unread=not was_read(store, run_id, question.step))
         reopen_unread(store, run_id)
@@ -91,7 +92,7 @@ def _find(recording: Recording, step: int | None, given: Given) -> Question:
     label, questions = recording.run.label, open_questions(recording.store, recording.run_id)
     meant = [each for each in questions if step in (None, each.step)]
     if step and not meant and (earlier := answer_to(recording.store, recording.run_id, step)):
-        by = earlier.data["by"]
+        by = Answer.from_event(earlier).by
         fork = ForkAt(recording.run_id, step, given)
         raise Refused(
             f"{label} is not waiting at step {step}: that was {earlier.status} by {by}.",
@@ -109,10 +110,10 @@ def _find(recording: Recording, step: int | None, given: Given) -> Question:
 
 def _check_not_denied(recording: Recording, question: Question) -> None:
     """A denial stands, though the question is open again because nothing read it."""
-    for event in recording.store.events(recording.run_id, ANSWER):
-        if (event.step, event.status) == (question.step, "denied") and FOR_PROCESS in event.data:
+    for answer in recording.records(Answer):
+        if (answer.step, answer.status) == (question.step, "denied") and answer.for_process:
             raise Refused(
-                f"{question.text!r} was denied by {event.data['by']}, "
+                f"{question.text!r} was denied by {answer.by}, "
                 "though the program ended before it had read that.",
                 f"To carry on with that answer: {question.command('deny')}",
             )

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import cache, lru_cache
 
 from agentdb.core.errors import StoreError
-from agentdb.core.events import TOOL_FOUND
+from agentdb.core.records.repeating import ToolFound
 from agentdb.source.gaps import with_gaps_filled
 from agentdb.source.parsing import private_tree_of
 from agentdb.source.syntax import MUTATORS, functions_in, split_docstring
@@ -29,8 +29,10 @@ def changed_tools(
         then = sources.recorded if origin is recording else recorded_sources(origin)
         now = {file: today(file) or text for file, text in then.items()}
         then = {file: with_gaps_filled(text, now[file]) for file, text in then.items()}
-        found = [e for e in origin.events(TOOL_FOUND) if e.name == tool and e.file in then]
-        functions = [(each.file or "", each.data["function"]) for each in found]
+        found = [
+            each for each in origin.records(ToolFound) if each.tool == tool and each.file in then
+        ]
+        functions = [(each.file or "", each.function) for each in found]
         if now == then or _meaning(then, functions) == _meaning(now, functions):
             return None
         file = functions[0][0]
@@ -40,7 +42,7 @@ def changed_tools(
     places = {
         step.number: place_if_changed(_performer(recording, step, parent_of), step.name)
         for step in steps
-        if step.kind == "tool" and step.end and not (step.observed or "served" in step.end.data)
+        if step.kind == "tool" and step.ended and not (step.observed or step.ended.served)
     }
     return {number: place for number, place in places.items() if place}
 

@@ -7,9 +7,10 @@ from dataclasses import asdict, replace
 
 from agentdb.core.edits import OF_A_STEP, Edit, Moment
 from agentdb.core.errors import BadInput
-from agentdb.core.events import EDIT, EDIT_APPLIED, GUARD
 from agentdb.core.limits import ROOT, guard_limit
 from agentdb.core.messages import assistant_message
+from agentdb.core.records.looking import GuardSpend, GuardTrip
+from agentdb.core.records.repeating import EditApplied, EditMade
 from agentdb.core.remedies import Tool
 from agentdb.core.text import count, shorten
 from agentdb.core.wording import word
@@ -46,18 +47,18 @@ def earlier_edits(recording: Recording, sources: Sources, before: int | None = N
 
     One that was made at a stop does not, if that came after the event `before`.
     """
-    applied = {event.number: event for event in recording.events(EDIT_APPLIED)}
+    applications = {each.number: each for each in recording.records(EditApplied)}
     edits = []
-    for event in recording.events(EDIT):
-        live = bool(event.data.get("live"))
-        if (when := applied.get(event.number)) is None or (live and before and event.seq > before):
+    for made in recording.records(EditMade):
+        applied = applications.get(made.number)
+        if applied is None or (made.is_live and before and made.seq > before):
             continue
-        edit = Edit(event.name or "", recording.store.value(event), event.step or 0, inherited=True)
-        edit.applied, edit.live = {"step": when.step, **when.data}, live
+        edit = Edit(made.op, recording.store.value(made.to_event()), made.step, inherited=True)
+        edit.applied, edit.live = {"step": applied.step, **applied.to_event().data}, made.is_live
         if edit.op in OF_A_STEP and (step := recording.steps.get(edit.step)):
             edit.expects = [step.kind, (step.asked or step.start).name or ""]
-        if edit.op == "set-local":
-            edit.moment = moment = Moment(**when.data["moment"])
+        if applied.moment:
+            edit.moment = moment = Moment(**applied.moment)
             if moment.file and moment.line:
                 edit.moment = replace(
                     moment, line=sources.forward(moment.file).nearest(moment.line)
@@ -86,11 +87,11 @@ def _fitted(recording: Recording, sources: Sources, at: int, edit: Edit) -> Edit
     if edit.op in ("set-guard-limit", "disarm-guard"):
         return _fitted_to_guard(recording, at, edit)
     models = [step for step in recording.steps.values() if step.kind == "model"]
-    threads = {step.start.data.get("conversation") for step in models}
-    if edit.detail.get("thread") not in (None, *threads):
+    conversations = {step.started.conversation for step in models}
+    if edit.detail.get("thread") not in (None, *conversations):
         raise BadInput(
             f"{recording.run.label} has no conversation {edit.detail['thread']}.",
-            f"It has {count(len(threads), 'conversation')}, numbered from 1.",
+            f"It has {count(len(conversations), 'conversation')}, numbered from 1.",
         )
     if edit.op == "remove-tool":
         tool = edit.detail["tool"]
@@ -99,11 +100,7 @@ def _fitted(recording: Recording, sources: Sources, at: int, edit: Edit) -> Edit
                 f"No model request of {recording.run.label} offers a tool called {tool!r}."
             )
         later = [step for step in models if step.number >= at]
-        if (
-            later
-            and all("held" in s.start.data for s in later)
-            and not _offers(recording, later, tool)
-        ):
+        if later and all(s.started.held for s in later) and not _offers(recording, later, tool):
             raise BadInput(
                 f"From step {at} on, the provider holds this conversation's tools itself.",
                 "Fork at the request that began the conversation.",
@@ -120,8 +117,8 @@ def _offers(recording: Recording, steps: list[Step], tool: str) -> bool:
 def _check_not_continued(recording: Recording, step: Step) -> None:
     """A provider cannot carry on from a reply that it never gave."""
     for later in recording.steps.values():
-        same = later.start.data.get("conversation") == step.start.data.get("conversation")
-        if later.number > step.number and same and "held" in later.start.data:
+        same = later.started.conversation == step.started.conversation
+        if later.number > step.number and same and later.started.held:
             raise BadInput(
                 f"Step {later.number} asks the provider to carry on from the reply of step "
                 f"{step.number}, which it could not do from an edited one.",
@@ -135,16 +132,17 @@ def _fitted_to_guard(recording: Recording, at: int, edit: Edit) -> Edit:
         raise BadInput(
             "The root budget takes no edits.", "Give the fork its own: --max-cost, --max-time"
         )
-    limits = {event.name or "": list(event.data["spend"]) for event in recording.events(GUARD)}
+    limits = {guard.label: list(guard.spend) for guard in recording.records(GuardSpend)}
     if label not in limits:
         known = ", ".join(name for name in limits if name != ROOT)
         hint = f"Its guards are: {known}." if known else None
         raise BadInput(f"{recording.run.label} has no guard {label!r}.", hint)
-    trips = (e for e in recording.events(GUARD) if e.type and e.name == label and e.step == at - 1)
-    for inside in (recording.step(trip.parent_step) for trip in trips if trip.parent_step):
-        if inside not in (
-            recording.ancestors(recording.steps[at]) if at in recording.steps else ()
-        ):
+    around = recording.ancestors(recording.steps[at]) if at in recording.steps else []
+    for trip in recording.records(GuardTrip):
+        if trip.label != label or trip.latest_step != at - 1 or trip.inside is None:
+            continue
+        inside = recording.step(trip.inside)
+        if inside not in around:
             raise BadInput(
                 f"The guard tripped inside {inside}, which a fork at {at} would inherit.",
                 f"Fork at {inside.number} instead.",

@@ -11,9 +11,10 @@ from agentdb.analysis.diff.runs import Diff, Row, diff
 from agentdb.analysis.file_changes import net_changes
 from agentdb.core.compare import Difference, PathFilter, differences
 from agentdb.core.edits import OF_A_STEP
-from agentdb.core.events import EDIT, new_run_id
+from agentdb.core.events import new_run_id
 from agentdb.core.messages import text_of
 from agentdb.core.output import OutputDifference, first_difference
+from agentdb.core.records.repeating import EditMade
 from agentdb.core.text import shorten
 from agentdb.launch.divergence import with_changed_files
 from agentdb.launch.fitting import fit_edits
@@ -62,10 +63,24 @@ class Fork:
         steps = self.recording.steps.values() if self.recording else ()
         return [step for step in steps if step.start.inherited]
 
+    @cached_property
+    def played_back(self) -> list[Step]:
+        """Its own model steps that were given a recorded reply."""
+        steps = self.recording.steps.values() if self.recording else ()
+        own = (step for step in steps if not step.start.inherited)
+        return [step for step in own if step.ended and step.ended.served == "playback"]
+
     @property
     def saved_usd(self) -> float | None:
-        costs = [s.cost_usd for s in self.inherited if s.kind == "model" and s.status != "error"]
-        return None if None in costs else round(sum(cost or 0.0 for cost in costs), 12)
+        """The price of the replies that it did not pay for. None if one of them is unknown.
+
+        Those are the inherited ones, and any that playback served. `query fork_savings` agrees.
+        """
+        steps = self.recording.steps.values() if self.recording else ()
+        unbilled = [step for step in steps if step.billed_usd == 0]
+        if any(step.is_unpriced for step in unbilled):
+            return None
+        return round(sum(step.cost_usd or 0.0 for step in unbilled), 12)
 
     @property
     def saved_ms(self) -> float:
@@ -81,8 +96,8 @@ class Fork:
     @property
     def changed_nothing(self) -> bool:
         """Whether variables were set, and yet every step and the outcome are as they were."""
-        events = self.recording.events(EDIT) if self.recording else ()
-        was_set = any(event.name == "set-local" and not event.inherited for event in events)
+        edits = self.recording.records(EditMade) if self.recording else ()
+        was_set = any(edit.op == "set-local" and not edit.inherited for edit in edits)
         return was_set and self.is_same
 
     @cached_property
@@ -155,9 +170,10 @@ def _is_stored_alike(row: Row) -> bool:
     for a, b in ((row.a.start, row.b.start), (row.a.end, row.b.end)):
         if a is None or b is None or b.inherited:
             continue
-        if (a.content or a.value) != (b.content or b.value) or "opaque" in b.data:
+        if (a.content or a.value) != (b.content or b.value):
             return False
-    return True
+    ended = row.b.ended
+    return not (row.a.end and ended and ended.opaque and not ended.inherited)
 
 
 def outcome_of(recording: Recording) -> str:

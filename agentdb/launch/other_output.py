@@ -11,8 +11,8 @@ from typing import Final, NamedTuple
 
 from agentdb.config import load_config
 from agentdb.core.compare import PathFilter
-from agentdb.core.events import PRINTED
 from agentdb.core.output import Output, OutputDifference, first_difference
+from agentdb.core.records.repeating import Printed
 from agentdb.core.redaction import PLACEHOLDER
 from agentdb.core.remedies import Ignore
 from agentdb.core.wording import offer
@@ -37,7 +37,7 @@ def judge_output(recording: Recording, plan: Plan, now: Output) -> Judgement:
     if recorded is None or plan.given.entry or STDOUT in PathFilter(plan.ignore):
         return Judgement(None, None, [])
     warnings = []
-    if any("cut" in event.data for event in recording.events(PRINTED)):
+    if any(printed.is_cut for printed in recording.records(Printed)):
         warnings.append("Only the start and the end of its long output were kept and compared.")
     found = first_difference(recorded, now)
     if found is None:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from agentdb.core.edits import Moment
 from agentdb.core.errors import BadInput
-from agentdb.core.events import CHECKPOINT, LINES, Event
 from agentdb.core.positions import FORMS, counted, place_in, step_number
+from agentdb.core.records.looking import Checkpoint, LineValues
 from agentdb.core.text import count
 from agentdb.source.blocks import definitions_around
 from agentdb.source.lines import split_lines
@@ -44,22 +44,22 @@ def find_position(recording: Recording, sources: Sources, given: int | str) -> P
             return Position(text, number, seq=2**62)
         start = recording.step(number).start
         return Position(text, number, inside=_listed(start.parent_step), seq=start.seq)
-    labels = [event for event in recording.events(CHECKPOINT) if event.type in ("label", "stop")]
-    name, nth = counted(text, [event.name for event in labels])
-    if passes := [event for event in labels if event.name == name]:
+    labels = [each for each in recording.records(Checkpoint) if each.kind in ("label", "stop")]
+    name, nth = counted(text, [each.label for each in labels])
+    if passes := [each for each in labels if each.label == name]:
         if nth > len(passes):
             raise BadInput(
                 f"{recording.run.label} passed {name!r} only {count(len(passes), 'time')}."
             )
-        event = passes[nth - 1]
-        if event.type == "stop":
-            return _at_stop(sources, text, event)
-        earlier = Counter(each.parent_step for each in passes[: nth - 1])
+        passed = passes[nth - 1]
+        if passed.kind == "stop":
+            return _at_stop(sources, text, passed)
+        earlier = Counter(each.inside for each in passes[: nth - 1])
         return Position(
-            text, None, Moment(label=name, nth=nth), _listed(event.parent_step), event.seq, earlier
+            text, None, Moment(label=name, nth=nth), _listed(passed.inside), passed.seq, earlier
         )
     if place_in(name) is None:
-        known = ", ".join(dict.fromkeys(event.name or "" for event in labels))
+        known = ", ".join(dict.fromkeys(each.label for each in labels))
         raise BadInput(
             f"{recording.run.label} has no checkpoint {name!r}.",
             f"Its labels are: {known}." if known else FORMS,
@@ -67,8 +67,8 @@ def find_position(recording: Recording, sources: Sources, given: int | str) -> P
     return _on_line(recording, sources, text, *find_line(sources, name), nth)
 
 
-def _at_stop(sources: Sources, text: str, stop: Event) -> Position:
-    moment, inside = Moment(**stop.data["moment"]), _listed(stop.parent_step)
+def _at_stop(sources: Sources, text: str, stop: Checkpoint) -> Position:
+    moment, inside = Moment(**stop.moment or {}), _listed(stop.inside)
     if not (moment.file and moment.line):
         return Position(text, moment.step, inside=inside, seq=stop.seq)
     moved = replace(moment, line=sources.forward(moment.file).nearest(moment.line))
@@ -106,7 +106,7 @@ def _on_line(
 ) -> Position:
     moment, earlier, before = Moment(file=file, line=line, nth=nth), Counter[int | None](), 0
     for hit, event in _hits(recording, file, sources.line_then(file, line)):
-        inside = event.parent_step
+        inside = event.inside
         if hit >= nth:
             return Position(text, None, moment, _listed(inside), None, earlier, event.seq)
         earlier[inside] += hit - before
@@ -115,13 +115,13 @@ def _on_line(
     return Position(text, None, moment, steps_through(recording, sources, file, line))
 
 
-def _hits(recording: Recording, file: str, line: int) -> list[tuple[int, Event]]:
+def _hits(recording: Recording, file: str, line: int) -> list[tuple[int, LineValues]]:
     """The recorded hits of a line, in order, each with the event that holds it."""
-    events = (event for event in recording.events(LINES) if event.file == file)
+    events = (event for event in recording.records(LineValues) if event.file == file)
     found = {
         hit: event
         for event in events
-        for at, name, hit, *_ in event.data["values"]
+        for at, name, hit, *_ in event.values
         if at == line and name != "raise"
     }
     return sorted(found.items(), key=lambda pair: pair[0])
@@ -132,7 +132,7 @@ def steps_through(recording: Recording, sources: Sources, file: str, line: int) 
     definitions = definitions_around(sources.today(file), line)
     around = [each.lines[0] for each in definitions if not each.is_class]
     hits = _hits(recording, file, sources.line_then(file, max(around))) if around else []
-    return list(dict.fromkeys(event.parent_step for _, event in hits if event.parent_step))
+    return list(dict.fromkeys(event.inside for _, event in hits if event.inside))
 
 
 def before_step(sources: Sources, step: Step | None, number: int) -> Moment:
@@ -141,7 +141,7 @@ def before_step(sources: Sources, step: Step | None, number: int) -> Moment:
         return Moment(number)
     start = step.start
     file, line = step.start.file, sources.forward(step.start.file).nearest(step.start.line)
-    return Moment(number, start.parent_step, start.data.get("lane", ""), file, line, inner=False)
+    return Moment(number, start.parent_step, step.started.lane, file, line, inner=False)
 
 
 def _listed(step: int | None) -> list[int]:

@@ -11,7 +11,8 @@ from typing import Literal
 from agentdb.config import load_config
 from agentdb.core.effects import allow_flags, describe_effect, is_allowed
 from agentdb.core.errors import BadInput, Refused
-from agentdb.core.events import EFFECT, IMPORTED, Event, new_run_id
+from agentdb.core.events import EFFECT, Event, new_run_id
+from agentdb.core.records.runs import Imported
 from agentdb.core.redaction import Redactor
 from agentdb.core.remedies import Entry, ForkAt, Rerun, Trust
 from agentdb.core.templates import parse_template
@@ -96,7 +97,7 @@ class Preflight:
         ]
 
         bodies = [*plan.rerun, *(step.number for step in inside)]
-        bodies += (n for n, step in prefix.items() if step.end and step.end.data.get("reenter"))
+        bodies += (n for n, step in prefix.items() if step.ended and step.ended.reenter)
         if plan.mode == "fork":  # a question that is still open is put again
             bodies += (n for n, step in prefix.items() if _is_open_question(step))
         for file, line, _ in plan.logs:
@@ -217,8 +218,8 @@ def _losses(served: list[Step]) -> list[str]:
     """What serving leaves out, though running the tool again would be no safer."""
     found = {}
     for step in reversed(served):
-        data = step.end.data if step.end else {}
-        if changed := data.get("cut_short"):
+        changed = step.ended and step.ended.state.cut_short
+        if changed:
             found[step.name, changed] = (
                 f"An edit ended {step} after it had changed {changed}. It is served without that "
                 "change, so the program may go another way."
@@ -231,10 +232,11 @@ def _is_open_question(step: Step) -> bool:
 
 
 def _program_of(recording: Recording, options: Options) -> Program:
-    data, run = recording.start.data, recording.run
-    if adapter := data.get("adapter"):
+    started, run = recording.started, recording.run
+    if started.adapter:
         raise Refused(
-            f"{run.label} was recorded through {adapter}, so it cannot be replayed or forked.",
+            f"{run.label} was recorded through {started.adapter}, "
+            "so it cannot be replayed or forked.",
             "Its stops keep their variables. If it is still alive, `rewind end` goes back to it.",
         )
     if options.entry:
@@ -243,19 +245,20 @@ def _program_of(recording: Recording, options: Options) -> Program:
                 f"--entry {options.entry} is not MODULE:FUNC.", "For example: app.agent:main"
             )
         return Program("entry", options.entry, [], os.getcwd(), new_hash_seed())
-    if "program" not in data:
+    if started.program is None:
         raise Refused(
             f"{run.label} has no command to execute again: it was not made by `agentdb run`.",
             f"Name a function that does what the run did, with {word(Entry('MODULE:FUNC'))}.\n"
             "Or let a fork drive its conversation, with --tools FILE.",
         )
-    program = Program(**data["program"])
+    program = Program(**started.program)
     # A project that was moved or copied, with its store inside it, is executed where it is now.
-    then, now = Path(data.get("store", "")).parent, recording.store.path.parent
-    foreign = data.get("host") != host_name() or recording.events(IMPORTED)
-    if recording.events(IMPORTED):  # its folder is on another machine, so it runs in this project
+    then, now = Path(started.store or "").parent, recording.store.path.parent
+    is_imported = bool(recording.records(Imported))
+    foreign = is_imported or started.host != host_name()
+    if is_imported:  # its folder is on another machine, so it runs in this project
         here = load_config().root
-        program = _moved(program, Path(str(data.get("root"))), here, elsewhere=str(here))
+        program = _moved(program, Path(str(started.root)), here, elsewhere=str(here))
     elif then.name == now.name == ".agentdb":
         program = _moved(program, then.parent, now.parent, elsewhere=program.cwd)
     if foreign and not options.trust:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from agentdb.core.effects import describe_effect, is_allowed
 from agentdb.core.errors import Refused
-from agentdb.core.events import EFFECT, Event
+from agentdb.core.events import Event
+from agentdb.core.records.repeating import Effect
 from agentdb.core.remedies import Allow, Rerun
 from agentdb.core.wording import advice, offer
 from agentdb.protocol.plan import SOURCE, STATE, Plan
@@ -40,7 +41,7 @@ def to_redo(
     entered, redone, rewritten = set(plan.entered), set[int](), set[int]()
     for step in prefix:
         for reason in _reasons(step, changed.get(step.number)):
-            if is_allowed(Event(EFFECT, type=reason.kind, name=step.name), allow):
+            if is_allowed(Effect(kind=reason.kind, target=step.name).to_event(), allow):
                 continue
             around = (step, *recording.ancestors(step))
             bodies = [body for body in around if body.number not in entered]
@@ -56,19 +57,22 @@ def to_redo(
 
 
 def _reasons(step: Step, changed_at: str | None) -> Iterator[_Reason]:
-    data = step.end.data if step.end else {}
     where = f" at {step.place}" if step.place else ""
     if changed_at:
         yield _Reason(SOURCE, f"The source of the tool {step.name} ({changed_at}) has changed")
-    if "state" in data:
-        yield _Reason(STATE, f"Serving {step}{where} would leave out its change to {data['state']}")
-    elif "doubt" in data:
-        harm = f"Serving {step}{where} might leave out a change to {data['doubt']}"
-        yield _Reason(STATE, f"{harm}, which agentdb cannot see into", "minor" in data)
-    if "opaque" in data and step.kind == "tool":
-        harm = f"The result of {step}{where} holds a {data['opaque'][0]}, which cannot be stored"
+    ended = step.ended
+    if ended is None:
+        return
+    state = ended.state
+    if state.changed is not None:
+        yield _Reason(STATE, f"Serving {step}{where} would leave out its change to {state.changed}")
+    elif state.doubt is not None:
+        harm = f"Serving {step}{where} might leave out a change to {state.doubt}"
+        yield _Reason(STATE, f"{harm}, which agentdb cannot see into", state.is_minor)
+    if ended.opaque and step.kind == "tool":
+        harm = f"The result of {step}{where} holds a {ended.opaque[0]}, which cannot be stored"
         yield _Reason(STATE, harm)
-    if "outlived" in data:
+    if state.outlived:
         harm = f"Serving {step}{where} would leave out the thread or task that it left running"
         yield _Reason(STATE, harm)
 
@@ -77,7 +81,7 @@ def _danger(body: Step, effect: Event | None) -> str | None:
     """Why its body cannot run again."""
     if effect:
         return describe_effect(effect)
-    unseen = body.end and body.end.data.get("unseen")
+    unseen = body.ended and body.ended.state.unseen
     return f"it can act unseen, by {unseen}" if unseen else None
 
 

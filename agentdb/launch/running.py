@@ -9,6 +9,7 @@ from agentdb.config import load_config
 from agentdb.core.effects import allow_flags, describe_effect, is_allowed
 from agentdb.core.errors import Refused
 from agentdb.core.events import EFFECT, Event
+from agentdb.core.records.repeating import Effect
 from agentdb.core.redaction import Redactor
 from agentdb.core.remedies import Allow
 from agentdb.core.shell_state import Lost
@@ -33,6 +34,10 @@ def bodies_for_processes(recording: Recording, plan: Plan, position: Position | 
     seq = (position.seq or position.near) if position else None
     needs = _Needs(recording, plan, seq)
     return {step.number for history in found for step in needs.of(history)}
+
+
+def _takes_input(history: History) -> bool:
+    return "stdin" in (history.first.started.streams or ())
 
 
 class _Needs:
@@ -65,7 +70,7 @@ class _Needs:
             return
 
         # The program holds the process only if the tool that started it has run again.
-        takes_input = "stdin" in history.first.start.data["streams"]
+        takes_input = _takes_input(history)
         is_used = (is_running and takes_input) or any(map(self._is_asked_for, served[1:]))
         if is_used and not self._is_waived(history):
             yield from self._recording.ancestors(history.first)
@@ -79,7 +84,7 @@ class _Needs:
         return step.start.parent_step in (None, *self._plan.entered)
 
     def _is_waived(self, history: History) -> bool:
-        return is_allowed(Event(EFFECT, type=STATE, name=history.first.name), self._allow)
+        return is_allowed(Effect(kind=STATE, target=history.first.name).to_event(), self._allow)
 
     def _is_running(self, history: History) -> bool:
         """Whether it is running at the fork point, and not merely on its way to its own end."""
@@ -101,7 +106,7 @@ class _Needs:
     def _must_really_run(self, history: History, is_running: bool) -> bool:
         """Return whether it is to be started again. Raise Refused if that is needed, unasked."""
         is_let = is_allowed(as_effect(history), self._allow)
-        takes_input = "stdin" in history.first.start.data["streams"]
+        takes_input = _takes_input(history)
         if is_running:
             try:
                 saved_shell(history, self._until, self._redactor, self._root)
@@ -110,7 +115,7 @@ class _Needs:
                     return True
                 # If the run never wrote to it again, the fork is stopped only if it does.
                 is_finished_with = len(history.steps) > 1 and history.steps[-1].number < self._until
-                is_busy = any(step.end and step.end.data.get("busy") for step in history.steps[-1:])
+                is_busy = any(step.ended and step.ended.is_busy for step in history.steps[-1:])
                 if self._is_waived(history) or (is_finished_with and not is_busy):
                     return False
                 message, hint = refusal(history, why, self._plan.fork_at)
@@ -119,8 +124,8 @@ class _Needs:
                 raise Refused(message, hint) from None
         connections = self._connections(history)
         # A Jupyter kernel is a server too, though it has an input pipe and ends by itself.
-        is_kernel = any(each.data.get("how") == "zmq" for each in connections)
-        is_kernel = is_kernel and not history.first.start.data.get("shell")
+        is_kernel = any(Effect.from_event(each).how == "zmq" for each in connections)
+        is_kernel = is_kernel and not history.first.started.is_shell
         if not is_kernel and (takes_input or not self._was_left_running(history)):
             return False
 

@@ -88,7 +88,7 @@ def marks_of(step: Step) -> list[str]:
     marks = {
         "inherited": step.start.inherited,
         "edited": is_edited(step),
-        "playback": step.end and step.end.data.get("served") == "playback",
+        "playback": step.ended and step.ended.served == "playback",
         "observed": step.observed,
     }
     return [mark for mark, applies in marks.items() if applies]

@@ -30,7 +30,7 @@ def print_where(where: Record) -> None:
             ("next step", where["about_to"] and _about_to(where["about_to"], where["question"])),
             ("stack", " › ".join(frame["function"] for frame in reversed(stack[:12]))),
             ("branches" if stack else "waiting on", "\n".join(map(branch_text, branches[:10]))),
-            ("threads", " · ".join(map(thread_text, where["conversations"][-6:]))),
+            ("threads", " · ".join(map(conversation_text, where["conversations"][-6:]))),
             ("guards", " · ".join(map(guard_text, where["guards"]))),
             ("usage", where["usage"] and usage_text(where["usage"])),
             ("pending", "\n".join(map(edit_text, where["pending"]))),
@@ -101,9 +101,9 @@ def branch_text(step: Record) -> str:
     return f"step {step['step']} {step['kind']} {step['name']}{args}{place}{lasted}"
 
 
-def thread_text(thread: Record) -> str:
-    about = f"{count(thread['messages'], 'message')}{', active' * thread['active']}"
-    return f"{thread['thread']} {thread['span'] or thread['model']} ({about})"
+def conversation_text(conversation: Record) -> str:
+    about = f"{count(conversation['messages'], 'message')}{', active' * conversation['active']}"
+    return f"{conversation['thread']} {conversation['span'] or conversation['model']} ({about})"
 
 
 def guard_text(row: Record) -> str:

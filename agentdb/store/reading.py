@@ -4,6 +4,7 @@ Only the store and bulk copying write SQL on `events`, so that a change to the t
 places. A function here may return plain tuples where records would be too slow.
 """
 
+import sqlite3
 from typing import TypeVar
 
 from agentdb.core.records.base import Record
@@ -16,3 +17,35 @@ def records_of(store: Store, run_id: str, cls: type[R], *, after: int = 0) -> li
     """Return a run's records of one class, in order, past the sequence number `after`."""
     events = store.events(run_id, cls.KIND, after=after)
     return [cls.from_event(event) for event in events if cls.describes(event)]
+
+
+def tools_called(store: Store, run_id: str) -> set[str]:
+    sql = "SELECT name FROM events WHERE kind = 'step.started' AND run_id = ? AND type = 'tool'"
+    return {name for (name,) in store.rows(sql, (run_id,))}
+
+
+def count_runs(store: Store) -> int:
+    [(total,)] = store.rows("SELECT count(*) FROM events WHERE kind = 'run.started'")
+    return int(total)
+
+
+def runs_starting_with(
+    connection: sqlite3.Connection, prefix: str, most: int
+) -> list[tuple[str, str | None]]:
+    """Return the ids and names of the newest runs whose id or name starts with `prefix`.
+
+    It takes a connection from `peek`, so that completing a word never changes a store.
+    """
+    sql = """
+        SELECT run_id, name FROM events
+        WHERE kind = 'run.started' AND (instr(run_id, ?1) = 1 OR instr(name, ?1) = 1)
+        ORDER BY position DESC LIMIT ?2"""
+    return connection.execute(sql, (prefix, most)).fetchall()
+
+
+def runs_and_ends(connection: sqlite3.Connection) -> list[tuple[str, bool]]:
+    """Return each run's id and whether it has ended. It takes a connection from `peek`."""
+    sql = """
+        SELECT run_id, max(kind = 'run.ended') FROM events
+        WHERE kind IN ('run.started', 'run.ended') GROUP BY run_id"""
+    return [(run_id, bool(has_ended)) for run_id, has_ended in connection.execute(sql)]

@@ -63,6 +63,25 @@ class Step:
         return event.cost_usd if event else None
 
     @property
+    def billed_usd(self) -> float | None:
+        """What this run paid for a model call, as the view `model_calls` has it.
+
+        It is 0 for a reply that was inherited or served, and None if the price is unknown.
+        """
+        if self.kind != "model":
+            return None
+        ended = self.ended
+        is_free = self.start.inherited or (ended is not None and ended.served is not None)
+        return 0.0 if is_free else self.cost_usd
+
+    @property
+    def is_unpriced(self) -> bool:
+        """Whether its price makes a total unknown. A call that failed without usage does not."""
+        if self.kind != "model" or self.cost_usd is not None:
+            return False
+        return self.status != "error" or bool(self.end and self.end.input_tokens)
+
+    @property
     def observed(self) -> bool:
         """Whether the call shows only in the conversation, and was not intercepted."""
         return self.started.observed

@@ -9,12 +9,12 @@ from typing import NoReturn
 from agentdb.archive.export import export_file
 from agentdb.archive.shareable import shareable
 from agentdb.core.errors import BadInput
-from agentdb.core.events import RUN_STARTED, Event, digest
+from agentdb.core.events import Event, digest
+from agentdb.core.records.runs import RunStarted
 from agentdb.formats.references import find_recording
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store
 
-_OF_THE_MACHINE = ("host", "pid", "root")
 _CONFLICT = re.compile(rb"^(?:\xef\xbb\xbf)?(?:<{7}|={7}|>{7})", re.M)
 
 
@@ -57,11 +57,14 @@ def read(path: Path, cleanup: ExitStack) -> Recording:
 
 
 class _Anonymous(Recording):
+    """A recording that does not say on which machine it was made."""
+
     def events(self, *only: str) -> list[Event]:
         events = super().events(*only)
         for event in events:
-            if event.kind == RUN_STARTED:
-                event.data = {k: v for k, v in event.data.items() if k not in _OF_THE_MACHINE}
+            if RunStarted.describes(event):
+                started = RunStarted.from_event(event)
+                started.host = started.pid = started.root = None
         return events
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import pytest
 
 from agentdb.core.errors import AgentdbError, BadInput
-from agentdb.core.events import TOOL_FOUND
+from agentdb.core.records.repeating import ToolFound
 from agentdb.core.text import printable
 from agentdb.core.wording import Audience, address_all, audience
 from agentdb.launch.divergence import with_changed_files
@@ -145,7 +145,7 @@ class MarkedTest:
         """With their source, a replay can say that a tool which it serves has changed."""
         recording = Recording(self._store, recorder.run.id)
         sources = Sources(recording, recorder.run.project.root)
-        for file in sorted({event.file for event in recording.events(TOOL_FOUND) if event.file}):
+        for file in sorted({found.file for found in recording.records(ToolFound) if found.file}):
             recorder.journal.record_source(file, sources.today(file))
 
     @contextmanager

@@ -6,15 +6,15 @@ from functools import cached_property
 from typing import Final
 
 from agentdb.analysis.reading.inspectors import Inspectors
-from agentdb.core import events as kinds
 from agentdb.core.errors import Refused
-from agentdb.core.events import Event
+from agentdb.core.records.looking import Log
+from agentdb.core.records.runs import Note, RunWarning
 from agentdb.core.text import count
 from agentdb.core.values import Record
 from agentdb.debug.navigator import Navigator, current_step
 from agentdb.debug.session import Session
 from agentdb.render.output import captured, print_block
-from agentdb.render.session_text import print_messages, thread_text
+from agentdb.render.session_text import conversation_text, print_messages
 from agentdb.render.step_detail import print_step
 from agentdb.render.styled import Style, Text
 from agentdb.store.recording import Recording
@@ -36,8 +36,10 @@ class Loaded:
         return recorded_sources(self.recording)
 
     @cached_property
-    def remarks(self) -> list[Event]:
-        return self.recording.events(kinds.NOTE, kinds.LOG, kinds.WARNING)
+    def remarks(self) -> list[Note | Log | RunWarning]:
+        read = self.recording.records
+        remarks: list[Note | Log | RunWarning] = [*read(Note), *read(Log), *read(RunWarning)]
+        return sorted(remarks, key=lambda remark: remark.seq)
 
 
 class Desk:
@@ -51,7 +53,7 @@ class Desk:
         self.loaded: Loaded | None = None
         self.frame = 0
         self.branch: int | None = None
-        self.thread: int | None = None  # None follows the active one
+        self.conversation: int | None = None  # None follows the active one
         # Of the panels whose text is wrapped, and of a page.
         self.width, self.page_width = 38, 74
 
@@ -160,30 +162,39 @@ class Desk:
         shown = self.session.evaluate(asked, self.frame, self.branch)["shown"]
         return self.page(expression, lambda: print_block(shown))
 
-    def read_thread(self, thread: int) -> Page:
-        messages = [{"index": n, **each} for n, each in enumerate(self.session.messages(thread))]
-        return self.page(f"Conversation {thread}", lambda: print_messages(messages))
+    def read_conversation(self, conversation: int) -> Page:
+        messages = [
+            {"index": n, **each} for n, each in enumerate(self.session.messages(conversation))
+        ]
+        return self.page(f"Conversation {conversation}", lambda: print_messages(messages))
 
     def look_at(self, frame: int, branch: int | None) -> None:
         self.session.stack(branch)  # which refuses one that has ended
         self.frame, self.branch = frame, branch
 
-    def shown_thread(self) -> Record | None:
-        threads = self.where["conversations"]
-        picked = (each for each in threads if each["thread"] == self.thread)
-        return next(picked, None) or next((each for each in threads if each["active"]), None)
+    def shown_conversation(self) -> Record | None:
+        conversations = self.where["conversations"]
+        picked = (each for each in conversations if each["thread"] == self.conversation)
+        return next(picked, None) or next((each for each in conversations if each["active"]), None)
 
-    def _pick_thread(self, thread: Record) -> None:
-        self.thread = None if thread["active"] else thread["thread"]
+    def _pick_conversation(self, conversation: Record) -> None:
+        self.conversation = None if conversation["active"] else conversation["thread"]
 
     def cycle_thread(self, by: int) -> None:
-        if shown := self.shown_thread():
-            threads = self.where["conversations"]
-            self._pick_thread(threads[(threads.index(shown) + by) % len(threads)])
+        if shown := self.shown_conversation():
+            conversations = self.where["conversations"]
+            self._pick_conversation(
+                conversations[(conversations.index(shown) + by) % len(conversations)]
+            )
 
-    def threads(self) -> Menu:
-        def choice(thread: Record) -> Action:
-            return Action("", "", lambda _: self._pick_thread(thread), thread_text(thread))
+    def conversations(self) -> Menu:
+        def choice(conversation: Record) -> Action:
+            return Action(
+                "",
+                "",
+                lambda _: self._pick_conversation(conversation),
+                conversation_text(conversation),
+            )
 
         return Menu("Show a conversation", [choice(each) for each in self.where["conversations"]])
 

@@ -32,7 +32,7 @@ KEYS: Final = [
     Key("r", "r", "pick a checkpoint", Desk.checkpoints),
     Key("i", "i", "inspect the current step in full", Desk.inspect),
     Key("", "p", "print an expression"),
-    Key("t", "t [ ]", "pick a conversation; previous; next", Desk.threads),
+    Key("t", "t [ ]", "pick a conversation; previous; next", Desk.conversations),
     Key("left_square_bracket", "", "", lambda desk: desk.cycle_thread(-1)),
     Key("right_square_bracket", "", "", lambda desk: desk.cycle_thread(1)),
     Key("", "tab 1-9 0", "next panel; a panel by its number"),

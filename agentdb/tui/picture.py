@@ -65,10 +65,9 @@ def _status(desk: Desk) -> Text:
 def _activity(desk: Desk, loaded: Loaded | None) -> Listing:
     """The run's own remarks so far, what the debugger has said, and a fork's output."""
     remarks, past = loaded.remarks if loaded else [], desk.session.past
-    end = bisect_left(remarks, past.point.seq if past else NOW, key=lambda event: event.seq)
+    end = bisect_left(remarks, past.point.seq if past else NOW, key=lambda remark: remark.seq)
     lines = [
-        Text(f"{event.kind} ", "dim") + str(event.data.get("text"))
-        for event in remarks[max(0, end - 50) : end]
+        Text(f"{remark.KIND} ", "dim") + remark.text for remark in remarks[max(0, end - 50) : end]
     ]
     lines += desk.said
     lines += [Text("│ ", "dim") + line for line in desk.navigator.output()]

@@ -116,25 +116,25 @@ def _wrapped(role: str, text: str, width: int) -> list[Text]:
 
 
 def _conversation(desk: Desk, loaded: Loaded) -> Listing:
-    if (thread := desk.shown_thread()) is None:
+    if (conversation := desk.shown_conversation()) is None:
         return Listing.of([], "No model has been asked yet.")
-    recording, number, pending = loaded.recording, thread["thread"], desk.where["pending"]
+    recording, number, pending = loaded.recording, conversation["thread"], desk.where["pending"]
     words = f"say something to the model in conversation {number}"
     actions = [
         asking(desk, "enter", "say", words, "append-message", "text", thread=number),
-        Action("v", "view", lambda _: desk.read_thread(number)),
+        Action("v", "view", lambda _: desk.read_conversation(number)),
         asking(desk, "e", "system", "replace the system prompt", "set-system", "text"),
         asking(desk, "m", "model", "use another model", "set-model", "model"),
     ]
-    rows = [Row(Text("model     ", "dim") + thread["model"], actions)]
-    request = recording.store.value(recording.step(thread["step"]).start) or {}
+    rows = [Row(Text("model     ", "dim") + conversation["model"], actions)]
+    request = recording.store.value(recording.step(conversation["step"]).start) or {}
     for tool in tools_by_name(request.get("settings", {}).get("tools")):
         remove = editing(
             desk, "e", "remove", f"take away the tool {tool}", "remove-tool", tool=tool
         )
         rows.append(Row(Text("has tool  ", "dim") + tool, [remove]))
-    messages = latest_messages(recording, thread, _MESSAGES)
-    if earlier := thread["messages"] - len(messages):
+    messages = latest_messages(recording, conversation, _MESSAGES)
+    if earlier := conversation["messages"] - len(messages):
         rows.append(Row(Text(f"{earlier:,} earlier: v shows them", "dim"), actions))
     for message in messages:
         text = shorten(_said(message["content"]), _MESSAGE_LENGTH)
@@ -143,5 +143,7 @@ def _conversation(desk: Desk, loaded: Loaded) -> Listing:
         if edit["op"] in OF_REQUESTS and edit.get("thread", number) == number:
             text = edit["text"] if edit["op"] == "append-message" else edit_text(edit)
             rows += [Row(line, actions) for line in _wrapped("(pending)", text, desk.width)]
-    note = f"{number} of {len(desk.where['conversations'])}" + "*" * thread["active"]
-    return Listing.of(rows, note=note, follow=len(rows) - 1, moment=(number, thread["messages"]))
+    note = f"{number} of {len(desk.where['conversations'])}" + "*" * conversation["active"]
+    return Listing.of(
+        rows, note=note, follow=len(rows) - 1, moment=(number, conversation["messages"])
+    )

@@ -6,13 +6,13 @@ import sys
 from collections.abc import Sequence
 
 from agentdb.core.errors import BadInput
-from agentdb.launch.commands import NotPython, remedies
+from agentdb.launch.commands import remedies
 from agentdb.launch.commands.environments import (
     environment_of,
     is_in_virtual_environment,
     is_our_python,
 )
-from agentdb.launch.commands.python_options import is_python, options_of_shebang
+from agentdb.launch.commands.python_options import NotPython, is_python, options_of_shebang
 from agentdb.launch.commands.shebang import interpreter_of
 from agentdb.protocol.plan import Program
 from agentdb.system.installed import installed_command, is_installed

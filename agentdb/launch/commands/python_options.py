@@ -26,6 +26,10 @@ class PythonLine(NamedTuple):
     args: list[str]
 
 
+class NotPython(BadInput):
+    """The command is a binary, or a script in another language."""
+
+
 def is_python(word: str) -> bool:
     """Whether a command's name or path is that of an interpreter, such as `python3.11`."""
     name = os.path.basename(word)
