@@ -28,9 +28,9 @@ from agentdb.core.edits import parse_edit
 from agentdb.core.limits import budget_of
 from agentdb.core.wording import Audience, addressing
 from agentdb.experiments.replay_all import Replays, replay_all
+from agentdb.formats.appending import Summary
 from agentdb.formats.importing import import_traces
 from agentdb.formats.references import find_recording
-from agentdb.formats.sink import Summary
 from agentdb.launch.conductor import Conductor
 from agentdb.launch.evaluate import evaluate
 from agentdb.launch.fork import Fork, Forker

@@ -10,6 +10,7 @@ from agentdb.archive.erasing import erase
 from agentdb.archive.secrets.beside import forget_runs, history_of
 from agentdb.core.errors import BadInput
 from agentdb.sql.conditions.selecting import select_runs
+from agentdb.store.reading import holds_any_run, runs_started_before
 from agentdb.store.rewrite import Rewrite, bytes_of_runs, runs_in_use
 from agentdb.store.runs import Run, read_run, resolve
 from agentdb.store.store import Store
@@ -43,8 +44,7 @@ def plan_pruning(
         named = {resolve(store, reference) for reference in references}
         chosen = [run_id for run_id in chosen if run_id in named]
     if older_than is not None:
-        sql = "SELECT run_id FROM events WHERE kind = 'run.started' AND at < ?"
-        old = {run_id for (run_id,) in store.rows(sql, [time.time() - _seconds(older_than)])}
+        old = runs_started_before(store, time.time() - _seconds(older_than))
         chosen = [run_id for run_id in chosen if run_id in old]
     in_use = runs_in_use(store)
     going = [run_id for run_id in chosen if run_id not in in_use]
@@ -73,7 +73,7 @@ def prune(store: Store, plan: Pruning) -> str | None:
         rewrite.remove_runs(run_ids)
 
     obstacle = erase(store, remove)
-    is_empty = not store.rows("SELECT 1 FROM events WHERE kind = 'run.started' LIMIT 1")
+    is_empty = not holds_any_run(store)
     history = history_of(store.path)
     is_old = history.exists() and history.stat().st_mtime < (plan.before or 0)
     try:

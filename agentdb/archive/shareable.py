@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Final
 
@@ -19,14 +19,18 @@ from agentdb.archive.secrets.stored import clean_events
 from agentdb.archive.unused import Unused
 from agentdb.config import load_config
 from agentdb.core import events as kinds
-from agentdb.core.events import LOCAL, Event
+from agentdb.core.events import Event
+from agentdb.core.records.files import FilesRead, PathRecord
+from agentdb.core.records.repeating import StdinRead
+from agentdb.core.records.runs import RunStarted, is_exported
+from agentdb.core.records.steps import Failure, StoredMessage
 from agentdb.core.secret_labels import current
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store
 from agentdb.system.scratch import scratch_folder
 from agentdb.workspace.hiding import hide_digests
+from agentdb.workspace.states import State
 
-_OF_THE_MACHINE: Final = ("pid", "store")
 _OF_STEPS: Final = (kinds.STEP_STARTED, kinds.STEP_ASKED, kinds.STEP_ENDED, kinds.MESSAGE)
 _PLAIN_STAMP = re.compile(r"[0-9a-f]{8}")
 
@@ -78,10 +82,11 @@ def _fit_to_share(
         cleaned = list(clean_events(recording.store, finder, recording.run_id))
     events = [event for event, _ in cleaned]
     hide_digests(events, set(), binary_too=True)
-    events = [event for event in events if event.kind != kinds.IMPORTED and LOCAL not in event.data]
+    events = [event for event in events if is_exported(event)]
     for event in events:
-        if event.kind == kinds.FILES_READ and "read" in event.data:
-            event.data["read"] = [[name, _keyed(stamp)] for name, stamp in event.data["read"]]
+        if event.kind == kinds.FILES_READ:
+            read = FilesRead.from_event(event)
+            read.stamps = [[name, _keyed(stamp)] for name, stamp in read.stamps]
     if not everything:
         events[0] = _without_the_machine(events[0], contents)
         unused = Unused(used for event, value in cleaned for used in _used_by(event, value))
@@ -100,29 +105,33 @@ def _keyed(stamp: str) -> str:
 
 def _used_by(event: Event, value: Any) -> list[Any]:
     if event.kind in _OF_STEPS or event.kind == kinds.RUN_ENDED:
-        return [event.name, value, event.data.get("extra"), event.data.get("error")]
-    return [event.data.get("command")] if event.kind == kinds.RUN_STARTED else []
+        extra, error = StoredMessage.from_event(event).extra, Failure.from_event(event).error
+        return [event.name, value, extra, error]
+    return [RunStarted.from_event(event).command] if event.kind == kinds.RUN_STARTED else []
 
 
 def _without_the_machine(start: Event, contents: Contents) -> Event:
-    data = {key: item for key, item in start.data.items() if key not in _OF_THE_MACHINE}
-    if data.get("host"):
+    started = RunStarted.from_event(start).copy()
+    started.pid = started.store = None
+    if started.host:
         contents.lost_host = True
-        data["host"] = ""  # the key tells a recorded run from an imported trace
-    return replace(start, data=data)
+        started.host = ""  # not None, which would make it an imported trace
+    return started.to_event()
 
 
 def _take_stock(events: list[Event], contents: Contents) -> None:
     contents.events.update(event.kind for event in events)
-    contents.has_command |= "command" in events[0].data
-    contents.has_host |= bool(events[0].data.get("host"))
+    started = RunStarted.from_event(events[0])
+    contents.has_command |= started.command is not None
+    contents.has_host |= bool(started.host)
     versions = {event.name for event in events if event.kind == kinds.FILE_VERSION}
     for event in events:
         if event.kind == kinds.SOURCE:
             contents.sources.add(event.file or "")
-        elif event.kind == kinds.AMBIENT and event.name == "stdin":
+        elif StdinRead.describes(event):
             contents.has_input = True
         elif event.kind in (kinds.FILE_CHANGED, kinds.FILE_FOUND):
-            states = (event.data.get(side) for side in ("from", "to"))
-            if any(state and state[3] in versions for state in states):
+            path = PathRecord.from_event(event)
+            states = map(State.from_json, (path.before, path.after))
+            if any(state and state.identity in versions for state in states):
                 contents.files.add(event.name or "")

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any, Final
 
 from agentdb.core.events import CHECKPOINT, LINES, SOURCE, Event
+from agentdb.core.records.looking import LineValues
 from agentdb.core.values import to_json
 from agentdb.source.gaps import without_data
 
@@ -65,9 +66,9 @@ class Unused:
         return any(each.startswith(word[:-1]) for each in self._in_order[at : at + 1])
 
     def take_from(self, event: Event) -> None:
-        if event.kind == LINES and "values" in event.data:
-            rows = event.data["values"]
-            event.data["values"] = [[*row[:3], self._preview(row[3]), *row[4:]] for row in rows]
+        if event.kind == LINES:
+            lines = LineValues.from_event(event)
+            lines.values = [[*row[:3], self._preview(row[3]), *row[4:]] for row in lines.values]
         elif event.kind == CHECKPOINT and event.value:
             keep = self._whole_value if event.type == "breakpoint" else self._preview
             variables = json.loads(event.value)

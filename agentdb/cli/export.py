@@ -6,7 +6,6 @@ import click
 
 from agentdb.archive.export import FORMATS, export_file, format_of
 from agentdb.archive.export import export as export_to
-from agentdb.archive.secrets.stored import runs_with_late_secrets
 from agentdb.archive.shareable import shareable
 from agentdb.cli.export_summary import summary
 from agentdb.cli.options import db_option, open_run, open_store
@@ -19,6 +18,7 @@ from agentdb.formats.references import as_trace_file
 from agentdb.render.output import remark
 from agentdb.sql.conditions.selecting import select_runs
 from agentdb.sql.locations import is_url, shown
+from agentdb.store.reading import runs_with_late_secrets
 from agentdb.store.store import Store
 
 

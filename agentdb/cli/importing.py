@@ -9,8 +9,8 @@ from agentdb.cli.options import chosen_db, db_option, json_option, parse_pairs
 from agentdb.cli.progress import progress_bar
 from agentdb.core.text import count
 from agentdb.core.wording import command
+from agentdb.formats.appending import Summary
 from agentdb.formats.importing import import_traces
-from agentdb.formats.sink import Summary
 from agentdb.render.output import print_json, print_lines, remark
 from agentdb.store.store import Store
 

@@ -5,25 +5,24 @@ read, even after it has grown. Values are any Python data; they are encoded and 
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final
 
 from agentdb.core import events as kinds
 from agentdb.core.events import Event, digest
 from agentdb.core.messages import Message, Reply, Usage, tool_requests
+from agentdb.core.records.runs import Kept, Note, RunEnded, RunStarted
+from agentdb.core.records.steps import StepEnded, StepStarted, StoredMessage
 from agentdb.core.text import storable
 from agentdb.core.values import MAX_DEPTH
+from agentdb.formats.appending import Appender
 from agentdb.formats.documents import decoded
 from agentdb.formats.known import Known, fingerprint
 from agentdb.formats.text import Damage
 from agentdb.store.conversations import Conversation, Conversations, Draft, message_event
 from agentdb.store.recording import Recording
 from agentdb.store.runs import tag_events
-
-if TYPE_CHECKING:
-    from agentdb.formats.sink import Sink
 
 BATCH: Final = 200
 _TOO_DEEP = f'"why": "nested more than {MAX_DEPTH} deep"'
@@ -52,15 +51,24 @@ class Thread:
 
 
 class RunBuilder:
-    def __init__(self, sink: "Sink", run_id: str, known: Known, start: Event) -> None:
+    def __init__(
+        self,
+        appender: Appender,
+        run_id: str,
+        known: Known,
+        started: RunStarted,
+        on_close: Callable[["RunBuilder"], bool],
+    ) -> None:
+        """`on_close` is told as the run closes, and returns False if it had closed already."""
         self.run_id = run_id
         # The step that was described last.
         self.latest = 0
-        self._sink = sink
-        self._redactor = sink.redactor
+        self._appender = appender
+        self._on_close = on_close
+        self._redactor = appender.redactor
         self._known = known
-        self._start = known.start or start
-        self._last_at = start.at
+        self._first_at = known.start.at if known.start else started.at
+        self._last_at = started.at
         self._steps = max(known.steps.values(), default=0)
         self._added = False
         self._batch: list[Event] = []
@@ -68,12 +76,12 @@ class RunBuilder:
         self._threads: dict[str, Thread] = {}
         self._running: dict[int, float | None] = {}
         self._asked_by: dict[str, int] = {}
-        self._outcome: Event | None = None
+        self._outcome: RunEnded | None = None
         self._conversations = Conversations(self._redactor)
         if known.messages:
-            self._conversations.resume_after(Recording(sink.store, run_id))
+            self._conversations.resume_after(Recording(appender.store, run_id))
         if known.start is None:
-            self._write(start)
+            self._write(started.to_event())
 
     def _write(self, *events: Event) -> None:
         for event in events:
@@ -87,7 +95,7 @@ class RunBuilder:
 
     def commit(self) -> None:
         """Append what is waiting. Outside an import's transaction, that makes it last."""
-        self._sink.append(self.run_id, self._batch)
+        self._appender.append(self.run_id, self._batch)
         self._batch = []
 
     @property
@@ -111,7 +119,7 @@ class RunBuilder:
 
     def _begin(
         self, key: str, kind: str, name: str, at: float | None, parent: int | None, span: str | None
-    ) -> tuple[int, Event | None]:
+    ) -> tuple[int, StepStarted | None]:
         """The step's number, and its start unless it has one already."""
         self._saw(at)
         key = digest(storable(key))[:16]
@@ -119,21 +127,24 @@ class RunBuilder:
             self.latest = number
             return number, None
         self._steps = self.latest = self._known.steps[key] = number = self._steps + 1
-        start = Event(kinds.STEP_STARTED, at, number, parent, kind, str(name), data={"key": key})
+        start = StepStarted(
+            at=at, step=number, parent_step=parent, kind=kind, name=str(name), import_key=key
+        )
         if span:
-            start.data["span"] = self._text(span)
+            start.span = self._text(span)
         return number, start
 
-    def _end(self, end: Event, error: object, served: str | None) -> None:
+    def _end(self, end: StepEnded, error: object, served: str | None) -> None:
         """An end that differs from the stored one supersedes it: the trace was still growing."""
         if error is not None:
-            end.status, end.data["error"] = "error", self._text(error)
+            end.status, end.failure.error = "error", self._text(error)
         if served:
-            end.data["served"] = served
+            end.served = served
         self._saw(end.at)
-        if self._known.ends.get(end.step or 0) != (mark := fingerprint(end)):
-            self._known.ends[end.step or 0] = mark
-            self._write(end)
+        mark = fingerprint(end.to_event())
+        if self._known.ends.get(end.step) != mark:
+            self._known.ends[end.step] = mark
+            self._write(end.to_event())
 
     def model(
         self,
@@ -161,28 +172,27 @@ class RunBuilder:
         if start:
             start.value = self._redactor.dump({"settings": dict(settings or {})})
             if provider:
-                start.data["provider"] = self._text(provider)
+                start.provider = self._text(provider)
         said = self._in_thread(thread, start, draft, number) if thread else []
         if start and not thread:
             said = self._in_context(messages, start, draft)
-        if start or said:
-            self._write(*filter(None, [start]), *said)
+        if start:
+            self._write(start.to_event(), *said)
+        elif said:
+            self._write(*said)
         for request in tool_requests(reply.message and reply.message.get("content")):
             self._asked_by[request.name] = self._asked_by[str(request.id)] = number
 
         usage = reply.usage
-        end = Event(
-            kinds.STEP_ENDED, ended_at, number, status="ok", duration_ms=_between(at, ended_at)
-        )
-        end.input_tokens, end.output_tokens = usage.input_tokens, usage.output_tokens
-        end.cached_tokens, end.value = usage.cached_tokens, draft.content if draft else None
+        end = StepEnded(at=ended_at, step=number, status="ok", duration_ms=_between(at, ended_at))
+        end.value = draft.content if draft else None
         if cost_usd is None and model and usage.input_tokens is not None:
-            cost_usd = self._sink.prices.cost(
+            cost_usd = self._appender.prices.cost(
                 str(provider or ""), [str(model)], usage, reply.service_tier
             )
-        end.cost_usd = cost_usd
+        _set_usage(end, usage, cost_usd)
         if reply.finish_reason:
-            end.data["finish_reason"] = self._text(reply.finish_reason)
+            end.finish_reason = self._text(reply.finish_reason)
         self._end(end, reply.error, served)
         return number
 
@@ -203,14 +213,15 @@ class RunBuilder:
         ):
             return
         if cost_usd is None and model and usage.input_tokens is not None:
-            cost_usd = self._sink.prices.cost(provider or "", [model], usage, None)
-        end = replace(end, input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)
-        self._end(replace(end, cached_tokens=usage.cached_tokens, cost_usd=cost_usd), None, None)
+            cost_usd = self._appender.prices.cost(provider or "", [model], usage, None)
+        corrected = StepEnded.from_event(end).copy()
+        _set_usage(corrected, usage, cost_usd)
+        self._end(corrected, None, None)
 
     @cached_property
     def _stored_ends(self) -> dict[int | None, Event]:
         """The latest end of each model call."""
-        events = self._sink.store.events(self.run_id, kinds.STEP_STARTED, kinds.STEP_ENDED)
+        events = self._appender.store.events(self.run_id, kinds.STEP_STARTED, kinds.STEP_ENDED)
         models = {event.step for event in events if event.type == "model"}
         return {e.step: e for e in events if e.kind == kinds.STEP_ENDED and e.step in models}
 
@@ -234,8 +245,8 @@ class RunBuilder:
             args = {} if args in (None, "") else decoded(args)
             start.value = self._redactor.dump(args if isinstance(args, dict) else {"input": args})
             if asked_by := asked_by or self._asked_by.get(name):
-                start.data["requested_by"] = asked_by
-            self._write(start)
+                start.requested_by = asked_by
+            self._write(start.to_event())
         return number
 
     def finish(
@@ -249,7 +260,7 @@ class RunBuilder:
     ) -> None:
         """The end of a call. A result that is JSON in a string is stored as that JSON."""
         began = self._running.pop(step, None)
-        end = Event(kinds.STEP_ENDED, at, step, status="ok", duration_ms=_between(began, at))
+        end = StepEnded(at=at, step=step, status="ok", duration_ms=_between(began, at))
         if error is None or result is not None:
             end.value = self._redactor.dump(decoded(result))
         self._end(end, error, served)
@@ -260,12 +271,12 @@ class RunBuilder:
         """The conversation of that name, such as a sub-agent's."""
         key = digest(storable(key))[:8]
         if key not in self._threads:
-            number = self._known.threads.get(key) or self._conversations.new_conversation()
+            number = self._known.conversations.get(key) or self._conversations.new_conversation()
             self._threads[key] = Thread(key, number)
         return self._threads[key]
 
     def _in_thread(
-        self, thread: Thread, start: Event | None, reply: Draft | None, step: int
+        self, thread: Thread, start: StepStarted | None, reply: Draft | None, step: int
     ) -> list[Event]:
         events = []
         for message in thread.waiting:
@@ -275,8 +286,8 @@ class RunBuilder:
                 events += self._say(thread, self._conversations.draft(message), step, None)
         thread.waiting.clear()
         if start:
-            start.data["conversation"] = thread.number
-            start.data["context"] = [[thread.last, thread.length]] if thread.last else []
+            start.conversation = thread.number
+            start.context = [[thread.last, thread.length]] if thread.last else []
         return events + (self._say(thread, reply, step, "reply") if reply else [])
 
     def _say(self, thread: Thread, draft: Draft, step: int, status: str | None) -> list[Event]:
@@ -288,19 +299,19 @@ class RunBuilder:
             draft, number, thread.last, place, (known.step or step) if known else step, status
         )
         if thread.position == 1:
-            event.data["thread"] = thread.key
+            StoredMessage.from_event(event).import_key = thread.key
         thread.last, thread.length = number, thread.length + 1
         has_grown = known and status == "reply" and known.fingerprint != fingerprint(event)
         return [event] if has_grown or not known else []
 
     def _in_context(
-        self, messages: Sequence[Message], start: Event, reply: Draft | None
+        self, messages: Sequence[Message], start: StepStarted, reply: Draft | None
     ) -> list[Event]:
-        conversations, step = self._conversations, start.step or 0
+        conversations, step = self._conversations, start.step
         reading = conversations.read(messages, lambda message: [message])
         conversation = conversations.continued_by(reading)
-        start.data["conversation"] = conversation.number
-        start.data["context"], events = conversations.request(conversation, reading.drafts, step)
+        start.conversation = conversation.number
+        start.context, events = conversations.request(conversation, reading.drafts, step)
         return [*events, conversations.reply(conversation, reply, step)] if reply else events
 
     # Everything else
@@ -326,13 +337,13 @@ class RunBuilder:
                 self.add(event)
 
     def note(self, text: str, *, at: float | None = None) -> None:
-        self.add(Event(kinds.NOTE, at, self.latest, data={"text": storable(text)}))
+        self.add(Note(at=at, latest_step=self.latest, text=storable(text)).to_event())
 
     def keep(self, what: object, record: Any, *, at: float | None = None) -> None:
         """A record that is not understood. `what` is its type, by which the summary counts."""
-        event = Event(kinds.KEPT, at, self.latest, name=str(what)[:80], value=self.dump(record))
-        if self.add(event):
-            self._sink.summary.kept[event.name or ""] += 1
+        kept = Kept(at=at, latest_step=self.latest, what=str(what)[:80], value=self.dump(record))
+        if self.add(kept.to_event()):
+            self._appender.summary.kept[kept.what] += 1
 
     def outcome(
         self,
@@ -344,24 +355,30 @@ class RunBuilder:
     ) -> None:
         """How the run ended: ok, error or crashed. If this is never said, it is ok."""
         self._saw(at)
-        self._outcome = Event(kinds.RUN_ENDED, status=status, number=exit_code)
+        self._outcome = RunEnded(status=status, exit_code=exit_code)
         if error is not None:
-            self._outcome.data["error"] = self._text(error)
+            self._outcome.error = self._text(error)
 
     def close(self) -> None:
         """Let go of the run, to keep memory flat. The sink closes what a reader leaves open."""
-        if not self._sink.closed(self):
+        if not self._on_close(self):
             return
         for thread in self._threads.values():
             if said := self._in_thread(thread, None, None, self.latest):
                 self._write(*said)
         before = self._known.end
-        end = self._outcome or Event(kinds.RUN_ENDED, status="ok")
+        end = self._outcome or RunEnded(status="ok")
         if before is None or self._added or (self._outcome and end.status != before.status):
             self._saw(before.at if before else None)
-            end.at, end.duration_ms = self._last_at, _between(self._start.at, self._last_at)
-            self._write(end)
+            end.at, end.duration_ms = self._last_at, _between(self._first_at, self._last_at)
+            self._write(end.to_event())
         self.commit()
+
+
+def _set_usage(end: StepEnded, counts: Usage, cost_usd: float | None) -> None:
+    usage = end.usage
+    usage.input_tokens, usage.output_tokens = counts.input_tokens, counts.output_tokens
+    usage.cached_tokens, usage.cost_usd = counts.cached_tokens, cost_usd
 
 
 def _between(start: float | None, end: float | None) -> float | None:

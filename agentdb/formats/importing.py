@@ -11,8 +11,9 @@ from typing import IO, Any
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput
 from agentdb.core.redaction import Redactor
+from agentdb.formats.appending import Summary
 from agentdb.formats.registry import Readers
-from agentdb.formats.sink import Sink, Summary
+from agentdb.formats.sink import Sink
 from agentdb.formats.source import Source
 from agentdb.formats.text import Damage
 from agentdb.store.store import Store

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from agentdb.core import events as kinds
 from agentdb.core.events import Event, digest
+from agentdb.core.records.steps import StepStarted, StoredMessage
 from agentdb.store.store import INLINE, Store
 
 
@@ -47,7 +48,7 @@ class Known:
         self.end: Event | None = None
         self.steps: dict[str, int] = {}
         self.ends: dict[int, str] = {}
-        self.threads: dict[str, int] = {}
+        self.conversations: dict[str, int] = {}
         # By conversation and position.
         self.messages: dict[tuple[int, int], KnownMessage] = {}
         self.others: Counter[str] = Counter()
@@ -55,19 +56,20 @@ class Known:
             self._note(event)
 
     def _note(self, event: Event) -> None:
-        data = event.data
         if event.kind == kinds.RUN_STARTED:
             self.start = event
         elif event.kind == kinds.RUN_ENDED:
             self.end = event
         elif event.kind == kinds.STEP_STARTED:
-            self.steps[data.get("key", str(event.step))] = event.step or 0
+            started = StepStarted.from_event(event)
+            self.steps[started.import_key or str(started.step)] = started.step
         elif event.kind == kinds.STEP_ENDED:
             self.ends[event.step or 0] = fingerprint(event)
         elif event.kind == kinds.MESSAGE:
-            if "thread" in data:
-                self.threads[data["thread"]] = data["conversation"]
+            message = StoredMessage.from_event(event)
+            if message.import_key is not None:
+                self.conversations[message.import_key] = message.conversation
             known = KnownMessage(event.number or 0, event.step, fingerprint(event))
-            self.messages[data["conversation"], data["position"]] = known
+            self.messages[message.conversation, message.position] = known
         else:
             self.others[fingerprint(event)] += 1

@@ -1,6 +1,7 @@
 """A trace file's text, a piece at a time, however it was compressed and encoded."""
 
 import codecs
+import json
 import re
 import zlib
 from collections.abc import Callable, Iterator
@@ -34,7 +35,7 @@ class Content:
             pieces = self._unzipped(pieces)
             pieces = chain([first := next(pieces, b"")], pieces)
         self.pieces = pieces
-        self.encoding = _encoding_of(first)
+        self.encoding = json.detect_encoding(first)
         # Protobuf opens with a field's tag, which is also a newline. JSON has no control bytes.
         opens_as_protobuf = first[:1] == b"\n" and _BINARY.search(first[:64]) is not None
         # The collector's file exporter puts four bytes of length before it.
@@ -79,13 +80,3 @@ class Content:
             except UnicodeDecodeError as error:
                 yield error.object[: error.start].decode(self.encoding, "surrogatepass")
                 raise Damage(f"it is not valid {self.encoding.upper()} text") from None
-
-
-def _encoding_of(start: bytes) -> str:
-    if start.startswith(codecs.BOM_UTF16_LE) or (
-        start[1:2] == b"\0" and start[3:4] in b"\0" and start[0]
-    ):
-        return "utf-16-le"
-    if start.startswith(codecs.BOM_UTF16_BE) or (start[:1] == b"\0" and start[1:2] not in b"\0"):
-        return "utf-16-be"
-    return "utf-8"

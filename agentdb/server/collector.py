@@ -13,8 +13,9 @@ from agentdb.core.errors import StoreError
 from agentdb.core.events import REDACTED
 from agentdb.core.redaction import Redactor
 from agentdb.core.text import count
+from agentdb.formats.appending import Summary
 from agentdb.formats.documents import decoded
-from agentdb.formats.sink import Sink, Summary
+from agentdb.formats.sink import Sink
 from agentdb.formats.spans.outline import Outline
 from agentdb.formats.spans.span import Span, SpanEvent
 from agentdb.formats.spans.trace import read_trace

@@ -5,11 +5,12 @@ import operator
 import re
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Final
 
 from agentdb.core.errors import UNPARSABLE, BadInput
-from agentdb.core.events import BREAKPOINT_ADDED, BREAKPOINT_REMOVED, Event
+from agentdb.core.events import BREAKPOINT_ADDED, BREAKPOINT_REMOVED
+from agentdb.core.records.looking import BreakpointAdded, BreakpointRemoved
 from agentdb.core.templates import parse_template
 from agentdb.source.lines import split_lines
 from agentdb.store.store import Store
@@ -106,9 +107,16 @@ def list_breakpoints(store: Store) -> list[Breakpoint]:
     found: dict[int | None, Breakpoint] = {}
     for event in store.events(OWNER):
         if event.kind == BREAKPOINT_ADDED:
-            fields = {key: event.data.get(key) for key in ("condition", "hits", "log", "text")}
-            found[event.number] = Breakpoint(
-                event.file, event.line, event.name, id=event.number or 0, **fields
+            added = BreakpointAdded.from_event(event)
+            found[added.number] = Breakpoint(
+                added.file,
+                added.line,
+                added.function,
+                condition=added.condition,
+                hits=added.hits,
+                log=added.log,
+                text=added.text,
+                id=added.number,
             )
         elif event.kind == BREAKPOINT_REMOVED:
             found.pop(event.number, None)
@@ -132,17 +140,21 @@ def add_breakpoint(store: Store, wanted: Breakpoint) -> Breakpoint:
             if replace(known, id=0) == replace(wanted, id=0):
                 return known
         number = len(store.events(OWNER, BREAKPOINT_ADDED)) + 1
-        fields = asdict(wanted)
-        data = {
-            key: fields[key]
-            for key in ("condition", "hits", "log", "text")
-            if fields[key] is not None
-        }
-        event = Event(BREAKPOINT_ADDED, time.time(), name=wanted.function, number=number, data=data)
-        event.file, event.line = wanted.file, wanted.line
-        store.append(OWNER, [event])
+        added = BreakpointAdded(
+            at=time.time(),
+            number=number,
+            file=wanted.file,
+            line=wanted.line,
+            function=wanted.function,
+            condition=wanted.condition,
+            hits=wanted.hits,
+            log=wanted.log,
+            text=wanted.text,
+        )
+        store.append(OWNER, [added.to_event()])
     return replace(wanted, id=number)
 
 
 def remove_breakpoints(store: Store, *breakpoints: Breakpoint) -> None:
-    store.append(OWNER, [Event(BREAKPOINT_REMOVED, time.time(), number=b.id) for b in breakpoints])
+    removals = (BreakpointRemoved(at=time.time(), number=each.id) for each in breakpoints)
+    store.append(OWNER, [removal.to_event() for removal in removals])

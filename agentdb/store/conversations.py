@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple
 
 from agentdb.core.context import Segments, to_segments
-from agentdb.core.events import MESSAGE, Event, digest
+from agentdb.core.events import Event, digest
 from agentdb.core.messages import Message
+from agentdb.core.records.steps import StoredMessage
 from agentdb.core.redaction import Redactor
 from agentdb.core.text import storable
 from agentdb.store.recording import Recording
@@ -48,8 +49,14 @@ def _key(role: str | None, content: str | None, extra: str | None, quoted: bool)
 
 
 def key_of(event: Event) -> str:
-    data = event.data
-    return _key(event.name, event.content or event.value, data.get("extra"), "quoted" in data)
+    """Return the key that a stored message had as a `Draft`."""
+    stored = StoredMessage.from_event(event)
+    return _key(stored.role, stored.content or stored.value, stored.extra, stored.is_quoted)
+
+
+def _link_to(event: Event) -> Link:
+    stored = StoredMessage.from_event(event)
+    return Link(key_of(event), stored.number, stored.after, stored.role)
 
 
 def _held_json(content: str) -> str | None:
@@ -236,18 +243,28 @@ class Conversations:
 
     def resume_after(self, recording: Recording, steps: Container[int] | None = None) -> None:
         """Carry on the conversations of a stored run, as far as these of its steps took them."""
-        messages = [e for e in recording.messages.values() if steps is None or e.step in steps]
-        self._messages = max((event.number or 0 for event in messages), default=0)
-        lengths = {event.data["conversation"]: event.data["position"] for event in messages}
-        replies = {event.step: [event] for event in messages if event.status == "reply"}
-        models = (s for s in recording.steps.values() if steps is None or s.number in steps)
-        latest = {s.start.data["conversation"]: s for s in models if "conversation" in s.start.data}
-        self._conversations = max((*lengths, *latest), default=0)
-        for number, step in latest.items():
-            context = recording.context(step.start) + replies.get(step.number, [])
-            links = [Link(key_of(e), e.number or 0, e.data.get("after"), e.name) for e in context]
-            tips = [link.key for link in links[-2 if step.number in replies else -1 :]]
-            kept_as = step.end.data.get("kept_as") if step.end else None
+        messages = [StoredMessage.from_event(event) for event in recording.messages.values()]
+        taken = list(recording.steps.values())
+        if steps is not None:
+            messages = [message for message in messages if message.step in steps]
+            taken = [step for step in taken if step.number in steps]
+
+        lengths = {message.conversation: message.position for message in messages}
+        replies = {message.step: message for message in messages if message.status == "reply"}
+        latest_calls = {}
+        for step in taken:
+            if (number := step.started.conversation) is not None:
+                latest_calls[number] = step
+        self._messages = max((message.number for message in messages), default=0)
+        self._conversations = max((*lengths, *latest_calls), default=0)
+
+        for number, step in latest_calls.items():
+            links = [_link_to(event) for event in recording.context(step.start)]
+            tips = [link.key for link in links[-1:]]
+            if reply := replies.get(step.number):
+                links.append(_link_to(reply.to_event()))
+                tips.append(links[-1].key)
+            kept_as = step.ended.kept_as if step.ended else None
             self._remember(Conversation(number, lengths.get(number, 0), links, tips, None, kept_as))
 
 
@@ -255,22 +272,19 @@ def message_event(
     draft: Draft, number: int, after: int | None, into: Conversation, step: int, status: str | None
 ) -> Event:
     """The event for the message that has just made `into` as long as it is."""
-    data: dict[str, Any] = {"conversation": into.number, "position": into.length}
-    if after:
-        data["after"] = after
-    if draft.extra:
-        data["extra"] = draft.extra
-    if draft.quoted:
-        data["quoted"] = 1
-    return Event(
-        MESSAGE,
+    message = StoredMessage(
         step=step,
-        name=draft.role,
-        status=status,
         number=number,
+        role=draft.role,
+        status=status,
         value=draft.content,
-        data=data,
+        conversation=into.number,
+        position=into.length,
+        after=after,
+        extra=draft.extra,
+        is_quoted=draft.quoted,
     )
+    return message.to_event()
 
 
 def _shared_prefix(a: Sequence[Any], b: Sequence[Any]) -> int:

@@ -2,9 +2,9 @@
 
 from collections.abc import Container
 
-from agentdb.core.events import PRINTED
 from agentdb.core.output import Output, Piece
 from agentdb.core.rebuild import rebuild
+from agentdb.core.records.repeating import Printed
 from agentdb.store.recording import Recording
 
 
@@ -13,14 +13,15 @@ def recorded_output(recording: Recording, bodies: Container[int | None] | None) 
 
     Among the `bodies`, None stands for the program itself.
     """
-    if (about := recording.start.data.get("stdout")) is None:
+    stdout = recording.started.stdout
+    if stdout is None:
         return None
-    events, run = recording.events(PRINTED), recording.run
-    pieces = [
-        Piece(e.parent_step, e.data.get("lane", ""), e.type, rebuild(recording.store.value(e)))  # type: ignore[arg-type]
-        for e in events
-        if e.type and (bodies is None or e.parent_step in bodies)
-    ]
+    records, run = recording.records(Printed), recording.run
+    pieces = []
+    for printed in records:
+        if printed.writer and (bodies is None or printed.inside in bodies):
+            text = rebuild(recording.store.value(printed))
+            pieces.append(Piece(printed.inside, printed.lane, printed.writer, text))  # type: ignore[arg-type]
     was_killed = run.exit_code is None or run.exit_code < 0
-    is_partial = was_killed or bool(run.incomplete) or any("cut" in e.data for e in events)
-    return Output(pieces, about["columns"], is_partial)
+    is_partial = was_killed or run.incomplete or any(printed.is_cut for printed in records)
+    return Output(pieces, stdout["columns"], is_partial)

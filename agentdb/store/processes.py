@@ -19,7 +19,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Final
 
-from agentdb.core.events import PROCESS_WENT_ON, Event
+from agentdb.core.events import Event
+from agentdb.core.records.repeating import ProcessWentOn
+from agentdb.core.records.steps import StepEnded
 from agentdb.store.recording import Recording, Step
 
 Happening = list[Any]
@@ -90,7 +92,10 @@ class Part:
 
     @property
     def happened(self) -> list[Happening]:
-        return self.event.data.get("happened", []) if self.event else []
+        if self.event is None:
+            return []
+        record = StepEnded if self.step else ProcessWentOn
+        return record.from_event(self.event).happened or []
 
 
 @dataclass
@@ -123,16 +128,17 @@ class History:
 def histories(recording: Recording) -> dict[int, History]:
     """Return the history of each `Popen`, by the number of its first step."""
     later: dict[int, list[Event]] = {}
-    for event in recording.events(PROCESS_WENT_ON):
-        later.setdefault(event.data["after"], []).append(event)
+    for went_on in recording.records(ProcessWentOn):
+        later.setdefault(went_on.after, []).append(went_on.to_event())
 
     found: dict[int, History] = {}
     for step in recording.steps.values():
-        data = step.start.data
-        if step.kind == "process" and "streams" in data:
+        if step.kind != "process":
+            continue
+        if step.started.streams is not None:
             found[step.number] = History(recording, step)
-        history = found.get(data.get("process", step.number))
-        if history and step.kind == "process":
+        history = found.get(step.started.first_step or step.number)
+        if history:
             history.parts.append(Part(step.end, step))
             history.parts += map(Part, later.get(step.number, ()))
     return found

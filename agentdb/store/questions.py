@@ -6,8 +6,10 @@ from typing import Final
 
 from agentdb.core.errors import Refused
 from agentdb.core.events import ANSWER, QUESTION, RUN_ENDED, STEP_ENDED, Event
+from agentdb.core.records.steps import Answer, QuestionAsked
 from agentdb.core.values import Record
 from agentdb.core.wording import command
+from agentdb.store.reading import records_of
 from agentdb.store.recording import Recording, Step
 from agentdb.store.store import Store
 
@@ -39,8 +41,10 @@ def _latest(store: Store, run_id: str) -> dict[int, Event]:
 
 
 def open_questions(store: Store, run_id: str) -> list[Question]:
-    latest = _latest(store, run_id).items()
-    return [Question(run_id, n, str(e.data.get("text"))) for n, e in latest if e.kind == QUESTION]
+    """Return the questions of a run that have no answer yet."""
+    latest = _latest(store, run_id).values()
+    unanswered = (QuestionAsked.from_event(event) for event in latest if event.kind == QUESTION)
+    return [Question(run_id, asked.step, asked.text) for asked in unanswered]
 
 
 def state_of(recording: Recording, step: Step) -> str:
@@ -64,23 +68,24 @@ def answer_to(store: Store, run_id: str, step: int) -> Event | None:
 def answer_event(step: int, approves: bool | None, value: str | None, by: str) -> Event:
     """With no verdict, the question is withdrawn."""
     status = {True: "approved", False: "denied", None: "withdrawn"}[approves]
-    return Event(ANSWER, time.time(), step, step, status=status, value=value, data={"by": by})
+    return Answer(
+        at=time.time(), step=step, inside=step, status=status, value=value, by=by
+    ).to_event()
 
 
 def give_answer(store: Store, question: Question, answer: Event) -> None:
     with store.transaction():
         if earlier := answer_to(store, question.run_id, question.step):
-            raise Refused(
-                f"{question.text!r} was already {earlier.status} by {earlier.data['by']}."
-            )
+            given = Answer.from_event(earlier)
+            raise Refused(f"{question.text!r} was already {given.status} by {given.by}.")
         store.append(question.run_id, [answer])
 
 
 def ask_again(store: Store, question: Question) -> None:
     """Its answer could not be acted on."""
     step = question.step
-    again = Event(QUESTION, time.time(), step, step, data={"text": question.text})
-    store.append(question.run_id, [again])
+    again = QuestionAsked(at=time.time(), step=step, inside=step, text=question.text)
+    store.append(question.run_id, [again.to_event()])
 
 
 def was_read(store: Store, run_id: str, step: int) -> bool:
@@ -92,7 +97,7 @@ def was_read(store: Store, run_id: str, step: int) -> bool:
 def reopen_unread(store: Store, run_id: str) -> None:
     """For a run whose process is gone: ask again what was answered too late for it."""
     with store.transaction():
-        texts = {e.step: str(e.data.get("text")) for e in store.events(run_id, QUESTION)}
+        texts = {asked.step: asked.text for asked in records_of(store, run_id, QuestionAsked)}
         for step, event in _latest(store, run_id).items():
-            if event.data.get(FOR_PROCESS) and not was_read(store, run_id, step):
+            if Answer.from_event(event).for_process and not was_read(store, run_id, step):
                 ask_again(store, Question(run_id, step, texts[step]))

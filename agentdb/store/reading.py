@@ -49,3 +49,47 @@ def runs_and_ends(connection: sqlite3.Connection) -> list[tuple[str, bool]]:
         SELECT run_id, max(kind = 'run.ended') FROM events
         WHERE kind IN ('run.started', 'run.ended') GROUP BY run_id"""
     return [(run_id, bool(has_ended)) for run_id, has_ended in connection.execute(sql)]
+
+
+def has_step(store: Store, run_id: str, step: int | None) -> bool:
+    sql = "SELECT 1 FROM events WHERE kind = 'step.started' AND run_id = ? AND step = ?"
+    return bool(store.rows(sql, (run_id, step)))
+
+
+def runs_started_before(store: Store, seconds: float) -> set[str]:
+    """Return the runs that started before a time, given in seconds since the epoch."""
+    sql = "SELECT run_id FROM events WHERE kind = 'run.started' AND at < ?"
+    return {run_id for (run_id,) in store.rows(sql, [seconds])}
+
+
+def holds_any_run(store: Store) -> bool:
+    return bool(store.rows("SELECT 1 FROM events WHERE kind = 'run.started' LIMIT 1"))
+
+
+def end_position(store: Store) -> int:
+    """Return the position of the store's newest event, or 0 if it has none."""
+    [(position,)] = store.rows("SELECT coalesce(max(position), 0) FROM events")
+    return int(position)
+
+
+def runs_written_after(store: Store, position: int) -> list[str]:
+    """Return the runs that have an event past `position`, in the order of the first such."""
+    sql = "SELECT run_id FROM events WHERE position > ? GROUP BY run_id ORDER BY min(position)"
+    return [run_id for (run_id,) in store.rows(sql, [position])]
+
+
+def runs_with_late_secrets(store: Store) -> list[str]:
+    """Return the runs that are known, without a scan, to hold a secret in clear."""
+    sql = """
+        SELECT DISTINCT run_id FROM events LEFT JOIN content ON hash = events.content
+        WHERE kind = 'secret.late' AND NOT instr(coalesce(value, body), '[secret:')"""
+    return [run_id for (run_id,) in store.rows(sql)]
+
+
+def imported_model_calls(store: Store, format_name: str) -> dict[str, str]:
+    """Return the run of each model call that came from traces of one format, by its import key."""
+    sql = """
+        SELECT json_extract(data, '$.key'), run_id FROM events
+        WHERE kind = 'step.started' AND type = 'model'
+            AND run_id IN (SELECT run_id FROM events WHERE kind = 'run.started' AND type = ?)"""
+    return dict(store.rows(sql, (format_name,)))

@@ -7,7 +7,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from agentdb.core.errors import StoreError
-from agentdb.core.events import RUN_ENDED, RUN_STARTED, Event
+from agentdb.core.events import RUN_STARTED
+from agentdb.core.records.runs import RunEnded, RunStarted
 from agentdb.store import liveness
 from agentdb.store.spill import Spill, spilled_runs
 
@@ -51,8 +52,8 @@ def _machine_went_down(store: "Store", run_id: str) -> bool:
     if sys.platform == "win32":
         return False
     host, booted = os.uname().nodename, _boot_time()
-    starts = store.events(run_id, RUN_STARTED)
-    return any(start.data.get("host") == host and (start.at or booted) < booted for start in starts)
+    starts = map(RunStarted.from_event, store.events(run_id, RUN_STARTED))
+    return any(start.host == host and (start.at or booted) < booted for start in starts)
 
 
 def _boot_time() -> float:
@@ -69,7 +70,6 @@ def _end(store: "Store", run_id: str) -> None:
     sql = "SELECT min(at), max(at) FROM events WHERE run_id = ? AND NOT inherited"
     [(first, last)] = store.rows(sql, (run_id,))
     lasted = None if first is None else round((last - first) * 1000, 3)
-    end = Event(RUN_ENDED, last, status="crashed", duration_ms=lasted)
-    if lacks_events(store, run_id):
-        end.data["incomplete"] = True
-    store.append(run_id, [end])
+    end = RunEnded(at=last, status="crashed", duration_ms=lasted)
+    end.incomplete = lacks_events(store, run_id)
+    store.append(run_id, [end.to_event()])

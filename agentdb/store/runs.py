@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from agentdb.core.errors import BadInput
-from agentdb.core.events import TAG, Event
+from agentdb.core.events import Event
+from agentdb.core.records.runs import Tag
 from agentdb.core.text import count, storable
 from agentdb.core.wording import command
 from agentdb.store.recovery import lacks_events
@@ -115,5 +116,5 @@ def tag_events(tags: Mapping[str, Any], redactor: "Redactor") -> list[Event]:
             except Exception:  # a cycle, an odd key, or the value's own `__str__`
                 value = redactor.dump(value)
         [(name, text)] = redactor.tree({storable(str(key)): storable(value)}).items()
-        events.append(Event(TAG, time.time(), name=name, data={"value": text}))
+        events.append(Tag(at=time.time(), name=name, text=text).to_event())
     return events

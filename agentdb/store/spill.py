@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
 from agentdb.core.events import RUN_ENDED, RUN_STARTED, Event
+from agentdb.core.records.runs import RunEnded
 from agentdb.store import liveness
 from agentdb.store.durability import sync_folders
 from agentdb.system.files import appending
@@ -65,7 +66,7 @@ class Spill:
             for batch in self._batches():
                 found += 1
                 if self._is_damaged and batch[-1].kind == RUN_ENDED:
-                    batch[-1].data["incomplete"] = True
+                    RunEnded.from_event(batch[-1]).incomplete = True
                 # Otherwise the run has been pruned, or the store replaced.
                 if batch[0].kind == RUN_STARTED or store.events(run_id, RUN_STARTED):
                     store.append(run_id, store.missing(run_id, batch))

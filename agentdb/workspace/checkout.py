@@ -38,7 +38,7 @@ def write_out(recording: Recording, at: int | None, folder: str) -> Checkout:
 
     Raises Refused, and changes nothing, if that would overwrite what no run holds.
     """
-    config, then = load_config(), str(recording.start.data.get("root"))
+    config, then = load_config(), recording.started.root or ""
     root = os.path.realpath(then if os.path.isabs(then) and os.path.isdir(then) else config.root)
     history, redactor = History(recording, root), Redactor(os.environ, config.secrets)
     folder = os.path.realpath(folder)

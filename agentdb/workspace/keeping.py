@@ -14,7 +14,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, Final
 
-from agentdb.core.events import FILE_VERSION, LOCAL, Event
+from agentdb.core.events import Event
+from agentdb.core.records.files import FileVersion
 from agentdb.core.redaction import Redactor
 from agentdb.core.values import TAG, to_json
 from agentdb.workspace import databases
@@ -94,15 +95,18 @@ class Keeper:
         self.whole.add(state.identity)
         cleaned = self._cleaned(content)
         parts = list(_parts_of(cleaned))
-        data: dict[str, Any] = {"parts": len(parts)}
-        if cleaned != content:
-            data["redacted"] = True
-        if local:
-            data[LOCAL] = True
-        return [
-            Event(FILE_VERSION, name=state.identity, number=number, data=dict(data), value=value)
-            for number, value in enumerate(to_json(_as_value(part)) for part in parts)
-        ]
+        events = []
+        for number, part in enumerate(parts):
+            version = FileVersion(
+                identity=state.identity,
+                part=number,
+                parts=len(parts),
+                value=to_json(_as_value(part)),
+                is_redacted=cleaned != content,
+                is_local=local,
+            )
+            events.append(version.to_event())
+        return events
 
     def both(self, difference: Difference, *, local: bool, was_read: bool) -> list[Event]:
         """The events for the two sides of a change."""
@@ -130,20 +134,22 @@ class Keeper:
         if state.identity in self.whole or size > min(MOST_OF_A_FILE, self._room):
             return []
         self._room -= size
-        data: dict[str, Any] = {"base": base.identity, "sizes": [base.size, state.size]}
-        data["at"] = list(pieces)
         sides = {"new": [new for _, new in pieces.values()]}
         if base.identity in self.whole or base.size == 0:
             self.whole.add(state.identity)
         else:
             sides["old"] = [old for old, _ in pieces.values()]
         cleaned = {side: list(map(self._cleaned, each)) for side, each in sides.items()}
-        if cleaned != sides:
-            data["redacted"] = True
-        if local:
-            data[LOCAL] = True
-        value = to_json({side: list(map(_as_value, each)) for side, each in cleaned.items()})
-        return [Event(FILE_VERSION, name=state.identity, value=value, data=data)]
+        patch = FileVersion(
+            identity=state.identity,
+            base=base.identity,
+            sizes=[base.size, state.size],
+            offsets=list(pieces),
+            value=to_json({side: list(map(_as_value, each)) for side, each in cleaned.items()}),
+            is_redacted=cleaned != sides,
+            is_local=local,
+        )
+        return [patch.to_event()]
 
     def _cleaned(self, data: bytes, *, with_paths: bool = True) -> bytes:
         # A copy, as a replay would not learn the secrets of this file at the same moment. Another

@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterable
 from typing import Final
 
-from agentdb.core.events import FILES_READ, Event, digest
+from agentdb.core.events import Event, digest
+from agentdb.core.records.files import FilesRead
 from agentdb.core.secret_labels import current, is_foreign, keyed
 from agentdb.workspace import descriptors
 from agentdb.workspace.places import may_hold_secrets
@@ -37,12 +38,12 @@ def has_changed(path: str, stamp: str) -> bool:
 
 
 def reads_event(stamps: dict[str, str]) -> Event:
-    return Event(FILES_READ, data={"read": [list(pair) for pair in stamps.items()]})
+    return FilesRead(stamps=[list(pair) for pair in stamps.items()]).to_event()
 
 
 def reads_in(events: Iterable[Event]) -> dict[str, str]:
     stamps: dict[str, str] = {}
     for event in events:
-        for name, stamp in event.data.get("read", ()):
+        for name, stamp in FilesRead.from_event(event).stamps:
             stamps.setdefault(name, stamp)
     return stamps

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from agentdb.core.events import EFFECT, SHELL_STATE, Event
+from agentdb.core.events import Event
 from agentdb.core.rebuild import rebuild
+from agentdb.core.records.repeating import Effect, ShellState
 from agentdb.core.redaction import PLACEHOLDER, Redactor
 from agentdb.core.remedies import Allow, ForkAt
 from agentdb.core.shell_state import Lost
@@ -29,21 +30,21 @@ class SavedShell(NamedTuple):
 def saved_shell(history: History, until: int, redactor: Redactor, root: Path) -> SavedShell:
     """Return a shell's state before step `until`, or raise `Lost`. `root` is today's project."""
     recording = history.recording
-    if not history.first.start.data.get("shell"):
+    if not history.first.started.is_shell:
         raise Lost("only the state of a plain bash or sh can be carried over")
     earlier = [step for step in history.steps if step.number < until]
     # The shell never heard of a step whose result an edit gave.
-    heard = [step for step in earlier if not (step.end and step.end.data.get("served") == "edit")]
+    heard = [step for step in earlier if not (step.ended and step.ended.served == "edit")]
     commands = "".join(_commands_of(history, step, redactor) for step in heard)
     if not commands:
         return SavedShell(":\n", "", None)
 
     last = heard[-1]
-    if last.end and last.end.data.get("busy"):
+    if last.ended and last.ended.is_busy:
         raise Lost(f"a command or a background job was still running after step {last.number}")
     # The state after an edited step is the same as before it.
     numbers = {step.number for step in earlier if step.number >= last.number}
-    kept = [event for event in recording.events(SHELL_STATE) if event.parent_step in numbers]
+    kept = [each for each in recording.records(ShellState) if each.inside in numbers]
     if not kept:
         raise Lost(f"its state after step {last.number} is not in the recording")
     state = rebuild(recording.store.value(kept[-1]), redactor.restore)
@@ -56,7 +57,7 @@ def saved_shell(history: History, until: int, redactor: Redactor, root: Path) ->
 
     # The project may have been moved.
     paths = Redactor()
-    paths.learn_path("root", str(recording.start.data.get("root") or root))
+    paths.learn_path("root", recording.started.root or str(root))
     script, folder = (_moved(state[key], paths, root) for key in ("script", "folder"))
     return SavedShell(script, commands, folder)
 
@@ -93,7 +94,7 @@ def _is_complete(commands: str) -> bool:
 
 def as_effect(history: History) -> Event:
     """Return the start of the process in the form that `--allow` is matched against."""
-    return Event(EFFECT, type="process", name=shorten(history.command, 200))
+    return Effect(kind="process", target=shorten(history.command, 200)).to_event()
 
 
 def allowing(history: History) -> Allow:
@@ -112,7 +113,7 @@ def refusal(history: History, why: object, fork_at: Callable[[int], ForkAt]) -> 
         f"{where} and which was still running. It cannot be resumed: {why}."
     )
     repeats = "repeating its effects"
-    if "stdin" in first.start.data["streams"]:
+    if "stdin" in (first.started.streams or ()):
         repeats = "and send it all that it was sent, repeating the effects"
     hint = advice(
         offer(f"To really start it again, {repeats}", allowing(history)),

@@ -1,14 +1,13 @@
 """What a path held at one moment, and a change from one such state to another.
 
-A path that holds nothing has the state None. Only this module spells the stored keys of the events
-`file.found` and `file.changed`.
+A path that holds nothing has the state None.
 """
 
 from dataclasses import dataclass, field
 from typing import Any, Final, Self
 
-from agentdb.core.events import FILE_CHANGED, FILE_FOUND, Event, digest
-from agentdb.core.text import storable
+from agentdb.core.events import FILE_CHANGED, Event, digest
+from agentdb.core.records.files import FileChanged, FileFound
 from agentdb.store.recording import Recording
 
 FILE: Final = "file"
@@ -81,29 +80,34 @@ class Change:
         return "removed" if self.after is None else "changed"
 
     def to_event(self, at: float, nth: int) -> Event:
-        event = _naming(Event(FILE_CHANGED, at, self.step, self.inside, self.word), self.path)
-        event.inherited, event.number = int(self.inherited), nth
-        for key, state in (("from", self.before), ("to", self.after)):
-            if state is not None:
-                event.data[key] = state.to_json()
-        for key, flag in (("grew", self.grew), ("appended", self.appended)):
-            if flag:
-                event.data[key] = True
-        return event
+        changed = FileChanged(
+            at=at,
+            step=self.step,
+            inside=self.inside,
+            number=nth,
+            word=self.word,
+            path=self.path,
+            before=self.before.to_json() if self.before else None,
+            after=self.after.to_json() if self.after else None,
+            grew=self.grew,
+            appended=self.appended,
+            inherited=self.inherited,
+        )
+        return changed.to_event()
 
     @classmethod
     def from_event(cls, event: Event) -> Self:
-        data = event.data
+        changed = FileChanged.from_event(event)
         return cls(
-            _name_in(event),
-            State.from_json(data.get("from")),
-            State.from_json(data.get("to")),
-            event.parent_step,
-            event.step or 0,
-            "grew" in data,
-            "appended" in data,
-            bool(event.inherited),
-            event.seq,
+            changed.path,
+            State.from_json(changed.before),
+            State.from_json(changed.after),
+            changed.inside,
+            changed.step,
+            changed.grew,
+            changed.appended,
+            changed.inherited,
+            changed.seq,
         )
 
 
@@ -123,32 +127,22 @@ class Found:
     seq: int = 0
 
     def to_event(self) -> Event:
-        event = _naming(Event(FILE_FOUND, parent_step=self.inside), self.path)
-        event.inherited = int(self.inherited)
-        if self.state is not None:
-            event.data["from"] = self.state.to_json()
-        if self.appended:
-            event.data["appended"] = True
-        return event
+        found = FileFound(
+            path=self.path,
+            inside=self.inside,
+            before=self.state.to_json() if self.state else None,
+            appended=self.appended,
+            inherited=self.inherited,
+        )
+        return found.to_event()
 
     @classmethod
     def from_event(cls, event: Event) -> Self:
-        state, appended = State.from_json(event.data.get("from")), "appended" in event.data
-        name, inherited = _name_in(event), bool(event.inherited)
-        return cls(name, state, event.parent_step, appended, inherited, event.seq)
+        found = FileFound.from_event(event)
+        state = State.from_json(found.before)
+        return cls(found.path, state, found.inside, found.appended, found.inherited, found.seq)
 
 
 def changes_of(recording: Recording) -> list[Change]:
     """In order, with their paths as they are stored: relative, if they are in the project."""
     return [Change.from_event(event) for event in recording.events(FILE_CHANGED)]
-
-
-def _naming(event: Event, path: str) -> Event:
-    event.name = storable(path)
-    if event.name != path:  # it is not UTF-8, which only JSON can spell
-        event.data["path"] = path
-    return event
-
-
-def _name_in(event: Event) -> str:
-    return str(event.data.get("path", event.name))

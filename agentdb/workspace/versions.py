@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Final
 
-from agentdb.core.events import FILE_CHANGED, FILE_VERSION, LOCAL, Event, digest
+from agentdb.core.events import FILE_CHANGED, Event, digest
+from agentdb.core.records.files import FileVersion
 from agentdb.core.redaction import PLACEHOLDER, Redactor
 from agentdb.core.secret_labels import keyed
+from agentdb.store.reading import records_of
 from agentdb.store.recording import Recording
 from agentdb.workspace import disk
 from agentdb.workspace.disk import Snapshot
@@ -58,47 +60,56 @@ class Versions:
         self._redactor = redactor.copy() if redactor else None
         self._unlearned = list(paths)[:_MOST_TO_LEARN_FROM]
         self._today = today
-        self._parts: dict[str, dict[int, Event]] = defaultdict(dict)
+        self._parts: dict[str, dict[int, FileVersion]] = defaultdict(dict)
         # Each patch under the version that it makes, and under its base if it can be undone.
-        self._patches: dict[str, list[Event]] = defaultdict(list)
+        self._patches: dict[str, list[FileVersion]] = defaultdict(list)
         self._runs_read = {recording.run_id}
         # The latest version of each path that was built, as the next is likely a patch on it.
         self._latest: dict[str, tuple[str, bytes]] = {}
-        events = recording.events(FILE_VERSION)
-        self.events = [event for event in events if not (shared and LOCAL in event.data)]
-        self._index(self.events)
+        self._own = recording.records(FileVersion)
+        if shared:
+            self._own = [version for version in self._own if not version.is_local]
+        self._index(self._own)
 
-    def _index(self, events: Iterable[Event]) -> None:
-        for event in events:
-            if "base" in event.data:
-                self._patches[event.name or ""].append(event)
-                self._patches[event.data["base"]].append(event)
+    @property
+    def events(self) -> list[Event]:
+        """The events that hold this run's versions, for a fork to inherit."""
+        return [version.to_event() for version in self._own]
+
+    def _index(self, versions: Iterable[FileVersion]) -> None:
+        for version in versions:
+            if version.base is None:
+                self._parts[version.identity][version.part or 0] = version
             else:
-                self._parts[event.name or ""][event.number or 0] = event
+                self._patches[version.identity].append(version)
+                self._patches[version.base].append(version)
 
     @cached_property
     def whole(self) -> set[str]:
         """The versions that this run's events alone are enough for."""
         found = {_NOTHING}
-        for event in self.events:
-            if "base" not in event.data or event.data["base"] in found:
-                found.add(event.name or "")
+        for version in self._own:
+            if version.base is None or version.base in found:
+                found.add(version.identity)
         return found
 
     @cached_property
     def held(self) -> set[str]:
         """Those that could be had back once a file had been given another of this run's."""
-        patches = [event for event in self.events if "base" in event.data]
-        return self.whole.union(*((event.name or "", event.data["base"]) for event in patches))
+        found = set(self.whole)
+        for version in self._own:
+            if version.base is not None:
+                found.update((version.identity, version.base))
+        return found
 
     @cached_property
     def redacted(self) -> set[str]:
         """Those from which a secret was left out."""
         found: set[str] = set()
-        for event in self.events:
-            is_redacted = "redacted" in event.data or event.data.get("base") in found
-            if is_redacted or "[secret:" in (self._store.text(event) or ""):  # as by `redact`
-                found.add(event.name or "")
+        for version in self._own:
+            is_redacted = version.is_redacted or version.base in found
+            if is_redacted or "[secret:" in (self._store.text(version) or ""):  # as by `redact`
+                found.add(version.identity)
         return found
 
     def name_of(self, identity: str) -> str:
@@ -158,11 +169,11 @@ class Versions:
     def tail(self, path: str, before: State, after: State) -> Content | None:
         """What was added to a file that grew, which may be known though the rest is not."""
         for patch in self._patches.get(after.identity, ()):
-            if (patch.name, patch.data["base"]) == (after.identity, before.identity):
+            if (patch.identity, patch.base) == (after.identity, before.identity):
                 [data] = self._pieces(patch, "new")
                 if b"[secret:" in data and self._learn_secrets():
                     [data] = self._pieces(patch, "new")
-                return Content(data, bool(patch.data.get("redacted")) and self._lacks_secrets(data))
+                return Content(data, patch.is_redacted and self._lacks_secrets(data))
         whole, start = self.content(path, after), self.content(path, before)
         return whole and start and Content(whole.data[len(start.data) :], whole.lacks_secrets)
 
@@ -174,7 +185,7 @@ class Versions:
     def _build(self, wanted: str, starts: dict[str, bytes]) -> bytes | None:
         """Search outward from the wanted version, along patches, for one that is at hand."""
         starts = {_NOTHING: b"", **starts}
-        leads_to: dict[str, tuple[Event, str] | None] = {wanted: None}
+        leads_to: dict[str, tuple[FileVersion, str] | None] = {wanted: None}
         queue = deque([wanted])
         while queue:
             version = queue.popleft()
@@ -183,7 +194,7 @@ class Versions:
                 built = bytearray(data)
                 while step := leads_to[version]:
                     patch, version = step
-                    self._apply(patch, built, forward=patch.name == version)
+                    self._apply(patch, built, forward=patch.identity == version)
                 return bytes(built)
             for patch, source in self._ways_to(version):
                 if source not in leads_to:
@@ -191,21 +202,21 @@ class Versions:
                     queue.append(source)
         return None
 
-    def _ways_to(self, version: str) -> Iterator[tuple[Event, str]]:
+    def _ways_to(self, version: str) -> Iterator[tuple[FileVersion, str]]:
         for patch in self._patches.get(version, ()):
-            if patch.name == version:
-                yield patch, patch.data["base"]
+            if patch.identity == version:
+                yield patch, patch.base or ""
             elif _is_append(patch) or "old" in self._store.value(patch):
-                yield patch, patch.name or ""
+                yield patch, patch.identity
 
     def _joined(self, version: str) -> bytes | None:
         parts = self._parts.get(version)
-        if not parts or len(parts) != next(iter(parts.values())).data["parts"]:
+        if not parts or len(parts) != next(iter(parts.values())).parts:
             return None
         data = b"".join(from_value(self._store.value(parts[n])) for n in sorted(parts))
         return data if digest(data) == version else self._restored(data)
 
-    def _apply(self, patch: Event, data: bytearray, *, forward: bool) -> None:
+    def _apply(self, patch: FileVersion, data: bytearray, *, forward: bool) -> None:
         if _is_append(patch):  # not by its offset, which a placeholder before it would have moved
             [tail] = self._pieces(patch, "new")
             if forward:
@@ -214,11 +225,11 @@ class Versions:
                 del data[len(data) - len(tail) :]
             return
         pieces = self._pieces(patch, "new" if forward else "old")
-        for offset, piece in zip(patch.data["at"], pieces, strict=True):
+        for offset, piece in zip(patch.offsets, pieces, strict=True):
             data[offset : offset + len(piece)] = piece
-        del data[patch.data["sizes"][forward] :]
+        del data[patch.sizes[forward] :]
 
-    def _pieces(self, patch: Event, side: str) -> list[bytes]:
+    def _pieces(self, patch: FileVersion, side: str) -> list[bytes]:
         return [self._restored(from_value(each)) for each in self._store.value(patch)[side]]
 
     def _restored(self, data: bytes) -> bytes:
@@ -248,7 +259,7 @@ class Versions:
         for run_id in self._store.runs_naming(FILE_CHANGED, os.path.basename(path)):
             if run_id not in self._runs_read:
                 self._runs_read.add(run_id)
-                self._index(self._store.events(run_id, FILE_VERSION))
+                self._index(records_of(self._store, run_id, FileVersion))
 
 
 def _is(state: State, data: bytes) -> bool:
@@ -256,5 +267,5 @@ def _is(state: State, data: bytes) -> bool:
     return state.identity == (keyed(identity) if is_hidden(state.identity) else identity)
 
 
-def _is_append(patch: Event) -> bool:
-    return bool(patch.data["at"] == patch.data["sizes"][:1])
+def _is_append(patch: FileVersion) -> bool:
+    return patch.offsets == patch.sizes[:1]

@@ -8,6 +8,7 @@ from agentdb.analysis.file_changes import FileChanges, is_gits, summary_of
 from agentdb.config import load_config
 from agentdb.core import events as kinds
 from agentdb.core.events import Event
+from agentdb.core.records.steps import StoredMessage
 from agentdb.core.text import count, dollars, duration, printable, shorten
 from agentdb.formats.writers import wording
 from agentdb.formats.writers.images import without_images
@@ -111,7 +112,7 @@ def _step(recording: Recording, step: Step, pool: _Pool) -> _Object:
     return shown | {
         "preview": outcome,
         # Segments of chains of messages, as in the store, so that the page grows linearly.
-        "context": step.start.data.get("context", []),
+        "context": list(step.started.context),
         "input": [pool.block(settings)] if settings else [],
         "output": [] if result is None else pool.content(result),
     }
@@ -132,10 +133,11 @@ def _files(files: FileChanges, step: Step, pool: _Pool) -> list[_Object]:
 def _message(recording: Recording, event: Event, pool: _Pool) -> _Object:
     extra = dict(recording.message(event))
     role, content = extra.pop("role"), extra.pop("content")
-    facts = {"step": event.step, "conversation": event.data.get("conversation")}
+    stored = StoredMessage.from_event(event)
+    facts = {"step": stored.step, "conversation": stored.conversation}
     return {
         "number": event.number,
-        "after": event.data.get("after"),
+        "after": stored.after,
         "step": event.step,
         "role": printable(str(role)),
         "preview": _preview(content),

@@ -6,6 +6,7 @@ from typing import Any
 
 from agentdb.archive.secrets.finder import Finder, Finding
 from agentdb.core.errors import BadInput
+from agentdb.core.records.steps import StoredMessage
 from agentdb.core.values import Record, to_json
 from agentdb.providers import dialect_named
 from agentdb.store.wire import Wire
@@ -45,10 +46,11 @@ def _keep_readable(finder: Finder, before: Record, after: Record) -> None:
             "Leave it out: replacing it would make the runs unreadable.",
         )
     # These two are JSON in a string, which replacing a number would break.
-    if old.get("extra") != data.get("extra"):
+    original, cleaned = StoredMessage.from_data(old), StoredMessage.from_data(data)
+    if original.extra and original.extra != cleaned.extra:
         with suppress(ValueError, TypeError):
-            data["extra"] = to_json(finder.tree(json.loads(old["extra"])))
-    if "quoted" in data and "value" in after:
+            cleaned.extra = to_json(finder.tree(json.loads(original.extra)))
+    if cleaned.is_quoted and "value" in after:
         try:
             json.loads(after["value"])
         except (ValueError, TypeError):

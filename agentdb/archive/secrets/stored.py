@@ -11,11 +11,15 @@ from agentdb.archive.erasing import erase
 from agentdb.archive.secrets.finder import Finder, Finding
 from agentdb.archive.secrets.records import api_of, clean_record
 from agentdb.core.errors import BadInput, StoreError
-from agentdb.core.events import FILE_VERSION, LATE_SECRET, REDACTED, Event
+from agentdb.core.events import FILE_VERSION, LATE_SECRET, Event
 from agentdb.core.rebuild import rebuild
+from agentdb.core.records.files import FileVersion
+from agentdb.core.records.runs import Redacted
+from agentdb.core.records.steps import StoredMessage
 from agentdb.core.redaction import PLACEHOLDER
 from agentdb.core.values import Record, to_json
 from agentdb.core.wording import command
+from agentdb.store.reading import end_position, runs_with_late_secrets, runs_written_after
 from agentdb.store.rewrite import Rewrite, runs_in_use
 from agentdb.store.store import INLINE, Store
 from agentdb.store.wire import Wire, pack, unpack
@@ -38,7 +42,7 @@ class Survey:
 def scan_store(store: Store, finder: Finder, run_id: str | None = None) -> Survey:
     """Of one run, or else of all runs and the breakpoints."""
     with store.transaction("DEFERRED"):
-        return scan_runs(store, finder, [run_id] if run_id else _runs_after(store, 0))
+        return scan_runs(store, finder, [run_id] if run_id else runs_written_after(store, 0))
 
 
 def scan_runs(
@@ -47,7 +51,7 @@ def scan_runs(
     """Each run is read twice, which `progress` counts as two halves."""
     findings: dict[Finding, None] = {}
     with store.transaction("DEFERRED"):
-        [(position,)] = store.rows("SELECT coalesce(max(position), 0) FROM events")
+        position = end_position(store)
         _learn_late_secrets(store, finder)
         for halves, run in enumerate((*runs, *runs)):
             if progress:
@@ -82,13 +86,13 @@ def redact_store(store: Store, finder: Finder, plan: Survey) -> str | None:
 
     def clean(rewrite: Rewrite) -> None:
         # A fork made since the plan points at the same content.
-        for run_id in dict.fromkeys((*plan.runs, *_runs_after(store, plan.position))):
+        for run_id in dict.fromkeys((*plan.runs, *runs_written_after(store, plan.position))):
             changes = [change for change in _cleaned(store, finder, run_id) if change[2]]
             if any(finding.secret in secrets for _, _, found in changes for finding in found):
                 _check_not_in_use(store, [run_id])
                 for event, record, _ in changes:
                     rewrite.replace(run_id, _event(event, record))
-                store.append(run_id, [Event(REDACTED, time.time())])
+                store.append(run_id, [Redacted(at=time.time()).to_event()])
 
     return erase(store, clean if plan.findings else None)
 
@@ -119,23 +123,11 @@ def _detached(store: Store, event: Event) -> Event:
     """The same event, holding what it only pointed at."""
     copy = replace(event, content=None, wire=None)
     if event.content:
-        copy.value = store.value(event) if "quoted" in event.data else store.text(event)
+        is_quoted = StoredMessage.from_event(event).is_quoted
+        copy.value = store.value(event) if is_quoted else store.text(event)
     if event.wire:
         copy.packed = store.packed(event.wire)
     return copy
-
-
-def runs_with_late_secrets(store: Store) -> list[str]:
-    """Those that are known to hold one in clear, without being scanned."""
-    sql = """
-        SELECT DISTINCT run_id FROM events LEFT JOIN content ON hash = events.content
-        WHERE kind = ? AND NOT instr(coalesce(value, body), '[secret:')"""
-    return [run_id for (run_id,) in store.rows(sql, [LATE_SECRET])]
-
-
-def _runs_after(store: Store, position: int) -> list[str]:
-    sql = "SELECT run_id FROM events WHERE position > ? GROUP BY run_id ORDER BY min(position)"
-    return [run_id for (run_id,) in store.rows(sql, [position])]
 
 
 def _check_not_in_use(store: Store, run_ids: Sequence[str]) -> None:
@@ -187,16 +179,18 @@ def _record(store: Store, run_id: str, event: Event) -> Record:
 
 def _event(old: Event, record: Record) -> Event:
     event = replace(old, content=None, wire=None, **{column: record[column] for column in _COLUMNS})
+    event.data = dict(event.data)
     if event.kind == FILE_VERSION:
-        event.data = {**event.data, "redacted": True}
+        FileVersion.from_event(event).is_redacted = True
     text = None
     if "value" in record:
         # A lone surrogate is written as its JSON escape.
         event.value = text = to_json(record["value"]).encode(errors="backslashreplace").decode()
-        if "quoted" in event.data and len(record["value"]) > INLINE:
+        message = StoredMessage.from_event(event)
+        if message.is_quoted and len(record["value"]) > INLINE:
             event.value = record["value"]
         else:
-            event.data = {key: item for key, item in event.data.items() if key != "quoted"}
+            message.is_quoted = False
     if "wire" in record:
         event.packed = pack(Wire.from_json(record["wire"]), text)
     return event

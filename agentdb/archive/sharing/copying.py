@@ -11,9 +11,8 @@ import sqlalchemy as sa
 from agentdb.archive.sharing.merge import PERSONAL, Copy, missing
 from agentdb.archive.sharing.side import Row, Side, Unfit, raw_bytes
 from agentdb.core import events as kinds
-from agentdb.core.events import digest
-from agentdb.formats.readers.agentdb import check_data
-from agentdb.formats.text import Damage
+from agentdb.core.events import Event, digest
+from agentdb.core.records.shapes import flaw_in
 from agentdb.store.checksum import COVERED, checksum
 
 PAGE: Final = 250  # events, runs or hashes in one statement
@@ -211,8 +210,9 @@ def _check_event(record: dict[str, Any]) -> None:
         if record["value"] is not None:
             _parse(record["value"])
         data = {} if record["data"] is None else _parse(record["data"])
-        if not isinstance(data, dict):
-            raise TypeError
-        check_data(record["kind"], record["version"], data)
-    except (ValueError, TypeError, KeyError, RecursionError, Damage):
-        raise Unfit(f"one of its {record['kind']} events is malformed") from None
+        event = Event(record["kind"], version=record["version"], data=data)
+        is_sound = isinstance(data, dict) and flaw_in(event) is None
+    except (ValueError, TypeError, RecursionError):
+        is_sound = False
+    if not is_sound:
+        raise Unfit(f"one of its {record['kind']} events is malformed")

@@ -117,6 +117,11 @@ class Fields(metaclass=_Slotted):
         fields._event = event
         return fields
 
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> Self:
+        """Return the typed view of an event's `data` alone, for a reader that has no more."""
+        return cls.from_event(Event(cls.KIND, data=data))
+
     def copy(self) -> Self:
         """Return a record whose fields can be set without changing this one."""
         return self.from_event(replace(self._event, data=dict(self._event.data)))

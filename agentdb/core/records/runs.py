@@ -3,6 +3,7 @@
 from typing import Any
 
 from agentdb.core import events as kinds
+from agentdb.core.events import Event
 from agentdb.core.records.base import BetweenSteps, Record, column, flag, key
 
 
@@ -92,3 +93,8 @@ class Kept(BetweenSteps):
     KIND = kinds.KEPT
 
     what: str = column("name", "")  # its type in the format that it came from
+
+
+def is_exported(event: Event) -> bool:
+    """Return whether an export has this event. Some mean something only in the store at hand."""
+    return not (Imported.describes(event) or Record.from_event(event).is_local)

@@ -9,9 +9,8 @@ import sqlite3
 from contextlib import closing
 from typing import Any
 
-from agentdb.core import events as kinds
-from agentdb.core.events import Event
 from agentdb.core.messages import Message
+from agentdb.core.records.looking import Checkpoint, SourceText
 from agentdb.core.text import storable
 from agentdb.core.values import Record
 from agentdb.formats.builder import Thread
@@ -101,7 +100,7 @@ class _Trace:
             self._snapshot(record)
         elif kind == "source":
             file, text = _name(record["path"]), run.dump(record["content"])
-            run.add(Event(kinds.SOURCE, file=file, value=text))
+            run.add(SourceText(file=file, value=text).to_event())
         elif kind == "static-state":
             self._static |= as_object(record.get("values"))
         elif kind == "header":
@@ -137,10 +136,15 @@ class _Trace:
         visible |= as_object(frame.get("args")) | as_object(frame.get("locals"))
         variables = {name: value for name, value in visible.items() if not name.startswith("__")}
         label = manifest.get("label") or f"{scope} #{manifest.get('stepPath')}"
-        event = Event(kinds.CHECKPOINT, step=self.run.latest, type="label", name=str(label))
-        event.file, event.value = module, self.run.dump(variables)
-        event.data = {"stack": self._places[::-1]}
-        self.run.add(event)
+        checkpoint = Checkpoint(
+            latest_step=self.run.latest,
+            kind="label",
+            label=str(label),
+            file=module,
+            value=self.run.dump(variables),
+            stack=self._places[::-1],
+        )
+        self.run.add(checkpoint.to_event())
 
     def _hear(self, messages: list[Message]) -> None:
         """Threads are copied between frames and into subthreads, so they are known by content."""

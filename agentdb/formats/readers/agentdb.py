@@ -1,7 +1,6 @@
 """agentdb's own JSON lines, which `writers/jsonl.py` describes. They are stored as they stand."""
 
 import json
-import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -10,6 +9,10 @@ from typing import Any
 
 from agentdb.core import events as kinds
 from agentdb.core.events import Event, digest
+from agentdb.core.records.base import Record
+from agentdb.core.records.runs import Imported
+from agentdb.core.records.shapes import fits, flaw_in
+from agentdb.core.records.steps import StoredMessage
 from agentdb.core.text import storable
 from agentdb.core.values import to_json
 from agentdb.formats.known import fingerprint
@@ -18,45 +21,11 @@ from agentdb.formats.source import Source
 from agentdb.formats.text import Damage
 from agentdb.formats.writers.jsonl import FIELDS, VERSION
 from agentdb.providers.loose import as_count
+from agentdb.store.reading import has_step
 from agentdb.store.recording import Recording
 from agentdb.store.store import INLINE
 from agentdb.store.verify import run_problems
 from agentdb.store.wire import Wire, pack
-
-_NUMBER = (int, float)
-_NONE = type(None)
-# The shapes in `data` that the views and the readers of a store rely on. A list of one shape is
-# any number of them, and a tuple of types is any one of them.
-_SHAPES: dict[str, Any] = {
-    **dict.fromkeys(
-        ("command", "error", "finish_reason", "provider", "span", "text", "extra"), (str,)
-    ),
-    **dict.fromkeys(("conversation", "after", "requested_by", "hit", "nth", "turn"), (int,)),
-    **dict.fromkeys(("observed", "incomplete"), (bool,)),
-    "turns": [(int,)],
-    "held": [(int,), (int,)],
-    "ttft_ms": (*_NUMBER, _NONE),
-    "stack": [(str,)],
-    "context": [[(int,), (int,)]],
-    "values": [[(int,), (str,), (int,), (str,), (int,)]],
-    "spend": {str: [(*_NUMBER, _NONE), (*_NUMBER, _NONE)]},
-    "program": (dict,),
-}
-# Where a name means something else: an edit's message goes after a digest, not after a number.
-_FILE_STATE = [(str,), (int,), (int,), (str,), (int,)]
-_OF_A_PATH = {"from": _FILE_STATE, "to": _FILE_STATE, "path": (str,)}
-_SHAPES_OF_KIND: dict[str, dict[str, Any]] = {
-    kinds.EDIT_APPLIED: {"after": (str, _NONE)},
-    kinds.FILE_CHANGED: _OF_A_PATH,
-    kinds.FILE_FOUND: _OF_A_PATH,
-    kinds.FILE_VERSION: {
-        "base": (str,),
-        "parts": (int,),
-        "at": [(int,)],
-        "sizes": [(int,), (int,)],
-    },
-    kinds.FILES_READ: {"read": [[(str,), (str,)]]},
-}
 
 
 def _is_header(record: Any) -> bool:
@@ -84,12 +53,12 @@ def _read_run(header: Any, records: Iterator[Any], sink: Sink) -> None:
         r"[a-f][0-9a-f]{11}", run_id := str(header["run_id"])
     ):
         raise Damage("a run does not open with its header")
-    if not _fits(version := header["agentdb"], (int,)) or version < 1:
+    if not fits(version := header["agentdb"], (int,)) or version < 1:
         raise Damage(f'the "agentdb" of its header must be a whole number, such as {VERSION}')
     if version > VERSION:
         raise Damage(f"a newer agentdb wrote it (format {version}), so upgrade to read it")
-    events = (event for event in sink.store.each_event(run_id) if kinds.LOCAL not in event.data)
-    stored = Counter(map(_mark, events))
+    events = sink.store.each_event(run_id)
+    stored = Counter(_mark(event) for event in events if not Record.from_event(event).is_local)
     is_new, added = not stored, False
     contents: dict[int, str] = {}
     for nth, record in enumerate(records, 1):
@@ -102,14 +71,14 @@ def _read_run(header: Any, records: Iterator[Any], sink: Sink) -> None:
             stored[mark] -= 1
         elif event.kind == kinds.RUN_STARTED and not is_new:
             continue  # the same run, with a secret redacted on one side
-        elif not (event.kind == kinds.STEP_STARTED and _has_step(sink, run_id, event.step)):
+        elif not (event.kind == kinds.STEP_STARTED and has_step(sink.store, run_id, event.step)):
             sink.summary.runs.setdefault(run_id, "new" if is_new else "unchanged")
             sink.append(run_id, [event])
             added = True
     if added:
         if problem := next(run_problems(Recording(sink.store, run_id)), None):
             raise Damage(problem)
-        sink.append(run_id, [Event(kinds.IMPORTED)])
+        sink.append(run_id, [Imported().to_event()])
     if added or not is_new:
         sink.finish_verbatim(run_id)
 
@@ -127,22 +96,18 @@ def _mark(event: Event) -> object:
     return event.kind, event.at, event.status, event.duration_ms, place
 
 
-def _has_step(sink: Sink, run_id: str, step: int | None) -> bool:
-    sql = "SELECT 1 FROM events WHERE kind = 'step.started' AND run_id = ? AND step = ?"
-    return bool(sink.store.rows(sql, (run_id, step)))
-
-
 def _event(record: dict[str, Any], contents: dict[int, str], sink: Sink) -> Event:
     fields = {name: record[name] for name in FIELDS if record.get(name) is not None}
     for name, item in fields.items():
-        if not _fits(item, _NUMBER if FIELDS[name] is float else (FIELDS[name],)) or (
+        if not fits(item, (int, float) if FIELDS[name] is float else (FIELDS[name],)) or (
             isinstance(item, str) and storable(item) != item
         ):
             raise Damage(f"an event's {name} is not a {FIELDS[name].__name__}")
         if name.endswith("_tokens") and as_count(item) is None:
             raise Damage(f"an event's {name} is out of range")
     event = Event(**fields)
-    check_data(event.kind, event.version, event.data)
+    if flaw := flaw_in(event):
+        raise Damage(flaw)
     if "value_of" in record:
         event.content = contents[record["value_of"]]
     elif "value" in record:
@@ -152,35 +117,13 @@ def _event(record: dict[str, Any], contents: dict[int, str], sink: Sink) -> Even
     return event
 
 
-def check_data(kind: str, version: int, data: dict[str, Any]) -> None:
-    if kind in vars(kinds).values() and version == kinds.VERSION:
-        for name, item in data.items():
-            shape = _SHAPES_OF_KIND.get(kind, {}).get(name) or _SHAPES.get(name)
-            if shape and not _fits(item, shape):
-                raise Damage(f"the {name} of a {kind} event is malformed")
-    if kind == kinds.MESSAGE and not all(
-        type(data[k]) is int for k in ("conversation", "position")
-    ):
-        raise Damage("a message has no place in a conversation")
-
-
 def _text(value: Any, event: Event) -> str:
-    if "quoted" in event.data:
+    message = StoredMessage.from_event(event)
+    if message.is_quoted:
         if len(value) > INLINE:
             json.loads(value)
             return str(value)
-        del event.data["quoted"]  # redaction has made it short enough to stand by itself
+        message.is_quoted = False  # redaction has made it short enough to stand by itself
     text = to_json(value)
     text.encode()  # a lone surrogate is always tagged
     return text
-
-
-def _fits(value: Any, shape: Any) -> bool:
-    if isinstance(shape, tuple):
-        in_range = type(value) not in _NUMBER or (abs(value) < 2**63 and math.isfinite(value))
-        return type(value) in shape and in_range
-    if isinstance(shape, dict):
-        return type(value) is dict and all(_fits(item, shape[str]) for item in value.values())
-    if type(value) is not list or len(shape) not in (1, len(value)):
-        return False
-    return all(_fits(item, shape[n % len(shape)]) for n, item in enumerate(value))

@@ -19,6 +19,7 @@ from agentdb.formats.fields import as_array, as_object, as_time
 from agentdb.formats.sink import Sink
 from agentdb.formats.source import Source
 from agentdb.providers.anthropic import AnthropicMessages
+from agentdb.store.reading import imported_model_calls
 
 Row = dict[str, Any]
 
@@ -42,10 +43,6 @@ _SIGNS: Final = {
     "system": "claude_code_version",
     "assistant": "parent_tool_use_id",
 } | {kind: name for kind, (_, name) in _TAG_ROWS.items()}
-_MODEL_CALLS: Final = """
-    SELECT json_extract(data, '$.key'), run_id FROM events
-    WHERE kind = 'step.started' AND type = 'model'
-        AND run_id IN (SELECT run_id FROM events WHERE kind = 'run.started' AND type = ?)"""
 # Read once for each import, which may be of thousands of sessions.
 _owners: WeakKeyDictionary[Sink, dict[str, str]] = WeakKeyDictionary()
 
@@ -135,7 +132,7 @@ class _Session:
         self.run: RunBuilder = sink.run(session_id, name=name, at=next(filter(None, times), None))
         self.run.tag({"session_id": session_id})
         if sink not in _owners:
-            _owners[sink] = dict(sink.store.rows(_MODEL_CALLS, (sink.format,)))
+            _owners[sink] = imported_model_calls(sink.store, sink.format)
         self._owners = _owners[sink]
         self._described: set[str] = set()
         self._untagged = dict(_TAG_FIELDS)

@@ -7,8 +7,9 @@ came before, it would be counted as a second call, and a late span would not fin
 from collections.abc import Mapping
 from typing import Any
 
-from agentdb.core.events import KEPT, Event
+from agentdb.core.events import KEPT
 from agentdb.core.rebuild import unescape
+from agentdb.core.records.runs import Kept
 from agentdb.core.values import TAG
 from agentdb.formats.builder import RunBuilder
 from agentdb.formats.spans import conventions
@@ -64,7 +65,7 @@ class Outline:
             or not self.has(node.span)
         ]
         if rows:
-            run.add(Event(KEPT, step=run.latest, name=_NAME, value=run.dump(rows)))
+            run.add(Kept(latest_step=run.latest, what=_NAME, value=run.dump(rows)).to_event())
 
 
 def _untagged(cell: Any) -> Any:

@@ -8,7 +8,9 @@ import json
 from collections.abc import Iterable
 from typing import Final, TextIO
 
-from agentdb.core.events import IMPORTED, LOCAL, Event
+from agentdb.core.events import Event
+from agentdb.core.records.runs import is_exported
+from agentdb.core.records.steps import StoredMessage
 from agentdb.store.recording import Recording
 from agentdb.store.store import Store
 from agentdb.store.wire import unpack
@@ -28,7 +30,7 @@ def write(recordings: Iterable[Recording], out: TextIO) -> None:
     for recording in recordings:
         out.write(json.dumps({"agentdb": VERSION, "run_id": recording.run_id}) + "\n")
         first_with: dict[tuple[str, bool], int] = {}
-        events = (e for e in recording.events() if e.kind != IMPORTED and LOCAL not in e.data)
+        events = filter(is_exported, recording.events())
         for nth, event in enumerate(events, 1):
             out.write(_line(recording.store, event, nth, first_with))
 
@@ -37,10 +39,11 @@ def _line(store: Store, event: Event, nth: int, first_with: dict[tuple[str, bool
     given = ((name, getattr(event, name)) for name in FIELDS)
     record = {name: item for name, item in given if item != getattr(_BLANK, name)}
     text = store.text(event) if event.wire else None
-    if (
-        event.content
-        and (first := first_with.setdefault((event.content, "quoted" in event.data), nth)) != nth
-    ):
+    first = nth  # the line that holds this event's value
+    if event.content:
+        is_quoted = StoredMessage.from_event(event).is_quoted
+        first = first_with.setdefault((event.content, is_quoted), nth)
+    if first != nth:
         record["value_of"] = first
     elif event.content or event.value is not None:
         record["value"] = store.value(event)

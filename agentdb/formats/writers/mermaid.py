@@ -64,7 +64,7 @@ def _moments(recording: Recording) -> Iterator[tuple[Step, bool]]:
 def _call(recording: Recording, step: Step, caller: str, callee: str) -> str:
     if step.kind != "model":
         text = _brief(recording.store.value(step.start))
-    elif segments := step.start.data.get("context"):
+    elif segments := step.started.context:
         latest = recording.messages[segments[-1][0]]
         is_result = latest.name == "tool"
         text = "tool results" if is_result else _brief(recording.store.value(latest))

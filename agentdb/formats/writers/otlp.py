@@ -7,6 +7,7 @@ from typing import Any, Final, TextIO
 from agentdb.core import events as kinds
 from agentdb.core.events import Event, digest
 from agentdb.core.messages import Message
+from agentdb.core.records.steps import StepEnded
 from agentdb.core.text import storable
 from agentdb.core.values import to_json
 from agentdb.core.version import __version__
@@ -78,21 +79,21 @@ def _of_step(recording: Recording, step: Step) -> _Object:
 
 
 def _model(recording: Recording, step: Step) -> _Object:
-    request, end = recording.input(step.start), step.end or Event(kinds.STEP_ENDED)
-    reason, reply = end.data.get("finish_reason"), recording.result(step)
+    request, end = recording.input(step.start), step.ended or StepEnded(step=step.number)
+    reason, reply = end.finish_reason, recording.result(step)
     answer = {**_message({"role": "assistant", "content": reply}), "finish_reason": reason or ""}
     return {
         "gen_ai.operation.name": "chat",
-        "gen_ai.provider.name": step.start.data.get("provider"),
+        "gen_ai.provider.name": step.started.provider,
         "gen_ai.request.model": step.name,
         **{f"gen_ai.request.{name}": request.get(name) for name in _SETTINGS},
         "gen_ai.tool.definitions": request.get("tools"),
         "gen_ai.input.messages": [_message(message) for message in request["messages"]],
         "gen_ai.output.messages": None if reply is None else [answer],
         "gen_ai.response.finish_reasons": (reason,) if reason else None,
-        "gen_ai.usage.input_tokens": end.input_tokens,
-        "gen_ai.usage.cache_read.input_tokens": end.cached_tokens,
-        "gen_ai.usage.output_tokens": end.output_tokens,
+        "gen_ai.usage.input_tokens": end.usage.input_tokens,
+        "gen_ai.usage.cache_read.input_tokens": end.usage.cached_tokens,
+        "gen_ai.usage.output_tokens": end.usage.output_tokens,
         "gen_ai.usage.cost": step.cost_usd,
     }
 

@@ -10,6 +10,7 @@ from typing import Any, TextIO
 from agentdb.core import events as kinds
 from agentdb.core.events import Event
 from agentdb.core.messages import text_of
+from agentdb.core.records.runs import Note
 from agentdb.core.text import storable
 from agentdb.formats.writers.wording import as_text
 from agentdb.store.recording import Recording, Step
@@ -31,7 +32,7 @@ def write(recordings: Sequence[Recording], out: TextIO) -> None:
             if step.kind == "model" and step.end
         ),
         *(_call(recording, step, number) for number, step in enumerate(calls, 1)),
-        ((note, "note", {"text": note.data.get("text")}) for note in recording.events(kinds.NOTE)),
+        ((note.to_event(), "note", {"text": note.text}) for note in recording.records(Note)),
     )
     start = {"agent": run.name or run.run_id, "meta": run.tags}
     entries: list[_Entry] = [(recording.start, "session_start", start)]

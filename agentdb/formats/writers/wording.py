@@ -5,6 +5,7 @@ from typing import Any
 
 from agentdb.core.events import EDIT, EDIT_APPLIED, Event
 from agentdb.core.messages import text_of, tool_requests
+from agentdb.core.records.runs import Note
 from agentdb.core.text import dollars, duration
 from agentdb.core.values import to_json
 from agentdb.store.recording import Recording, Step
@@ -72,25 +73,25 @@ def origins(run: Run) -> dict[str, str]:
 
 def step_facts(step: Step) -> dict[str, str]:
     """What is known of a step, besides its name, status and values."""
-    start, end = step.start, step.end
+    start, end = step.started, step.ended
     found = {
         "time": None if step.duration_ms is None else duration(step.duration_ms),
         "line": step.place,
-        "span": start.data.get("span"),
+        "span": start.span,
         "inside step": start.parent_step,
-        "requested by step": start.data.get("requested_by"),
+        "requested by step": start.requested_by,
         "inherited": "from the parent run" if start.inherited else None,
         "input": "edited" if step.asked else None,
-        "served from": end and end.data.get("served"),
+        "served from": end and end.served,
         "observed": "in the conversation only" if step.observed else None,
     }
     if step.kind == "model" and end:
         found |= {
-            "tokens in": whole(end.input_tokens),
-            "cached": whole(end.cached_tokens) if end.cached_tokens else None,
-            "tokens out": whole(end.output_tokens),
+            "tokens in": whole(end.usage.input_tokens),
+            "cached": whole(end.usage.cached_tokens) if end.usage.cached_tokens else None,
+            "tokens out": whole(end.usage.output_tokens),
             "cost": dollars(step.cost_usd),
-            "finish": end.data.get("finish_reason"),
+            "finish": end.finish_reason,
         }
     return {label: str(value) for label, value in found.items() if value}
 
@@ -99,7 +100,7 @@ def remark(recording: Recording, event: Event) -> str:
     """An edit, a warning or a note."""
     where = f"step {event.step}: " if event.step else ""
     if event.kind != EDIT:
-        return f"{where}{event.data.get('text')}"
+        return f"{where}{Note.from_event(event).text}"
     applied = any(each.number == event.number for each in recording.events(EDIT_APPLIED))
     detail = brief(recording.store.value(event))
     return f"{where}{event.name}{'' if applied else ' (never applied)'} {detail}"
