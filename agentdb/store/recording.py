@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from operator import attrgetter
 from typing import Any
 
 from agentdb.core import events as kinds
@@ -97,6 +98,55 @@ class Step:
         return f"step {self.number} ({self.kind} {self.name})"
 
 
+class StepReader:
+    """Arranges one run's events as steps, and keeps up with the run as it grows.
+
+    It holds no store, so its owner may close the store between two readings.
+    """
+
+    def __init__(self, run_id: str, *, before: int | None = None) -> None:
+        """With `before`, read the run as it stood before the event with that sequence number."""
+        self.steps: dict[int, Step] = {}  # by number, in order
+        self._run_id = run_id
+        self._before = before
+        self._seq = 0
+        self._highest = 0
+
+    def catch_up(self, store: Store) -> list[Event]:
+        """Read only what is new, and return the events that were added to `steps`."""
+        events = store.events(self._run_id, *_OF_STEPS, after=self._seq)
+        if not events:
+            return []
+        self._seq = events[-1].seq
+        if self._before is not None:
+            # A price is a fact about its step, however late it was learned.
+            events = [e for e in events if e.seq < self._before or e.kind == kinds.STEP_PRICED]
+
+        steps, added, is_in_order = self.steps, [], True
+        for event in events:
+            number = event.step or 0
+            if event.kind == kinds.STEP_STARTED:
+                steps[number] = step = Step(number, event.type or "", event.name or "", event)
+                if event.parent_step in steps:
+                    steps[event.parent_step].children.append(step)
+                if number < self._highest:
+                    is_in_order = False
+                else:
+                    self._highest = number
+            elif number not in steps:
+                continue
+            elif event.kind == kinds.STEP_ENDED:
+                steps[number].end = event
+            elif event.kind == kinds.STEP_ASKED:
+                steps[number].asked = event
+            else:
+                steps[number].priced = event
+            added.append(event)
+        if not is_in_order:
+            self.steps = dict(sorted(steps.items()))
+        return added
+
+
 class Recording:
     def __init__(self, store: Store, run_id: str) -> None:
         self.store = store
@@ -124,23 +174,19 @@ class Recording:
 
     @cached_property
     def steps(self) -> dict[int, Step]:
-        """By number, in order."""
-        steps: dict[int, Step] = {}
-        for event in self.events(*_OF_STEPS):
-            number = event.step or 0
-            if event.kind == kinds.STEP_STARTED:
-                steps[number] = step = Step(number, event.type or "", event.name or "", event)
-                if event.parent_step in steps:
-                    steps[event.parent_step].children.append(step)
-            elif number not in steps:
-                continue
-            elif event.kind == kinds.STEP_ENDED:
-                steps[number].end = event
-            elif event.kind == kinds.STEP_ASKED:
-                steps[number].asked = event
-            else:
-                steps[number].priced = event
-        return dict(sorted(steps.items()))
+        """By number, in order, as they were when first asked for."""
+        reader = StepReader(self.run_id)
+        reader.catch_up(self.store)
+        return reader.steps
+
+    def timeline(self, *others: str) -> list[Event]:
+        """Return the start and end of each step, and the events of `others` kinds, in order."""
+        events = self.events(*others) if others else []
+        for step in self.steps.values():
+            events.append(step.start)
+            if step.end:
+                events.append(step.end)
+        return sorted(events, key=attrgetter("seq"))
 
     @cached_property
     def messages(self) -> dict[int, Event]:
