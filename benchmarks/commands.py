@@ -50,7 +50,7 @@ def take(command: Command) -> Taken:
     return Taken(float(seconds), int(peak) / _RSS_IN_ONE_MB, output)
 
 
-def in_turns(a: Command, b: Command, times: int) -> tuple[float, float, float]:
+def alternately(a: Command, b: Command, times: int) -> tuple[float, float, float]:
     """The median of the ratios of `a`'s time to `b`'s, and the median seconds of each."""
     pairs = [(take(a).seconds, take(b).seconds) for _ in range(times)]
     first, second = map(median, zip(*pairs, strict=True))

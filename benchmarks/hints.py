@@ -8,8 +8,11 @@ from pathlib import Path
 from statistics import median
 
 from agentdb.analysis.annotations.viewer import Viewer
-from agentdb.core import events as kinds
 from agentdb.core.events import Event, new_run_id
+from agentdb.core.records.base import Record
+from agentdb.core.records.looking import LineValues, SourceText
+from agentdb.core.records.runs import RunEnded, RunStarted
+from agentdb.core.records.steps import StepEnded, StepStarted
 from agentdb.store.store import Store
 from benchmarks.harness import Ratio, scratch
 
@@ -31,16 +34,17 @@ result_{n} = total_{n}(20)
 
 def _other_run(size: int, script: str) -> list[Event]:
     files = [script, *(f"other/{n}.py" for n in range(FILES_PER_RUN - 1))]
-    events = [Event(kinds.RUN_STARTED, type="run")]
-    events += [Event(kinds.SOURCE, file=file, value='""') for file in files]
+    records: list[Record] = [RunStarted(source="run")]
+    records += [SourceText(file=file, value='""') for file in files]
     for step in range(1, size):
-        values = {"values": [[3, "result", step, "{'status': 'shipped'}"]]}
-        events += [
-            Event(kinds.STEP_STARTED, step=step, type="tool", name="look_up", value="{}"),
-            Event(kinds.STEP_ENDED, step=step, status="ok", value='{"status": "shipped"}'),
-            Event(kinds.LINES, step=step, file="other/0.py", data=values),
+        values = [[3, "result", step, "{'status': 'shipped'}"]]
+        records += [
+            StepStarted(step=step, kind="tool", name="look_up", value="{}"),
+            StepEnded(step=step, status="ok", value='{"status": "shipped"}'),
+            LineValues(latest_step=step, file="other/0.py", values=values),
         ]
-    return [*events[: size - 1], Event(kinds.RUN_ENDED, status="ok", number=0)]
+    end = RunEnded(status="ok", exit_code=0)
+    return [record.to_event() for record in (*records[: size - 1], end)]
 
 
 def _fill(path: Path, total: int, run_size: int, script: str) -> None:

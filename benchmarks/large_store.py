@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.commands import Command, agentdb, in_turns, take
+from benchmarks.commands import Command, agentdb, alternately, take
 from benchmarks.harness import Ratio, scratch
 from benchmarks.synthetic import STEPS, support_runs, write_runs
 
@@ -35,7 +35,7 @@ def aggregate(store: Path) -> Iterator[Ratio]:
     if sum(row["steps"] for row in rows) != MANY * STEPS:
         raise RuntimeError(f"The aggregate missed some steps: {rows}")
     # From here on, DuckDB has to give SQLite's very answer.
-    ratio, warm, plain = in_turns(duckdb._replace(says=expected.output), sqlite, times=5)
+    ratio, warm, plain = alternately(duckdb._replace(says=expected.output), sqlite, times=5)
     detail = f"{warm:.2f} s against {plain:.2f} s: {1 / ratio:.1f} times faster"
     yield Ratio("aggregate: DuckDB to SQLite", ratio, detail, at_most=1 / 5)
     detail = f"{cold.seconds:.1f} s and {cold.megabytes:.0f} MB, once"
@@ -52,7 +52,7 @@ def browsing(large: Path, small: Path) -> Iterator[Ratio]:
         ("diff run-0 run-1", "First divergence", 1),
     ):
         a, b = (agentdb(each, *words.split(), says=says, exit_code=code) for each in (large, small))
-        ratio, slow, quick = in_turns(a, b, times=9)
+        ratio, slow, quick = alternately(a, b, times=9)
         detail = f"{slow * 1000:.0f} ms in {MANY:,} runs, {quick * 1000:.0f} ms in {FEW}"
         yield Ratio(words, ratio, detail, at_most=2)
 

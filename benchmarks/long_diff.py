@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import cycle, islice
 from pathlib import Path
 
-from agentdb.core.events import Event
-from benchmarks.commands import Command, agentdb, in_turns, take
+from agentdb.core.records.base import Record
+from benchmarks.commands import Command, agentdb, alternately, take
 from benchmarks.harness import Ratio, scratch
 from benchmarks.prose import passages
 from benchmarks.synthetic import ToolUse, run, tool_loop, tool_steps, write_runs
@@ -15,7 +15,7 @@ TIMED, WEIGHED = 10_000, 100_000  # steps of each run
 MEMORY_MB = 500
 _LOOP = ("read_file", "edit_file", "run_tests")
 
-Steps = Callable[[Iterable[ToolUse]], Iterable[Event]]
+Steps = Callable[[Iterable[ToolUse]], Iterable[Record]]
 
 
 def measure() -> Iterator[Ratio]:
@@ -27,7 +27,7 @@ def measure() -> Iterator[Ratio]:
             take(agentdb(store, "export", name, "--to", "redbg", "-o", file, says=""))
         redbg = str(Path(sys.executable).with_name("redbg"))
         theirs = Command([redbg, "diff", *files], f"A: {TIMED} steps")
-        ratio, ours, peer = in_turns(diff(store), theirs, times=3)
+        ratio, ours, peer = alternately(diff(store), theirs, times=3)
         detail = f"{ours:.2f} s against {peer:.1f} s: {1 / ratio:.1f} times faster"
         yield Ratio(f"{TIMED:,} steps: agentdb to redbg", ratio, detail, at_most=1 / 10)
 
@@ -46,7 +46,7 @@ def diff(store: Path) -> Command:
 
 
 def write_pair(store: Path, steps: Steps, calls: int) -> Path:
-    """Both runs go round three calls. Halfway, one call of B has another argument."""
+    """Both runs cycle through three calls. Halfway, one call of B has another argument."""
     texts = passages(200)
     loop = [ToolUse(name, {"path": "app.py"}, {"output": next(texts)}) for name in _LOOP]
     a = list(islice(cycle(loop), calls))

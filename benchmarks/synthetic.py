@@ -7,8 +7,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from agentdb.core import events as kinds
 from agentdb.core.events import Event, new_run_id
+from agentdb.core.records.base import Record
+from agentdb.core.records.runs import RunEnded, RunStarted, Tag
+from agentdb.core.records.steps import StepEnded, StepStarted, StoredMessage
 from agentdb.store.store import INLINE, Store
 from benchmarks.prose import passages
 
@@ -47,70 +49,65 @@ def support_runs(numbers: range) -> Iterator[list[Event]]:
                 result["cur"] = "jpy" if bad else chance.choice(("usd", "eur"))
             calls.append(ToolUse(name, {"id": f"{chance.getrandbits(32):08x}"}, result))
         task = chance.choice(notes)
-        tag = Event(kinds.TAG, _EPOCH, name="task_id", data={"value": str(number // 4)})
+        tag = Tag(at=_EPOCH, name="task_id", text=str(number // 4))
         yield run(f"run-{number}", [tag, *tool_loop(task, calls)], exit_code=int(bad))
 
 
-def run(name: str, events: Iterable[Event], exit_code: int = 0) -> list[Event]:
-    start = Event(kinds.RUN_STARTED, _EPOCH, type="run", name=name, data={"command": "agent.py"})
+def run(name: str, records: Iterable[Record], exit_code: int = 0) -> list[Event]:
+    start = RunStarted(at=_EPOCH, source="run", name=name, command="agent.py")
     status = "error" if exit_code else "ok"
-    end = Event(kinds.RUN_ENDED, _EPOCH + 60, status=status, number=exit_code, duration_ms=6e4)
-    return [start, *events, end]
+    end = RunEnded(at=_EPOCH + 60, status=status, exit_code=exit_code, duration_ms=6e4)
+    return [record.to_event() for record in (start, *records, end)]
 
 
-def tool_loop(task: str, calls: Iterable[ToolUse]) -> Iterator[Event]:
+def tool_loop(task: str, calls: Iterable[ToolUse]) -> Iterator[Record]:
     """For each call, a model step that is sent the whole conversation, and then the tool step."""
     chance = random.Random(task)
-    role, said, about = "user", json.dumps(task), dict[str, Any]()
+    sent = _message(1, 1, "user", json.dumps(task))
     for index, call in enumerate(calls):
-        step, at = 2 * index + 1, _EPOCH + 2 * index + 1
+        step = 2 * index + 1
         use = {"type": "tool_call", "id": f"c{index}", "name": call.name, "args": call.args}
-        reply, result = json.dumps([use]), json.dumps(call.result)
-        model: dict[str, Any] = {"at": at, "step": step, "type": "model", "name": "gpt-4o-mini"}
-        request = {"provider": "openai", "conversation": 1, "context": [[step, step]]}
-        yield _message(step, step, role, said, about)
-        yield Event(kinds.STEP_STARTED, **model, value='{"settings":{}}', data=request)
-        yield _message(step + 1, step, "assistant", reply, {}, status="reply")
-        yield Event(
-            kinds.STEP_ENDED,
-            **model,
-            status="ok",
-            duration_ms=chance.uniform(300, 3000),
-            input_tokens=100 * step,
-            output_tokens=chance.randrange(20, 60),
-            cost_usd=step * 1.5e-5,
-            value=reply,
-            data={"finish_reason": "tool_calls"},
-        )
-        yield from _tool_step(step + 1, call, chance.uniform(1, 200), {"requested_by": step})
-        role, about = "tool", {"extra": json.dumps({"call_id": use["id"]})}
-        if len(result) > INLINE:  # the message then shares the result's content
-            said, about["quoted"] = result, 1
-        else:
-            said = json.dumps(result)
+        reply = _message(step + 1, step, "assistant", json.dumps([use]))
+        reply.status = "reply"
+        start = StepStarted(at=_EPOCH + step, step=step, kind="model", name="gpt-4o-mini")
+        start.provider, start.conversation, start.context = "openai", 1, [[step, step]]
+        start.value = '{"settings":{}}'
+        end = _end_of(start, chance.uniform(300, 3000), reply.value)
+        end.finish_reason = "tool_calls"
+        end.usage.input_tokens = 100 * step
+        end.usage.output_tokens = chance.randrange(20, 60)
+        end.usage.cost_usd = step * 1.5e-5
+        yield from (sent, start, reply, end)
+        yield from _tool_step(step + 1, call, chance.uniform(1, 200), requested_by=step)
+
+        result = json.dumps(call.result)
+        is_shared = len(result) > INLINE  # the message then shares the result's content
+        sent = _message(step + 2, step + 2, "tool", result if is_shared else json.dumps(result))
+        sent.extra, sent.is_quoted = json.dumps({"call_id": use["id"]}), is_shared
 
 
-def tool_steps(calls: Iterable[ToolUse]) -> Iterator[Event]:
+def tool_steps(calls: Iterable[ToolUse]) -> Iterator[Record]:
     """The calls alone, with no model."""
     for step, call in enumerate(calls, 1):
-        yield from _tool_step(step, call, 1.0, {})
+        yield from _tool_step(step, call, 1.0)
 
 
 def _tool_step(
-    step: int, call: ToolUse, duration_ms: float, data: dict[str, Any]
-) -> Iterator[Event]:
-    tool: dict[str, Any] = {"at": _EPOCH + step, "step": step, "type": "tool", "name": call.name}
-    yield Event(kinds.STEP_STARTED, **tool, value=json.dumps(call.args), data=data)
-    result = json.dumps(call.result)
-    yield Event(kinds.STEP_ENDED, **tool, status="ok", duration_ms=duration_ms, value=result)
+    step: int, call: ToolUse, duration_ms: float, requested_by: int | None = None
+) -> Iterator[Record]:
+    start = StepStarted(at=_EPOCH + step, step=step, kind="tool", name=call.name)
+    start.value, start.requested_by = json.dumps(call.args), requested_by
+    yield start
+    yield _end_of(start, duration_ms, json.dumps(call.result))
 
 
-def _message(
-    number: int, step: int, role: str, value: str, more: dict[str, Any], status: str | None = None
-) -> Event:
-    data = {"conversation": 1, "position": number, **more}
-    if number > 1:
-        data["after"] = number - 1
-    return Event(
-        kinds.MESSAGE, step=step, name=role, status=status, number=number, value=value, data=data
+def _end_of(start: StepStarted, duration_ms: float, value: str | None) -> StepEnded:
+    return StepEnded(
+        at=start.at, step=start.step, status="ok", duration_ms=duration_ms, value=value
     )
+
+
+def _message(number: int, step: int, role: str, value: str) -> StoredMessage:
+    message = StoredMessage(number=number, step=step, role=role, value=value)
+    message.conversation, message.position, message.after = 1, number, number - 1 or None
+    return message

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks.commands import Command, agentdb, in_turns, take
+from benchmarks.commands import Command, agentdb, alternately, take
 from benchmarks.harness import PROGRAMS, Ratio, Scratch, scratch
 from benchmarks.peer_replay import ledger_entries, refunds
 from benchmarks.recorders import AGENT, AGENTDB, AGENTS, execute
@@ -79,7 +79,7 @@ def info() -> Iterator[Ratio]:
         take(agentdb(project.store, "export", "last", "--to", "redbg", "-o", session, says=""))
         ours = Command([str(scripts / "agentdb"), "info", "--db", str(project.store)], "2 tool")
         theirs = Command([str(scripts / "redbg"), "info", session], "steps")
-        ratio, a, b = in_turns(ours, theirs, times=15)
+        ratio, a, b = alternately(ours, theirs, times=15)
     detail = f"{a * 1000:.0f} ms against {b * 1000:.0f} ms"
     yield Ratio("`agentdb info`, against `redbg info`", ratio, detail, at_most=2, aim=1)
 

@@ -2,7 +2,6 @@
 
 import re
 import sys
-import time
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, Final
@@ -13,7 +12,6 @@ from agentdb.adapters.traps import AdapterTraps
 from agentdb.adapters.view import View
 from agentdb.core.edits import Moment
 from agentdb.core.errors import Refused
-from agentdb.core.events import MOVE, Event
 from agentdb.core.values import Record
 from agentdb.runtime.live.debugger import Debugger
 from agentdb.runtime.live.drivers import Driver
@@ -89,7 +87,7 @@ class Bridge(Debugger):
         self.tell("idle" if self._launched else "leave")
 
     def mark(self, halt: Halt, label: str, **data: Any) -> None:
-        self.scribe.stop(self.view, self.scribe.locals_of(self.view), label, **data)
+        self.scribe.stop(self.view, self.scribe.locals_of(self.view), label, data.get("reason"))
 
     # What the adapter says
 
@@ -245,7 +243,7 @@ class Bridge(Debugger):
         with self.changed:
             by, verb = self.drivers.moves[-1]
             commit_edits(halt)
-            self.recorder.journal.record(Event(MOVE, time.time(), 0, name=verb, data={"by": by}))
+            self.scribe.move(verb, by)
             self.halt, self._is_leaving = None, False
         self._moving = (verb, self.view) if verb in _REQUESTS else None
         self._move(_REQUESTS.get(verb, "continue"))

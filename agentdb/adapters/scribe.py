@@ -6,13 +6,14 @@ import time
 from collections import Counter
 from contextlib import suppress
 from itertools import count
-from typing import Any, Final
+from typing import Final
 
 from agentdb.adapters.view import View, as_data
 from agentdb.core.errors import Refused
-from agentdb.core.events import CHECKPOINT, LINES, LOG, Event
 from agentdb.core.frames import stack_text
 from agentdb.core.preview import WIDTH
+from agentdb.core.records.base import BetweenSteps
+from agentdb.core.records.looking import Checkpoint, LineValues, Log, Move
 from agentdb.core.text import shorten, storable
 from agentdb.core.values import to_json
 from agentdb.runtime.probes.breakpoints import MAX_RECORDED
@@ -23,6 +24,21 @@ from agentdb.system.remarks import say
 
 MOST_OUTPUT: Final = 10_000  # lines of it that become events
 _LONGEST_LINE: Final = 65_536
+
+
+def _place(record: BetweenSteps, view: View) -> None:
+    """Give a record the present time, and the line at which the program stands."""
+    record.at = time.time()
+    if view.stack:
+        record.file, record.line, _ = view.stack[0]
+
+
+def _checkpoint(view: View, kind: str, label: str, hit: int) -> Checkpoint:
+    # A stored frame's function is its last word, and a C++ signature has several.
+    stack = [each._replace(function=each.function.replace(" ", "\xa0")) for each in view.stack]
+    checkpoint = Checkpoint(kind=kind, label=label, stack=stack_text(stack), hit=hit)
+    _place(checkpoint, view)
+    return checkpoint
 
 
 class Scribe:
@@ -72,39 +88,40 @@ class Scribe:
             for name in sorted(names, key=lambda name: name not in here)
         ]
         if values:
-            self._recorder.journal.record(Event(LINES, step=0, file=file, data={"values": values}))
+            self._record(LineValues(file=file, values=values))
 
     def hit(self, view: View, found: dict[str, str], wanted: Breakpoint, hit: int) -> None:
         if not self._has_room(wanted, MAX_RECORDED, f"hits of the breakpoint at {wanted.place}"):
             return
+        record: Checkpoint | Log
         if wanted.log is None:
-            event = self._checkpoint(view, "breakpoint", wanted.place, hit)
-            event.value = to_json({name: as_data(shown) for name, shown in found.items()})
+            record = _checkpoint(view, "breakpoint", wanted.place, hit)
+            record.value = to_json({name: as_data(shown) for name, shown in found.items()})
         else:
             text = storable(self._recorder.redactor.text(view.fill(wanted.log)))
-            event = self._event(view, LOG, text=text, hit=hit)
-            say(f"{event.file}:{event.line}: {text}")
-        event.number = wanted.id or None
-        self._recorder.journal.record(event)
+            record = Log(text=text, hit=hit)
+            _place(record, view)
+            say(f"{record.file}:{record.line}: {text}")
+        record.breakpoint = wanted.id or None
+        self._record(record)
 
-    def stop(self, view: View, found: dict[str, str], label: str, **data: Any) -> None:
-        self._recorder.moments.labels[label] += 1
-        event = self._checkpoint(view, "stop", label, self._recorder.moments.labels[label], **data)
-        event.value = to_json({name: shorten(shown, 200) for name, shown in found.items()})
-        self._recorder.journal.record(event)
+    def stop(
+        self, view: View, found: dict[str, str], label: str, reason: str | None = None
+    ) -> None:
+        """A stop that a person labelled has no `reason`."""
+        labels = self._recorder.moments.labels
+        labels[label] += 1
+        checkpoint = _checkpoint(view, "stop", label, labels[label])
+        checkpoint.reason = reason
+        checkpoint.value = to_json({name: shorten(shown, 200) for name, shown in found.items()})
+        self._record(checkpoint)
 
-    def _checkpoint(self, view: View, kind: str, label: str, hit: int, **data: Any) -> Event:
-        # A stored frame's function is its last word, and a C++ signature has several.
-        stack = [each._replace(function=each.function.replace(" ", "\xa0")) for each in view.stack]
-        event = self._event(view, CHECKPOINT, stack=stack_text(stack), hit=hit, **data)
-        event.type, event.name = kind, label
-        return event
+    def move(self, verb: str, by: str) -> None:
+        self._record(Move(at=time.time(), verb=verb, by=by))
 
-    def _event(self, view: View, kind: str, **data: Any) -> Event:
-        event = Event(kind, time.time(), 0, data=data)
-        if view.stack:
-            event.file, event.line, _ = view.stack[0]
-        return event
+    def _record(self, record: BetweenSteps) -> None:
+        record.latest_step = 0  # such a program has no steps
+        self._recorder.journal.record(record.to_event())
 
     def output(self, stream: str, text: str) -> None:
         """A line at a time, so that a secret is seen whole."""
@@ -117,8 +134,7 @@ class Scribe:
 
     def _line(self, stream: str, text: str) -> None:
         if self._has_room(None, MOST_OUTPUT, "lines of output"):
-            data = {"text": storable(text.rstrip("\r"))}
-            self._recorder.journal.record(Event(LOG, time.time(), 0, name=stream, data=data))
+            self._record(Log(at=time.time(), stream=stream, text=storable(text.rstrip("\r"))))
 
     def flush(self) -> None:
         for stream, rest in self._unfinished.items():

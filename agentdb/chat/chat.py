@@ -23,6 +23,7 @@ from agentdb.protocol.chat import ENDING_SECONDS, SIGNAL_SECONDS, TURN_SECONDS
 from agentdb.protocol.plan import Plan, Program
 from agentdb.store.connection import locate
 from agentdb.store.questions import open_questions
+from agentdb.store.reading import start_of
 from agentdb.store.store import Store
 
 DEFAULT_NAME: Final = "chat"
@@ -222,9 +223,7 @@ class Chat:
             why = "has ended" if end.status == "ok" else f"has ended: {failure_of(end)}"
         else:
             why = transcript.reason or "failed to start"
-        began = self.store.rows(
-            "SELECT at FROM events WHERE run_id = ? AND seq = 1", (state.run_id,)
-        )
+        began = start_of(self.store, state.run_id)
         until = end.at if end and end.at else time.time()
         return {
             "name": self.name,
@@ -238,7 +237,7 @@ class Chat:
             "pid": state.pid if running else None,
             **transcript.agent(),
             "turns": transcript.turns,
-            "duration_ms": round((until - began[0][0]) * 1000) if began else None,
+            "duration_ms": round((until - began.at) * 1000) if began and began.at else None,
             "idle_timeout": state.idle_timeout,
             "log": str(self.folder.log),
         }

@@ -7,9 +7,9 @@ from typing import Final
 from agentdb.chat.chat import Chat
 from agentdb.chat.log import interleaved, read_log
 from agentdb.chat.transcript import Item, Transcript
+from agentdb.store.reading import latest_seq
 
 POLL_SECONDS: Final = 0.1
-_NEWEST = "SELECT max(seq) FROM events WHERE run_id = ?"
 
 
 def log_lines(chat: Chat, last: int, follow: bool) -> Iterator[str]:
@@ -25,7 +25,8 @@ def events(chat: Chat, last: int, logs: bool, follow: bool) -> Iterator[Item]:
     run_id, seq, offset, seen = chat.state().run_id, 0, 0, None
     for is_last in _polls(chat, follow):
         items, lines = list[Item](), list[Item]()
-        if (newest := chat.store.rows(_NEWEST, (run_id,))) != seen or is_last:
+        newest = latest_seq(chat.store, run_id)
+        if newest != seen or is_last:
             chat.store.mark_crashed()
             transcript = Transcript(chat.store, run_id, seq)
             seq, seen = transcript.seq, newest

@@ -7,17 +7,14 @@ from typing import Any
 from agentdb.core import events as kinds
 from agentdb.core.events import Event
 from agentdb.core.messages import text_of
+from agentdb.core.records.runs import Note, RunEnded
+from agentdb.core.records.steps import StepEnded
 from agentdb.core.values import to_json
 from agentdb.launch.replay import describe_outcome
 from agentdb.protocol.chat import TURN
+from agentdb.store.reading import latest_step_named, record_of_step
 from agentdb.store.recording import Recording, Step
 from agentdb.store.store import Store
-
-_KINDS = (kinds.STEP_STARTED, kinds.STEP_ENDED, kinds.CHAT, kinds.NOTE, kinds.RUN_ENDED)
-_LATEST_TURN = """
-    SELECT step FROM events WHERE run_id = ?1 AND kind = 'step.started' AND type = ?2 AND name = ?2
-    ORDER BY seq DESC LIMIT 1"""
-_ENDED = "SELECT 1 FROM events WHERE run_id = ? AND kind = 'step.ended' AND step = ?"
 
 
 @dataclass
@@ -46,13 +43,15 @@ class Item:
 
 
 def latest_turn(store: Store, run_id: str) -> int | None:
-    return next((step for (step,) in store.rows(_LATEST_TURN, (run_id, TURN))), None)
+    return latest_step_named(store, run_id, TURN, TURN)
 
 
 def waiting_at(store: Store, run_id: str) -> int | None:
     """The step at which the program is waiting for a turn."""
     step = latest_turn(store, run_id)
-    return None if step is None or store.rows(_ENDED, (run_id, step)) else step
+    if step is None or record_of_step(store, run_id, StepEnded, step):
+        return None
+    return step
 
 
 class Transcript:
@@ -65,7 +64,7 @@ class Transcript:
         self.seq = self.turns = 0
         self.state = "initializing"
         self.prompt = ""
-        self.ended: Event | None = None
+        self.ended: RunEnded | None = None
         # Why the chat was told to end.
         self.reason: str | None = None
         self._agent: dict[str, Any] = {}
@@ -74,7 +73,7 @@ class Transcript:
         self._request: Step | None = None  # the run's latest
         self._has_answered = False
         with store.transaction("DEFERRED"):
-            events, self._steps = recording.events(*_KINDS), recording.steps
+            events = recording.timeline(kinds.CHAT, kinds.NOTE, kinds.RUN_ENDED)
         for event in events:
             self.seq = event.seq
             self._read(event)
@@ -103,19 +102,30 @@ class Transcript:
     def _read(self, event: Event) -> None:
         if event.kind == kinds.CHAT:
             self._read_said(event, self._recording.store.value(event))
-        elif event.kind == kinds.NOTE and (handoff := event.data.get("handoff")):
-            self._agent["agent"] = handoff["to"]
-            self._add("handoff", event, dict(handoff))
+        elif event.kind == kinds.NOTE:
+            self._read_note(event)
         elif event.kind == kinds.RUN_ENDED:
             self._read_end(event)
-        elif event.kind != kinds.NOTE and (step := self._steps.get(event.step or 0)):
-            begins = event.kind == kinds.STEP_STARTED
-            if step.kind == step.name == TURN:
-                (self._read_wait if begins else self._read_turn)(event, step)
-            elif step.kind == "tool" and begins:
-                self._read_tool(step)
-            elif step.kind == "model" and event.status == "ok" and not step.start.parent_step:
-                self._model = self._request = step
+        else:
+            self._read_step(event, self._recording.steps[event.step or 0])
+
+    def _read_note(self, event: Event) -> None:
+        if handoff := Note.from_event(event).handoff:
+            self._agent["agent"] = handoff["to"]
+            self._add("handoff", event, dict(handoff))
+
+    def _read_step(self, event: Event, step: Step) -> None:
+        """`event` is the step's start or its end."""
+        begins = event is step.start
+        if step.kind == step.name == TURN:
+            if begins:
+                self._read_wait(event, step)
+            else:
+                self._read_turn(event, step)
+        elif step.kind == "tool" and begins:
+            self._read_tool(step)
+        elif step.kind == "model" and event.status == "ok" and not step.started.parent_step:
+            self._model = self._request = step
 
     def _read_said(self, event: Event, fields: dict[str, Any]) -> None:
         if event.type == "agent":
@@ -140,9 +150,10 @@ class Transcript:
         return self._add("message", event, {"role": "assistant", **fields, **self._metrics()})
 
     def _metrics(self) -> dict[str, Any]:
-        if not (self._model and (end := self._model.end)):
+        end = self._model.ended if self._model else None
+        if end is None:
             return {}
-        known = {"llm_ttft": end.data.get("ttft_ms"), "llm_duration": end.duration_ms}
+        known = {"llm_ttft": end.ttft_ms, "llm_duration": end.duration_ms}
         return {"metrics": {k: round(ms / 1000, 6) for k, ms in known.items() if ms is not None}}
 
     def _read_tool(self, step: Step) -> None:
@@ -167,11 +178,11 @@ class Transcript:
             self._enter("thinking", event)
 
     def _read_end(self, event: Event) -> None:
-        self.ended = event
-        if event.status == "ok":
+        self.ended = end = RunEnded.from_event(event)
+        if end.status == "ok":
             self._end_turn(event)
         else:
-            self._add("error", event, {"text": failure_of(event)})
+            self._add("error", event, {"text": failure_of(end)})
         self._enter("ended", event)
 
     def _end_turn(self, event: Event) -> None:
@@ -185,10 +196,10 @@ class Transcript:
         self.state = state
 
 
-def failure_of(end: Event) -> str:
+def failure_of(end: RunEnded) -> str:
     if end.status == "crashed":
         return "The agent's process died."
-    return end.data.get("error") or f"The agent ended with {describe_outcome(end.number, None)}."
+    return end.error or f"The agent ended with {describe_outcome(end.exit_code, None)}."
 
 
 def _names_in(tool: Any) -> list[str]:

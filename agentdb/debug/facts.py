@@ -5,16 +5,22 @@ from functools import cached_property
 from itertools import accumulate
 
 from agentdb.core.errors import Refused
-from agentdb.core.events import CHECKPOINT, GUARD, Event
+from agentdb.core.events import CHECKPOINT
+from agentdb.core.records.looking import GuardSpend
 from agentdb.core.text import shorten
 from agentdb.core.values import Record
 from agentdb.store.recording import Recording, Step
 
-NOW = 2**62
+NOW = 2**62  # a sequence number past any event
+_MOST_GUARDS = 50  # that are shown around one step
 
 
 def _ended(step: Step) -> int:
     return step.end.seq if step.end else NOW
+
+
+def _sum_if_known(a: float | None, b: float | None) -> float | None:
+    return None if a is None or b is None else a + b
 
 
 class Facts:
@@ -35,7 +41,7 @@ class Facts:
     def _requests(self) -> dict[int, list[Step]]:
         requests: dict[int, list[Step]] = {}
         for step in self._started:
-            if number := step.start.data.get("conversation"):
+            if number := step.started.conversation:
                 requests.setdefault(number, []).append(step)
         return requests
 
@@ -43,17 +49,19 @@ class Facts:
     def _totals(self) -> list[tuple[int, list[float | None]]]:
         """After each model call. One amount that is not known makes the total unknown."""
         totals: list[tuple[int, list[float | None]]] = [(0, [0, 0, 0.0])]
-        for step in sorted((s for s in self._started if s.kind == "model" and s.end), key=_ended):
-            end = step.end or Event("")
-            if end.input_tokens is not None or step.status != "error":
-                more = (end.input_tokens, end.output_tokens, step.cost_usd)
-                pairs = zip(totals[-1][1], more, strict=True)
-                totals.append((end.seq, [None if None in p else sum(p) for p in pairs]))  # type: ignore[arg-type]
+        for step in sorted(self._started, key=_ended):
+            end = step.ended
+            if step.kind != "model" or end is None:
+                continue
+            usage = end.usage
+            if usage.input_tokens is not None or step.status != "error":
+                more = (usage.input_tokens, usage.output_tokens, step.cost_usd)
+                totals.append((end.seq, list(map(_sum_if_known, totals[-1][1], more))))
         return totals
 
     @cached_property
-    def _guard_events(self) -> list[Event]:
-        return self._recording.events(GUARD)
+    def _spends(self) -> list[GuardSpend]:
+        return self._recording.records(GuardSpend)
 
     @cached_property
     def _checkpoints(self) -> list[int]:
@@ -74,27 +82,29 @@ class Facts:
 
     def describe(self, step: Step) -> Record:
         start = step.start
-        args = (
-            None if step.kind == "model" else shorten(self._recording.store.text(start) or "", 200)
-        )
+        args = None
+        if step.kind != "model":
+            args = shorten(self._recording.store.text(start) or "", 200)
         about = {"step": step.number, "parent_step": start.parent_step, "kind": step.kind}
         return {**about, "name": step.name, "args": args, "file": start.file, "line": start.line}
 
     def guards(self, seq: int) -> list[Record]:
         """Those around the latest step, with their spend after it."""
-        events = self._guard_events
-        earlier = events[max(0, (end := bisect_left(events, seq, key=lambda e: e.seq)) - 50) : end]
+        end = bisect_left(self._spends, seq, key=lambda spend: spend.seq)
+        earlier = self._spends[max(0, end - _MOST_GUARDS) : end]
         # A later step or checkpoint that brought no report was outside them all.
         since = self._count_started(earlier[-1].seq if earlier else NOW)
         if any(_ended(step) < seq for step in self._started[since : since + 1]):
             return []
         if earlier and any(earlier[-1].seq < each < seq for each in self._checkpoints):
             return []
-        latest = {e.name: e for e in earlier if e.step == earlier[-1].step}
+        latest = {
+            each.label: each for each in earlier if each.latest_step == earlier[-1].latest_step
+        }
         return [
             {"guard": label, "dimension": dimension, "spent": spent, "budget": budget}
-            for label, event in latest.items()
-            for dimension, (spent, budget) in event.data["spend"].items()
+            for label, guard in latest.items()
+            for dimension, (spent, budget) in guard.spend.items()
         ]
 
     def _latest_requests(self, seq: int) -> dict[int, Step]:
@@ -112,8 +122,8 @@ class Facts:
             {
                 "thread": number,
                 "model": step.name,
-                "span": step.start.data.get("span"),
-                "messages": sum(length for _, length in step.start.data.get("context", ()))
+                "span": step.started.span,
+                "messages": sum(length for _, length in step.started.context)
                 + self._has_replied(step, seq),
                 "step": step.number,
                 "active": step is active,
@@ -131,11 +141,11 @@ class Facts:
             raise Refused(f"There is no conversation {conversation} here.", "`threads` lists them.")
         if not latest:
             return []
-        step = (
-            latest[conversation]
-            if conversation
-            else max(latest.values(), key=lambda each: each.start.seq)
-        )
+        if conversation:
+            step = latest[conversation]
+        else:
+            step = max(latest.values(), key=lambda each: each.start.seq)
         messages = [dict(recording.message(event)) for event in recording.context(step.start)]
-        reply = {"role": "assistant", "content": recording.result(step)}
-        return messages + [reply] * self._has_replied(step, seq)
+        if self._has_replied(step, seq):
+            messages.append({"role": "assistant", "content": recording.result(step)})
+        return messages

@@ -5,14 +5,18 @@ A point is the moment before a step, before a statement whose values were record
 
 import json
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
 from agentdb.core import events as kinds
 from agentdb.core.events import Event
-from agentdb.core.frames import Frame
+from agentdb.core.frames import Frame, parse_stack
 from agentdb.core.preview import preview
+from agentdb.core.records.looking import Checkpoint, LineValues
+from agentdb.core.records.repeating import EditMade
+from agentdb.core.records.steps import StepEnded, StepStarted
 from agentdb.core.redaction import Redactor
 from agentdb.debug.hits import Hit, in_order
 from agentdb.debug.invocations import Invocation, Stacks
@@ -21,7 +25,6 @@ from agentdb.store.recording import Recording
 from agentdb.store.sources import recorded_sources
 
 Stack = tuple[Frame, ...]
-_READ = (kinds.STEP_STARTED, kinds.STEP_ENDED, kinds.LINES, kinds.CHECKPOINT, kinds.EDIT)
 
 
 @dataclass(slots=True)
@@ -37,13 +40,13 @@ class Point:
     invocations: tuple[Invocation, ...] = ()  # one for each frame
 
 
-def parse_stack(event: Event) -> Stack:
-    frames = []
-    for text in event.data.get("stack", ()):
-        place, _, function = text.rpartition(" ")
-        file, _, line = place.rpartition(":")
-        frames.append(Frame(file, int(line) if line.isdecimal() else 0, function))
-    return tuple(frames) or ((Frame(event.file, event.line or 0, MODULE),) if event.file else ())
+def _stack_of(record: StepStarted | Checkpoint) -> Stack:
+    """An imported step may have a place and no stack, and the place then stands for one."""
+    if record.stack:
+        return tuple(parse_stack(record.stack))
+    if record.file:
+        return (Frame(record.file, record.line or 0, MODULE),)
+    return ()
 
 
 class History:
@@ -74,26 +77,35 @@ class History:
         return outline_of(self.sources.get(file, ""))
 
     def _read(self) -> None:
-        # An adapter's values were all read at stops, and only those have stacks.
-        only_stops = "adapter" in self.recording.start.data
-        events = self.recording.events(*([kinds.CHECKPOINT] if only_stops else _READ))
+        if self.recording.started.adapter:
+            # An adapter's values were all read at stops, and only those have stacks.
+            events = self.recording.events(kinds.CHECKPOINT)
+        else:
+            events = self.recording.timeline(kinds.LINES, kinds.CHECKPOINT, kinds.EDIT)
         for is_lines, group in groupby(events, lambda event: event.kind == kinds.LINES):
             if is_lines:
-                self._read_lines(list(group))
-                continue
-            for event in group:
-                if event.kind == kinds.STEP_STARTED:
-                    self._stacks.start_step(event.step, event.parent_step, parse_stack(event))
-                    self._add("step", str(event.step), event.seq)
-                    self._latest = max(self._latest, event.step or 0)
-                elif event.kind == kinds.STEP_ENDED:
-                    self._stacks.end_step(event.step)
-                elif event.kind == kinds.CHECKPOINT:
-                    self._read_checkpoint(event)
-                elif event.name == "set-local" and event.data.get("live") and not event.inherited:
-                    self._read_edit(self.recording.store.value(event))
+                self._read_lines(map(LineValues.from_event, group))
+            else:
+                for event in group:
+                    self._read_event(event)
         self._stacks.stack = self._stacks.stack[-1:]
         self._add("end", None, 2**62)
+
+    def _read_event(self, event: Event) -> None:
+        match event.kind:
+            case kinds.STEP_STARTED:
+                start = StepStarted.from_event(event)
+                self._stacks.start_step(start.step, start.parent_step, _stack_of(start))
+                self._add("step", str(start.step), start.seq)
+                self._latest = max(self._latest, start.step)
+            case kinds.STEP_ENDED:
+                self._stacks.end_step(StepEnded.from_event(event).step)
+            case kinds.CHECKPOINT:
+                self._read_checkpoint(Checkpoint.from_event(event))
+            case kinds.EDIT:
+                edit = EditMade.from_event(event)
+                if edit.op == "set-local" and edit.is_live and not edit.inherited:
+                    self._read_edit(self.recording.store.value(edit))
 
     def _number_hits(self) -> None:
         """Values are counted as a statement ends, and positions as it begins."""
@@ -102,13 +114,15 @@ class History:
             for hit, point in zip(sorted(hit for hit, _ in found), points, strict=True):
                 point.position = f"{file}:{line}#{hit}"
 
-    def _is_at_last_point(self, stop: Event) -> bool:
+    def _is_at_last_point(self, stop: Checkpoint) -> bool:
         """A stop is one point with the breakpoint that caused it, and any label given there."""
         last = self.points[-1] if self.points else None
-        if last is None or last.stack[:1] != parse_stack(stop)[:1]:
+        if last is None or last.stack[:1] != _stack_of(stop)[:1]:
             return False
-        is_label = "reason" not in stop.data
-        return last.kind == "stop" if is_label else last.kind == "breakpoint" or last.is_entry
+        is_label = stop.reason is None
+        if is_label:
+            return last.kind == "stop"
+        return last.kind == "breakpoint" or last.is_entry
 
     def _add(self, kind: str, position: str | None, seq: int, is_entry: bool = False) -> Point:
         stack, invocations = tuple(zip(*self._stacks.stack, strict=True)) or ((), ())
@@ -116,23 +130,29 @@ class History:
         self.points.append(point)
         return point
 
-    def _read_checkpoint(self, event: Event) -> None:
-        self._stacks.stand(event.parent_step, parse_stack(event))
-        found, label = self.recording.store.value(event), event.name or ""
-        is_breakpoint = event.type == "breakpoint"
-        for name, value in found.items() if self._stacks.stack and isinstance(found, dict) else ():
-            shown = json.dumps(value)[:200] if is_breakpoint else str(value)
-            self._learn(self._stacks.stack[0].invocation, name, shown)
-        self._passes[label] += not is_breakpoint
-        position = None if is_breakpoint else f"{label}#{self._passes[label]}"
+    def _read_checkpoint(self, checkpoint: Checkpoint) -> None:
+        self._stacks.stand(checkpoint.inside, _stack_of(checkpoint))
+        is_breakpoint = checkpoint.kind == "breakpoint"
+        variables = self.recording.store.value(checkpoint)
+        if self._stacks.stack and isinstance(variables, dict):
+            for name, value in variables.items():
+                # A breakpoint keeps whole values, and the others keep previews.
+                shown = json.dumps(value)[:200] if is_breakpoint else str(value)
+                self._learn(self._stacks.stack[0].invocation, name, shown)
+
+        position = None
+        if not is_breakpoint:
+            self._passes[checkpoint.label] += 1
+            position = f"{checkpoint.label}#{self._passes[checkpoint.label]}"
         names, merged = [position], []
-        while event.type == "stop" and self._is_at_last_point(event):
-            merged.append(earlier := self.points.pop())
+        while checkpoint.kind == "stop" and self._is_at_last_point(checkpoint):
+            earlier = self.points.pop()
+            merged.append(earlier)
             names.append(earlier.position)
             if earlier.kind == "stop":
                 position = earlier.position
                 break
-        point = self._add(event.type or "label", position, event.seq)
+        point = self._add(checkpoint.kind or "label", position, checkpoint.seq)
         self._also |= dict.fromkeys(names if merged else (), point)
 
     def _read_edit(self, detail: dict[str, Any]) -> None:
@@ -148,28 +168,28 @@ class History:
         invocation.values.setdefault(name, []).append((self._known, shown))
         self._known += 1
 
-    def _read_lines(self, events: list[Event]) -> None:
-        for resumed, hits in in_order(events):
+    def _read_lines(self, records: Iterable[LineValues]) -> None:
+        for resumed, hits in in_order(records):
             for hit in resumed:
                 self._forget(hit)
-            for _, group in groupby(hits, lambda hit: (hit.event.file, hit.line, hit.hit)):
+            for _, group in groupby(hits, lambda hit: (hit.record.file, hit.line, hit.hit)):
                 self._read_hit(list(group))
 
     def _forget(self, hit: Hit) -> None:
         """What the skipped iterations of a loop left in a variable is not known."""
-        place = hit.event.file, self.outline(hit.event.file or "").at(hit.line).function
+        place = hit.record.file, self.outline(hit.record.file or "").at(hit.line).function
         for frame, invocation in self._stacks.stack:
             if frame[::2] == place and hit.name in invocation.values:
                 return self._learn(invocation, hit.name, "…")
 
     def _read_hit(self, values: list[Hit]) -> None:
-        event, line, _, hit, *_ = values[0]
-        file, names = event.file or "", [value.name for value in values]
+        record, line, _, hit, *_ = values[0]
+        file, names = record.file or "", [value.name for value in values]
         about, raised = self.outline(file).at(line), "raise" in names
         frame, is_entry = Frame(file, line, about.function), about.is_entry and not raised
-        self._stacks.go_inside(event.parent_step)
+        self._stacks.go_inside(record.inside)
         if is_entry and self._stacks.find_caller(frame):
-            self._begin_statement(event.seq)
+            self._begin_statement(record.seq)
         invocation = self._stacks.enter(frame) if is_entry else self._stacks.reach(frame)
         self._known += 1
         self._failures[file, line] += raised
@@ -183,7 +203,7 @@ class History:
         if begun and begun.stack[0].line in spanned and not is_after:
             point, begun.kind, begun.stack = begun, "line", (frame, *begun.stack[1:])
         elif has_point and not is_after:
-            point = self._add("line", None, event.seq)
+            point = self._add("line", None, record.seq)
         if point and about.is_countable:
             self._hits[file, line].append((hit, point))
         invocation.under_way -= spanned
@@ -193,7 +213,7 @@ class History:
                 self._learn(invocation, value.name, value.shown)
         if has_point and is_after:
             place = None if raised else f"{file}:{line}#{hit}"
-            self._add("raise" if raised else "line", place, event.seq, is_entry)
+            self._add("raise" if raised else "line", place, record.seq, is_entry)
         if "return" in names:
             self._stacks.stack = self._stacks.stack[1:]
 

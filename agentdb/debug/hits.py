@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from agentdb.core.events import Event
+from agentdb.core.records.looking import LineValues
 from agentdb.protocol.hits import FIRST
 
 
 class Hit(NamedTuple):
-    event: Event
+    record: LineValues
     line: int
     name: str
     hit: int
@@ -19,12 +19,12 @@ class Hit(NamedTuple):
 
     @property
     def probe(self) -> tuple[str | None, int, str]:
-        return self.event.file, self.line, self.name
+        return self.record.file, self.line, self.name
 
 
-def in_order(events: Iterable[Event]) -> Iterator[tuple[list[Hit], list[Hit]]]:
+def in_order(records: Iterable[LineValues]) -> Iterator[tuple[list[Hit], list[Hit]]]:
     """Stretches of hits, each after those of its hits that follow some that were not kept."""
-    hits = [Hit(event, *value[:5]) for event in events for value in event.data["values"]]
+    hits = [Hit(record, *value[:5]) for record in records for value in record.values]
     counts: Counter[object] = Counter()
     latest: dict[object, int] = {}
 

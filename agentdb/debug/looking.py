@@ -3,12 +3,14 @@
 import json
 import math
 import time
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Final
 
-from agentdb.core.events import CHECKPOINT
+from agentdb.core.events import CHECKPOINT, LINES, MOVE
+from agentdb.core.records.looking import Checkpoint
 from agentdb.core.values import Record
 from agentdb.debug.advice import next_commands
 from agentdb.debug.facts import NOW, Facts
@@ -18,13 +20,13 @@ from agentdb.debug.past import Past
 from agentdb.launch.request import Options
 from agentdb.source.lines import split_lines
 from agentdb.store.questions import open_questions
+from agentdb.store.reading import end_of, latest_seq
 from agentdb.store.recording import Recording
 from agentdb.store.sources import recorded_sources
 from agentdb.store.store import Store
 
-_LAST_CHANGE: Final = """
-    SELECT seq FROM events INDEXED BY events_by_run WHERE run_id = ?
-    AND kind NOT IN ('lines', 'checkpoint', 'move') ORDER BY seq DESC LIMIT 1"""
+# These come with every stop, and change nothing that a `Recording` holds.
+_PASSING: Final = (LINES, CHECKPOINT, MOVE)
 _BLANK: Final[Record] = {
     **dict.fromkeys(("pid", "name", "command", "stop", "reason", "position", "question"), None),
     **dict.fromkeys(("about_to", "exit_code", "error", "usage", "log", "step"), None),
@@ -66,7 +68,7 @@ class Onlooker:
         where = {**_BLANK, "run_id": self.run_id, "log": self.log, **found}
         if recording:
             run = recording.run
-            seq, facts = self._moment(recording)
+            seq, facts = self._standpoint(recording)
             where |= {"name": run.name, "command": run.command, "usage": facts.usage(seq)}
             where["conversations"] = facts.conversations(seq)
             if where["state"] == "ended" or where["reason"] == "end":
@@ -88,13 +90,14 @@ class Onlooker:
         """As it is now. None for a fork that has not yet gone live."""
         if self.past:
             return self.past.recording
-        stored = self.store.rows(_LAST_CHANGE, (self.run_id,))
-        return self._read(self.run_id, stored[0]) if stored else None
+        version = latest_seq(self.store, self.run_id, ignoring=_PASSING)
+        return self._read(self.run_id, version) if version else None
 
-    def _moment(self, recording: Recording) -> tuple[int, Facts]:
-        return (
-            (self.past.point.seq, self.past.facts) if self.past else (NOW, self._facts(recording))
-        )
+    def _standpoint(self, recording: Recording) -> tuple[int, Facts]:
+        """Return the sequence number before which the session stands, and the run's facts."""
+        if self.past:
+            return self.past.point.seq, self.past.facts
+        return NOW, self._facts(recording)
 
     def _status(self, wait: float, shown: bool = False) -> Record | None:
         deadline = time.monotonic() + wait
@@ -121,7 +124,7 @@ class Onlooker:
         while time.monotonic() < deadline:
             self.store.mark_crashed()
             recording = self.recording()
-            if self.past or recording is None or recording.events("run.ended"):
+            if self.past or recording is None or end_of(self.store, self.run_id):
                 break
             time.sleep(0.02)
         if link := self.link:
@@ -161,17 +164,15 @@ class Onlooker:
     def messages(self, conversation: int | None = None) -> list[Record]:
         if (recording := self.recording()) is None:
             return []
-        seq, facts = self._moment(recording)
+        seq, facts = self._standpoint(recording)
         return facts.messages(seq, conversation)
 
     def _lines(self, file: str | None) -> list[str]:
         if file and file not in self._sources and (recording := self.recording()):
             self._sources = self.past.history.sources if self.past else recorded_sources(recording)
-        return (
-            split_lines(self._sources.get(file or "", "").rstrip("\n"))
-            if file in self._sources
-            else []
-        )
+        if file is None or file not in self._sources:
+            return []
+        return split_lines(self._sources[file].rstrip("\n"))
 
     def source(self, file: str, line: int = 1, context: float = math.inf) -> list[Record]:
         """The lines around one, as they were when the program loaded the file."""
@@ -180,10 +181,12 @@ class Onlooker:
 
     def checkpoints(self) -> list[Record]:
         """The labels, stops and breakpoint hits so far. Each step is one too, by its number."""
-        recording, passes, found = self.recording(), dict[str | None, int](), []
-        for event in recording.events(CHECKPOINT) if recording else ():
-            passes[event.name] = nth = passes.get(event.name, 0) + 1
-            position = None if event.type == "breakpoint" else f"{event.name}#{nth}"
-            place = {"file": event.file, "line": event.line, "after_step": event.step}
-            found.append({"position": position, "kind": event.type, **place})
+        recording = self.recording()
+        passes: Counter[str] = Counter()
+        found = []
+        for each in recording.records(Checkpoint) if recording else ():
+            passes[each.label] += 1
+            position = None if each.kind == "breakpoint" else f"{each.label}#{passes[each.label]}"
+            place = {"file": each.file, "line": each.line, "after_step": each.latest_step}
+            found.append({"position": position, "kind": each.kind, **place})
         return found

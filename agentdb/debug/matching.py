@@ -12,7 +12,8 @@ from typing import Any, Final
 
 from agentdb.config import project_root
 from agentdb.core.errors import AgentdbError, Refused
-from agentdb.core.events import EDIT, LINES
+from agentdb.core.records.looking import LineValues
+from agentdb.core.records.repeating import EditMade
 from agentdb.core.redaction import PLACEHOLDER
 from agentdb.core.templates import parse_template
 from agentdb.core.values import Record
@@ -48,9 +49,10 @@ def run_to_breakpoint(
 
 def root_of(recording: Recording) -> Path:
     """Where the run's files are today. A project may have been moved with its store."""
-    started, folder = recording.start.data, recording.store.path.absolute().parent
-    root, store = Path(started.get("root") or project_root(Path.cwd())), started.get("store")
-    return folder.parent if store and Path(store).parent == root / folder.name else root
+    started, folder = recording.started, recording.store.path.absolute().parent
+    root = Path(started.root or project_root(Path.cwd()))
+    store_was_in_root = started.store and Path(started.store).parent == root / folder.name
+    return folder.parent if store_was_in_root else root
 
 
 def _key(point: Point) -> object:
@@ -112,7 +114,7 @@ class Matcher:
         return bool(self._value(f"not not ({condition.strip()}\n)", at))
 
     def _value(self, expression: str, at: Pass) -> Any:
-        if "adapter" in self._past.recording.start.data:
+        if self._past.recording.started.adapter:
             raise Refused("A run that was recorded through an adapter cannot be replayed.")
         tree = ast.parse(expression, mode="eval")
         used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
@@ -158,15 +160,15 @@ class Matcher:
 
     @cached_property
     def _is_edited(self) -> bool:
-        return any(event.name == "set-local" for event in self._past.recording.events(EDIT))
+        return any(edit.op == "set-local" for edit in self._past.recording.records(EditMade))
 
     @cached_property
     def _crowded(self) -> set[tuple[str | None, str | int]]:
         """The names and lines with so many hits between two steps that some are lost."""
         hits = Counter(
-            (event.step, event.file, line, name)
-            for event in self._past.recording.events(LINES)
-            for line, name, *_ in event.data["values"]
+            (record.latest_step, record.file, line, name)
+            for record in self._past.recording.records(LineValues)
+            for line, name, *_ in record.values
         )
         return {(key[1], each) for key, n in hits.items() if n > FIRST for each in key[2:]}
 

@@ -8,6 +8,7 @@ from typing import Final
 from agentdb.analysis.reading.search import Hit, search
 from agentdb.core.errors import BadInput, Refused
 from agentdb.core.positions import step_number
+from agentdb.core.records.steps import StoredMessage
 from agentdb.core.values import Record
 from agentdb.core.wording import command
 from agentdb.debug.history import Point
@@ -148,11 +149,11 @@ class Navigator:
 def latest_messages(recording: Recording, conversation: Record, most: int) -> list[Record]:
     """The end of one of `where`'s conversations, in a time that does not grow with its length."""
     step, events = recording.step(conversation["step"]), recording.messages
-    segments, found = step.start.data.get("context", []), list[Record]()
+    segments, found = step.started.context, list[Record]()
     if conversation["messages"] > sum(length for _, length in segments):
         found.append({"role": "assistant", "content": recording.result(step)})
     for number, length in reversed(segments):
         for _ in range(min(length, most - len(found))):
             found.append(dict(recording.message(events[number])))
-            number = events[number].data.get("after")
+            number = StoredMessage.from_event(events[number]).after or 0
     return found[::-1]

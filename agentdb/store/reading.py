@@ -5,9 +5,11 @@ places. A function here may return plain tuples where records would be too slow.
 """
 
 import sqlite3
-from typing import TypeVar
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
 
 from agentdb.core.records.base import Record
+from agentdb.core.records.runs import RunEnded, RunStarted
 from agentdb.store.store import Store
 
 R = TypeVar("R", bound=Record)
@@ -93,3 +95,58 @@ def imported_model_calls(store: Store, format_name: str) -> dict[str, str]:
         WHERE kind = 'step.started' AND type = 'model'
             AND run_id IN (SELECT run_id FROM events WHERE kind = 'run.started' AND type = ?)"""
     return dict(store.rows(sql, (format_name,)))
+
+
+def start_of(store: Store, run_id: str) -> RunStarted | None:
+    """Return the record of a run's start, or None if the store does not have the run."""
+    return next(iter(records_of(store, run_id, RunStarted)), None)
+
+
+def end_of(store: Store, run_id: str) -> RunEnded | None:
+    """Return the record of a run's end, or None if it has not ended."""
+    return next(reversed(records_of(store, run_id, RunEnded)), None)
+
+
+def latest_seq(store: Store, run_id: str, *, ignoring: Sequence[str] = ()) -> int:
+    """Return the sequence number of a run's newest event but for some kinds, or 0 with none."""
+    sql = (
+        "SELECT seq FROM events INDEXED BY events_by_run WHERE run_id = ? "
+        f"AND kind NOT IN ({', '.join('?' * len(ignoring))}) ORDER BY seq DESC LIMIT 1"
+    )
+    rows = store.rows(sql, (run_id, *ignoring))
+    return int(rows[0][0]) if rows else 0
+
+
+def latest_step_named(store: Store, run_id: str, kind: str, name: str) -> int | None:
+    sql = (
+        "SELECT step FROM events WHERE run_id = ? AND kind = 'step.started' "
+        "AND type = ? AND name = ? ORDER BY seq DESC LIMIT 1"
+    )
+    rows = store.rows(sql, (run_id, kind, name))
+    return rows[0][0] if rows else None
+
+
+def record_of_step(store: Store, run_id: str, cls: type[R], step: int) -> R | None:
+    """Return one step's latest record of a class, without reading the run's other steps."""
+    sql = (
+        "SELECT max(seq) FROM events INDEXED BY events_by_kind "
+        "WHERE kind = ? AND run_id = ? AND step = ?"
+    )
+    [(seq,)] = store.rows(sql, (cls.KIND, run_id, step))
+    return None if seq is None else cls.from_event(store.event_at(run_id, seq))
+
+
+class EventMark(NamedTuple):
+    """Enough of an event to tell it from any that another store has at the same position."""
+
+    position: int
+    run_id: str
+    seq: int
+    at: float | None
+
+
+def newest_mark(store: Store, *, up_to: int = 2**62) -> EventMark | None:
+    """Return the mark of the store's newest event, or of the newest up to a position."""
+    sql = "SELECT position, run_id, seq, at FROM events WHERE position <= ?"
+    rows = store.rows(f"{sql} ORDER BY position DESC LIMIT 1", (up_to,))
+    return EventMark(*rows[0]) if rows else None

@@ -351,6 +351,10 @@ class Store:
         sql = f"{_SELECT} INDEXED BY {index} WHERE run_id = ? AND seq > ? {of_kinds} ORDER BY seq"
         return map(self._event, self.scan(sql, (run_id, after, *only)))
 
+    def event_at(self, run_id: str, seq: int) -> Event:
+        [row] = self.rows(f"{_SELECT} WHERE run_id = ? AND seq = ?", (run_id, seq))
+        return self._event(row)
+
     def _event(self, row: Sequence[Any]) -> Event:
         data = self._parsed(row[_DATA]) if row[_DATA] else {}
         if not isinstance(data, dict):

@@ -7,7 +7,7 @@ from agentdb.analysis.annotations.hints import Hint
 from agentdb.analysis.annotations.history import cut, times
 from agentdb.analysis.annotations.sheet import Sheet
 from agentdb.analysis.annotations.source import Source
-from agentdb.core.events import CHECKPOINT, LOG, Event
+from agentdb.core.records.looking import Checkpoint, Log
 from agentdb.core.text import count
 from agentdb.source.project import names_function
 from agentdb.store.breakpoints import Breakpoint
@@ -27,9 +27,12 @@ def placed(stored: Iterable[Breakpoint], name: str, now: Source) -> dict[int, li
     return dict(found)
 
 
-def hits_of(stored: Breakpoint, sheet: Sheet | None) -> list[Event]:
-    marks = (mark for marks in (sheet.marks.values() if sheet else ()) for mark in marks)
-    return [mark for mark in marks if mark.number == stored.id and mark.kind in (CHECKPOINT, LOG)]
+def hits_of(stored: Breakpoint, sheet: Sheet | None) -> list[Checkpoint | Log]:
+    if sheet is None:
+        return []
+    return [
+        hit for line in sheet.marks for hit in sheet.hits_at(line) if hit.breakpoint == stored.id
+    ]
 
 
 def hint_of(stored: Breakpoint, sheet: Sheet | None, width: int) -> Hint:
@@ -40,7 +43,8 @@ def hint_of(stored: Breakpoint, sheet: Sheet | None, width: int) -> Hint:
     parts += [f"on hit {cut(stored.hits, width)}"] if stored.hits else []
     text = " ".join(parts)
     if stored.log is not None:
-        said = str(hits[-1].data.get("text")) if hits else stored.log
+        logs = [hit.text for hit in hits if isinstance(hit, Log)]
+        said = logs[-1] if logs else stored.log
         text += f" · {cut(said, width)}{times(len(hits))}"
     elif hits:
         text += f" · {count(len(hits), 'hit')}"

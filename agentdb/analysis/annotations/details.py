@@ -7,12 +7,13 @@ from typing import Any, Final, NamedTuple
 from agentdb.analysis.annotations.history import GAP, History, cut
 from agentdb.analysis.annotations.sheet import Sheet
 from agentdb.analysis.annotations.spend import budgets_of, totals_of
-from agentdb.analysis.annotations.trace import Call
-from agentdb.core import events as kinds
 from agentdb.core.events import Event
 from agentdb.core.messages import text_of, tool_requests
+from agentdb.core.records.looking import Checkpoint, Log
+from agentdb.core.records.steps import StepEnded, StepStarted
 from agentdb.core.text import count, printable
-from agentdb.store.recording import Recording
+from agentdb.store.reading import record_of_step
+from agentdb.store.recording import Recording, Step
 from agentdb.store.store import Store
 
 _LONGEST: Final = 1200  # of one message or value
@@ -98,58 +99,59 @@ def about_values(sheet: Sheet, line: int, moved: dict[int, int]) -> list[Section
 def about_guards(sheet: Sheet, line: int) -> list[Section]:
     guards = sheet.guards.get(line, [])
     rows = _ends([budgets_of(guard) for guard in guards])
-    return [Section(f"Guard {guards[-1].name}", "\n".join(rows))] if guards else []
+    return [Section(f"Guard {guards[-1].label}", "\n".join(rows))] if guards else []
 
 
-def about_hits(store: Store, hits: Sequence[Event]) -> Iterator[Section]:
+def about_hits(store: Store, hits: Sequence[Checkpoint | Log]) -> Iterator[Section]:
     """What logpoints said, and the variables at the latest checkpoint."""
-    if logs := [cut(str(hit.data.get("text")), 200) for hit in hits if hit.kind == kinds.LOG]:
+    if logs := [cut(hit.text, 200) for hit in hits if isinstance(hit, Log)]:
         yield Section(f"Logged {count(len(logs), 'line')}", "\n".join(_ends(logs)))
-    last = next((hit for hit in reversed(hits) if hit.kind == kinds.CHECKPOINT), None)
+    last = next((hit for hit in reversed(hits) if isinstance(hit, Checkpoint)), None)
     if last and isinstance(variables := store.value(last), dict) and variables:
-        show = str if last.type == "label" else _json  # a label's values are previews already
+        show = str if last.kind == "label" else _json  # a label's values are previews already
         rows = [f"{name} = {cut(show(value), 200)}" for name, value in variables.items()]
-        which = last.name if last.type == "label" else f"hit {last.data.get('hit')}"
+        which = last.label if last.kind == "label" else f"hit {last.hit}"
         yield Section(f"Variables at {which}", _block("\n".join(_ends(rows, 2 * _ROWS))))
 
 
 def about_calls(store: Store, sheet: Sheet, line: int) -> Iterator[Section]:
     """A list of a line's steps, and the latest in full. Choosing a position gives another."""
-    calls = sheet.calls.get(line)
-    if not calls:
+    steps = sheet.steps.get(line)
+    if not steps:
         return
-    listed = calls if len(calls) <= 2 * _ROWS else [*calls[:_ROWS], *calls[-_ROWS:]]
-    rows = [_call_row(call) for call in listed]
-    if len(calls) > len(listed):
-        rows.insert(_ROWS, f"{GAP} {len(calls) - len(listed):,} more")
-    yield Section(count(len(calls), "step"), "\n".join(rows))
-    call = (sheet.own_calls(line) or calls)[-1]
-    run_id = sheet.trace.run_id
-    sql = (
-        "SELECT value, content, data FROM events INDEXED BY events_by_kind "
-        "WHERE kind = ? AND run_id = ? AND step = ?"
-    )
-    start, *ends = (
-        Event(kind, value=value, content=content, data=json.loads(data or "{}"))
-        for kind in (kinds.STEP_STARTED, kinds.STEP_ENDED)
-        for value, content, data in store.rows(sql, (kind, run_id, call.number))
-    )
-    if call.kind == "model":
-        yield Section(f"Prompt of step {call.number}", _prompt(Recording(store, run_id), start))
-    else:
+    listed = steps if len(steps) <= 2 * _ROWS else [*steps[:_ROWS], *steps[-_ROWS:]]
+    rows = [_step_row(step) for step in listed]
+    if len(steps) > len(listed):
+        rows.insert(_ROWS, f"{GAP} {len(steps) - len(listed):,} more")
+    yield Section(count(len(steps), "step"), "\n".join(rows))
+    latest = (sheet.own_steps(line) or steps)[-1]
+    yield from _step_in_full(Recording(store, sheet.trace.run_id), latest)
+
+
+def _step_in_full(recording: Recording, step: Step) -> Iterator[Section]:
+    # The values are read afresh, because `redact` may have rewritten them since the step was read.
+    store, run_id = recording.store, recording.run_id
+    start = record_of_step(store, run_id, StepStarted, step.number)
+    end = record_of_step(store, run_id, StepEnded, step.number)
+    if start and step.kind == "model":
+        yield Section(f"Prompt of step {step.number}", _prompt(recording, start.to_event()))
+    elif start:
         arguments = _block(_json(store.value(start)))
-        yield Section(f"Arguments of step {call.number}", arguments, "json")
-    if call.error:
-        yield Section("Error", _block(str(call.error)))
-    elif call.status == "ok" and call.kind == "model":
-        yield Section("Reply", _content(store.value(ends[-1])))
-    elif call.status == "ok":
-        yield Section("Result", _block(_json(store.value(ends[-1]))), "json")
+        yield Section(f"Arguments of step {step.number}", arguments, "json")
+    if step.status != "ok":
+        if step.error:
+            yield Section("Error", _block(str(step.error)))
+    elif end and step.kind == "model":
+        yield Section("Reply", _content(store.value(end)))
+    elif end:
+        yield Section("Result", _block(_json(store.value(end))), "json")
 
 
-def _call_row(call: Call) -> str:
-    parts = [f"step {call.number}: {cut(str(call.name), 60)}", *totals_of([call])]
-    return " · ".join(parts + ["inherited"] * call.inherited)
+def _step_row(step: Step) -> str:
+    parts = [f"step {step.number}: {cut(str(step.name), 60)}", *totals_of([step])]
+    if step.started.inherited:
+        parts.append("inherited")
+    return " · ".join(parts)
 
 
 def _prompt(recording: Recording, request: Event) -> str:

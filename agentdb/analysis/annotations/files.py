@@ -1,17 +1,15 @@
 """From a file on this disk to its store, and to the runs that executed it."""
 
-import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Final
 
 from agentdb.config import project_root
 from agentdb.store.connection import DEFAULT
+from agentdb.store.reading import start_of
+from agentdb.store.scanning import runs_that_loaded
 from agentdb.store.store import Store
-
-_FEW: Final = 64
 
 
 @dataclass(frozen=True)
@@ -38,33 +36,14 @@ def executions(
     """Newest first: in one run, or among the events past position `after`, or in all."""
     real = Path(os.path.realpath(file))
     names = [real.as_posix(), *(real.relative_to(folder).as_posix() for folder in real.parents)]
-    if run_id is not None:
-        among, bound = "INDEXED BY events_by_kind WHERE run_id = ?", [run_id]
-    elif after:  # a few new events are quicker to read through than every source in the store
-        among, bound = f"NOT INDEXED WHERE position > {after:d}", []
-    else:
-        among, bound = "WHERE true", []
-    sql = (
-        f"SELECT run_id, file FROM events {among} AND kind = 'source' "
-        f"AND file IN ({', '.join('?' * len(names))}) ORDER BY position DESC"
-    )
     verdicts: dict[tuple[str, str | None, str | None], bool] = {}
-    for run, name in _lazily(store, sql, [*bound, *names]):
-        starts = store.rows("SELECT data FROM events WHERE run_id = ? AND seq = 1", (run,))
-        data = json.loads(starts[0][0] or "{}") if starts else {}
-        key = name, data.get("root"), data.get("store")
+    for run, name in runs_that_loaded(store, names, run_id=run_id, after=after):
+        start = start_of(store, run)
+        key = (name, start.root, start.store) if start else (name, None, None)
         if key not in verdicts:
             verdicts[key] = _is_same_file(real, store.path, *key)
         if verdicts[key]:
             yield Execution(run, name)
-
-
-def _lazily(store: Store, sql: str, parameters: list[str]) -> Iterator[tuple[Any, ...]]:
-    """The first few rows are nearly always enough, and a limit spares SQLite sorting the rest."""
-    first = store.rows(f"{sql} LIMIT {_FEW}", parameters)
-    yield from first
-    if len(first) == _FEW:
-        yield from store.rows(f"{sql} LIMIT -1 OFFSET {_FEW}", parameters)
 
 
 def _is_same_file(real: Path, store: Path, name: str, root: str | None, then: str | None) -> bool:

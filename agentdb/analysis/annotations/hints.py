@@ -7,7 +7,8 @@ from typing import Final, Literal, NamedTuple
 from agentdb.analysis.annotations.history import History, cut, times, where_they_part
 from agentdb.analysis.annotations.sheet import Sheet
 from agentdb.analysis.annotations.spend import budgets_of, cost_of, names_of, totals_of
-from agentdb.core.events import CHECKPOINT, Event
+from agentdb.analysis.annotations.trace import Mark
+from agentdb.core.records.looking import Checkpoint, GuardSpend, GuardTrip
 from agentdb.core.text import count
 
 Kind = Literal["position", "breakpoints", "guards", "calls", "values"]
@@ -33,7 +34,7 @@ def hints_of(sheet: Sheet, width: int = WIDTH) -> dict[int, list[Hint]]:
         found[line] += [Hint("breakpoints", text) for text in _checkpoints(marks)]
     for line, guards in sheet.guards.items():
         found[line].append(Hint("guards", _guards(sheet, line, guards)))
-    for line in sheet.calls:
+    for line in sheet.steps:
         found[line].append(Hint("calls", _calls(sheet, line)))
     theirs = sheet.other.values if sheet.other else {}
     for line in {*sheet.values, *(sheet.from_other[n] for n in theirs if n in sheet.from_other)}:
@@ -42,32 +43,33 @@ def hints_of(sheet: Sheet, width: int = WIDTH) -> dict[int, list[Hint]]:
     return {line: hints for line, hints in found.items() if hints}
 
 
-def _checkpoints(marks: list[Event]) -> Iterator[str]:
+def _checkpoints(marks: list[Mark]) -> Iterator[str]:
     """Those that the code itself asks for. Stored breakpoints belong to no run."""
-    own = [mark for mark in marks if mark.kind == CHECKPOINT and mark.number is None]
-    if labels := [mark for mark in own if mark.type == "label"]:
-        yield f"⚑ {cut(labels[-1].name or 'checkpoint', 30)}{times(len(labels))}"
-    if hits := sum(mark.type == "breakpoint" for mark in own):
+    own = [mark for mark in marks if isinstance(mark, Checkpoint) and mark.breakpoint is None]
+    if labels := [mark for mark in own if mark.kind == "label"]:
+        yield f"⚑ {cut(labels[-1].label or 'checkpoint', 30)}{times(len(labels))}"
+    if hits := sum(mark.kind == "breakpoint" for mark in own):
         yield f"● {count(hits, 'hit')}"
 
 
-def _guards(sheet: Sheet, line: int, guards: list[Event]) -> str:
+def _guards(sheet: Sheet, line: int, guards: list[GuardSpend]) -> str:
     text = _worst_budget(guards) + times(len(guards))
     theirs = sheet.other and sheet.other.guards.get(sheet.to_other.get(line, 0))
     return _versus(sheet, text, _worst_budget(theirs)) if theirs else text
 
 
-def _worst_budget(guards: list[Event]) -> str:
-    return budgets_of(next((guard for guard in reversed(guards) if guard.type), guards[-1]))
+def _worst_budget(guards: list[GuardSpend]) -> str:
+    trips = [guard for guard in guards if isinstance(guard, GuardTrip)]
+    return budgets_of((trips or guards)[-1])
 
 
 def _calls(sheet: Sheet, line: int) -> str:
-    calls, trace = sheet.calls[line], sheet.trace
+    calls, trace = sheet.steps[line], sheet.trace
     unfinished = "running" if trace.status == "running" or trace.cutoff else "unfinished"
     text = " · ".join([names_of(calls), *totals_of(calls, unfinished=unfinished)])
     if sheet.other is None or line not in sheet.to_other:
         return text
-    theirs = sheet.other.calls.get(sheet.to_other[line], [])
+    theirs = sheet.other.steps.get(sheet.to_other[line], [])
     # Time always differs, so it is no reason to show both.
     parts = [show(theirs) for show in (names_of, cost_of) if show(theirs) != show(calls)]
     return _versus(sheet, text, " · ".join(parts) if theirs else "no calls") if parts else text

@@ -56,7 +56,7 @@ class Page:
         self._stored, self._width = stored, width
         self._hints = hints_of(sheet, width) if sheet else {}
         self._problems = problems_of(sheet, diff) if sheet else []
-        self._step_lines = list(sheet.calls) if sheet else []
+        self._step_lines = list(sheet.steps) if sheet else []
         self._latest: tuple[str, Annotations] | None = None
 
     def over(self, text: str) -> Annotations:
@@ -97,7 +97,7 @@ class Page:
             # `reply` in `reply = ask()` is also the natural place to look for the call.
             assigned = name in sheet.values.get(old, {})
             return [*variable, *(details.about_calls(store, sheet, old) if assigned else ())]
-        hits = [mark for mark in sheet.marks.get(old, ()) if mark.number is None]
+        hits = [hit for hit in sheet.hits_at(old) if hit.breakpoint is None]
         for stored in self.breakpoints_in(text).get(line, ()):
             hits += breakpoints.hits_of(stored, sheet)
         return [
@@ -118,11 +118,11 @@ def _name_at(line: str, column: int) -> str | None:
 
 def summary_of(trace: Trace) -> str:
     status = "suspended" if trace.is_suspended else trace.status
-    parts = [cut(trace.label, 60), cut(status, 20), count(len(trace.calls), "step")]
-    if any(call.kind == "model" for call in trace.calls.values()):
-        parts.append(cost_of(trace.calls.values()))
+    parts = [cut(trace.label, 60), cut(status, 20), count(len(trace.steps), "step")]
+    if any(step.kind == "model" for step in trace.steps.values()):
+        parts.append(cost_of(trace.steps.values()))
     root = next((guard for guard in trace.guards.values() if guard.line is None), None)
     parts += [f"budget {budgets_of(root)}"] if root else []
-    if trace.end and trace.end.data.get("incomplete") and status != "incomplete":
+    if trace.end and trace.end.incomplete and status != "incomplete":
         parts.append("incomplete")
     return " · ".join(parts)

@@ -8,12 +8,14 @@ from agentdb.analysis.annotations.files import executions
 from agentdb.analysis.annotations.source import Source, read_source_file
 from agentdb.core.errors import BadInput
 from agentdb.core.positions import counted, place_in, step_number
+from agentdb.core.records.base import Record
+from agentdb.core.records.looking import Checkpoint
+from agentdb.core.records.steps import StepStarted
 from agentdb.core.wording import command
+from agentdb.store.reading import record_of_step, records_of
 from agentdb.store.store import Store
 
 END: Final = 2**62
-
-_SELECT = "SELECT file, line, seq FROM events INDEXED BY events_by_kind WHERE run_id = ? AND kind ="
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,12 @@ def cutoff_at(store: Store, run_id: str, position: str, folder: Path) -> Cutoff:
             return found
         raise BadInput(f"There is no step {position}.", f"`{command('show', run_id)}` lists them.")
     name, nth = counted(position)
-    sql = f"{_SELECT} 'checkpoint' AND type = 'label' AND name = ? ORDER BY seq LIMIT 1 OFFSET ?"
-    if passes := store.rows(sql, (run_id, position, 0)) or store.rows(sql, (run_id, name, nth - 1)):
-        return Cutoff(run_id, f"at {position}", *passes[0])
+    labels = labels_in(store, run_id)
+    # A label may itself end in something like `#2`.
+    for label, index in ((position, 0), (name, nth - 1)):
+        passes = [each for each in labels if each.label == label]
+        if index < len(passes):
+            return _cutoff_before(passes[index], run_id, f"at {position}")
     if place := place_in(name):
         files = (each / place.file for each in (folder, *folder.parents))
         file = next((each for each in files if each.is_file()), folder / place.file)
@@ -46,9 +51,19 @@ def cutoff_at(store: Store, run_id: str, position: str, folder: Path) -> Cutoff:
     )
 
 
+def labels_in(store: Store, run_id: str) -> list[Checkpoint]:
+    """Return each pass of a run through an `agentdb.checkpoint(label)`."""
+    checkpoints = records_of(store, run_id, Checkpoint)
+    return [each for each in checkpoints if each.kind == "label" and each.label]
+
+
+def _cutoff_before(record: Record, run_id: str, label: str) -> Cutoff:
+    return Cutoff(run_id, label, record.file, record.line, record.seq)
+
+
 def _before_step(store: Store, run_id: str, number: int) -> Cutoff | None:
-    found = store.rows(f"{_SELECT} 'step.started' AND step = ?", (run_id, number))
-    return Cutoff(run_id, f"before step {number}", *found[0]) if found else None
+    start = record_of_step(store, run_id, StepStarted, number)
+    return _cutoff_before(start, run_id, f"before step {number}") if start else None
 
 
 def _after_line(

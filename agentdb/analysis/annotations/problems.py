@@ -7,7 +7,8 @@ from agentdb.analysis.annotations.history import times
 from agentdb.analysis.annotations.sheet import Sheet
 from agentdb.analysis.annotations.spend import budget_of
 from agentdb.analysis.diff.runs import Diff
-from agentdb.core.events import WARNING
+from agentdb.core.records.looking import GuardTrip
+from agentdb.core.records.runs import RunWarning
 from agentdb.core.text import printable, shorten
 
 Severity = Literal["error", "warning", "information"]
@@ -34,17 +35,17 @@ def problems_of(sheet: Sheet, diff: Diff | None) -> list[Problem]:
 def _uncaught(sheet: Sheet) -> Iterator[Problem]:
     end = sheet.trace.end
     if end and end.file == sheet.name and end.line:
-        yield Problem(end.line, "error", "uncaught", f"Uncaught {end.data.get('error')}")
+        yield Problem(end.line, "error", "uncaught", f"Uncaught {end.error}")
 
 
 def _trips(sheet: Sheet) -> Iterator[Problem]:
-    """On the guard, and on the step that it stopped. Of many in one place, the last."""
+    """On the guard, and on the step that it blocked. Of many in one place, the last."""
     found = {}
     for guard in sheet.trace.guards.values():
-        if not guard.type:
+        if not isinstance(guard, GuardTrip):
             continue
-        why = f"Guard {guard.name!r} tripped at {budget_of(guard, guard.type)}"
-        file, line = guard.data.get("place") or (None, None)
+        why = f"Guard {guard.label!r} tripped at {budget_of(guard, guard.dimension)}"
+        file, line = guard.place or (None, None)
         if guard.file == sheet.name and guard.line:
             found[guard.line] = why + (f", stopping {file}:{line}." if file else ".")
         if file == sheet.name and line:
@@ -53,8 +54,8 @@ def _trips(sheet: Sheet) -> Iterator[Problem]:
 
 
 def _failed_steps(sheet: Sheet) -> Iterator[Problem]:
-    for line in sheet.calls:
-        if failed := [call for call in sheet.own_calls(line) if call.status == "error"]:
+    for line in sheet.steps:
+        if failed := [step for step in sheet.own_steps(line) if step.status == "error"]:
             more = f", as did {len(failed) - 1:,} more here" * (len(failed) > 1)
             why = f": {failed[0].error}" if failed[0].error else "."
             yield Problem(line, "error", "step-failed", f"S{str(failed[0])[1:]} failed{more}{why}")
@@ -69,7 +70,7 @@ def _raised(sheet: Sheet) -> Iterator[Problem]:
 
 def _warnings(sheet: Sheet) -> Iterator[Problem]:
     for line, marks in sheet.marks.items():
-        for text in dict.fromkeys(str(m.data.get("text")) for m in marks if m.kind == WARNING):
+        for text in dict.fromkeys(mark.text for mark in marks if isinstance(mark, RunWarning)):
             yield Problem(line, "warning", "warning", text)
 
 

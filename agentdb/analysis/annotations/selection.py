@@ -7,7 +7,8 @@ from typing import Final, NamedTuple
 
 from agentdb.analysis.annotations.files import executions
 from agentdb.analysis.annotations.history import GAP, cut
-from agentdb.analysis.annotations.position import Cutoff
+from agentdb.analysis.annotations.position import Cutoff, labels_in
+from agentdb.store.scanning import step_names
 from agentdb.store.store import Store
 
 _MOST_RUNS: Final = 50
@@ -59,19 +60,9 @@ def _ends_of(command: str) -> str:
 
 def position_choices(store: Store, run_id: str) -> list[Choice]:
     """A run's labels, and then its steps."""
-    labels = store.rows(
-        "SELECT name FROM events WHERE kind = 'checkpoint' AND run_id = ? AND type = 'label' "
-        "AND name IS NOT NULL GROUP BY name ORDER BY min(seq)",
-        (run_id,),
-    )
-    steps = store.rows(
-        "SELECT step, type, name FROM events WHERE kind = 'step.started' AND run_id = ? "
-        "ORDER BY step",
-        (run_id,),
-    )
-    return [Choice(f"checkpoint {cut(label, 40)}", label) for (label,) in labels] + [
-        step_choice(*step) for step in steps
-    ]
+    labels = dict.fromkeys(each.label for each in labels_in(store, run_id))
+    choices = [Choice(f"checkpoint {cut(label, 40)}", label) for label in labels]
+    return choices + [step_choice(*step) for step in step_names(store, run_id)]
 
 
 def step_choice(number: int, kind: str, name: str) -> Choice:

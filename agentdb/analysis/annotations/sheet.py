@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from agentdb.analysis.annotations.source import Source
-from agentdb.analysis.annotations.trace import Call, Trace, Values
-from agentdb.core.events import Event
+from agentdb.analysis.annotations.trace import Trace, Values
+from agentdb.core.records.looking import Checkpoint, Log
+from agentdb.store.reading import R
+from agentdb.store.recording import Step
 
 
 class Sheet:
@@ -16,15 +18,15 @@ class Sheet:
         """`other` is the same file in the run to compare with."""
         self.trace, self.name, self.source, self.values = trace, name, source, values
         self.other = other
-        self.calls: dict[int, list[Call]] = dict(trace.calls_at.get(name, {}))
+        self.steps: dict[int, list[Step]] = dict(trace.steps_at.get(name, {}))
         self.guards = self._by_line(trace.guards.values())
         self.marks = self._by_line(trace.marks)
 
-    def _by_line(self, events: Iterable[Event]) -> dict[int, list[Event]]:
+    def _by_line(self, records: Iterable[R]) -> dict[int, list[R]]:
         found = defaultdict(list)
-        for event in events:
-            if event.file == self.name and event.line:
-                found[event.line].append(event)
+        for record in records:
+            if record.file == self.name and record.line:
+                found[record.line].append(record)
         return dict(found)
 
     @cached_property
@@ -43,7 +45,10 @@ class Sheet:
         theirs = self.other.trace
         return theirs.run_id[:6] if theirs.name == self.trace.name else theirs.short_label
 
-    def own_calls(self, line: int) -> list[Call]:
-        """The steps that a line started itself, and not through a function of the project."""
-        calls = self.calls.get(line, ())
-        return [call for call in calls if call.line == line and call.file == self.name]
+    def hits_at(self, line: int) -> list[Checkpoint | Log]:
+        return [mark for mark in self.marks.get(line, ()) if isinstance(mark, Checkpoint | Log)]
+
+    def own_steps(self, line: int) -> list[Step]:
+        """Return the steps that a line started itself, not through a function of the project."""
+        steps = self.steps.get(line, ())
+        return [step for step in steps if step.start.line == line and step.start.file == self.name]

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Self
 
 from agentdb.analysis.annotations.files import Execution
-from agentdb.core.events import SOURCE
+from agentdb.core.records.looking import SourceText
 from agentdb.core.redaction import PLACEHOLDER
 from agentdb.source.blocks import Definition, definitions_around, definitions_in, long_statements_in
 from agentdb.source.lines import LineMap, split_lines
+from agentdb.store.reading import records_of
 from agentdb.store.store import Store
 
 
@@ -28,8 +29,9 @@ class Source:
 
     @classmethod
     def read(cls, store: Store, execution: Execution) -> Self:
-        events = store.events(execution.run_id, SOURCE)
-        return cls(str(store.value([e for e in events if e.file == execution.name][-1])))
+        sources = records_of(store, execution.run_id, SourceText)
+        latest = [each for each in sources if each.file == execution.name][-1]
+        return cls(str(store.value(latest)))
 
     def lines_in(self, text: str) -> dict[int, int]:
         """Where each line is in `text`. The lines of a statement that changed are left out."""

@@ -1,44 +1,29 @@
-"""One run's events, gathered by source line. Catching up reads only what is new."""
+"""One run's steps, guards, marks and values, gathered by source line.
 
-import json
+The editor asks again whenever the store changes, so catching up reads only what is new.
+"""
+
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from agentdb.analysis.annotations.history import History, Value
 from agentdb.analysis.annotations.position import END, Cutoff
 from agentdb.core import events as kinds
 from agentdb.core.events import Event
+from agentdb.core.frames import parse_stack
+from agentdb.core.records.looking import Checkpoint, GuardSpend, GuardTrip, Log
+from agentdb.core.records.runs import RunEnded, RunWarning
 from agentdb.store import liveness
 from agentdb.store.questions import open_questions
+from agentdb.store.reading import latest_seq, start_of
+from agentdb.store.recording import Step, StepReader
+from agentdb.store.scanning import line_values_in
 from agentdb.store.store import Store
 
 Values = dict[int, dict[str, History]]  # by line and name
+Mark = Checkpoint | Log | RunWarning
 
-_MARKS = (kinds.GUARD, kinds.CHECKPOINT, kinds.LOG, kinds.WARNING, kinds.RUN_ENDED)
-
-
-@dataclass(slots=True)
-class Call:
-    """As much of a step as a hint needs. A `Step` takes several times as long to read."""
-
-    number: int
-    kind: str
-    name: str
-    file: str | None
-    line: int | None
-    at: float | None
-    inherited: bool
-    status: str = "running"
-    duration_ms: float | None = None
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    cost_usd: float | None = None
-    error: str | None = None
-
-    def __str__(self) -> str:
-        return f"step {self.number} ({self.kind} {self.name})"
+_MARKS: dict[str, type[Mark]] = {each.KIND: each for each in (Checkpoint, Log, RunWarning)}
 
 
 class Trace:
@@ -46,22 +31,25 @@ class Trace:
 
     def __init__(self, store: Store, run_id: str, cutoff: Cutoff | None = None) -> None:
         self.run_id, self.cutoff = run_id, cutoff
-        self.name: str | None = store.rows(
-            "SELECT name FROM events WHERE run_id = ? AND seq = 1", (run_id,)
-        )[0][0]
+        start = start_of(store, run_id)
+        self.name = start.name if start else None
         self.status = "running"
         self.is_suspended = False  # which it stays, even if its process is gone
-        self.calls: dict[int, Call] = {}
         # By file and line, for every line on a step's stack.
-        self.calls_at: dict[str, dict[int, list[Call]]] = defaultdict(lambda: defaultdict(list))
-        # The latest event of each guard that was entered, or the one of its trip.
-        self.guards: dict[int | None, Event] = {}
-        self.marks: list[Event] = []  # checkpoints, logs and warnings
-        self.end: Event | None = None
+        self.steps_at: dict[str, dict[int, list[Step]]] = defaultdict(lambda: defaultdict(list))
+        # The latest spend of each guard that was entered, or its trip.
+        self.guards: dict[int | None, GuardSpend] = {}
+        self.marks: list[Mark] = []
+        self.end: RunEnded | None = None
+        self._reader = StepReader(run_id, before=cutoff.seq if cutoff else None)
         self._until = cutoff.seq if cutoff else END
         self._seq = 0
         self._values: dict[str, tuple[Values, int]] = {}
-        self._lists_by_stack: dict[tuple[Any, ...], list[list[Call]]] = {}
+        self._lists_by_stack: dict[tuple[Any, ...], list[list[Step]]] = {}
+
+    @property
+    def steps(self) -> dict[int, Step]:
+        return self._reader.steps
 
     @property
     def label(self) -> str:
@@ -75,77 +63,66 @@ class Trace:
         # Asked before reading, so that a run which ends in between is not taken for dead.
         alive = liveness.is_alive(store.path, self.run_id)
         with store.transaction("DEFERRED"):
-            [(last,)] = store.rows("SELECT max(seq) FROM events WHERE run_id = ?", (self.run_id,))
+            last = latest_seq(store, self.run_id)
             if last > self._seq:
                 self._read_steps(store)
-                self._read_marks(store)
+                self._read_others(store)
                 self.is_suspended = bool(open_questions(store, self.run_id))
                 self._seq = last
         if not alive and self.status == "running":
             self.status = "crashed"
 
-    def _select(
-        self, store: Store, columns: str, kind: str, after: int, more: str = "", *values: Any
-    ) -> Iterator[tuple[Any, ...]]:
-        index = "events_by_run" if after else "events_by_kind"
-        return store.scan(
-            f"SELECT {columns} FROM events INDEXED BY {index} "
-            f"WHERE run_id = ? AND seq > ? AND kind = ? {more}",
-            (self.run_id, after, kind, *values),
-        )
-
     def _read_steps(self, store: Store) -> None:
-        calls, past = self.calls, (self._seq, "AND seq < ?", self._until)
-        columns = "step, type, name, file, line, at, inherited, json_extract(data, '$.stack')"
-        for *fields, stack in self._select(store, columns, kinds.STEP_STARTED, *past):
-            call = calls[fields[0]] = Call(*fields)
-            for listed in self._lists_of(call.file, call.line, stack):
-                listed.append(call)
-        columns = (
-            "step, status, duration_ms, input_tokens, output_tokens, cost_usd, "
-            "CASE WHEN status <> 'ok' THEN json_extract(data, '$.error') END"
-        )
-        for step, *outcome in self._select(store, columns, kinds.STEP_ENDED, *past):
-            if ended := calls.get(step):
-                ended.status, ended.duration_ms, ended.input_tokens = outcome[:3]
-                ended.output_tokens, ended.cost_usd, ended.error = outcome[3:]
-        for step, cost in self._select(store, "step, cost_usd", kinds.STEP_PRICED, self._seq):
-            if step in calls:
-                calls[step].cost_usd = cost
+        for event in self._reader.catch_up(store):
+            if event.kind == kinds.STEP_STARTED:
+                step = self.steps[event.step or 0]
+                for listed in self._lists_for(step):
+                    listed.append(step)
 
-    def _lists_of(self, file: str | None, line: int | None, stack: str | None) -> list[list[Call]]:
-        key = file, line, stack
+    def _lists_for(self, step: Step) -> list[list[Step]]:
+        """Return the lists in `steps_at` that a step belongs in. Most steps share a few stacks."""
+        start = step.started
+        key = start.file, start.line, *start.stack
         if key not in self._lists_by_stack:
-            places = {(file, line)} if file and line else set()
-            for frame in json.loads(stack or "[]"):
-                name, _, number = frame.rpartition(" ")[0].rpartition(":")
-                if number.isdecimal():
-                    places.add((name, int(number)))
-            self._lists_by_stack[key] = [self.calls_at[name][number] for name, number in places]
+            places = {(frame.file, frame.line) for frame in parse_stack(start.stack) if frame.line}
+            if start.file and start.line:
+                places.add((start.file, start.line))
+            self._lists_by_stack[key] = [self.steps_at[file][line] for file, line in places]
         return self._lists_by_stack[key]
 
-    def _read_marks(self, store: Store) -> None:
-        for event in store.events(self.run_id, *_MARKS, after=self._seq):
+    def _read_others(self, store: Store) -> None:
+        wanted = (kinds.RUN_ENDED, kinds.GUARD, *_MARKS)
+        for event in store.events(self.run_id, *wanted, after=self._seq):
             if event.kind == kinds.RUN_ENDED:
-                self.status = event.status or "ok"
-                if self.status == "crashed" and event.data.get("incomplete"):
-                    self.status = "incomplete"
-            if event.seq >= self._until:
+                self._read_end(RunEnded.from_event(event))
+            elif event.seq >= self._until:
                 continue
-            if event.kind == kinds.RUN_ENDED:
-                self.end = event
-            elif event.kind != kinds.GUARD:
-                self.marks.append(event)
-            elif event.number not in self.guards or not self.guards[event.number].type:
-                self.guards[event.number] = event
+            elif event.kind == kinds.GUARD:
+                self._read_guard(event)
+            else:
+                self.marks.append(_MARKS[event.kind].from_event(event))
+
+    def _read_end(self, end: RunEnded) -> None:
+        """The status is the whole run's, even where the trace is cut off before its end."""
+        self.status = end.status or "ok"
+        if self.status == "crashed" and end.incomplete:
+            self.status = "incomplete"
+        if end.seq < self._until:
+            self.end = end
+
+    def _read_guard(self, event: Event) -> None:
+        kind = GuardTrip if GuardTrip.describes(event) else GuardSpend
+        guard = kind.from_event(event)
+        if not isinstance(self.guards.get(guard.number), GuardTrip):
+            self.guards[guard.number] = guard
 
     def values(self, store: Store, file: str) -> Values:
         """Read a file at a time, since a run may have many that nobody opens."""
         values, after = self._values.get(file, ({}, 0))
         until = min(self._seq, self._until)
-        more = "AND seq <= ? AND file = ?"
-        for step, data in self._select(store, "step, data", kinds.LINES, after, more, until, file):
-            for line, name, hit, preview, *_ in json.loads(data)["values"]:
+        for record in line_values_in(store, self.run_id, file, after, until):
+            step = record.latest_step
+            for line, name, hit, preview, *_ in record.values:
                 if name:
                     names = values.get(line) or values.setdefault(line, {})
                     history = names.get(name) or names.setdefault(name, History())

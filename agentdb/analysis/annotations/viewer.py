@@ -83,9 +83,9 @@ class Viewer:
             page = self._page(store, file)
             if page.sheet is None:
                 return []
-            lines = self._trace(store, page.sheet.trace.run_id).calls_at.get(page.name, {})
-            calls = lines.get(page.recorded_line(text, line) or 0, ())
-            return [step_choice(call.number, call.kind, call.name) for call in calls]
+            lines = self._trace(store, page.sheet.trace.run_id).steps_at.get(page.name, {})
+            steps = lines.get(page.recorded_line(text, line) or 0, ())
+            return [step_choice(step.number, step.kind, step.name) for step in steps]
 
     def shown_run(self, file: Path) -> str:
         with self._open() as store:

@@ -8,13 +8,11 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from agentdb.core.errors import StoreError
 from agentdb.core.wording import command
+from agentdb.store.reading import EventMark, newest_mark
 from agentdb.store.store import Store
-
-_EVENT = "SELECT position, run_id, seq, at FROM events"
 
 
 class StoreWatch:
@@ -22,12 +20,12 @@ class StoreWatch:
         self.path = path
         self._stamp: tuple[int, ...] | None = None
         self._inode: int | None = None
-        self._last: list[tuple[Any, ...]] = []
+        self._last: EventMark | None = None
 
     @property
     def position(self) -> int:
         """Of the newest event seen."""
-        return int(self._last[0][0]) if self._last else 0
+        return self._last.position if self._last else 0
 
     @contextmanager
     def open(self) -> Iterator[Store]:
@@ -49,10 +47,10 @@ class StoreWatch:
         """Move to the newest event. False if this is no longer the store that was seen before."""
         stamp = self._file_stamp()
         inode = stamp[0] if stamp else None
-        same = self._inode in (None, inode) and (
-            store.rows(f"{_EVENT} WHERE position = ?", (self.position,)) == self._last
+        same = (
+            self._inode in (None, inode) and newest_mark(store, up_to=self.position) == self._last
         )
-        self._last = store.rows(f"{_EVENT} ORDER BY position DESC LIMIT 1")
+        self._last = newest_mark(store)
         self._stamp, self._inode = stamp, inode
         return same
 

@@ -43,7 +43,7 @@ class Causes:
     def asked_for(self, a: Step | None, b: Step | None) -> bool:
         """Whether a reply that differed asked for either step."""
         return any(
-            step and step.start.data.get("requested_by") in numbers
+            step and step.started.requested_by in numbers
             for step, numbers in zip((a, b), self._differing, strict=True)
         )
 

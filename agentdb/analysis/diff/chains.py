@@ -4,8 +4,9 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from agentdb.core.events import MESSAGE, Event
+from agentdb.core.events import MESSAGE
 from agentdb.core.messages import Message
+from agentdb.core.records.steps import StepInput, StoredMessage
 from agentdb.store.recording import Recording
 
 
@@ -26,8 +27,8 @@ class Said:
         return {"role": self.role, "content": content, **extra}
 
 
-def length_of(request: Event) -> int:
-    return sum(length for _, length in request.data.get("context", []))
+def length_of(request: StepInput) -> int:
+    return sum(length for _, length in request.context)
 
 
 class Chains:
@@ -36,28 +37,28 @@ class Chains:
         self.messages: dict[int, Said] = {}
         same = dict[Any, Any]().setdefault  # one copy of each text
         for event in self._store.each_event(recording.run_id, MESSAGE):
-            number = event.number or 0
-            self.messages[number] = Said(
-                number,
-                event.data.get("after", 0),
-                same(event.name, event.name),
-                same(event.value, event.value),
-                same(event.content, event.content),
-                event.data.get("extra"),
-                "quoted" in event.data,
+            message = StoredMessage.from_event(event)
+            self.messages[message.number] = Said(
+                message.number,
+                message.after or 0,
+                same(message.role, message.role),
+                same(message.value, message.value),
+                same(message.content, message.content),
+                message.extra,
+                message.is_quoted,
             )
 
     def read(self, said: Said) -> Message:
-        data = {"quoted": 1} if said.quoted else {}
-        event = Event(MESSAGE, value=said.value, content=said.content, data=data)
+        event = StoredMessage(value=said.value, is_quoted=said.quoted).to_event()
+        event.content = said.content
         return said.holding(self._store.value(event))
 
-    def new_in(self, request: Event, earlier: Event | None) -> list[tuple[int, Said]]:
+    def new_in(self, request: StepInput, earlier: StepInput | None) -> list[tuple[int, Said]]:
         """The messages written since an `earlier` request, with their places."""
-        before = earlier.data.get("context", []) if earlier else []
+        before = earlier.context if earlier else ()
         known = max((last for last, _ in before), default=0)
         found, end = [], length_of(request)
-        for number, length in reversed(request.data.get("context", [])):
+        for number, length in reversed(request.context):
             for index in range(end - 1, end - 1 - length, -1):
                 if number <= known:
                     break

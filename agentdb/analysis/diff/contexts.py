@@ -8,6 +8,7 @@ from agentdb.analysis.diff.align import Item, align
 from agentdb.analysis.diff.comparable import field_to_json
 from agentdb.core.compare import MISSING, Difference, differences, join_path
 from agentdb.core.events import Event
+from agentdb.core.records.steps import StepStarted, StoredMessage
 from agentdb.store.conversations import key_of
 from agentdb.store.recording import Recording, Step
 
@@ -65,19 +66,20 @@ def context_change(recording: Recording, step: Step) -> ContextChange | None:
     calls = [s for s in recording.steps.values() if s.kind == "model" and s.number < step.number]
     if step.kind != "model" or not calls:
         return None
-    conversation = step.start.data.get("conversation")
-    related = [s for s in calls if s.start.data.get("conversation") == conversation]
+    conversation = step.started.conversation
+    related = [s for s in calls if s.started.conversation == conversation]
     return change_between(recording, (related or calls)[-1].start, step.start)
 
 
 def change_between(recording: Recording, old: Event, new: Event) -> ContextChange:
     a, b = recording.input(old), recording.input(new)
     del a["messages"], b["messages"]
-    if "held" in new.data:  # the provider may hold settings as it does messages
+    earlier, later = StepStarted.from_event(old), StepStarted.from_event(new)
+    if later.held is not None:  # the provider may hold settings as it does messages
         b = a | b
     return ContextChange(
-        old.step or 0,
-        old.data.get("conversation") == new.data.get("conversation"),
+        earlier.step,
+        earlier.conversation == later.conversation,
         _message_changes(recording, recording.context(old), recording.context(new)),
         list(settings_differences(a, b)),
     )
@@ -90,9 +92,10 @@ def _message_changes(
 
     def item(event: Event) -> Item:
         # A model's fresh reply, or the result of another call, is no rewriting of an older one.
-        fresh = event.status == "reply" and event.number not in known
+        message = StoredMessage.from_event(event)
+        fresh = message.status == "reply" and message.number not in known
         key = key_of(event)
-        return Item(((key, fresh), (key, fresh), (event.name, event.data.get("extra"), fresh)))
+        return Item(((key, fresh), (key, fresh), (message.role, message.extra, fresh)))
 
     changes = []
     for i, j in align([*map(item, old)], [*map(item, new)]):

@@ -9,11 +9,11 @@ from agentdb.store.recording import Step
 
 def _lane(step: Step) -> str:
     """The thread, task or job: `2.1` is the first that the second one started."""
-    return str(step.start.data.get("lane", ""))
+    return str(step.started.lane)
 
 
 def _requester(step: Step) -> int | None:
-    return step.start.data.get("requested_by")
+    return step.started.requested_by
 
 
 def _rivals(siblings: Sequence[Step]) -> dict[str, int]:

@@ -18,7 +18,7 @@ from agentdb.analysis.diff.signatures import Signatures
 from agentdb.analysis.file_changes import FileDifference, file_differences
 from agentdb.analysis.reading.overview import outermost
 from agentdb.core.compare import MISSING, Difference, differences, join_path
-from agentdb.core.events import Event
+from agentdb.core.records.steps import StepInput
 from agentdb.store.recording import Recording, Step
 from agentdb.store.runs import Run
 
@@ -134,7 +134,7 @@ def diff(a: Recording, b: Recording, ignore: Iterable[str] = ()) -> Diff:
     comparable = Comparable(ignore)
     rows = _Comparison(*_sides(a, b, comparable), comparable).rows(outermost(a), outermost(b))
     x, y = (comparable.value({name: getattr(r.run, name) for name in OUTCOME}) for r in (a, b))
-    by_lines = all("adapter" in side.start.data for side in (a, b))
+    by_lines = all(side.started.adapter for side in (a, b))
     outcome, files = list(differences(x, y)), file_differences(a, b)
     return Diff(a.run, b.run, rows, outcome, first_line, by_lines, files)
 
@@ -174,7 +174,7 @@ class _Comparison:
         self._comparable = comparable
         self._causes = Causes()
         # The latest requests of each pair of conversations that have parted.
-        self._parted: dict[tuple[Any, Any], tuple[Event, Event]] = {}
+        self._parted: dict[tuple[Any, Any], tuple[StepInput, StepInput]] = {}
 
     def rows(self, a: Sequence[Step], b: Sequence[Step], depth: int = 0) -> list[Row]:
         rows = []
@@ -227,7 +227,7 @@ class _Comparison:
             row.more_fields |= len(fields) > MAX_FIELDS
         if fields and row.change is Change.SAME:
             row.change = Change.STATUS if fields[0].path == "status" else Change.RESULT
-            edited = any(step and step.end and "served" in step.end.data for step in (a, b))
+            edited = any(step and step.ended and step.ended.served for step in (a, b))
             row.consequence = bool(differing_inside) and not edited
             if row.consequence:
                 return
@@ -257,15 +257,15 @@ class _Comparison:
         return () if x is None or y is None else settings_differences(x, y)
 
     def _message_fields(self, a: Step, b: Step) -> tuple[list[_Asked], bool]:
-        pair = a.start.data.get("conversation"), b.start.data.get("conversation")
+        pair = a.started.conversation, b.started.conversation
         earlier = self._parted.pop(pair, None)
         if self._a.contexts[a.number] == self._b.contexts[b.number]:
             return [], False
-        x = self._a.chains.new_in(a.start, earlier and earlier[0])
-        y = self._b.chains.new_in(b.start, earlier and earlier[1])
+        x = self._a.chains.new_in(a.started, earlier and earlier[0])
+        y = self._b.chains.new_in(b.started, earlier and earlier[1])
         found = list(islice(self._message_differences(x, y), MAX_FIELDS + 1))
         if found or earlier:
-            self._parted[pair] = a.start, b.start
+            self._parted[pair] = a.started, b.started
         return found, earlier is not None
 
     def _message_differences(

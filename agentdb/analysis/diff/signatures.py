@@ -11,6 +11,7 @@ from agentdb.analysis.diff.comparable import Comparable, content_key, is_call, k
 from agentdb.analysis.diff.order import parallel_to_previous
 from agentdb.core.events import Event
 from agentdb.core.messages import Message
+from agentdb.core.records.steps import StepInput
 from agentdb.store.recording import Recording, Step
 
 
@@ -125,16 +126,17 @@ class Signatures:
         return key_of([content_key(message.pop("content", None)), message, answers]), answers
 
     def _context_keys(self) -> Iterable[tuple[int, ContextKey]]:
-        latest: dict[Any, tuple[Event, ContextKey]] = {}
+        latest: dict[Any, tuple[StepInput, ContextKey]] = {}
         for step in self.recording.steps.values():
             if step.kind != "model":
                 continue
-            conversation = step.start.data.get("conversation")
+            request = step.started
+            conversation = request.conversation
             earlier, context = latest.get(conversation, (None, ContextKey()))
-            new = self.chains.new_in(step.start, earlier)
+            new = self.chains.new_in(request, earlier)
             kept = length_of(earlier) if earlier else 0
-            if length_of(step.start) != kept + len(new) or (new and new[0][0] != kept):
-                new, context = self.chains.new_in(step.start, None), ContextKey()
+            if length_of(request) != kept + len(new) or (new and new[0][0] != kept):
+                new, context = self.chains.new_in(request, None), ContextKey()
             before, last, results = context
             for index, said in new:
                 if (key := self._message_keys(index, said)[0]) is None:
@@ -143,5 +145,5 @@ class Signatures:
                     results += key
                 else:
                     before, last, results = hash((before, last, results)), key, 0
-            latest[conversation] = step.start, ContextKey(before, last, results)
+            latest[conversation] = request, ContextKey(before, last, results)
             yield step.number, latest[conversation][1]

@@ -12,10 +12,10 @@ from typing import Any, Final
 
 from agentdb.analysis.diff.comparable import key_of
 from agentdb.analysis.diverge.groups import Groups
-from agentdb.analysis.diverge.observations import CallRow, calls_of
 from agentdb.analysis.diverge.search import Progress
 from agentdb.analysis.diverge.suspects import Findings, Suspect
 from agentdb.core.compare import MISSING, Difference, differences
+from agentdb.store.scanning import ActionRow, action_rows
 from agentdb.store.store import Store
 
 MAX_SUSPECTS: Final = 10
@@ -32,8 +32,8 @@ def _parsed(text: str | None) -> Any:
     return json.loads(text or "null")
 
 
-def _keyed(store: Store, run_id: str) -> dict[Key, CallRow]:
-    calls = reversed(calls_of(store, run_id))
+def _keyed(store: Store, run_id: str) -> dict[Key, ActionRow]:
+    calls = reversed(action_rows(store, run_id))
     return {(c.name, key_of(_parsed(c.args)), c.status == "ok"): c for c in calls}
 
 
@@ -59,7 +59,7 @@ class _Agreement:
         self.calls: dict[str, _Tally] = defaultdict(_Tally)
         self.results: dict[str, _Tally] = defaultdict(_Tally)
 
-    def learn(self, group: list[dict[Key, CallRow]]) -> None:
+    def learn(self, group: list[dict[Key, ActionRow]]) -> None:
         made = Counter(key for run in group for key in run)
         gave = Counter((key, call.result) for run in group for key, call in run.items())
         for run in group if len(group) > 1 else ():
@@ -114,9 +114,9 @@ def says_little(findings: Findings) -> bool:
 @dataclass
 class _Case:
     run_id: str
-    own: dict[Key, CallRow]
-    other_bad: list[dict[Key, CallRow]]
-    good: list[dict[Key, CallRow]]
+    own: dict[Key, ActionRow]
+    other_bad: list[dict[Key, ActionRow]]
+    good: list[dict[Key, ActionRow]]
 
     def suspects(self, agreement: _Agreement) -> Iterator[tuple[float, Suspect]]:
         made = Counter(key for run in self.good for key in run)
@@ -150,7 +150,7 @@ class _Case:
             suspect.good = len(self.good) - made[key]
             yield (suspect.agreement or 0) * made[key] / len(self.good), suspect
 
-    def _nearest(self, call: CallRow, left_out: dict[Key, CallRow]) -> Key | None:
+    def _nearest(self, call: ActionRow, left_out: dict[Key, ActionRow]) -> Key | None:
         """The good runs' call of the same tool that this one most looks like a mistake for."""
         args = _parsed(call.args)
         distance = {
@@ -161,7 +161,7 @@ class _Case:
         return min(distance, key=distance.__getitem__, default=None)
 
     def _suspect(
-        self, key: Key, call: CallRow, field: Difference | None, agreement: float
+        self, key: Key, call: ActionRow, field: Difference | None, agreement: float
     ) -> Suspect:
         absent = field is not None and field.a is MISSING
         return Suspect(

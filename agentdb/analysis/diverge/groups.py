@@ -9,13 +9,8 @@ from agentdb.core.errors import BadInput
 from agentdb.core.wording import command
 from agentdb.sql.conditions.grammar import Condition
 from agentdb.sql.conditions.selecting import parse, select_runs
+from agentdb.store.scanning import finished_runs
 from agentdb.store.store import Store
-
-_ELIGIBLE = """
-    SELECT r.run_id, EXISTS (SELECT 1 FROM events WHERE kind = 'fork' AND run_id = r.run_id)
-    FROM events r WHERE r.kind = 'run.started'
-    AND EXISTS (SELECT 1 FROM events WHERE kind = 'run.ended' AND run_id = r.run_id)
-    ORDER BY r.position"""
 
 
 @dataclass(frozen=True)
@@ -70,7 +65,7 @@ def choose_groups(
     forks = forks or any(
         re.search(r"\b(?:parent_run_id|forked_at)\b|'fork'", each) for each in conditions
     )
-    eligible = [run_id for run_id, is_fork in store.rows(_ELIGIBLE) if forks or not is_fork]
+    eligible = [run_id for run_id, is_fork in finished_runs(store) if forks or not is_fork]
     bads = set(select_runs(store, bad))
     goods = set(select_runs(store, good) if good else eligible)
     if good and (both := bads.intersection(goods, eligible)):

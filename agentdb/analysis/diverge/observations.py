@@ -12,6 +12,7 @@ from agentdb.analysis.diff.contexts import tools_by_name
 from agentdb.core.compare import join_path
 from agentdb.core.events import digest
 from agentdb.core.values import CLASS, TAG
+from agentdb.store.scanning import ActionRow, action_rows, model_rows, source_versions
 from agentdb.store.store import Store
 
 MAX_LEAVES: Final = 300  # of one value
@@ -41,43 +42,11 @@ class Long(NamedTuple):
 # A field, a value of it, and the step at which that showed plus where in the step.
 Observation = tuple[Field, Any, float]
 
-_STEPS = """
-    SELECT s.step, {columns} FROM events s LEFT JOIN events e ON e.position = (
-        SELECT max(position) FROM events
-        WHERE kind = 'step.ended' AND run_id = s.run_id AND step = s.step)
-    WHERE s.kind = 'step.started' AND s.run_id = ? AND {which} ORDER BY s.step"""
-_CALLS = _STEPS.format(
-    columns="""s.type, s.name, e.status, json_extract(e.data, '$.error'),
-        coalesce(s.value, (SELECT body FROM content WHERE hash = s.content)),
-        coalesce(e.value, (SELECT body FROM content WHERE hash = e.content))""",
-    which="s.type <> 'model'",
-)
-_MODELS = _STEPS.format(
-    columns="""s.name, e.status, json_extract(e.data, '$.error'), s.content, s.value,
-        json_extract(e.data, '$.finish_reason')""",
-    which="s.type = 'model'",
-)
 _PROMPTS = (
     "SELECT step, role, content FROM messages WHERE run_id = ? AND role IN ('system', 'user')"
 )
-_SOURCES = "SELECT file, coalesce(content, value) FROM events WHERE kind = 'source' AND run_id = ?"
 _LINES = "SELECT step, file, line, name, value FROM line_values WHERE run_id = ?"
-_NUMBER = re.compile(r"-?\d{1,15}(?:\.\d+)?(?:e[+-]?\d{1,2})?", re.ASCII)
-
-
-class CallRow(NamedTuple):
-    step: int
-    kind: str
-    name: str
-    status: str | None
-    error: str | None
-    args: str | None
-    result: str | None
-
-
-def calls_of(store: Store, run_id: str) -> list[CallRow]:
-    """The steps that are not model calls."""
-    return list(map(CallRow._make, store.rows(_CALLS, (run_id,))))
+_NUMBER = re.compile(r"-?(?!0\d)\d{1,15}(?:\.\d+)?(?:e[+-]?\d{1,2})?", re.ASCII)
 
 
 def held(value: Any) -> Any:
@@ -88,13 +57,12 @@ def held(value: Any) -> Any:
 
 
 def shown(value: Any) -> Any:
-    return (
-        f"{value.start}…"
-        if isinstance(value, Long)
-        else value[0]
-        if type(value) is tuple
-        else value
-    )
+    """Return a value that was `held` as people should see it."""
+    if isinstance(value, Long):
+        return f"{value.start}…"
+    if type(value) is tuple:
+        return value[0]
+    return value
 
 
 def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
@@ -126,14 +94,10 @@ def _few(text: str | None, path: str) -> tuple[tuple[str, Any], ...]:
 
 
 def _number_or_text(text: str) -> Any:
-    return (
-        json.loads(text)
-        if _NUMBER.fullmatch(text) and text.lstrip("-")[:2] not in _PADDED
-        else held(text)
-    )
-
-
-_PADDED = {f"0{digit}" for digit in range(10)}
+    """Read a preview or a tag as a number if it is one. `007` stays text."""
+    if _NUMBER.fullmatch(text):
+        return json.loads(text)
+    return held(text)
 
 
 def _failure(
@@ -141,12 +105,10 @@ def _failure(
 ) -> Iterator[Observation]:
     if status != "ok":
         yield Field(kind, name, "status"), status or "running", at
-    if error:  # the same fault tends to name a different id each time
-        yield (
-            Field(kind, name, "error"),
-            held(re.sub(r"\b(?=\w*\d)\w{4,}|(?<!HTTP )\b\d+", "…", error)),
-            at,
-        )
+    if error:
+        # The same fault tends to name a different id each time.
+        without_ids = re.sub(r"\b(?=\w*\d)\w{4,}|(?<!HTTP )\b\d+", "…", error)
+        yield Field(kind, name, "error"), held(without_ids), at
 
 
 class Observer:
@@ -156,9 +118,9 @@ class Observer:
 
     def observe(self, run_id: str) -> Iterator[Observation]:
         rows = self._store.rows
-        yield from _of_calls(calls_of(self._store, run_id))
+        yield from _of_calls(action_rows(self._store, run_id))
         yield from self._of_models(run_id)
-        for file, address in rows(_SOURCES, (run_id,)):
+        for file, address in source_versions(self._store, run_id):
             yield Field("source", file, "version"), digest(address)[:8], 1 + REQUEST
         for step, file, line, name, preview in rows(_LINES, (run_id,)):
             yield (
@@ -171,9 +133,7 @@ class Observer:
 
     def _of_models(self, run_id: str) -> Iterator[Observation]:
         names = {}
-        for step, name, status, error, address, inline, finish in self._store.rows(
-            _MODELS, (run_id,)
-        ):
+        for step, name, status, error, address, inline, finish in model_rows(self._store, run_id):
             names[step] = name
             yield Field("model", name, "model"), name, step + REQUEST
             for path, value in self._settings(address, inline):
@@ -197,7 +157,7 @@ class Observer:
         return [*islice(_leaves(settings, ""), MAX_LEAVES), *offered]
 
 
-def _of_calls(calls: list[CallRow]) -> Iterator[Observation]:
+def _of_calls(calls: list[ActionRow]) -> Iterator[Observation]:
     firsts: dict[tuple[str, str], int] = {}
     counts, repeats = Counter[tuple[str, str]](), Counter[tuple[str, str, str | None]]()
     for step, kind, name, status, error, args, result in calls:

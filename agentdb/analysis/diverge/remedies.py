@@ -72,15 +72,14 @@ def fork_command(store: Store, suspect: Suspect) -> str | None:
         ]
         given = _json(suspect.value) if suspect.path == "args" else ""
         how = f" with {given}" if 0 < len(given) <= LONGEST else ""
-        words[-1], edit = (
-            str(max(models, default=at)),
-            ["--message", f"Call {suspect.name}{how} first."] * bool(models),
-        )
+        words[-1] = str(max(models, default=at))
+        edit = ["--message", f"Call {suspect.name}{how} first."] if models else []
     words += edit
-    if "program" not in recording.start.data:
-        words += (
-            ["--entry", "MODULE:FUNC"] if recording.run.source == "record" else ["--tools", "FILE"]
-        )
+    if recording.started.program is None:
+        if recording.run.source == "record":
+            words += ["--entry", "MODULE:FUNC"]
+        else:
+            words += ["--tools", "FILE"]
     return printable(command(*words))
 
 

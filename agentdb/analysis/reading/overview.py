@@ -3,10 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from agentdb.core import events as kinds
-from agentdb.core.events import Event
+from agentdb.core.records.base import BetweenSteps
+from agentdb.core.records.repeating import EditApplied, EditMade, Effect
+from agentdb.core.records.runs import Forked, Note, RunWarning
+from agentdb.core.records.steps import StepEnded
 from agentdb.core.values import Record
 from agentdb.store.questions import open_questions
+from agentdb.store.reading import start_of
 from agentdb.store.recording import Recording, Step
 from agentdb.store.runs import Run
 from agentdb.store.store import Store
@@ -46,7 +49,7 @@ def overview(recording: Recording) -> Overview:
     paths = store.rows(
         "SELECT DISTINCT path FROM file_changes WHERE run_id = ? ORDER BY path", (run.run_id,)
     )
-    effects = (event for event in recording.events(kinds.EFFECT) if event.parent_step is None)
+    effects = (effect for effect in recording.records(Effect) if effect.inside is None)
     return Overview(
         run,
         {kind: total for kind, total, _, _ in counts},
@@ -55,9 +58,9 @@ def overview(recording: Recording) -> Overview:
         observed,
         _fork(recording),
         _edits(recording),
-        _remarks(recording.events(kinds.NOTE)),
-        _remarks(recording.events(kinds.WARNING)),
-        [_effect(event) for event in effects],
+        _remarks(recording.records(Note)),
+        _remarks(recording.records(RunWarning)),
+        [_effect(effect) for effect in effects],
         _why_not_replayable(run),
         questions_of(store, run),
         [path for (path,) in paths],
@@ -70,44 +73,46 @@ def questions_of(store: Store, run: Run) -> list[Record]:
     return [{"step": q.step, "text": q.text, "answer_with": q.commands()} for q in asked]
 
 
-def _place(event: Event) -> Record:
-    return {"step": event.step, "file": event.file, "line": event.line}
+def _place(record: BetweenSteps) -> Record:
+    # The event's own column, because an imported one may have no step, which is not step 0.
+    return {"step": record.to_event().step, "file": record.file, "line": record.line}
 
 
-def _effect(event: Event) -> Record:
-    how = {"how": event.data["how"]} if "how" in event.data else {}
-    return {**_place(event), "kind": event.type, "target": event.name, **how}
+def _effect(effect: Effect) -> Record:
+    how = {"how": effect.how} if effect.how else {}
+    return {**_place(effect), "kind": effect.kind, "target": effect.target, **how}
 
 
-def _remarks(events: Iterable[Event]) -> list[Record]:
-    return [{**_place(event), "text": event.data.get("text")} for event in events]
+def _remarks(remarks: Iterable[Note | RunWarning]) -> list[Record]:
+    return [{**_place(remark), "text": remark.text} for remark in remarks]
 
 
 def _fork(recording: Recording) -> Record | None:
-    for event in recording.events(kinds.FORK):
-        sql = "SELECT name FROM events WHERE kind = 'run.started' AND run_id = ?"
-        names = recording.store.rows(sql, (event.name,))
-        return {
-            "parent_run_id": event.name,
-            "parent_name": names[0][0] if names else None,
-            "step": event.step,
-            "position": event.data.get("position"),
-            "strategy": event.data.get("strategy"),
-        }
-    return None
+    forks = recording.records(Forked)
+    if not forks:
+        return None
+    fork = forks[0]
+    parent = start_of(recording.store, fork.parent)
+    return {
+        "parent_run_id": fork.parent,
+        "parent_name": parent.name if parent else None,
+        "step": fork.step,
+        "position": fork.position,
+        "strategy": fork.strategy,
+    }
 
 
 def _edits(recording: Recording) -> list[Record]:
-    applied = {event.number for event in recording.events(kinds.EDIT_APPLIED)}
+    applied = {each.number for each in recording.records(EditApplied)}
     return [
         {
-            "step": event.step,
-            "op": event.name,
-            "detail": recording.store.value(event),
-            "applied": event.number in applied,
-            "inherited": bool(event.inherited),
+            "step": edit.step,
+            "op": edit.op,
+            "detail": recording.store.value(edit),
+            "applied": edit.number in applied,
+            "inherited": edit.inherited,
         }
-        for event in recording.events(kinds.EDIT)
+        for edit in recording.records(EditMade)
     ]
 
 
@@ -125,14 +130,13 @@ def outermost(recording: Recording) -> list[Step]:
 
 
 def is_edited(step: Step) -> bool:
-    return step.asked is not None or (
-        step.end is not None and step.end.data.get("served") == "edit"
-    )
+    end = step.ended
+    return step.asked is not None or (end is not None and end.served == "edit")
 
 
 def step_record(step: Step) -> Record:
     """All but the step's values."""
-    start, end = step.start, step.end or Event(kinds.STEP_ENDED)
+    start, end = step.started, step.ended or StepEnded(step=step.number)
     record = {
         "step": step.number,
         "parent_step": start.parent_step,
@@ -140,27 +144,27 @@ def step_record(step: Step) -> Record:
         "name": step.name,
         "status": step.status,
         "error": step.error,
-        "inherited": bool(start.inherited),
+        "inherited": start.inherited,
         "edited": is_edited(step),
         "observed": step.observed,
-        "served": end.data.get("served"),
-        "span": start.data.get("span"),
+        "served": end.served,
+        "span": start.span,
         "file": start.file,
         "line": start.line,
         "duration_ms": step.duration_ms,
-        "requested_by": start.data.get("requested_by"),
-        "opaque": end.data.get("opaque", []),
+        "requested_by": start.requested_by,
+        "opaque": list(end.opaque),
     }
     if step.kind == "model":
         record |= {
-            "provider": start.data.get("provider"),
-            "conversation": start.data.get("conversation"),
-            "input_tokens": end.input_tokens,
-            "cached_tokens": end.cached_tokens,
-            "output_tokens": end.output_tokens,
+            "provider": start.provider,
+            "conversation": start.conversation,
+            "input_tokens": end.usage.input_tokens,
+            "cached_tokens": end.usage.cached_tokens,
+            "output_tokens": end.usage.output_tokens,
             "cost_usd": step.cost_usd,
-            "ttft_ms": end.data.get("ttft_ms"),
-            "finish_reason": end.data.get("finish_reason"),
+            "ttft_ms": end.ttft_ms,
+            "finish_reason": end.finish_reason,
         }
     return record
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Final
@@ -10,25 +10,17 @@ from typing import Any, Final
 from agentdb.core import events as kinds
 from agentdb.core.compare import join_path
 from agentdb.core.errors import BadInput
+from agentdb.core.events import Event
+from agentdb.core.records.runs import Note, RunEnded, RunWarning
+from agentdb.core.records.steps import StepEnded, StepStarted, StoredMessage
 from agentdb.core.values import TAG
+from agentdb.store.reading import start_of
+from agentdb.store.scanning import events_mentioning, run_names
 from agentdb.store.store import Store
 
 BEFORE: Final = 16
 AFTER: Final = 60
 LONGEST_MATCH: Final = 200
-
-_RUNS = """
-    SELECT run_id, name FROM events WHERE kind = 'run.started' AND coalesce(run_id = ?, 1)
-    ORDER BY position DESC"""
-# A reply is searched as its step's result, and a message that an edit replaced was never said.
-_CANDIDATES = """
-    SELECT kind, step, type, name, coalesce(value, body), data
-    FROM events INDEXED BY events_by_run LEFT JOIN content ON hash = events.content
-    WHERE run_id = ?1
-        AND (kind IN ('step.started', 'step.ended', 'note', 'warning', 'run.ended')
-            OR kind = 'message' AND coalesce(status, '') NOT IN ('reply', 'unsent'))
-        AND (coalesce(value, body) LIKE ?2 OR data LIKE ?2 OR name LIKE ?2)
-    ORDER BY seq"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,30 +60,46 @@ def search(
     word = "" if regex else max(re.findall("[A-Za-z0-9]{1,100}", text), key=len, default="")
     # Text such as `"cur": "jpy"` lies in no one field. A backslash would match JSON's escapes.
     across_fields = not regex and "\\" not in text
-    for run, name in store.rows(_RUNS, (run_id,)):
-        for kind, step, *rest in store.scan(_CANDIDATES, (run, f"%{word}%")):
-            for path, value in _fields(kind, *rest):
+    for run, name in _runs_to_search(store, run_id):
+        for event in events_mentioning(store, run, word):
+            for path, value in _fields(event):
                 found = list(_matches(pattern, value, path))
                 if not found and across_fields and isinstance(value, dict | list):
                     found = list(_matches(pattern, json.dumps(value, ensure_ascii=False), path))
                 for field, match in found:
-                    yield Hit(run, name, step, field, *_excerpt(match))
+                    yield Hit(run, name, event.step, field, *_excerpt(match))
 
 
-def _fields(
-    kind: str, step_kind: str | None, name: str | None, value: str | None, data: str | None
-) -> Iterator[tuple[str, Any]]:
-    if kind == kinds.STEP_STARTED:
-        yield "name", name or ""
-    if value is not None and kind == kinds.MESSAGE:
-        yield f"message.{name}", json.loads(value)
-    elif value is not None and kind == kinds.STEP_ENDED:
-        yield "result", json.loads(value)
-    elif value is not None and kind == kinds.STEP_STARTED and step_kind != "model":
-        yield "args", json.loads(value)
-    key, field = ("text", kind) if kind in (kinds.NOTE, kinds.WARNING) else ("error", "error")
-    if data and (text := json.loads(data).get(key)):
-        yield field, text
+def _runs_to_search(store: Store, run_id: str | None) -> Iterable[tuple[str, str | None]]:
+    if run_id is None:
+        return reversed(run_names(store).items())
+    start = start_of(store, run_id)
+    return [(run_id, start.name)] if start else []
+
+
+def _fields(event: Event) -> Iterator[tuple[str, Any]]:
+    """Yield the name and the value of each part of an event that is searched."""
+    value_path, text_path, text = None, "error", None
+    match event.kind:
+        case kinds.STEP_STARTED:
+            start = StepStarted.from_event(event)
+            yield "name", start.name
+            if start.kind != "model":
+                value_path = "args"
+        case kinds.STEP_ENDED:
+            value_path, text = "result", StepEnded.from_event(event).failure.error
+        case kinds.MESSAGE:
+            value_path = f"message.{StoredMessage.from_event(event).role}"
+        case kinds.NOTE:
+            text_path, text = "note", Note.from_event(event).text
+        case kinds.WARNING:
+            text_path, text = "warning", RunWarning.from_event(event).text
+        case kinds.RUN_ENDED:
+            text = RunEnded.from_event(event).error
+    if value_path and event.value is not None:
+        yield value_path, json.loads(event.value)
+    if text:
+        yield text_path, text
 
 
 def _matches(

@@ -13,6 +13,7 @@ from agentdb.core.text import shorten
 from agentdb.core.wording import command
 from agentdb.sql.conditions.grammar import Condition, Reader
 from agentdb.sql.engines import query
+from agentdb.store.scanning import run_names
 from agentdb.store.store import Store
 
 _FORM: Final = (
@@ -50,8 +51,7 @@ def select_runs(store: Store, condition: str) -> list[str]:
             raise BadInput(
                 f"no run has the tag {unknown[0]!r}.", f"`{command('ls')}` shows the tags."
             )
-    starts = store.rows("SELECT run_id FROM events WHERE kind = 'run.started' ORDER BY position")
-    return [run_id for (run_id,) in starts if run_id in chosen]
+    return [run_id for run_id in run_names(store) if run_id in chosen]
 
 
 def likely_slip(store: Store, condition: str) -> str:
