@@ -9,7 +9,7 @@ from click.shell_completion import BashComplete
 
 from agentdb.cli import agentdb
 from agentdb.doctor import hooks, store, surroundings
-from agentdb.runtime.hooks.frameworks import _PATCHES
+from agentdb.runtime.hooks.frameworks.adapting import _PATCHES
 from agentdb.store.store import Store
 from support.project import AGENTDB
 from support.sample_runs import started, whole_run

@@ -12,7 +12,7 @@ from agentdb.core.errors import GuardTripped
 from agentdb.core.signatures import parameters_of
 from agentdb.protocol.plan import Plan, Program
 from agentdb.runtime.chat.conversation import Conversation
-from agentdb.runtime.run.program import execute
+from agentdb.runtime.instrument.program import execute
 from agentdb.runtime.run.recorder import Recorder
 from agentdb.runtime.scope.importer import Compiler, when_imported
 from agentdb.source.project import hidden

@@ -15,72 +15,8 @@ from agentdb.runtime.probes.probes import Lines, Raises
 from agentdb.runtime.probes.sites import Site, Sites, on_line
 from agentdb.runtime.probes.statements import Statement
 from agentdb.runtime.scope.frames import mangled
-from agentdb.source.syntax import MUTATORS, Function, is_compiled, parameters_of, split_docstring
-
-Path = tuple[str, ...]
-
-
-def _path(node: ast.expr) -> Path | None:
-    """`a.b.c` as its names."""
-    if isinstance(node, ast.Name):
-        return (node.id,)
-    if isinstance(node, ast.Attribute) and (base := _path(node.value)):
-        return (*base, node.attr)
-    return None
-
-
-def _holder(node: ast.expr) -> Path | None:
-    """The longest dotted name that an expression starts with: `a.b` for `a.b[i].c`."""
-    while not (path := _path(node)):
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-            if node.func.attr != "setdefault":
-                return None
-            node = node.func.value
-        elif isinstance(node, ast.Attribute | ast.Subscript):
-            node = node.value
-        else:
-            return None
-    return path
-
-
-def _assigned(target: ast.expr | None) -> Iterator[tuple[Path | None, bool]]:
-    """What a target changes, and whether that is a name being bound."""
-    if isinstance(target, ast.Tuple | ast.List):
-        for each in target.elts:
-            yield from _assigned(each)
-    elif isinstance(target, ast.Starred):
-        yield from _assigned(target.value)
-    elif target is not None:
-        yield _holder(target), isinstance(target, ast.Name)
-
-
-def _changes(statement: ast.stmt) -> Iterator[tuple[Path | None, bool]]:
-    value = getattr(statement, "value", None)
-    if isinstance(statement, ast.Assign):
-        for target in statement.targets:
-            yield from _assigned(target)
-    elif isinstance(statement, ast.AugAssign | ast.AnnAssign) and value:
-        yield from _assigned(statement.target)
-    elif isinstance(statement, ast.Delete):
-        (item, *others) = statement.targets
-        if isinstance(item, ast.Subscript) and not others:
-            yield _holder(item), False
-    method = (
-        value.func
-        if isinstance(value, ast.Call) and not isinstance(statement, ast.Return)
-        else None
-    )
-    if isinstance(method, ast.Attribute) and method.attr in MUTATORS:
-        yield _holder(method.value), False
-
-
-def changed_paths(loop: ast.stmt) -> Iterator[Path]:
-    """All that a loop binds or changes."""
-    for node in ast.walk(loop):
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            yield (node.id,)
-        elif isinstance(node, ast.stmt):
-            yield from (path for path, _ in _changes(node) if path)
+from agentdb.source.changes import Change, changes_made_by
+from agentdb.source.syntax import Function, is_compiled, parameters_of, split_docstring
 
 
 def _captures(pattern: ast.pattern) -> Iterator[str]:
@@ -110,7 +46,7 @@ class ProbeAdder:
         block = []
         for statement in statements:
             block.append(self._hook(statement))
-            after = self._probes(statement.lineno, _changes(statement))
+            after = self._probes(statement.lineno, changes_made_by(statement))
             self._inside(statement)
             block += (statement, *after)
         return block
@@ -140,7 +76,7 @@ class ProbeAdder:
         assert self._lines is not None
         return self._sites.add(self._lines.probe(self._file, line, name))
 
-    def _probes(self, line: int, changes: Iterator[tuple[Path | None, bool]]) -> list[ast.stmt]:
+    def _probes(self, line: int, changes: Iterator[Change]) -> list[ast.stmt]:
         probes = []
         for path, is_bound in dict(changes).items() if self._lines else ():
             if path and path != ("_",):
@@ -161,12 +97,12 @@ class ProbeAdder:
         self._expressions(node)
         line, top = node.lineno, list[ast.stmt]()
         if isinstance(node, ast.For | ast.AsyncFor):
-            top = [*self._probes(line, _assigned(node.target)), self._hook(node, inner=True)]
+            top = [*self._probes(line, assigned_in(node.target)), self._hook(node, inner=True)]
         elif isinstance(node, ast.While):
             top = [self._hook(node, inner=True)]
         elif isinstance(node, ast.With | ast.AsyncWith):
             top = self._probes(
-                line, (c for item in node.items for c in _assigned(item.optional_vars))
+                line, (c for item in node.items for c in assigned_in(item.optional_vars))
             )
         elif isinstance(node, ast.Return) and node.value and self._lines:
             node.value = self._probe(line, "return").around("hit", node.value)

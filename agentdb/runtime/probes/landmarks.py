@@ -16,6 +16,7 @@ from agentdb.core.preview import ABSENT, attribute_at
 from agentdb.core.redaction import Redactor
 from agentdb.core.secret_labels import without_keyed_labels
 from agentdb.source.blocks import loops_in
+from agentdb.source.changes import changed_paths
 
 _SIZED = (list, tuple, set, dict, deque)
 
@@ -23,8 +24,6 @@ _SIZED = (list, tuple, set, dict, deque)
 @lru_cache(maxsize=32)
 def _loops(source: str) -> list[tuple[int, int, set[str]]]:
     """Each loop's first and last line, and the names that it changes."""
-    from agentdb.runtime.instrument.probes import changed_paths
-
     return [
         (loop.lineno, loop.end_lineno or 0, set(map(".".join, changed_paths(loop))))
         for loop in loops_in(source)

@@ -25,6 +25,7 @@ from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.block import Block
 from agentdb.runtime.scope.frames import evaluate
 from agentdb.runtime.scope.scopes import Lane, Scope, within
+from agentdb.runtime.scope.spans import span as span
 from agentdb.runtime.scope.waiting import drive
 from agentdb.runtime.start.children import parent_tag
 from agentdb.runtime.start.installing import install_hooks
@@ -76,21 +77,6 @@ def note(text: object) -> None:
         )
 
 
-def span(name: str) -> Block[None]:
-    """Name the steps made inside the block, such as those of one sub-agent."""
-    return Block(_span(name))
-
-
-@contextmanager
-def _span(name: str) -> Iterator[None]:
-    scope, name = scopes.current(), storable(str(name))
-    if scope is None:
-        yield
-        return
-    with within(scope._replace(span=f"{scope.span}/{name}" if scope.span else name)):
-        yield
-
-
 @dataclass(frozen=True)
 class ActiveRun:
     """The run that an `agentdb.record()` block is part of."""
@@ -120,7 +106,7 @@ def _record(
     outer = scopes.current()
     if outer and not recorder_of(outer).run.only_guards:
         tag(tags)
-        with _span(name or "record"):
+        with span(name or "record"):
             yield ActiveRun(recorder_of(outer).run.id, name)
         return
     try:

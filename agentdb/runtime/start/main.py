@@ -21,9 +21,9 @@ from agentdb.protocol.address import sockets_folder
 from agentdb.protocol.plan import STOPPED, Plan, Stopped, Verdict
 from agentdb.runtime.hooks.stdout import describe_stdout, watch_stdout
 from agentdb.runtime.instrument.compiler import Compiler
+from agentdb.runtime.instrument.program import execute, home_of
 from agentdb.runtime.live import listener
 from agentdb.runtime.probes.breakpoints import Trap
-from agentdb.runtime.run.program import execute, home_of
 from agentdb.runtime.run.recorder import Recorder
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.importer import instrument_imports

@@ -15,6 +15,9 @@ from agentdb.runtime.tools.signature import Signature
 known_names: set[str] = set()
 # The names of tools whose calls a framework's adapter makes steps of.
 adapted_names: set[str] = set()
+# The frameworks that have an adapter, which says what is a tool. No function of theirs is guessed
+# to be one, since it may only validate an output.
+adapted_packages: set[str] = set()
 # The project's functions, by the name of the tool that each would be.
 _by_name: dict[str, set[Signature]] = {}
 # The functions that a decorator, --tool or the settings say are tools.

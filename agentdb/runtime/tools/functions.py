@@ -4,6 +4,7 @@
 of its code, so nothing is added to the program's globals or locals.
 """
 
+import os
 import sys
 from collections.abc import Coroutine, Iterable
 from types import FrameType
@@ -20,6 +21,8 @@ from agentdb.runtime.tools.tool_call import ToolCall, is_step_already, result_of
 from agentdb.source.project import PACKAGE, hidden
 
 T = TypeVar("T")
+# The folders of ours whose wrappers call a function on the program's behalf.
+_PASS_CALLS_ON = tuple(os.path.join(PACKAGE, "runtime", name, "") for name in ("hooks", "tools"))
 
 
 class FunctionSite:
@@ -143,10 +146,10 @@ class FunctionSite:
 
 def _is_called_by_us(frame: FrameType) -> bool:
     """agentdb may itself use a library's function that `--tool` names, such as `json.dumps`."""
-    caller = frame.f_back
-    filename = caller.f_code.co_filename if caller else ""
-    # Capture modules also pass the program's own calls on.
-    return filename.startswith(PACKAGE) and "capture" not in filename.removeprefix(PACKAGE)
+    if frame.f_back is None:
+        return False
+    filename = frame.f_back.f_code.co_filename
+    return filename.startswith(PACKAGE) and not filename.startswith(_PASS_CALLS_ON)
 
 
 def _inert(signature: Signature) -> FunctionSite:

@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FrameType, FunctionType
 
 from agentdb.core.objects import attributes_of
-from agentdb.runtime.hooks.frameworks import ADAPTED_PACKAGES
 from agentdb.runtime.run.recorder import Recorder
 from agentdb.runtime.tools import mentions
 from agentdb.runtime.tools import nearby as reach
 from agentdb.runtime.tools.detection import (
     adapted_names,
+    adapted_packages,
     has_likely_guess,
     is_listed,
     is_projects_own,
@@ -176,4 +176,4 @@ def _is_off_limits(function: FunctionType, project: Project) -> bool:
         return False
     package = reach.package_of(function.__globals__.get("__name__"))
     is_basic = package in sys.stdlib_module_names or package == "agentdb"
-    return is_basic or package in ADAPTED_PACKAGES or project.excludes(filename)
+    return is_basic or package in adapted_packages or project.excludes(filename)

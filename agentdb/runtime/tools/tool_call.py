@@ -18,8 +18,8 @@ from agentdb.core.remedies import Tool
 from agentdb.core.values import CLASS, TAG, encode, opaque_parts
 from agentdb.core.wording import word
 from agentdb.protocol.plan import Stopped
-from agentdb.runtime.hooks.effects.compiled import unknown_connections
 from agentdb.runtime.journal.call import Call, Opening
+from agentdb.runtime.limits.connections import unknown_connections
 from agentdb.runtime.run.boundary import Crossing, cross
 from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.run.served import Served

@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from agentdb.runtime.run.program import _imported_by
+from agentdb.runtime.instrument.program import _imported_by
 
 SESSION = """
     import random, time, uuid

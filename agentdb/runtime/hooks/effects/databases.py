@@ -11,8 +11,8 @@ from typing import Any, Final
 
 from agentdb.runtime.hooks.effects.files import will_write
 from agentdb.runtime.hooks.effects.notice import notice, preceded, using_connection
-from agentdb.runtime.hooks.effects.sockets import belongs_to_a_driver
 from agentdb.runtime.hooks.effects.sql import Write, writes
+from agentdb.runtime.limits.connections import belongs_to_a_driver
 from agentdb.runtime.scope.importer import when_imported
 from agentdb.source.project import hidden
 

@@ -136,7 +136,7 @@ def _renamed(source: Any, target: Any, source_folder: Any, target_folder: Any) -
 def _imported(module: str, file: str | None, *_: Any) -> None:
     """The event has a file only for a compiled module."""
     if file and module.startswith("grpc.") and (scope := scopes.current()):
-        look_out(recorder_of(scope))
+        look_out(scope)
     if file is None or module.partition(".")[0] in _WRITE_NO_FILES or module.endswith("__mypyc"):
         return
     if module in ("_dbm", "_gdbm") or module not in sys.stdlib_module_names:
@@ -153,7 +153,7 @@ def _found_symbol(library: Any, name: Any) -> None:
 def _may_write_unseen() -> None:
     if scope := scopes.current():
         recorder_of(scope).files.expect_compiled_code()
-        look_out(recorder_of(scope))
+        look_out(scope)
 
 
 def will_start(command: Any, folder: Any = None) -> None:

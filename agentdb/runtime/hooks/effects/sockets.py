@@ -14,16 +14,12 @@ from functools import wraps
 from typing import Any, Final, NamedTuple
 
 from agentdb.runtime.hooks.effects.notice import notice, preceded
+from agentdb.runtime.limits.connections import Peer, address_text, inode_of, remember, seen_sockets
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.importer import when_imported
 from agentdb.source.project import Project, hidden
 
 MAX_HOSTS: Final = 10_000
-
-
-class _Peer(NamedTuple):
-    name: str
-    address: Any
 
 
 class Upgrade(NamedTuple):
@@ -33,9 +29,6 @@ class Upgrade(NamedTuple):
 
 # The request for another protocol that is being made.
 upgrade: ContextVar[Upgrade | None] = ContextVar("agentdb_upgrade", default=None)
-# By descriptor, which TLS hands on to a new object: the socket's inode, and its peer. There is no
-# peer if sending is no effect: to a server's caller, or on an HTTP client's pooled connection.
-_sockets: dict[int, tuple[int, _Peer | None]] = {}
 # The folders that `tempfile` has made.
 _temporary: set[str] = set()
 # The host that each address was looked up under.
@@ -48,45 +41,19 @@ def install() -> None:
     when_imported("zmq.sugar.socket", _patch_zmq)
 
 
-def _inode(sock: Any) -> int:
-    try:
-        return os.fstat(sock.fileno()).st_ino
-    except OSError:
-        return 0
-
-
-def _remember(sock: Any, peer: _Peer | None) -> None:
-    _sockets[sock.fileno()] = (_inode(sock), peer)
-
-
-def belongs_to_a_driver(descriptor: int) -> None:
-    """It was made by compiled code, but the fence sees the statements that go over it."""
-    with suppress(OSError):
-        _sockets[descriptor] = (os.fstat(descriptor).st_ino, None)
-
-
-def known_inodes() -> set[int]:
-    return {inode for inode, _ in list(_sockets.values())}
-
-
 def _in_request() -> bool:
     scope = scopes.current()
     return scope is not None and scope.in_transport and not scope.lane.is_telemetry
 
 
-def address_text(address: Any) -> str:
-    host_and_port = isinstance(address, tuple) and len(address) > 1
-    return f"{address[0]}:{address[1]}" if host_and_port else str(address)
-
-
-def _peer_at(address: Any) -> _Peer:
+def _peer_at(address: Any) -> Peer:
     if asked := upgrade.get():
-        return _Peer(asked.name, address)
+        return Peer(asked.name, address)
     host = _hosts.get(address[:2]) if isinstance(address, tuple) else None
-    return _Peer(address_text((host, address[1]) if host else address), address)
+    return Peer(address_text((host, address[1]) if host else address), address)
 
 
-def _notice(peer: _Peer, how: str | None) -> None:
+def _notice(peer: Peer, how: str | None) -> None:
     def name(project: Project) -> str | None:
         # Such as multiprocessing's own, in a temporary folder.
         is_own = isinstance(peer.address, str) and os.path.dirname(peer.address) in _temporary
@@ -99,9 +66,9 @@ def _notice(peer: _Peer, how: str | None) -> None:
 
 def _connecting(sock: Any, address: Any) -> None:
     if _in_request():
-        _remember(sock, None)
+        remember(sock, None)
     elif address:
-        _remember(sock, peer := _peer_at(address))
+        remember(sock, peer := _peer_at(address))
         _notice(peer, None)
 
 
@@ -113,15 +80,15 @@ def _sending_to(sock: Any, address: Any) -> None:
 
 
 def _sending(sock: Any, /, *_: Any, **__: Any) -> None:
-    inode, peer = _sockets.get(sock.fileno(), (None, None))
+    inode, peer = seen_sockets.get(sock.fileno(), (None, None))
     # An upgrade may take over a pooled connection.
-    if inode != _inode(sock) or upgrade.get():
+    if inode != inode_of(sock) or upgrade.get():
         try:
             address = sock.getpeername()  # empty for one of a pair, such as asyncio's self-pipe
         except OSError:
             return
         quiet = not address or _in_request() or (not upgrade.get() and _was_accepted(sock))
-        _remember(sock, peer := None if quiet else _peer_at(address))
+        remember(sock, peer := None if quiet else _peer_at(address))
     if peer:
         _notice(peer, "send")
 
@@ -153,7 +120,7 @@ def _patch_socket(module: Any) -> None:
     def accept(self: Any) -> Any:
         with hidden:
             connection, address = original_accept(self)
-        _remember(connection, None)
+        remember(connection, None)
         return connection, address
 
     @wraps(original_look_up)

@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any
 
 from agentdb.runtime.hooks.frameworks.calls import FrameworkCall, require, running_call
-from agentdb.runtime.start.api import span
+from agentdb.runtime.scope.spans import span
 from agentdb.source.project import hidden
 
 # For each served call that has been interrupted, how many answers it takes to get further.

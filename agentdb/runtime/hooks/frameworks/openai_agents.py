@@ -16,7 +16,7 @@ from agentdb.runtime.hooks.frameworks.calls import (
     replace_function,
     require,
 )
-from agentdb.runtime.start.api import span
+from agentdb.runtime.scope.spans import span
 from agentdb.source.project import hidden
 
 

@@ -29,7 +29,7 @@ def install() -> None:
     when_imported("subprocess", _patch_subprocess)
     if os.name == "posix":
         when_imported("subprocess", partial(_patch_by, "popen"))
-        when_imported("ptyprocess.ptyprocess", partial(_patch_by, "process_terminal"))
+        when_imported("ptyprocess.ptyprocess", partial(_patch_by, "terminal"))
 
 
 def _patch_by(ours: str, module: Any) -> None:

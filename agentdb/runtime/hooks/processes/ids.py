@@ -10,15 +10,31 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, wraps
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from agentdb.runtime.scope.importer import when_imported
 from agentdb.source.project import hidden
 
 if TYPE_CHECKING:
-    from agentdb.runtime.hooks.processes.child import Child
+    from agentdb.runtime.hooks.processes.pipes import Ends
 
-children: dict[int, "Child"] = {}
+
+class Process(Protocol):
+    """What these functions need of a `Child`, which loads only once the program starts one."""
+
+    pid: int
+    is_reaped: bool
+
+    @property
+    def ends(self) -> "Ends": ...
+    def group(self) -> int: ...
+    def usage(self) -> Any: ...
+    def set_limit(self, original: Any, /, *args: Any) -> Any: ...
+    def reap(self) -> int | None: ...
+    def signal(self, number: int, *, to_group: bool) -> None: ...
+
+
+children: dict[int, Process] = {}
 
 
 @cache
@@ -126,7 +142,7 @@ def _patch_limits(module: Any) -> None:
     _route(module, "prlimit", lambda child, *args: child.set_limit(original, *args))
 
 
-def _waitpid(child: "Child", options: int) -> tuple[int, int]:
+def _waitpid(child: Process, options: int) -> tuple[int, int]:
     if not options & os.WNOHANG:
         child.ends.wait_for_exit(None)
     elif not child.ends.is_flushed():  # a real one would still be trying to write

@@ -37,7 +37,7 @@ _fed_by_steps: deque[int] = deque(maxlen=256)
 
 
 class Startable(ABC):
-    """A way to start a process. `process_terminal.py` has the other one."""
+    """A way to start a process. `terminal.py` has the other one."""
 
     command: Any
     cwd: Any

@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from agentdb.core.objects import is_from_a_library
-from agentdb.runtime.hooks.timing.reading import Reading
+from agentdb.runtime.hooks.timing.taped import Reading
 from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope.scopes import Scope
 from agentdb.runtime.tape.ambient import Ambient

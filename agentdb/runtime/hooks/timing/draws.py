@@ -2,16 +2,13 @@
 
 import sys
 from collections.abc import Callable, MutableSequence, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from agentdb.runtime.hooks.timing.reading import Reading
+from agentdb.runtime.hooks.timing.taped import Reading, Reference
 from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope.scopes import Scope
 from agentdb.runtime.tape.generators import Stretch
 from agentdb.runtime.tools.ties import state_of
-
-if TYPE_CHECKING:
-    from agentdb.runtime.hooks.timing.readings import ReadingSite
 
 # With the parameter that takes the items.
 PICKS = {"choice": "seq", "choices": "population", "sample": "population", "shuffle": "x"}
@@ -31,7 +28,7 @@ UUIDS = ("uuid1", "uuid4", "uuid6", "uuid7")
 
 
 class _OfAGenerator(Reading):
-    def __init__(self, function: Callable[..., Any], site: "ReadingSite") -> None:
+    def __init__(self, function: Callable[..., Any], site: Reference) -> None:
         super().__init__(function, site)
         self._stretch: Stretch | None = None
         self._is_of_random = type(self._owner).__module__ == "random"  # and not of a subclass

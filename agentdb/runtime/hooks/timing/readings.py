@@ -23,7 +23,7 @@ from agentdb.runtime.hooks.timing.draws import (
     NumpyDraw,
     Pick,
 )
-from agentdb.runtime.hooks.timing.reading import Reading
+from agentdb.runtime.hooks.timing.taped import Reading, Reference
 from agentdb.runtime.hooks.timing.timers import wait_in_turn
 from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope.scopes import Scope
@@ -38,13 +38,8 @@ NAMES: Final = frozenset(
 MODULES: Final = ("time", "random", "uuid", "traceback", "numpy.random")
 
 
-class ReadingSite:
-    """One reference in project code."""
-
-    def __init__(self, function: str) -> None:
-        self.function = function
-        # The stand-in that it last gave for a function in a long loop, to save making it again.
-        self.in_loop: Reading | None = None
+class ReadingSite(Reference):
+    """What rewritten code passes a reference through, to get the function or its stand-in."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (ReadingSite, (self.function,))  # cloudpickle sends code to other processes

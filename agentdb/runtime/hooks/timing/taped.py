@@ -1,7 +1,10 @@
-"""The stand-in for a function whose results are taped. `readings.py` says which functions."""
+"""The stand-in for a function whose results are taped, such as `time.time`.
+
+`readings.py` says which functions get one. `clocks.py` and `draws.py` say how each is read.
+"""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agentdb.core.rebuild import rebuild
 from agentdb.core.values import encode
@@ -11,14 +14,20 @@ from agentdb.runtime.scope.scopes import Scope
 from agentdb.runtime.tape.ambient import MOST_READS
 from agentdb.source.project import hidden
 
-if TYPE_CHECKING:
-    from agentdb.runtime.hooks.timing.readings import ReadingSite
+
+class Reference:
+    """One place where project code names a function that may be taped."""
+
+    def __init__(self, function: str) -> None:
+        self.function = function  # the one that the place is in
+        # The stand-in that it last gave for a function in a long loop, to save making it again.
+        self.in_loop: Reading | None = None
 
 
 class Reading:
     """Stands in for a function. It is no function itself, so a class does not bind it."""
 
-    def __init__(self, function: Callable[..., Any], site: "ReadingSite") -> None:
+    def __init__(self, function: Callable[..., Any], site: Reference) -> None:
         self.__wrapped__ = function
         self._site = site
         self._name: str = function.__name__
