@@ -15,7 +15,7 @@ from agentdb.runtime.probes.probes import Lines, Raises
 from agentdb.runtime.probes.sites import Site, Sites, on_line
 from agentdb.runtime.probes.statements import Statement
 from agentdb.runtime.scope.frames import mangled
-from agentdb.source.changes import Change, changes_made_by
+from agentdb.source.changes import Change, assigned_in, changes_made_by
 from agentdb.source.syntax import Function, is_compiled, parameters_of, split_docstring
 
 
