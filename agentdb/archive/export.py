@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Final, TextIO
 
-from agentdb.archive import page
+from agentdb.archive.page import writing as page
 from agentdb.core.errors import BadInput
 from agentdb.core.text import count
 from agentdb.formats.writers import jsonl, markdown, mermaid, otlp, redbg

@@ -10,7 +10,7 @@ from agentdb.archive.erasing import erase
 from agentdb.archive.secrets.beside import forget_runs, history_of
 from agentdb.core.errors import BadInput
 from agentdb.sql.conditions.selecting import select_runs
-from agentdb.store.reading import holds_any_run, runs_started_before
+from agentdb.store.reading import count_runs, runs_started_before
 from agentdb.store.rewrite import Rewrite, bytes_of_runs, runs_in_use
 from agentdb.store.runs import Run, read_run, resolve
 from agentdb.store.store import Store
@@ -73,7 +73,7 @@ def prune(store: Store, plan: Pruning) -> str | None:
         rewrite.remove_runs(run_ids)
 
     obstacle = erase(store, remove)
-    is_empty = not holds_any_run(store)
+    is_empty = count_runs(store) == 0
     history = history_of(store.path)
     is_old = history.exists() and history.stat().st_mtime < (plan.before or 0)
     try:

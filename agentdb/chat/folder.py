@@ -13,10 +13,8 @@ from typing import IO, Any
 from agentdb.core.errors import BadInput
 from agentdb.protocol.chat import MARKS, STATE, packet
 from agentdb.store.connection import translated
+from agentdb.system import locks
 from agentdb.system.files import beside, drafting
-
-if sys.platform != "win32":
-    import fcntl
 
 _NAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
 
@@ -120,7 +118,7 @@ class Lock:
 
     def take(self) -> bool:
         try:
-            fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            locks.take(self.descriptor, wait=False)
         except BlockingIOError:
             return False
         return True

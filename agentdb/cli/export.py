@@ -88,7 +88,7 @@ def _without_late_secrets(store: Store, named: list[str]) -> list[str] | None:
 
 
 def _export_parquet(references: tuple[str, ...], output: str | None, drop_pruned: bool) -> None:
-    from agentdb.archive.parquet import export_parquet  # importing DuckDB takes 0.2 s
+    from agentdb.archive.parquet.exporting import export_parquet  # importing DuckDB takes 0.2 s
 
     if not output or output == "-":
         raise BadInput("Parquet is a folder of files.", "Add -o DIR.")

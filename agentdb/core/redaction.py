@@ -369,15 +369,6 @@ class Redactor:
     def _original(self, label: str) -> str | None:
         return self._from_variables.get(label) or self._originals.get(labels.current(label))
 
-    def hides(self, redacted: str, text: str) -> bool:
-        """Whether `redacted` is `text` with secrets replaced that this process had not yet met."""
-        from agentdb.core.secret_matching import Matching
-
-        matching = Matching(self)
-        if is_same := matching.hides(redacted, text):
-            matching.accept()
-        return is_same
-
 
 def _text_of(item: Any) -> str:
     """The text of a string, or of bytes as they are stored. Anything else has none."""

@@ -12,8 +12,9 @@ from agentdb.core.wording import command
 from agentdb.doctor.finding import Finding
 from agentdb.sql.cache import cache_folder
 from agentdb.store import liveness
-from agentdb.store.connection import FORMAT, is_writable, locate, peek, translated
+from agentdb.store.connection import is_writable, locate, peek, translated
 from agentdb.store.reading import runs_and_ends
+from agentdb.store.versioning import FORMAT
 
 
 def examine(db: str | None) -> list[Finding]:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from agentdb.core import events as kinds
 from agentdb.core.events import Event, digest
 from agentdb.core.records.steps import StepStarted, StoredMessage
-from agentdb.store.store import INLINE, Store
+from agentdb.store.store import Store
+from agentdb.store.tables import INLINE
 
 
 def fingerprint(event: Event, *, placed: bool = False) -> str:

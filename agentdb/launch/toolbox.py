@@ -13,7 +13,7 @@ from agentdb.core.errors import BadInput, describe
 from agentdb.core.messages import Message, Reply, assistant_message, text_of, tool_requests
 from agentdb.core.signatures import annotated_signature
 from agentdb.core.text import shorten
-from agentdb.providers import dialect_named
+from agentdb.providers.registry import dialect_named
 
 TIMEOUT_SECONDS: Final = 600
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array"}

@@ -11,7 +11,7 @@ import shutil
 import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any, Final, NamedTuple
@@ -22,9 +22,7 @@ from agentdb.sql.catalogue import View
 from agentdb.sql.snapshot import Extent, Snapshot
 from agentdb.sql.transfer import literal, read_parquet, stage
 from agentdb.system.files import beside, drafting
-
-if sys.platform != "win32":
-    import fcntl
+from agentdb.system.locks import locked_if_possible
 
 Progress = Callable[[str, int, int], None]  # a view's name, the runs copied, the runs to copy
 
@@ -40,27 +38,8 @@ def cache_folder(store_path: str | os.PathLike[str]) -> Path:
 def drop_cache(store_path: str | os.PathLike[str]) -> None:
     """Delete a store's cache, if it has one. Queries that are under way carry on."""
     folder = cache_folder(store_path)
-    with locked(folder), suppress(FileNotFoundError):
+    with locked_if_possible(folder), suppress(FileNotFoundError):
         shutil.rmtree(folder)
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[bool]:
-    """Lock the cache, or yield False if that cannot be done."""
-    with ExitStack() as stack:
-        try:
-            while sys.platform != "win32":  # where a clash costs a rebuild, through the checksums
-                descriptor = os.open(folder, os.O_RDONLY)
-                stack.callback(os.close, descriptor)
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-                # During the wait, the folder may have been dropped and made again.
-                if os.path.samestat(os.fstat(descriptor), folder.stat()):
-                    break
-                stack.close()
-            usable = folder.is_dir()
-        except OSError:
-            usable = False
-        yield usable
 
 
 def rows_of(

@@ -17,6 +17,7 @@ from agentdb.sql.result import Parameters, Result
 from agentdb.sql.snapshot import Snapshot, snapshot_of
 from agentdb.sql.transfer import literal, literals, read_parquet, stage
 from agentdb.store.connection import translated
+from agentdb.system.locks import locked_if_possible
 from agentdb.system.scratch import scratch_folder
 
 
@@ -138,7 +139,7 @@ class _Engine:
         folder = cache.cache_folder(self._path)
         use_cache = use_cache and any(view.cached for view in views) and self._prepare(folder)
         with (
-            cache.locked(folder) if use_cache else nullcontext(False) as usable,
+            locked_if_possible(folder) if use_cache else nullcontext(False) as usable,
             # Taken under the lock, so that it is never older than the cache.
             snapshot_of(self._path) as snapshot,
         ):

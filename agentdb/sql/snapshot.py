@@ -9,7 +9,8 @@ from typing import Any, Final, NamedTuple
 
 from agentdb.core.events import digest
 from agentdb.sql.catalogue import View
-from agentdb.store.connection import CHECKSUMS, connect_read_only, translated
+from agentdb.store.connection import connect_read_only, translated
+from agentdb.store.versioning import CHECKSUMS
 
 _SAMPLED_EVENTS: Final = 100
 SHOWING_TAGS: Final = ("tags", "events")

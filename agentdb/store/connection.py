@@ -13,11 +13,8 @@ from agentdb.core.errors import StoreError
 from agentdb.core.wording import command
 from agentdb.store.durability import sync_folders
 from agentdb.store.locks import Hold, close_idle_pins
+from agentdb.store.versioning import APPLICATION_ID, FORMAT, SAME_TABLES, create_schema
 
-FORMAT: Final = 3  # the number of the newest migration
-SAME_TABLES: Final = 1  # from this format on, a store can be read as it is
-CHECKSUMS: Final = 3  # the first format whose events have the column `checksum`
-APPLICATION_ID: Final = int.from_bytes(b"agdb")
 BUSY_SECONDS: Final = 30.0
 DEFAULT: Final = Path(".agentdb", "agent.db")
 
@@ -233,7 +230,7 @@ def _bring_up_to_date(
             )
         from agentdb.store.migrate import migrate
 
-        migrate(path)
+        migrate(path, BUSY_SECONDS)
 
 
 def _create(connection: sqlite3.Connection, path: Path) -> None:
@@ -253,20 +250,4 @@ def _create(connection: sqlite3.Connection, path: Path) -> None:
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         if _format_of(connection, path) is None:
-            _run_script(connection, "tables.sql")
-            finish_schema(connection)
-
-
-def finish_schema(connection: sqlite3.Connection) -> None:
-    """Replace the views and stamp the format, once the tables are current."""
-    _run_script(connection, "views.sql")
-    connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-    connection.execute(f"PRAGMA user_version = {FORMAT}")
-
-
-def _run_script(connection: sqlite3.Connection, name: str) -> None:
-    # executescript() would commit first.
-    for statement in Path(__file__).with_name(name).read_text().split(";\n\n"):
-        if view := statement.partition("CREATE VIEW ")[2]:
-            connection.execute(f"DROP VIEW IF EXISTS {view.split()[0]}")
-        connection.execute(statement)
+            create_schema(connection)

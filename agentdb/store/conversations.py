@@ -14,7 +14,7 @@ from agentdb.core.records.steps import StoredMessage
 from agentdb.core.redaction import Redactor
 from agentdb.core.text import storable
 from agentdb.store.recording import Recording
-from agentdb.store.store import INLINE
+from agentdb.store.tables import INLINE
 
 REMEMBERED: Final = 256  # conversations; an older one that resumes counts as new
 

@@ -7,18 +7,26 @@ from under them. So the inherited connections are closed first.
 
 import os
 from contextlib import suppress
-from threading import get_ident
-from typing import TYPE_CHECKING
+from threading import RLock, get_ident
+from typing import Protocol
 from weakref import WeakSet
 
 from agentdb.core.errors import StoreError
 
-if TYPE_CHECKING:
-    from agentdb.store.store import Store
 
-open_stores: WeakSet["Store"] = WeakSet()
-_held: dict[int, list["Store"]] = {}
-_inherited: list["Store"] = []
+class Reopenable(Protocol):
+    """What this module needs of an open store."""
+
+    _lock: "RLock"
+
+    def close(self) -> None: ...
+
+    def reopen(self) -> None: ...
+
+
+open_stores: WeakSet[Reopenable] = WeakSet()
+_held: dict[int, list[Reopenable]] = {}
+_inherited: list[Reopenable] = []
 
 
 def renew_inherited() -> None:

@@ -14,10 +14,8 @@ from pathlib import Path
 from agentdb.core.events import digest
 from agentdb.store import spares
 from agentdb.store.locks import inode_at
+from agentdb.system import locks
 from agentdb.system.files import beside
-
-if sys.platform != "win32":
-    import fcntl
 
 _LOSS = ".incomplete"
 _SETTLED_SECONDS = 60  # a file is made a moment before it is locked, and removed after its run ends
@@ -49,9 +47,8 @@ class Lease:
     def _take(self) -> None:
         self._path.parent.mkdir(mode=0o700, exist_ok=True)
         self._descriptor = os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600)
-        if sys.platform != "win32":
-            with suppress(OSError):  # without locks, the run counts as alive until it ends
-                fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+        with suppress(OSError):  # without locks, the run counts as alive until it ends
+            locks.take(self._descriptor, wait=True)
 
     def abandon(self) -> None:
         """Let go in a forked child, which would otherwise keep its parent's run alive."""
@@ -122,7 +119,7 @@ def is_alive(store: Path, run_id: str, *, tidy: bool = True) -> bool:
     try:
         if sys.platform != "win32":
             with path.open() as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                locks.take(file.fileno(), wait=False, shared=True)
     except FileNotFoundError:  # it may have gone with the store's folder, and be back in a moment
         return spares.is_held(store, run_id)
     except OSError:

@@ -22,6 +22,8 @@ from time import monotonic, sleep, time_ns
 from typing import Final
 from weakref import WeakSet
 
+from agentdb.system import locks
+
 if sys.platform != "win32":
     import fcntl
 
@@ -116,7 +118,7 @@ class Hold:
         deadline, pause = None, 0.001
         while self._wal >= 0:
             try:
-                return fcntl.flock(self._wal, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return locks.take(self._wal, wait=False)
             except BlockingIOError:
                 deadline = deadline or monotonic() + seconds
             except OSError:  # a file system without such locks
@@ -132,7 +134,7 @@ class Hold:
     def end_turn(self) -> None:
         if self._wal >= 0:
             try:  # noqa: SIM105 - every commit passes here
-                fcntl.flock(self._wal, fcntl.LOCK_UN)
+                locks.release(self._wal)
             except OSError:
                 pass
 

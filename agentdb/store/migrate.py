@@ -10,7 +10,7 @@ from alembic.config import Config
 from alembic.util import CommandError
 
 from agentdb.core.errors import StoreError
-from agentdb.store.connection import BUSY_SECONDS, FORMAT, finish_schema
+from agentdb.store.versioning import FORMAT, finish_schema
 
 
 def upgrade(connection: sa.Connection) -> None:
@@ -20,9 +20,9 @@ def upgrade(connection: sa.Connection) -> None:
     command.upgrade(config, "head")
 
 
-def migrate(path: Path) -> None:
-    """Upgrade a SQLite store in one transaction, which other processes wait for."""
-    raw = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None)
+def migrate(path: Path, patience: float) -> None:
+    """Upgrade a SQLite store in one transaction, which waits `patience` seconds for others."""
+    raw = sqlite3.connect(path, timeout=patience, isolation_level=None)
     engine = sa.create_engine("sqlite://", creator=lambda: raw, poolclass=sa.NullPool)
     try:
         with closing(raw), engine.begin() as connection:

@@ -64,10 +64,6 @@ def runs_started_before(store: Store, seconds: float) -> set[str]:
     return {run_id for (run_id,) in store.rows(sql, [seconds])}
 
 
-def holds_any_run(store: Store) -> bool:
-    return bool(store.rows("SELECT 1 FROM events WHERE kind = 'run.started' LIMIT 1"))
-
-
 def end_position(store: Store) -> int:
     """Return the position of the store's newest event, or 0 if it has none."""
     [(position,)] = store.rows("SELECT coalesce(max(position), 0) FROM events")

@@ -4,16 +4,13 @@ import os
 import sys
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from agentdb.core.errors import StoreError
 from agentdb.core.events import RUN_STARTED
 from agentdb.core.records.runs import RunEnded, RunStarted
 from agentdb.store import liveness
 from agentdb.store.spill import Spill, spilled_runs
-
-if TYPE_CHECKING:
-    from agentdb.store.store import Store
+from agentdb.store.tables import Tables
 
 # Every command asks this. In order, it is one pass along the index and no search for each run.
 _OPEN_RUNS = """
@@ -21,7 +18,7 @@ _OPEN_RUNS = """
     EXCEPT SELECT run_id FROM events WHERE kind = 'run.ended' ORDER BY run_id"""
 
 
-def recover(store: "Store") -> set[str]:
+def recover(store: Tables) -> set[str]:
     """Returns the runs that are dead, but whose end could not be written."""
     path, unfinished = store.path, _open_runs(store)
     spilled = set(spilled_runs(path))
@@ -40,14 +37,14 @@ def recover(store: "Store") -> set[str]:
     return unfinished & dead
 
 
-def lacks_events(store: "Store", run_id: str) -> bool:
+def lacks_events(store: Tables, run_id: str) -> bool:
     """Whether a dead run may have taken steps that the store does not have, for good or so far."""
     if liveness.lost_events(store.path, run_id) or run_id in spilled_runs(store.path):
         return True
     return not store.is_durable and _machine_went_down(store, run_id)
 
 
-def _machine_went_down(store: "Store", run_id: str) -> bool:
+def _machine_went_down(store: Tables, run_id: str) -> bool:
     """A power cut takes the last commits with it. An orderly shutdown would have ended the run."""
     if sys.platform == "win32":
         return False
@@ -62,11 +59,11 @@ def _boot_time() -> float:
     return time.time() - time.clock_gettime(clock)
 
 
-def _open_runs(store: "Store") -> set[str]:
+def _open_runs(store: Tables) -> set[str]:
     return {run for (run,) in store.rows(_OPEN_RUNS)}
 
 
-def _end(store: "Store", run_id: str) -> None:
+def _end(store: Tables, run_id: str) -> None:
     sql = "SELECT min(at), max(at) FROM events WHERE run_id = ? AND NOT inherited"
     [(first, last)] = store.rows(sql, (run_id,))
     lasted = None if first is None else round((last - first) * 1000, 3)

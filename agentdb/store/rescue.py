@@ -18,7 +18,8 @@ from agentdb.core.text import count
 from agentdb.store.checksum import COVERED
 from agentdb.store.connection import BUSY_SECONDS, Connection, any_text, connect, translated
 from agentdb.store.locks import Hold
-from agentdb.system.files import beside, locked
+from agentdb.system.files import beside
+from agentdb.system.locks import locked
 
 _QUIET_SECONDS: Final = 0.1
 _COLUMNS: Final = {**COVERED, "checksum": True}

@@ -16,7 +16,8 @@ from agentdb.core.events import digest
 from agentdb.core.text import printable
 from agentdb.store.connection import connect, translated
 from agentdb.store.locks import Inode, inode_at
-from agentdb.system.files import locked, remove_tree
+from agentdb.system.files import remove_tree
+from agentdb.system.locks import locked
 from agentdb.system.scratch import scratch_folder
 from agentdb.system.user_folders import state_folder
 

@@ -9,16 +9,14 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from agentdb.core.events import RUN_ENDED, RUN_STARTED, Event
 from agentdb.core.records.runs import RunEnded
 from agentdb.store import liveness
 from agentdb.store.durability import sync_folders
+from agentdb.store.tables import Tables
 from agentdb.system.files import appending
-
-if TYPE_CHECKING:
-    from agentdb.store.store import Store
 
 _SUFFIX: Final = ".spill"
 _FIELDS = [field.name for field in fields(Event)]
@@ -35,7 +33,7 @@ def _checksum(text: bytes) -> bytes:
 class Spill:
     """One run's file. Each line is a batch of events as JSON, a tab, and the JSON's checksum."""
 
-    def __init__(self, store: "Store", run_id: str) -> None:
+    def __init__(self, store: Tables, run_id: str) -> None:
         self._store, self._run_id = store, run_id
         self.path = liveness.lock_file(store.path, run_id).with_suffix(_SUFFIX)
         self._added = 0  # batches, by this process

@@ -1,15 +1,11 @@
-"""Naming the files beside a store, locking a folder, and writing privately or all at once."""
+"""Naming the files beside a store, and writing privately or all at once."""
 
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO
-
-if sys.platform != "win32":
-    import fcntl
 
 
 def beside(store: str | os.PathLike[str], what: str) -> Path:
@@ -56,22 +52,6 @@ def replacing(path: str | Path, *, private: bool) -> Iterator[IO[bytes]]:
         yield file
         file.flush()
         os.fsync(file.fileno())
-
-
-@contextmanager
-def locked(folder: str | Path, *, wait: bool, shared: bool = False) -> Iterator[None]:
-    """Without `wait`, raises BlockingIOError if it is taken. A kill releases it too."""
-    if sys.platform == "win32":
-        raise OSError("a folder cannot be locked")
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        if os.fstat(descriptor).st_uid != os.geteuid():
-            raise PermissionError("it is another user's")
-        how = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
-        fcntl.flock(descriptor, how if wait else how | fcntl.LOCK_NB)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def remove_tree(folder: str | Path) -> None:

@@ -6,7 +6,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Final
 
-from agentdb.system.files import locked, remove_tree
+from agentdb.system.files import remove_tree
+from agentdb.system.locks import locked
 
 PREFIX: Final = "agentdb-scratch-"
 

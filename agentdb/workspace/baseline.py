@@ -14,7 +14,8 @@ from contextlib import ExitStack, suppress
 from typing import Final
 
 from agentdb.core.events import digest
-from agentdb.system.files import locked, remove_tree
+from agentdb.system.files import remove_tree
+from agentdb.system.locks import locked
 from agentdb.system.user_folders import cache_folder
 from agentdb.workspace import descriptors, disk
 from agentdb.workspace.disk import Signature, Snapshot

@@ -16,11 +16,12 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, Final
 
 from agentdb.core.errors import Refused
-from agentdb.system.files import locked
+from agentdb.system.locks import locked
 from agentdb.workspace import databases, descriptors, disk
 from agentdb.workspace.disk import Snapshot
+from agentdb.workspace.journal_folders import NOTES, Say, folder_of
 from agentdb.workspace.putting_back import HEARTBEAT, Notes, put_back
-from agentdb.workspace.recovery import NOTES, Say, folder_of, put_back_from
+from agentdb.workspace.recovery import put_back_from
 from agentdb.workspace.states import FILE, State, is_file
 
 if TYPE_CHECKING:

@@ -17,8 +17,8 @@ from agentdb.core.events import digest
 from agentdb.system.user_folders import cache_folder, state_folder
 from agentdb.workspace import databases, descriptors, disk
 from agentdb.workspace.disk import Snapshot
+from agentdb.workspace.journal_folders import NOTES, Say
 from agentdb.workspace.places import Exclusions, is_under
-from agentdb.workspace.recovery import NOTES, Say
 from agentdb.workspace.states import Change, State, is_file, is_folder
 from agentdb.workspace.tracker import order_of
 

@@ -4,33 +4,15 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Final
 
-from agentdb.system.files import locked
-from agentdb.system.user_folders import state_folder
-
-NOTES: Final = "notes"  # the file that a journal's folder has while there is something to put back
-
-Say = Callable[[str], None]
-
-
-def _journals() -> str:
-    return os.path.join(state_folder(), "journals")
-
-
-def folder_of(root: str) -> str:
-    """Named by the project's inode, so that it is found again after a rename."""
-    try:
-        status = os.stat(root)
-    except OSError:
-        return ""
-    return os.path.join(_journals(), str(status.st_ino))
+from agentdb.system.locks import locked
+from agentdb.workspace.journal_folders import NOTES, Say, folder_of, journals_folder
 
 
 def recover(say: Say) -> None:
     """Put back the real files of every journal whose process is gone."""
     try:
-        folders = [os.path.join(_journals(), name) for name in os.listdir(_journals())]
+        folders = [os.path.join(journals_folder(), name) for name in os.listdir(journals_folder())]
     except OSError:
         return
     for folder in folders:

@@ -9,9 +9,9 @@ from datetime import date
 import duckdb
 import pytest
 
-from agentdb.archive import parquet
 from agentdb.archive.erasing import erase
-from agentdb.archive.parquet import export_parquet, remote
+from agentdb.archive.parquet import exporting, remote
+from agentdb.archive.parquet.exporting import export_parquet
 from agentdb.archive.parquet.ledger import OF_RUNS, UNDATED
 from agentdb.archive.parquet.target import Folder
 from agentdb.core import events as kinds
@@ -102,7 +102,7 @@ def test_only_changes_are_written(store, out, monkeypatch):
     assert (done.added, sorted(done.updated)) == (["going"], ["a", "asks"])
     assert stamps(out).keys() == before.keys()
 
-    monkeypatch.setattr(parquet, "PART_EVENTS", 10)
+    monkeypatch.setattr(exporting, "PART_EVENTS", 10)
     store.append("next", whole_run())
     export_parquet(store, str(out))
     assert len(list((out / "runs").rglob("*.parquet"))) == 2

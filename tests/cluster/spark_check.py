@@ -13,7 +13,7 @@ from contextlib import closing
 import pytest
 from sql.test_queries import CASES, QUERIES, db  # noqa: F401 - a fixture
 
-from agentdb.archive.parquet import export_parquet
+from agentdb.archive.parquet.exporting import export_parquet
 from agentdb.core.errors import BadInput
 from agentdb.sql.catalogue import VIEWS
 from agentdb.sql.engines import query

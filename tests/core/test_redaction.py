@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from agentdb.core import redaction
 from agentdb.core.rebuild import NotRebuildable, rebuild
 from agentdb.core.redaction import PLACEHOLDER, Redactor
+from agentdb.core.secret_matching import Matching
 from agentdb.core.secret_rules import Rules
 
 # Keys are put together here, so that no scanner takes this file for a leak.
@@ -233,7 +234,7 @@ def test_redaction_is_idempotent_stable_and_reversible(text):
     cleaned = redactor.text(text)
     assert redactor.text(cleaned) == cleaned == Redactor().text(text)
     assert redactor.restore(cleaned) == text
-    assert Redactor().hides(cleaned, text)
+    assert Matching(Redactor()).hides(cleaned, text)
 
 
 def test_hides_checks_each_secret_and_then_knows_it():
@@ -241,15 +242,17 @@ def test_hides_checks_each_secret_and_then_knows_it():
     recorder.learn(secret)
     text = f"{secret}{secret} c {json.dumps(secret)}"
     cleaned = recorder.text(text)
-    assert not replayer.hides(cleaned, text.replace("d1", "d2", 1))
-    assert not replayer.hides(cleaned, text + "!")
-    assert not replayer.hides(cleaned, "\ud800" + text)
-    assert replayer.hides(cleaned, text)
+    matching = Matching(replayer)
+    assert not matching.hides(cleaned, text.replace("d1", "d2", 1))
+    assert not matching.hides(cleaned, text + "!")
+    assert not matching.hides(cleaned, "\ud800" + text)
+    assert matching.hides(cleaned, text)
+    matching.accept()
     assert replayer.text(text) == cleaned
 
 
 def test_hides_does_not_try_every_way_to_split_a_text():
-    assert not Redactor().hides("[secret:00000000] " * 40 + "end", "word " * 400)
+    assert not Matching(Redactor()).hides("[secret:00000000] " * 40 + "end", "word " * 400)
 
 
 # Each text takes milliseconds. With a quadratic pattern, it would take minutes.

@@ -2,7 +2,7 @@
 
 import json
 
-from agentdb.providers import dialect_named
+from agentdb.providers.registry import dialect_named
 
 CHAT, RESPONSES, ANTHROPIC, GEMINI = DIALECTS = [
     dialect_named(name)

@@ -5,7 +5,7 @@ import sys
 import pytest
 from providers.samples import ANTHROPIC, BODIES, CHAT, GEMINI, RESPONSES
 
-from agentdb.providers import dialect_for, provider_of
+from agentdb.providers.registry import dialect_for, provider_of
 
 VERTEX = "https://us-east5-aiplatform.googleapis.com/v1/projects/p/locations/l/publishers"
 TALK = {"model": "m", "messages": []}

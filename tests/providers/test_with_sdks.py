@@ -12,7 +12,7 @@ from providers.samples import ANTHROPIC, ARGS, BODIES, CHAT, GEMINI, RESPONSES
 from providers.sdks import QUESTION, SYSTEM, Tap, connect
 
 from agentdb.core.messages import text_of, tool_requests
-from agentdb.providers import dialect_for
+from agentdb.providers.registry import dialect_for
 from support.model_server import Failure, ModelServer, call
 
 streamed_or_not = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])

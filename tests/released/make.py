@@ -16,7 +16,7 @@ from pathlib import Path
 
 import agentdb
 from agentdb.sql.catalogue import VIEWS
-from agentdb.store.connection import FORMAT
+from agentdb.store.versioning import FORMAT
 from support.model_server import ModelServer
 from support.project import AGENTDB, Project
 from support.refunds import refund_script

@@ -9,7 +9,7 @@ import pytest
 
 import agentdb
 from agentdb.launch import replay
-from agentdb.store.connection import FORMAT
+from agentdb.store.versioning import FORMAT
 from released.surface import HERE, unpack
 from support.commands import in_process
 from support.model_server import ModelServer

@@ -19,6 +19,7 @@ from agentdb.sql.cache import cache_folder, drop_cache
 from agentdb.sql.catalogue import VIEWS
 from agentdb.sql.engines import query
 from agentdb.store.store import Store
+from agentdb.system.locks import locked_if_possible
 from support.sample_runs import ended, started, tag, tool_step, whole_run
 
 COUNT = "SELECT count(*) FROM steps"
@@ -259,7 +260,7 @@ def test_a_turn_at_a_dropped_folder_is_no_turn_at_its_successor(tmp_path, monkey
         flock(descriptor, how)
 
     monkeypatch.setattr(fcntl, "flock", replaced_while_waiting)
-    with cache.locked(folder) as usable:
+    with locked_if_possible(folder) as usable:
         rival = os.open(folder, os.O_RDONLY)
         with pytest.raises(BlockingIOError):
             flock(rival, fcntl.LOCK_EX | fcntl.LOCK_NB)

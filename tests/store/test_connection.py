@@ -57,7 +57,8 @@ def test_everything_belongs_to_the_owner_alone(store):
 def test_eight_processes_may_meet_an_empty_folder(path):
     script = (
         "import sys\n"
-        "from agentdb.store.store import Event, Store\n"
+        "from agentdb.core.events import Event\n"
+        "from agentdb.store.store import Store\n"
         "print(flush=True), sys.stdin.read()\n"
         "for n in range(5):\n"
         "    with Store(sys.argv[1] + str(n), create=True) as store:\n"

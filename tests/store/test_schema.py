@@ -12,7 +12,7 @@ from alembic.migration import MigrationContext
 
 from agentdb import migrations
 from agentdb.core.errors import StoreError
-from agentdb.store import connection, migrate
+from agentdb.store import connection, migrate, versioning
 from agentdb.store.schema import metadata
 from agentdb.store.store import Store
 from support.written_runs import WrittenRun, says
@@ -47,9 +47,9 @@ def test_nothing_can_be_changed_or_removed(filled, sql):
 
 def test_the_script_the_migrations_and_the_schema_agree(store, tmp_path):
     migrated = tmp_path / "migrated.db"
-    migrate.migrate(migrated)
+    migrate.migrate(migrated, patience=1)
     assert dump(migrated) == dump(store.path)
-    assert store.rows("SELECT * FROM alembic_version") == [(f"{connection.FORMAT:04}",)]
+    assert store.rows("SELECT * FROM alembic_version") == [(f"{versioning.FORMAT:04}",)]
     with sa.create_engine(f"sqlite:///{store.path}", poolclass=sa.NullPool).connect() as link:
         assert compare_metadata(MigrationContext.configure(link), metadata) == []
 
@@ -58,9 +58,9 @@ def test_the_script_the_migrations_and_the_schema_agree(store, tmp_path):
 def next_release(filled, tmp_path, monkeypatch):
     """Adds a migration, to a copy of the real ones, that ends with the given statement."""
     folder = shutil.copytree(Path(migrations.__file__).parent, tmp_path / "migrations")
-    original, current = Config.set_main_option, connection.FORMAT
+    original, current = Config.set_main_option, versioning.FORMAT
     monkeypatch.setattr(Config, "set_main_option", lambda c, key, _: original(c, key, str(folder)))
-    for module in (connection, migrate):
+    for module in (connection, migrate, versioning):
         monkeypatch.setattr(module, "FORMAT", current + 1)
     return lambda sql: (folder / "versions" / "next.py").write_text(
         "from alembic import op\n"
@@ -74,7 +74,7 @@ def next_release(filled, tmp_path, monkeypatch):
 def test_an_older_store_is_upgraded_when_opened(filled, next_release):
     next_release("SELECT 1")
     with Store.open(filled) as store:
-        assert store.rows("PRAGMA user_version") == [(connection.FORMAT,)]
+        assert store.rows("PRAGMA user_version") == [(versioning.FORMAT,)]
         assert store.rows("SELECT DISTINCT added FROM events") == [(None,)]
         assert store.rows("SELECT name, steps FROM runs") == [("first", 2)]
 

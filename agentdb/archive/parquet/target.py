@@ -10,9 +10,8 @@ from typing import Final
 
 from agentdb.core.errors import BadInput
 from agentdb.sql import locations
-from agentdb.sql.cache import locked
 from agentdb.sql.catalogue import VIEWS
-from agentdb.system.scratch import scratch_folder
+from agentdb.system.locks import locked_if_possible
 
 OWN: Final = "_agentdb"  # Hive's readers pass over a name that begins so
 DRAFT: Final = f"{OWN}/draft"
@@ -62,7 +61,7 @@ class Folder(Target):
             raise BadInput(f"{self.shown} is not a folder.", "Give -o a folder for parquet.")
         self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
         (self._root / OWN).mkdir(exist_ok=True)
-        with locked(self._root / OWN) as usable:
+        with locked_if_possible(self._root / OWN) as usable:
             if not usable:
                 raise OSError("its file system has no locks")
             (self._root / DRAFT).unlink(missing_ok=True)
@@ -80,23 +79,6 @@ class Folder(Target):
             os.fsync(draft.fileno())
         (self._root / name).parent.mkdir(parents=True, exist_ok=True)
         (self._root / DRAFT).replace(self._root / name)
-
-
-@contextmanager
-def open_target(location: str) -> Iterator[Target]:
-    try:
-        with scratch_folder() as scratch:
-            target: Target
-            if location.startswith("file://") or not locations.is_url(location):
-                target = Folder(location.removeprefix("file://"), Path(scratch))
-            else:
-                from agentdb.archive.parquet.remote import Remote
-
-                target = Remote(location, Path(scratch))
-            with target.turn():
-                yield target
-    except OSError as error:
-        raise cannot_write(location, error.strerror or error) from None
 
 
 def cannot_write(location: str, error: object) -> BadInput:

@@ -8,7 +8,7 @@ from agentdb.archive.secrets.finder import Finder, Finding
 from agentdb.core.errors import BadInput
 from agentdb.core.records.steps import StoredMessage
 from agentdb.core.values import Record, to_json
-from agentdb.providers import dialect_named
+from agentdb.providers.registry import dialect_named
 from agentdb.store.wire import Wire
 
 _OWN_WORD = 16  # characters; agentdb's own words are shorter, and a real secret seldom is

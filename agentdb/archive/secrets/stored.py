@@ -21,7 +21,8 @@ from agentdb.core.values import Record, to_json
 from agentdb.core.wording import command
 from agentdb.store.reading import end_position, runs_with_late_secrets, runs_written_after
 from agentdb.store.rewrite import Rewrite, runs_in_use
-from agentdb.store.store import INLINE, Store
+from agentdb.store.store import Store
+from agentdb.store.tables import INLINE
 from agentdb.store.wire import Wire, pack, unpack
 
 _COLUMNS: Final = ("kind", "type", "name", "status", "file", "data")

@@ -13,9 +13,10 @@ from agentdb.archive.sharing.address import shown
 from agentdb.core.errors import StoreError, how_to_install
 from agentdb.core.events import digest
 from agentdb.store import schema
-from agentdb.store.connection import CHECKSUMS, FORMAT, SAME_TABLES, any_text, connect
+from agentdb.store.connection import any_text, connect
 from agentdb.store.durability import is_durable
 from agentdb.store.store import Store
+from agentdb.store.versioning import CHECKSUMS, FORMAT, SAME_TABLES
 
 Row = sa.Row[*tuple[Any, ...]]
 

@@ -12,9 +12,9 @@ from agentdb.archive.sharing.transfer import pull, push
 from agentdb.core import events as kinds
 from agentdb.core.errors import AgentdbError
 from agentdb.core.events import Event, digest
-from agentdb.store.connection import FORMAT
 from agentdb.store.store import Store
 from agentdb.store.verify import verify
+from agentdb.store.versioning import FORMAT
 from support.postgres import PASSWORD
 from support.project import AGENTDB
 from support.written_runs import WrittenRun

@@ -8,7 +8,7 @@ from providers.samples import STREAMS
 
 from agentdb.core.messages import text_of, tool_requests
 from agentdb.core.redaction import Redactor
-from agentdb.providers import dialect_named
+from agentdb.providers.registry import dialect_named
 from agentdb.providers.sse import read_events
 
 _CALL = {"function": {"name": "refund", "arguments": {"order": 7}}}

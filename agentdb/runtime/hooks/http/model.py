@@ -11,8 +11,8 @@ from agentdb.core.edits import OF_REQUESTS, Edit
 from agentdb.core.events import Event
 from agentdb.core.messages import Reply, assistant_message, text_of, tool_requests
 from agentdb.protocol.plan import Stop
-from agentdb.providers import dialect_for, provider_of
 from agentdb.providers.dialect import Body, Dialect
+from agentdb.providers.registry import dialect_for, provider_of
 from agentdb.runtime.hooks.http.exchange import (
     JSON_HEADERS,
     Arrival,
