@@ -86,8 +86,8 @@ class Bridge(Debugger):
             return super()._let_go(by, why)
         self.tell("idle" if self._launched else "leave")
 
-    def mark(self, halt: Halt, label: str, **data: Any) -> None:
-        self.scribe.stop(self.view, self.scribe.locals_of(self.view), label, data.get("reason"))
+    def mark(self, halt: Halt, label: str, reason: str | None = None) -> None:
+        self.scribe.stop(self.view, self.scribe.locals_of(self.view), label, reason)
 
     # What the adapter says
 

@@ -14,6 +14,7 @@ from agentdb.adapters.registry import Adapter
 from agentdb.adapters.verbs import BridgeConversation
 from agentdb.config import load_config
 from agentdb.core.errors import AgentdbError, Refused, describe
+from agentdb.core.records.runs import RunStarted
 from agentdb.core.values import Record
 from agentdb.protocol.address import LAUNCHER
 from agentdb.runtime.live import listener
@@ -69,8 +70,9 @@ def _open(bridge: Bridge, order: Record) -> None:
     listener.conversation_type = BridgeConversation
     with bridge.changed:
         bridge.join(LAUNCHER)
-    about = {"command": order["command"], "store": order["store"]}
-    bridge.recorder.begin("adapter", order["name"], adapter=order["adapter"]["name"], **about)
+    started = RunStarted(source="adapter", name=order["name"], adapter=order["adapter"]["name"])
+    started.command, started.store = order["command"], order["store"]
+    bridge.recorder.begin(started)
     if why := listener.offer(bridge.recorder, order["name"], order["command"]):
         raise Refused(f"The program cannot be debugged. {why}")
 

@@ -37,10 +37,6 @@ class Notes:
         # By the id of each object that has been met: the object, and the nodes made from it.
         self._met: dict[int, tuple[Any, list[Any]]] = {}
 
-    def fields(self) -> dict[str, Any]:
-        """For the `data` of the step's end."""
-        return {"notes": self.placed} if self.placed else {}
-
     def is_newly_imported(self, module: str) -> bool:
         """Whether it was imported since the step began. If the step is served, it will not be."""
         before = self._modules_before

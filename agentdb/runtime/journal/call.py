@@ -6,8 +6,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from agentdb.core.edits import Edit
-from agentdb.core.events import STEP_ASKED, Event, digest
+from agentdb.core.events import Event, digest
 from agentdb.core.frames import Frame
+from agentdb.core.records.base import Record
+from agentdb.core.records.steps import StepAsked, StepStarted
 from agentdb.core.redaction import Redactor
 from agentdb.core.text import shorten
 from agentdb.runtime.scope.scopes import Owner, Scope
@@ -34,17 +36,18 @@ class Call:
     # The inodes of the program's open files that a process has as its output.
     output_files: frozenset[int] = frozenset()
 
-    def __init__(self, kind: str, name: str, value: str, data: dict[str, Any]) -> None:
+    def __init__(self, kind: str, name: str, value: str) -> None:
         self.kind = kind
         self.name = name
         self.value = value  # the input, as redacted JSON text
-        self.data = data
+        # The record of its start. A subclass sets its own fields, and the boundary the rest.
+        self.started = StepStarted()
         # The project's frames that led here, which the boundary fills in.
         self.stack: list[Frame] = []
         # The random generators that its body has drawn from, and where each stood before.
         self.generators: dict[Any, list[int]] = {}
         # Whether each thread, task or pool job that its own code started is over.
-        self.started: list[Callable[[], bool]] = []
+        self.background: list[Callable[[], bool]] = []
 
     @property
     def place(self) -> Frame | None:
@@ -69,13 +72,13 @@ class Call:
     def before_numbering(self) -> None:
         """Called when the call is about to be performed, and has no number yet."""
 
-    def start_events(self, crossing: Opening, start: Event) -> list[Event]:
-        """Apply the step's edits, and return the events that open it."""
-        return [start]
+    def start_events(self, crossing: Opening, start: StepStarted) -> list[Record | Event]:
+        """Apply the step's edits to `start`, and return what is to be recorded after it."""
+        return []
 
-    def asked_event(self, start: Event) -> Event:
+    def asked(self, start: StepStarted) -> StepAsked:
         """What the program asked, to match on in a replay, when an edit changed what was sent."""
-        return Event(STEP_ASKED, step=start.step, type=self.kind, name=self.name, value=self.value)
+        return StepAsked(step=start.step, kind=self.kind, name=self.name, value=self.value)
 
 
 class OpenStep(NamedTuple):

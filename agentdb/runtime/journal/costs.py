@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from agentdb.core.events import STEP_PRICED, Event
 from agentdb.core.messages import Reply
+from agentdb.core.records.steps import StepEnded, StepPriced
 from agentdb.providers.prices import Prices
 
 
@@ -12,7 +12,7 @@ from agentdb.providers.prices import Prices
 class _Bill:
     """A model call that is waiting for its price."""
 
-    step: int | None
+    step: int
     provider: str
     models: list[str]
     reply: Reply
@@ -20,20 +20,20 @@ class _Bill:
 
 class Costs:
     def __init__(
-        self, custom: Mapping[str, Mapping[str, float]], record: Callable[[Event], None]
+        self, custom: Mapping[str, Mapping[str, float]], record: Callable[[StepPriced], None]
     ) -> None:
         self.prices = Prices(custom)
         self._record = record
         self._late: list[_Bill] = []
 
-    def price(self, end: Event, provider: str, model: str, reply: Reply, *, wait: bool) -> None:
+    def price(self, end: StepEnded, provider: str, model: str, reply: Reply, *, wait: bool) -> None:
         """Put the cost on a step's end, or record it later if the price is not yet known."""
         self.settle(wait=False)
         if reply.usage.input_tokens is None:
             return
         bill = _Bill(end.step, provider, list(dict.fromkeys([reply.model or model, model])), reply)
         if wait or self._is_ready(bill):
-            end.cost_usd = self._cost(bill)
+            end.usage.cost_usd = self._cost(bill)
         else:
             self._late.append(bill)
 
@@ -41,7 +41,7 @@ class Costs:
         while self._late and (wait or self._is_ready(self._late[0])):
             bill = self._late.pop(0)
             if (cost := self._cost(bill)) is not None:
-                self._record(Event(STEP_PRICED, step=bill.step, cost_usd=cost))
+                self._record(StepPriced(step=bill.step, cost_usd=cost))
 
     def _is_ready(self, bill: _Bill) -> bool:
         return self.prices.ready(bill.provider, bill.models, bill.reply.service_tier)

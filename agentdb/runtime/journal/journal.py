@@ -7,10 +7,13 @@ And a halt latches: once agentdb has halted the program, every later step raises
 import threading
 import time
 from collections.abc import Callable, Container
-from typing import Any, NoReturn
+from typing import NoReturn, TypeVar
 
-from agentdb.core import events as kinds
 from agentdb.core.events import Event
+from agentdb.core.records.base import BetweenSteps, Record
+from agentdb.core.records.looking import SourceText
+from agentdb.core.records.runs import RunWarning
+from agentdb.core.records.text import rewrite_free_text
 from agentdb.core.redaction import PLACEHOLDER, Redactor
 from agentdb.core.text import storable
 from agentdb.protocol.plan import Stop, Stopped
@@ -24,8 +27,7 @@ from agentdb.store.store import Store
 from agentdb.system.remarks import say
 
 MOST_WARNINGS = 100
-# The fields of `data` that may hold the program's own text.
-_FREE_TEXT = frozenset(("error", "exception", "text", "span", "command", "program", "returned"))
+R = TypeVar("R", bound=BetweenSteps)
 
 
 class Journal:
@@ -79,14 +81,14 @@ class Journal:
 
     # Writing
 
-    def record(self, *events: Event) -> None:
-        """Commit events. Their values are already redacted; their names and data are done here."""
+    def record(self, *records: Record | Event) -> None:
+        """Commit them. Their values are already redacted; their names and texts are done here."""
         redactor = self.redactor
+        events = [each if isinstance(each, Event) else each.to_event() for each in records]
         for event in events:
             if event.name:
                 event.name = storable(redactor.text(event.name))
-            for key in _FREE_TEXT.intersection(event.data):
-                event.data[key] = redactor.tree(event.data[key])
+            rewrite_free_text(event, redactor.tree)
         self.writer.append(events)
 
     def flush(self) -> list[Event]:
@@ -96,13 +98,13 @@ class Journal:
             events += take()
         return events
 
-    def event(self, kind: str, scope: Scope, **fields: Any) -> Event:
-        """An event for something that happens between or inside steps, at the program's line."""
-        event = Event(kind, time.time(), self.latest, scope.step, **fields)
+    def placed(self, record: R, scope: Scope) -> R:
+        """Fill in when and where it happens: now, in the scope's body, at the program's line."""
+        record.at, record.latest_step, record.inside = time.time(), self.latest, scope.step
         place = next(scope.stack(), None)
         if place:
-            event.file, event.line, _ = place
-        return event
+            record.file, record.line, _ = place
+        return record
 
     def warn(self, text: str) -> None:
         """Say something once, and keep it with the run."""
@@ -112,7 +114,7 @@ class Journal:
         self.warnings.append(text)
         if text not in self._said:
             say(text)
-        self.record(Event(kinds.WARNING, time.time(), self.latest, data={"text": text}))
+        self.record(RunWarning(at=time.time(), latest_step=self.latest, text=text))
 
     def record_source(self, file: str, text: str) -> None:
         known = self._sources.setdefault(file, set())
@@ -124,7 +126,7 @@ class Journal:
             lambda found: found[0] + "\n" * self.redactor.filled(found[0]).count("\n"),
             self.redactor.text(text),
         )
-        self.record(Event(kinds.SOURCE, file=file, value=self.redactor.dump(kept)))
+        self.record(SourceText(file=file, value=self.redactor.dump(kept)))
 
     def has_source(self, file: str) -> bool:
         """Whether the program has loaded that file as code of its own."""

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Final
 
 from agentdb.core.errors import StoreError
-from agentdb.core.events import LATE_SECRET, LOCAL, Event
+from agentdb.core.records.runs import LateSecret
 from agentdb.core.redaction import forms_of
 from agentdb.core.text import count
 from agentdb.core.values import encode, to_json
@@ -40,9 +40,9 @@ def note(journal: Journal, *, aloud: bool) -> None:
                 if sought[form] not in late and form not in journal.redactor.text(text):
                     late[sought[form]] = None
         if len(secrets) <= MOST_SOUGHT:
-            events.append(Event(LATE_SECRET, data={LOCAL: True}))
+            events.append(LateSecret(is_local=True))
     for secret in late:
-        events.append(Event(LATE_SECRET, value=to_json(encode(secret)), data={LOCAL: True}))
+        events.append(LateSecret(value=to_json(encode(secret)), is_local=True))
     journal.record(*events)
     if late and aloud:
         say(

@@ -6,9 +6,10 @@ Each takes a *ticket*, a number that counts through the run.
 
 from collections.abc import Callable, Iterable
 from itertools import count
-from typing import Any, Final
+from typing import Final
 
 from agentdb.core.events import Event
+from agentdb.core.records.steps import Order
 from agentdb.runtime.scope.passes import Bodies, Passes, current_passes
 from agentdb.runtime.scope.scopes import Scope
 from agentdb.store.recording import Step
@@ -28,7 +29,7 @@ def pack_tickets(tickets: Iterable[int]) -> list[int]:
 
 
 def tickets_in(end: Event | None) -> list[int]:
-    packed = end.data.get("turns", []) if end else []
+    packed = Order.from_event(end).tickets if end else ()
     pairs = zip(packed[::2], packed[1::2], strict=True)
     return [ticket for first, length in pairs for ticket in range(first, first + length)]
 
@@ -39,7 +40,7 @@ def tickets_of(step: Step) -> list[int]:
 
 def distance_of(end: Event, left: int) -> list[int] | None:
     """The loop's passes before a delivery, and callbacks behind it. `left` counts backwards."""
-    distances = end.data.get("passes", ())
+    distances = Order.from_event(end).distances or []
     return distances[-left] if left <= len(distances) else None
 
 
@@ -88,9 +89,8 @@ class Deliveries:
             tickets.mark(step)
         self._distances.append(distance)
 
-    def fields(self) -> dict[str, Any]:
-        """For the `data` of the event that ends it."""
-        fields: dict[str, Any] = {"turns": pack_tickets(self.taken)}
-        if self._distances and self._distances[-1] is not None:
-            fields["passes"] = self._distances[-_MOST_DISTANCES:]
-        return fields
+    def write_to(self, order: Order) -> None:
+        """Note them on the record that ends the step or timer."""
+        order.tickets = pack_tickets(self.taken)
+        ends_on_a_loop = self._distances and self._distances[-1] is not None
+        order.distances = self._distances[-_MOST_DISTANCES:] if ends_on_a_loop else None

@@ -8,6 +8,7 @@ from typing import Final
 
 from agentdb.core.errors import StoreError
 from agentdb.core.events import RUN_ENDED, Event
+from agentdb.core.records.runs import RunEnded
 from agentdb.runtime.scope.scopes import unrecorded
 from agentdb.store.connection import BUSY_SECONDS
 from agentdb.store.liveness import Lease
@@ -176,7 +177,7 @@ class Writer:
         self.incomplete = True
         for event in self._backlog:
             if event.kind == RUN_ENDED:
-                event.data["incomplete"] = True
+                RunEnded.from_event(event).incomplete = True
         if self._lease:  # in case the run's end is never written
             self._lease.flag_loss()
         self._complain(f"{why}. The program goes on")
@@ -186,7 +187,7 @@ class Writer:
             self._complained = True
             say(f"{text}, but this run may be incomplete.")
 
-    def close(self, last: Event) -> bool:
+    def close(self, last: RunEnded) -> bool:
         """Write `last` and let go of the run. Returns whether the run is in the store, whole."""
         with self._lock:
             if self.store is None or self._held:
@@ -197,8 +198,8 @@ class Writer:
             self._wait_at_most(self._patience if self._spilling else max(self._patience, 5))
             self._check_nothing_has_vanished(self.store)
             if self.incomplete:
-                last.data["incomplete"] = True
-            self._backlog.append(last)
+                last.incomplete = True
+            self._backlog.append(last.to_event())
             self._write(self.store, try_store=True)
             self.store = None
             is_in_place = self._end_watch()

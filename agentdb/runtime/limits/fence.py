@@ -5,10 +5,11 @@ This guards against accidents. It is no sandbox: `hooks/effects/` says what it c
 
 import time
 from collections.abc import Iterable
-from typing import Final
+from typing import Final, NoReturn
 
 from agentdb.core.effects import allow_flag, allowing, describe_effect, is_allowed
-from agentdb.core.events import EFFECT, Event
+from agentdb.core.events import Event
+from agentdb.core.records.repeating import Effect
 from agentdb.core.remedies import Allow, Rerun
 from agentdb.core.wording import advice, offer
 from agentdb.protocol.plan import Plan, Stop
@@ -19,6 +20,7 @@ from agentdb.runtime.tape.prefix import Prefix
 
 # Of each kind of effect. A loop over a million hosts need not be noted a million times.
 TARGETS_PER_LINE: Final = 20
+_MOST_OUTSIDE: Final = 1000  # that are kept for the remarks at the run's end
 
 
 class Fence:
@@ -51,58 +53,79 @@ class Fence:
 
     def note_child(self, scope: Scope) -> None:
         """A step is about to start a Python process."""
-        self.child = self.child or self._journal.event(EFFECT, scope)
+        self.child = self.child or self._journal.placed(Effect(), scope).to_event()
 
     def note_connection(self, body: int | None, peer: str) -> None:
         """Compiled code has connected, at some time since the last step's start or end."""
         journal = self._journal
-        effect = Event(EFFECT, time.time(), journal.latest, body, "network", peer)
-        effect.data["how"] = "compiled"
-        if not is_allowed(effect, self._configured):
-            journal.record(effect)
-            if body is None:
-                self.outside.append(effect)
+        found = Effect(at=time.time(), kind="network", target=peer, how="compiled")
+        found.latest_step, found.inside = journal.latest, body
+        if not is_allowed(found.to_event(), self._configured):
+            self._note(found.to_event())
 
-    def notice(self, scope: Scope, kind: str, target: str, **detail: str | None) -> None:
-        """An effect is about to happen. `detail` may say `how`, and give a host's `address`."""
-        journal = self._journal
-        effect = journal.event(EFFECT, scope, type=kind, name=journal.redactor.text(target))
-        effect.data = {key: journal.redactor.text(text) for key, text in detail.items() if text}
+    def notice(
+        self,
+        scope: Scope,
+        kind: str,
+        target: str,
+        how: str | None = None,
+        address: str | None = None,
+    ) -> None:
+        """An effect is about to happen. `address` is the one behind a host's name."""
+        redacted = self._journal.redactor.text
+        record = Effect(kind=kind, target=redacted(target), how=how or "")
+        record.address = redacted(address) if address else None
         if scope.step is None and (place := next(scope.stack(), None)):
-            effect.data["function"] = place.function
-        if detail.get("how") == "python" and scope.step is not None:
+            record.function = place.function
+        effect = self._journal.placed(record, scope).to_event()
+        if how == "python" and scope.step is not None:
             self.note_child(scope)
-        wanted = scope.step in self._rerun or is_allowed(effect, self._allowed)
-        if self._prefix.tape and (wanted or not self._prefix.is_serving):
+
+        prefix = self._prefix
+        is_wanted = scope.step in self._rerun or is_allowed(effect, self._allowed)
+        if prefix.tape and (is_wanted or not prefix.is_serving):
             self._placeholders.check_effect(describe_effect(effect))
         if is_allowed(effect, self._configured):
             return
-        journal.raise_if_stopped()
-        if self._prefix.tape and not self._prefix.is_serving and journal.store:
-            self._prefix.keep_fork()  # it is about to act
-        if self._prefix.is_serving and not wanted:
-            message = f"Stopped before an effect: {describe_effect(effect)}."
+        self._journal.raise_if_stopped()
+        if prefix.is_serving and not is_wanted:
+            self._refuse(effect)
+        if prefix.tape and not prefix.is_serving and self._journal.store:
+            prefix.keep_fork()  # it is about to act
+        if self._is_news(record):
+            self._note(effect)
+
+    def _refuse(self, effect: Event) -> NoReturn:
+        tape = self._prefix.tape
+        body = tape.recording.steps.get(effect.parent_step or 0) if tape else None
+        whole_kind = Allow(effect.type or "")
+        if body:
+            hint = offer(f"The body of {body} is running again. To let it", Rerun(body.name))
+        else:
             hint = f"No recorded step accounts for it. To let it happen: {allow_flag(effect)}"
-            if allowing(effect) != Allow(kind):
-                hint = advice(hint, offer("If the target differs each time", Allow(kind)))
-            if (
-                scope.step
-                and self._prefix.tape
-                and (body := self._prefix.tape.recording.steps.get(scope.step))
-            ):
-                hint = offer(f"The body of {body} is running again. To let it", Rerun(body.name))
-            journal.stop(Stop("effect", message, hint, journal.latest, effect.file, effect.line))
+            if allowing(effect) != whole_kind:
+                hint = advice(hint, offer("If the target differs each time", whole_kind))
+        message = f"Stopped before an effect: {describe_effect(effect)}."
+        latest = self._journal.latest
+        self._journal.stop(Stop("effect", message, hint, latest, effect.file, effect.line))
+
+    def _is_news(self, effect: Effect) -> bool:
+        """Whether it is worth recording. A line's effects are counted afresh in each body."""
         # An event loop's own callbacks have no line. They carry on what a line began.
-        began = (each for each in self.outside if each.name == effect.name)
-        if effect.file is None and scope.step is None and any(began):
-            return
-        source = (effect.file, effect.line, kind, detail.get("how"))
-        step, targets = self._noted.get(source, (0, set()))
-        if step != scope.step:
+        is_a_callback = effect.file is None and effect.inside is None
+        if is_a_callback and any(each.name == effect.target for each in self.outside):
+            return False
+        source = (effect.file, effect.line, effect.kind, effect.how)
+        body, targets = self._noted.get(source, (0, set()))
+        if body != effect.inside:
             targets = set()
-            self._noted[source] = (scope.step, targets)
-        if target not in targets and len(targets) < TARGETS_PER_LINE:
-            targets.add(target)
-            journal.record(effect)
-            if scope.step is None and len(self.outside) < 1000:
-                self.outside.append(effect)
+            self._noted[source] = (effect.inside, targets)
+        if effect.target in targets or len(targets) >= TARGETS_PER_LINE:
+            return False
+        targets.add(effect.target)
+        return True
+
+    def _note(self, effect: Event) -> None:
+        self._journal.record(effect)
+        if effect.parent_step is None and len(self.outside) < _MOST_OUTSIDE:
+            self.outside.append(effect)

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from itertools import count
 
 from agentdb.core.errors import GuardTripped
-from agentdb.core.events import GUARD, Event
+from agentdb.core.records.looking import GuardSpend, GuardTrip
+from agentdb.core.records.steps import StepEnded
 from agentdb.runtime.journal.call import Call
 from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.scope.guard import Guard
@@ -30,27 +31,27 @@ class Guards:
         place = next(scope.stack(), None)
         guard = Guard(label, budget, next(self._numbers), place, scope.step, self._journal.clock)
         self.open.append(guard)
-        self._journal.record(self._event(guard))
+        self._journal.record(self._spend_of(guard))
         return scope._replace(guards=(*scope.guards, guard))
 
     def leave(self, guard: Guard) -> None:
         self.open = [each for each in self.open if each is not guard]
         if "time" in guard.budget:  # nothing else has changed since the last step
-            self._journal.record(self._event(guard))
+            self._journal.record(self._spend_of(guard))
 
-    def report(self, scope: Scope, step: int | None = None) -> list[Event]:
-        return [self._event(guard, step) for guard in scope.guards]
+    def report(self, scope: Scope, step: int | None = None) -> list[GuardSpend]:
+        return [self._spend_of(guard, step) for guard in scope.guards]
 
-    def _event(self, guard: Guard, step: int | None = None) -> Event:
+    def _spend_of(self, guard: Guard, step: int | None = None) -> GuardSpend:
         spend = {
             dimension: [None if dimension in guard.unknown else guard.spent(dimension), limit]
             for dimension, limit in guard.budget.items()
         }
-        event = Event(GUARD, None, step or self._journal.latest, guard.inside, name=guard.label)
-        event.number, event.data = guard.number, {"spend": spend}
+        record = GuardSpend(label=guard.label, number=guard.number, spend=spend)
+        record.latest_step, record.inside = step or self._journal.latest, guard.inside
         if guard.place:
-            event.file, event.line, _ = guard.place
-        return event
+            record.file, record.line, _ = guard.place
+        return record
 
     def admit(self, scope: Scope, call: Call, *, enforce: bool) -> None:
         """Count a step that is starting, or raise GuardTripped. The prefix is not checked."""
@@ -71,34 +72,35 @@ class Guards:
                     guard.budget[edit.detail["dimension"]] = edit.detail["amount"]
                 editor.mark(edit, step)
 
-    def repeat(self, scope: Scope, call: Call, trip: Event) -> None:
+    def repeat(self, scope: Scope, call: Call, trip: GuardTrip) -> None:
         """Trip as the recording did, whatever has been spent now, unless the budget has changed."""
-        dimension = trip.type or ""
-        spent, budget = trip.data["spend"][dimension]
+        dimension = trip.dimension
+        spent, budget = trip.spend[dimension]
         for guard in scope.guards:
-            if guard.label == trip.name and guard.budget.get(dimension) == budget:
+            if guard.label == trip.label and guard.budget.get(dimension) == budget:
                 self._trip(scope, call, guard, dimension, spent)
 
     def _trip(self, scope: Scope, call: Call, guard: Guard, dimension: str, spent: float) -> None:
         budget = guard.budget[dimension] or 0.0
-        event = self._event(guard)
-        event.at, event.type, event.parent_step = time.time(), dimension, scope.step
-        event.data["spend"][dimension][0] = spent
-        event.data |= {"lane": scope.lane.name, "nth": scope.lane.crossings}
-        event.data["turn"] = self._journal.tickets.take()
+        trip = GuardTrip.from_event(self._spend_of(guard).to_event())
+        trip.at, trip.dimension, trip.inside = time.time(), dimension, scope.step
+        trip.spend[dimension][0] = spent
+        trip.lane, trip.nth = scope.lane.name, scope.lane.crossings
+        trip.ticket = self._journal.tickets.take()
         if call.place:
-            event.data["place"] = call.place[:2]
-        self._journal.record(event)
+            trip.place = call.place[:2]
+        self._journal.record(trip)
         message = f"{guard.has_used(dimension, spent)}, so {call.kind} {call.name} was not started."
         guard.tripped = GuardTripped(message, guard.label, dimension, spent, budget)
         raise guard.tripped
 
-    def charge(self, scope: Scope, model: str, end: Event, cost: float | None) -> None:
+    def charge(self, scope: Scope, model: str, end: StepEnded, cost: float | None) -> None:
         """Add a model call's cost and tokens to every guard around it."""
-        if end.input_tokens is None and (end.status == "error" or end.data.get("served") == "edit"):
+        usage = end.usage
+        if usage.input_tokens is None and (end.status == "error" or end.served == "edit"):
             return
-        known = end.input_tokens is not None and end.output_tokens is not None
-        tokens = (end.input_tokens or 0) + (end.output_tokens or 0) if known else None
+        known = usage.input_tokens is not None and usage.output_tokens is not None
+        tokens = (usage.input_tokens or 0) + (usage.output_tokens or 0) if known else None
         for guard in scope.guards:
             for dimension, amount in (("cost", cost), ("tokens", tokens)):
                 with _spending:
@@ -119,13 +121,15 @@ class Guards:
             f"WARNING: guard {guard.label!r} CANNOT LIMIT the {dimension} of {model}: {why}"
         )
 
-    def charge_served(self, scope: Scope, steps: Iterable[Step], trips: Iterable[Event]) -> None:
+    def charge_served(
+        self, scope: Scope, steps: Iterable[Step], trips: Iterable[GuardTrip]
+    ) -> None:
         """`steps` are a served step and all inside it. `trips` happened in there."""
         for nth, step in enumerate(steps):
             for guard in scope.guards:
                 guard.counted["steps"] += nth > 0 and not step.observed
-            if step.kind == "model" and step.end:
-                self.charge(scope, step.name, step.end, step.cost_usd)
+            if step.kind == "model" and step.ended:
+                self.charge(scope, step.name, step.ended, step.cost_usd)
         for trip in trips:
-            for guard in (each for each in scope.guards if each.label == trip.name):
+            for guard in (each for each in scope.guards if each.label == trip.label):
                 guard.tripped = GuardTripped(f"The guard {guard.label!r} tripped.", guard.label)

@@ -14,7 +14,8 @@ from typing import Final, NoReturn
 
 from agentdb.core import secret_labels as labels
 from agentdb.core.edits import Edit
-from agentdb.core.events import FILES_READ, SOURCE, Event
+from agentdb.core.events import FILES_READ, SOURCE
+from agentdb.core.records.steps import StepStarted
 from agentdb.core.remedies import Allow
 from agentdb.core.secret_labels import PLACEHOLDER
 from agentdb.core.wording import advice, offer
@@ -65,7 +66,7 @@ class Placeholders:
                     redactor.learn_hidden(secret)
 
     def check_step(
-        self, call: Call, start: Event, edit: Edit | None, recorded: Step | None
+        self, call: Call, start: StepStarted, edit: Edit | None, recorded: Step | None
     ) -> None:
         """A step is about to be performed. `start` has its input as edited.
 

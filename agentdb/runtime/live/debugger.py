@@ -17,6 +17,7 @@ from agentdb.core.edits import Edit
 from agentdb.core.errors import Refused
 from agentdb.core.events import MOVE, Event
 from agentdb.core.limits import ROOT
+from agentdb.core.records.looking import Checkpoint
 from agentdb.protocol.refusals import still_running
 from agentdb.runtime.journal.call import Call, Decided
 from agentdb.runtime.live.drivers import Driver, Drivers
@@ -273,14 +274,14 @@ class Debugger:
         self.mark(halt, "stop", reason=reason)
         return halt
 
-    def mark(self, halt: Halt, label: str, **data: Any) -> None:
+    def mark(self, halt: Halt, label: str, reason: str | None = None) -> None:
         """Keep the stop as a checkpoint, which is a position like any other."""
         labels = self.recorder.moments.labels
         labels[label] += 1
         frame = next((level.frame for level in halt.levels), None) or sys._getframe()
-        take_checkpoint(
-            halt.scope, frame, "stop", label, labels[label], moment=asdict(halt.moment), **data
-        )
+        checkpoint = Checkpoint(kind="stop", label=label, hit=labels[label], reason=reason)
+        checkpoint.moment = asdict(halt.moment)
+        take_checkpoint(halt.scope, frame, checkpoint)
 
     def _depart(self, halt: Halt) -> None:
         recorder, (by, verb) = self.recorder, self.drivers.moves[-1]

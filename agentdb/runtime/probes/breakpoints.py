@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any, Final
 
 from agentdb.core.errors import describe
-from agentdb.core.events import LOG
+from agentdb.core.records.looking import Checkpoint, Log
 from agentdb.core.text import storable
 from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.probes.checkpoints import take_checkpoint
@@ -109,18 +109,19 @@ class Trap:
                 )
         elif wanted.log is None:
             label = wanted.place if wanted.id else "breakpoint"
-            take_checkpoint(scope, frame, "breakpoint", label, self.hits, wanted.id or None)
+            checkpoint = Checkpoint(kind="breakpoint", label=label, hit=self.hits)
+            checkpoint.breakpoint = wanted.id or None
+            take_checkpoint(scope, frame, checkpoint)
         else:
             self._log(scope, storable(journal.redactor.text(fill(wanted.log, [frame]))))
         return True
 
     def _log(self, scope: Scope, text: str) -> None:
         journal = scope.run.part(Journal)
-        event = journal.event(LOG, scope, number=self._wanted.id or None)
-        event.data = {"text": text, "hit": self.hits}
-        journal.record(event)
+        log = Log(text=text, hit=self.hits, breakpoint=self._wanted.id or None)
+        journal.record(journal.placed(log, scope))
         if not self._prints:
-            say(f"{event.file}:{event.line}: {text}")
+            say(f"{log.file}:{log.line}: {text}")
         elif sys.__stdout__:
             with suppress(OSError, ValueError):
                 print(text, file=sys.__stdout__)

@@ -15,8 +15,9 @@ from types import TracebackType
 from typing import Any, Final, NamedTuple, TypeVar
 
 from agentdb.core.errors import GuardTripped
-from agentdb.core.events import LINES, Event
+from agentdb.core.events import Event
 from agentdb.core.preview import ABSENT, attribute_at, is_definition, outline, preview
+from agentdb.core.records.looking import LineValues
 from agentdb.protocol.hits import FIRST, LAST
 from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.scope import scopes
@@ -223,17 +224,17 @@ class Lines:
             values = filling.get((probe.file, inside))
             if values is None or len(values) == PER_EVENT:
                 values = filling[probe.file, inside] = []
-                event = Event(LINES, None, journal.latest, inside, file=probe.file)
-                event.data["values"] = values
-                events.append(event)
+                record = LineValues(file=probe.file, values=values)
+                record.latest_step, record.inside = journal.latest, inside
+                events.append(record.to_event())
             # Again, as it may have turned out to be a secret since.
             values.append([probe.line, probe.name, hit, journal.redactor.text(shown), ordinal])
         return events
 
     def take_over(self, events: Iterable[Event]) -> None:
         """Count the hits in the body of a step that was served, as if it had run."""
-        lines = (event for event in events if event.kind == LINES)
-        values = [(event.file or "", value) for event in lines for value in event.data["values"]]
+        lines = map(LineValues.from_event, filter(LineValues.describes, events))
+        values = [(record.file or "", value) for record in lines for value in record.values]
         for file, value in sorted(values, key=lambda pair: pair[1][4]):
             self._ordinal = value[4] = self._ordinal + 1
             probe = self.probe(file, value[0], value[1])

@@ -7,12 +7,11 @@ called from the program and have only a scope to go by, find it with `recorder_o
 import os
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from agentdb.config import Config
-from agentdb.core import events as kinds
-from agentdb.core.events import Event
 from agentdb.core.frames import Frame
+from agentdb.core.records.runs import RunEnded, RunStarted
 from agentdb.core.redaction import Redactor
 from agentdb.protocol.plan import CAPTURE, STOPPED, Plan, Stopped, host_name
 from agentdb.runtime.files.files import Files
@@ -83,10 +82,10 @@ class Recorder:
             run.add(part)
         host.open_runs[run_id] = run
 
-    def begin(self, source: str, name: str | None, **data: Any) -> None:
-        data |= {"pid": os.getpid(), "host": host_name(), "root": str(self.run.project.root)}
-        data["capture"] = self.run.capture
-        started = Event(kinds.RUN_STARTED, time.time(), type=source, name=name, data=data)
+    def begin(self, started: RunStarted) -> None:
+        """Record the run's start. The caller knows how it was started, and this adds where."""
+        started.at, started.pid, started.host = time.time(), os.getpid(), host_name()
+        started.root, started.capture = str(self.run.project.root), self.run.capture
         self.journal.record(started)
         for warning in self.plan.warnings if self.plan else ():
             self.journal.warn(warning)
@@ -128,16 +127,16 @@ class Recorder:
         if journal.stopped is None:
             journal.stopped = self.editor.unapplied()
 
-    def _ending(self, exit_code: int | None, error: str | None, place: Frame | None) -> Event:
+    def _ending(self, exit_code: int | None, error: str | None, place: Frame | None) -> RunEnded:
         if self.journal.stopped:
             exit_code, error, place = STOPPED, self.journal.stopped.message, None
-        end = Event(kinds.RUN_ENDED, time.time(), number=exit_code)
-        end.status = "error" if exit_code or error else "ok"
+        status = "error" if exit_code or error else "ok"
+        end = RunEnded(at=time.time(), status=status, exit_code=exit_code)
         end.duration_ms = round((time.perf_counter() - self._began) * 1000, 3)
         if place:
             end.file, end.line, _ = place
         if error:
-            end.data["error"] = self.redactor.text(error)
+            end.error = self.redactor.text(error)
         return end
 
 

@@ -132,7 +132,8 @@ class Served:
 
     async def conclude(self) -> BaseException | None:
         """Wait for the step's end, and return the exception that it ended with."""
-        exception = self.step.end and self.step.end.data.get("exception")
+        ended = self.step.ended
+        exception = ended and ended.failure.exception
         try:
             if self.step.status == "cancelled" and (self._asynchronous or not exception):
                 await self._await_cancellation()

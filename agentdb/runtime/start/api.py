@@ -12,8 +12,10 @@ from typing import Any, TypeVar, overload
 
 from agentdb.config import Config, load_config
 from agentdb.core.errors import BadInput, StoreError, describe
-from agentdb.core.events import NOTE, new_run_id
+from agentdb.core.events import new_run_id
 from agentdb.core.limits import ROOT, limit_of
+from agentdb.core.records.looking import Checkpoint
+from agentdb.core.records.runs import Note, RunStarted
 from agentdb.core.text import storable
 from agentdb.protocol.plan import Plan
 from agentdb.runtime.instrument.retrofit import Retrofit
@@ -72,9 +74,7 @@ def note(text: object) -> None:
     """Leave a note at this point of the current run."""
     if scope := scopes.current():
         recorder = recorder_of(scope)
-        recorder.journal.record(
-            recorder.journal.event(NOTE, scope, data={"text": storable(str(text))})
-        )
+        recorder.journal.record(recorder.journal.placed(Note(text=storable(str(text))), scope))
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ def _new_run(
         loaded = loaded or _already_loaded(config.root, config.exclude, config.tools)
     recorder = Recorder(store, new_run_id(), config, loaded.project, plan)
     requests_of(recorder.run).on_request = loaded.look_for
-    recorder.begin("record", name)
+    recorder.begin(RunStarted(source="record", name=name))
     listener.offer(recorder, name)
     recorder.journal.record(*tag_events(parent_tag(store), recorder.redactor))
     scope, failure = Scope(recorder.run, Lane(), guards=outer.guards if outer else ()), None
@@ -203,7 +203,8 @@ def checkpoint(label: str) -> None:
     if scope := scopes.current():
         recorder, frame, label = recorder_of(scope), sys._getframe(1), storable(str(label))
         recorder.moments.labels[label] += 1
-        take_checkpoint(scope, frame, "label", label, recorder.moments.labels[label])
+        hit = recorder.moments.labels[label]
+        take_checkpoint(scope, frame, Checkpoint(kind="label", label=label, hit=hit))
         with hidden:
             recorder.moments.at_label(scope, frame, label)
 

@@ -16,6 +16,7 @@ from agentdb.config import load_config
 from agentdb.core.errors import AgentdbError, Refused, describe
 from agentdb.core.frames import Frame
 from agentdb.core.limits import ROOT
+from agentdb.core.records.runs import RunStarted
 from agentdb.core.wording import command
 from agentdb.protocol.address import sockets_folder
 from agentdb.protocol.plan import STOPPED, Plan, Stopped, Verdict
@@ -79,8 +80,9 @@ class _Process:
         recorder.ambient.allows_fresh = FRESH in (*config.allow, *plan.allow)
 
         self._stdout = describe_stdout()
-        about = {"command": program.command, "program": asdict(program), "store": plan.store}
-        recorder.begin(plan.mode, plan.name, **about, stdout=self._stdout)
+        started = RunStarted(source=plan.mode, name=plan.name, command=program.command)
+        started.program, started.store, started.stdout = asdict(program), plan.store, self._stdout
+        recorder.begin(started)
         self._why_no_attach = listener.offer(recorder, plan.name, program.command)
         if plan.at is not None:
             recorder.prefix.cut_at(plan.at)

@@ -11,15 +11,16 @@ from collections.abc import Callable, Iterator
 from itertools import count
 from typing import Any, Final
 
-from agentdb.core.events import AMBIENT, Event
+from agentdb.core.events import Event
 from agentdb.core.packing import pack, unpack
+from agentdb.core.records.repeating import AmbientReads, StdinRead
 from agentdb.core.remedies import Allow
 from agentdb.core.wording import offer
 from agentdb.protocol.plan import Stop
 from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.scope.scopes import Scope
 from agentdb.runtime.tape.generators import Generators
-from agentdb.runtime.tape.piped import STDIN, Piped
+from agentdb.runtime.tape.piped import Piped
 from agentdb.runtime.tape.prefix import Prefix
 from agentdb.runtime.tape.printed import Printed
 from agentdb.runtime.tape.reads import Read
@@ -47,14 +48,14 @@ class Ambient:
         # For each clock, how far the served time is from the time that the program has felt.
         self._offsets: dict[str, float] = {}
         self._may_have_missed = bool(self._prefix.tape and self._prefix.tape.began_late)
-        events = self._prefix.tape.recording.events(AMBIENT) if self._prefix.tape else []
-        self.stdin = Piped(journal, prefix, [event for event in events if event.name == STDIN])
-        for event in events:
-            for lane, *place, values in event.data["reads"]:
-                queue = self._taped[event.parent_step, *place].setdefault(lane, deque())
+        recording = prefix.tape.recording if prefix.tape else None
+        self.stdin = Piped(journal, prefix, recording.records(StdinRead) if recording else [])
+        for taped in recording.records(AmbientReads) if recording else ():
+            for lane, *place, values in taped.reads:
+                queue = self._taped[taped.inside, *place].setdefault(lane, deque())
                 values = unpack(values) if isinstance(values, str) else values
-                queue += (Read(value, event.step or 0) for value in values)
-                self._lengths[event.parent_step, *place] = len(queue)
+                queue += (Read(value, taped.latest_step) for value in values)
+                self._lengths[taped.inside, *place] = len(queue)
 
     def count(self, scope: Scope, function: Any, source: str) -> int:
         """Count one more such read since the lane's last step, and return how many that makes."""
@@ -155,7 +156,7 @@ class Ambient:
                 groups[read.after, inside].setdefault(place, []).append(read.value)
         for (after, inside), places in groups.items():
             reads = [[*place, _stored(values)] for place, values in places.items()]
-            yield Event(AMBIENT, None, after, inside, data={"reads": reads})
+            yield AmbientReads(latest_step=after, inside=inside, reads=reads).to_event()
 
     def set_clock(self, clock: str, served: float) -> None:
         self._offsets[clock] = served - self._journal.clock.now()

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from agentdb.core import events as kinds
 from agentdb.core.edits import OF_A_STEP, Edit
 from agentdb.core.events import Event
+from agentdb.core.records.repeating import EditMade
 from agentdb.protocol.plan import Stop
 from agentdb.runtime.journal.call import Call
 from agentdb.runtime.journal.journal import Journal
@@ -34,9 +35,9 @@ class Editor:
 
     def _record(self, edit: Edit, number: int) -> None:
         detail = self._journal.redactor.dump(edit.detail)
-        event = Event(kinds.EDIT, step=edit.step, name=edit.op, number=number, value=detail)
-        event.inherited, event.data = int(edit.inherited), {"live": True} if edit.live else {}
-        self._journal.record(event)
+        made = EditMade(number=number, step=edit.step, op=edit.op, value=detail, is_live=edit.live)
+        made.inherited = edit.inherited
+        self._journal.record(made)
         if edit.applied is not None:
             self._record_applied(edit, edit.applied)
 

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 from agentdb.core import events as kinds
 from agentdb.core.events import Event
 from agentdb.core.frames import stack_text
+from agentdb.core.records.base import Record
+from agentdb.core.records.looking import LineValues
+from agentdb.core.records.steps import Order, StepStarted
 from agentdb.runtime.journal.call import Call
 from agentdb.runtime.journal.tickets import Deliveries, Tickets, pack_tickets, tickets_in
 from agentdb.runtime.tape.tape import Tape
@@ -57,43 +59,44 @@ class Inheritance:
             yield from map(self._copy, self._opening[step.number] + self._closing[step.number])
 
     def opening(self, step: Step, call: Call, tickets: Tickets) -> list[Event]:
-        start, *rest = map(self._copy, self._opening[step.number])
-        start.data = {**start.data, "stack": stack_text(call.stack)}
-        start.data["turn"] = tickets.latest
+        first, *rest = map(self._copy, self._opening[step.number])
+        start = StepStarted.from_event(first)
+        start.stack, start.ticket = stack_text(call.stack), tickets.latest
         start.file, start.line = call.place[:2] if call.place else (None, None)
-        return [*self.observed_before(step.number), start, *rest]
+        return [*self.observed_before(step.number), first, *rest]
 
     def closing(self, step: Step, own: Deliveries, tickets: Tickets) -> list[Event]:
-        """The end of a served step, after all that happened inside it. Turns are the fork's own."""
+        """The end of a served step, after all that happened inside it, with new tickets."""
         inner = step.descendants()
         events = [e for each in inner for e in self._opening[each.number]]
         events += [e for each in (step, *inner) for e in self._closing[each.number]]
         copies = [self._copy(event) for event in sorted(events, key=lambda event: event.seq)]
         end = next(c for c in copies if (c.kind, c.step) == (kinds.STEP_ENDED, step.number))
-        inside = [copy for copy in copies if "turns" in copy.data and copy is not end]
-        renumbered = {
-            old: tickets.take() for old in sorted(t for e in inside for t in tickets_in(e))
-        }
+        inside = [copy for copy in copies if copy is not end and tickets_in(copy)]
+        recorded_tickets = sorted(ticket for each in inside for ticket in tickets_in(each))
+        renumbered = {old: tickets.take() for old in recorded_tickets}
         for each in inside:
-            each.data = {
-                **each.data,
-                "turns": pack_tickets(renumbered[t] for t in tickets_in(each)),
-            }
+            Order.from_event(each).tickets = pack_tickets(
+                map(renumbered.__getitem__, tickets_in(each))
+            )
         if inside and own.taken:
             own.taken[-1] = tickets.take()  # its end follows all that happened inside it
-        end.data = {key: value for key, value in end.data.items() if key != "passes"} | own.fields()
+        own.write_to(Order.from_event(end))
         return copies
 
     def _copy(self, event: Event) -> Event:
         """The fork stores today's source, so a line is moved to where it is in that, or dropped."""
-        copy = replace(event, inherited=1)
-        if event.kind == kinds.STEP_STARTED:  # the fork counts its own turns
-            copy.data = {key: value for key, value in event.data.items() if key != "turn"}
+        record = Record.from_event(event).copy()
+        record.inherited = True
+        copy = record.to_event()
+        if StepStarted.describes(copy):  # the fork counts its own tickets
+            StepStarted.from_event(copy).ticket = None
         if event.file and event.file in self._sources.recorded:
             self._note_source(event.file, self._sources.today(event.file))
             moved = self._sources.forward(event.file).exact
             copy.line = event.line and moved(event.line)
-            if event.kind == kinds.LINES:
-                values = [[moved(line), *rest] for line, *rest in event.data["values"]]
-                copy.data = {"values": [value for value in values if value[0]]}
+            if LineValues.describes(copy):
+                lines = LineValues.from_event(copy)
+                values = [[moved(line), *rest] for line, *rest in lines.values]
+                lines.values = [value for value in values if value[0]]
         return copy

@@ -65,8 +65,8 @@ class LibraryTimes:
 
     def _periods(self, step: Step) -> tuple[Period, Period]:
         """When the clock may have been read for this step: in the recording, and today."""
-        started = self._recording.start
-        early = _ROUNDING_SECONDS if "program" in started.data else _UNSEEN_SECONDS
+        started = self._recording.started
+        early = _ROUNDING_SECONDS if started.program else _UNSEEN_SECONDS
         start = (started.at or 0) - early
         if step.start.inherited:  # it was taken in an earlier run, of which this is a fork
             start = self._first_step_at - _UNSEEN_SECONDS

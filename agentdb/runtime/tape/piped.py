@@ -10,8 +10,9 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple
 
-from agentdb.core.events import AMBIENT, Event
+from agentdb.core.events import Event
 from agentdb.core.rebuild import rebuild
+from agentdb.core.records.repeating import StdinRead
 from agentdb.core.redaction import PLACEHOLDER
 from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.scope.scopes import Scope
@@ -19,7 +20,6 @@ from agentdb.runtime.scope.waiting import drive
 from agentdb.runtime.tape.prefix import Prefix
 from agentdb.system.remarks import say
 
-STDIN: Final = "stdin"  # the name of the events
 MOST_KEPT: Final = 64 * 2**20  # characters or bytes, in one run
 
 
@@ -55,14 +55,14 @@ class _Piece:
 
 
 class Piped:
-    def __init__(self, journal: Journal, prefix: Prefix, events: list[Event]) -> None:
-        """`events` are those of the recording that is being replayed, if any."""
+    def __init__(self, journal: Journal, prefix: Prefix, taped: list[StdinRead]) -> None:
+        """`taped` are the pieces of the recording that is being replayed, if any."""
         self._journal = journal
         self._prefix = prefix
-        self._taped = deque(sorted(events, key=lambda event: event.step or 0))
-        self._was_terminal: bool | None = events[0].data["terminal"] if events else None
+        self._taped = deque(sorted(taped, key=lambda piece: piece.latest_step))
+        self._was_terminal: bool | None = taped[0].is_terminal if taped else None
         # The taped piece that is being served, its data and how much of that is gone.
-        self._serving: Event | None = None
+        self._serving: StdinRead | None = None
         self._data: Any = ""
         self._offset = 0
         self._has_ended = False
@@ -102,7 +102,7 @@ class Piped:
         """Return some of the bytes that the tape has next, or None if the real stream is next."""
         with self._serving_lock:
             while self._offset == len(self._data):
-                if self._serving and self._serving.data.get("end"):
+                if self._serving and self._serving.is_end:
                     return b""
                 if not self._load_next():
                     return b"" if self._has_ended else None
@@ -119,7 +119,7 @@ class Piped:
             while not read.is_met_by(data):
                 if self._offset < len(self._data):
                     data += self._take(read, len(data))
-                elif self._serving and self._serving.data.get("end"):
+                elif self._serving and self._serving.is_end:
                     # A pipe stays at its end. At a terminal, more can be typed after Ctrl-D.
                     self._has_ended, self._serving = not self._was_terminal, None
                     return data, True
@@ -143,25 +143,25 @@ class Piped:
     def _load_next(self) -> bool:
         journal, tape = self._journal, self._prefix.tape
         while tape and self._taped:
-            event = self._taped.popleft()
-            inside, after = event.parent_step, event.step or 0
+            piece = self._taped.popleft()
+            inside, after = piece.inside, piece.latest_step
             if inside is not None and inside not in tape.entered and tape.precedes_cut(inside):
                 continue  # the step that read it is served
             if not tape.precedes_cut(after) and not self._goes_on_with_tape():
                 break
-            if event.data.get("cut"):
+            if piece.is_cut:
                 journal.warn("The rest of the run's standard input was not kept. It is read anew.")
                 break
             self._await_step(after)
-            text = tape.recording.store.text(event) or ""
+            text = tape.recording.store.text(piece.to_event()) or ""
             if PLACEHOLDER.search(journal.redactor.restore(text)):
                 journal.warn(
                     "The run's standard input held a secret, which was not stored. "
                     "The program gets a placeholder instead."
                 )
-            value = tape.recording.store.value(event)
+            value = tape.recording.store.value(piece.to_event())
             self._data = rebuild(value, journal.redactor.restore) or ""
-            self._serving, self._offset = event, 0
+            self._serving, self._offset = piece, 0
             return True
         self._taped.clear()
         return False
@@ -220,13 +220,11 @@ class Piped:
         return [self._event(piece) for piece in pieces]
 
     def _event(self, piece: _Piece) -> Event:
-        event = Event(AMBIENT, None, piece.after, piece.inside, name=STDIN)
         whole = piece.parts[0][:0].join(piece.parts) if piece.parts else ""
-        event.value = self._journal.redactor.dump(whole)
-        marks = {"end": piece.is_end, "cut": piece.is_cut}
-        event.data = {"reads": [], "terminal": piece.is_terminal}
-        event.data |= {name: True for name, is_set in marks.items() if is_set}
-        return event
+        record = StdinRead(is_terminal=piece.is_terminal, is_end=piece.is_end, is_cut=piece.is_cut)
+        record.latest_step, record.inside = piece.after, piece.inside
+        record.value = self._journal.redactor.dump(whole)
+        return record.to_event()
 
 
 def _has_input_waiting() -> bool:

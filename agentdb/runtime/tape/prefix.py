@@ -11,7 +11,7 @@ A recording has no prefix, and a replay is all prefix. A fork goes through three
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from agentdb.core.events import FORK, Event
+from agentdb.core.records.runs import Forked
 from agentdb.protocol.plan import Plan
 from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.tape.editor import Editor
@@ -57,8 +57,13 @@ class Prefix:
             self.tape.cut(step)
             if self.inheritance:
                 self.inheritance.resume(self._conversations)
-                data = {"position": plan.position, "strategy": plan.strategy}
-                self._journal.record(Event(FORK, step=step, name=plan.parent, data=data))
+                forked = Forked(
+                    parent=plan.parent or "",
+                    step=step,
+                    position=plan.position,
+                    strategy=plan.strategy,
+                )
+                self._journal.record(forked)
                 self._editor.announce(step)
 
     def leave(self) -> None:

@@ -14,6 +14,7 @@ from typing import Final
 from agentdb.core.events import PRINTED, Event
 from agentdb.core.output import Output, Piece, Writer
 from agentdb.core.rebuild import rebuild
+from agentdb.core.records import repeating
 from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.scope.scopes import Scope
 from agentdb.runtime.tape.prefix import Prefix
@@ -65,8 +66,8 @@ class Printed:
             kept += self._last_lines()
         events = [self._event(piece) for piece in kept]
         if self._journal.run.finished and self._is_cut:
-            events.append(Event(PRINTED, None, self._journal.latest, value='""'))
-            events[-1].data["cut"] = True
+            cut = repeating.Printed(latest_step=self._journal.latest, value='""', is_cut=True)
+            events.append(cut.to_event())
         return events
 
     def _whole_lines(self) -> Iterator[Piece]:
@@ -114,13 +115,12 @@ class Printed:
 
     def _event(self, piece: Piece) -> Event:
         journal = self._journal
-        event = Event(PRINTED, None, journal.latest, piece.step, piece.writer)
-        event.value = journal.redactor.dump(journal.redactor.without_hidden(piece.text))
-        if piece.lane:
-            event.data["lane"] = piece.lane
+        stored = journal.redactor.dump(journal.redactor.without_hidden(piece.text))
         if self._is_replay:
-            self._replayed.append(piece._replace(text=rebuild(json.loads(event.value))))
-        return event
+            self._replayed.append(piece._replace(text=rebuild(json.loads(stored))))
+        record = repeating.Printed(writer=piece.writer, lane=piece.lane, value=stored)
+        record.latest_step, record.inside = journal.latest, piece.step
+        return record.to_event()
 
     def show_again(self, steps: Iterable[int]) -> None:
         """Print what the bodies of these steps did, now that they are served."""

@@ -15,6 +15,7 @@ from itertools import accumulate, takewhile
 from typing import Final, NamedTuple
 
 from agentdb.core.events import Event
+from agentdb.core.records.steps import Order
 from agentdb.runtime.journal.tickets import Tickets, distance_of, tickets_in, tickets_of
 from agentdb.runtime.scope.passes import Gate, current_passes
 from agentdb.runtime.scope.scopes import Lane, Scope
@@ -25,7 +26,7 @@ PATIENCE: Final = 2.0  # seconds of stillness, beyond what the recording took, t
 HEAD_START: Final = 0.03  # the most that one lane gets to act on a result before the next's turn
 LOOP_PATIENCE: Final = 0.5  # seconds of stillness for which a loop stands waiting for threads
 
-# A turn, and 0 for its delivery. The start of a step comes just before, with a negative number.
+# A ticket, and 0 for its delivery. The start of a step comes just before, with a negative number.
 Place = tuple[int, int]
 
 
@@ -37,37 +38,57 @@ class _Entry(NamedTuple):
 
     @property
     def is_a_threads(self) -> bool:
-        return self.end is not None and "passes" not in self.end.data
+        return self.end is not None and Order.from_event(self.end).distances is None
+
+
+def _deliveries(ends: list[tuple[Event, Step | None]]) -> list[_Entry]:
+    return [
+        _Entry((ticket, 0), end.at or 0.0, step, end)
+        for end, step in ends
+        for ticket in tickets_in(end)
+    ]
+
+
+def _places_of_starts(
+    steps: list[Step], ends: list[tuple[Event, Step | None]], timers: list[Event]
+) -> dict[int, Place]:
+    """Place each step's start just before the first ticket that is known to have come after it.
+
+    A start takes no ticket, so that is worked out from four bounds: the step's own first delivery,
+    the next end that was written, the next timer that ran out, and the ticket that it noted.
+    """
+    seqs = [end.seq for end, _ in ends]
+    last_tickets = [*(tickets_in(end)[-1] for end, _ in ends), sys.maxsize]
+    # A timer is written at its last ticket, but says which step was the latest at its first.
+    ran_out = sorted((tickets_in(timer)[0], timer.step or 0) for timer in timers)
+    first_tickets = [*(ticket for ticket, _ in ran_out), sys.maxsize]
+    latest_steps = list(accumulate((number for _, number in ran_out), max))
+
+    places = {}
+    bound = sys.maxsize  # going backwards, since what follows a later start follows this one too
+    for step in sorted(steps, key=lambda step: -step.start.seq):
+        noted = step.started.ticket
+        bound = min(
+            bound,
+            *tickets_of(step)[:1],
+            last_tickets[bisect(seqs, step.start.seq)],
+            first_tickets[bisect_left(latest_steps, step.number)],
+            sys.maxsize if noted is None else noted + 1,
+        )
+        places[step.number] = (bound, step.number - sys.maxsize)
+    return places
 
 
 class Schedule:
     def __init__(self, steps: list[Step], timers: list[Event], began: float) -> None:
         self.waiters = Waiters()
-        ends: list[tuple[Event, Step | None]] = [
-            (s.end, s) for s in steps if tickets_of(s) and s.end
-        ]
-        ends = sorted([*ends, *((timer, None) for timer in timers)], key=lambda pair: pair[0].seq)
-        entries, last_turns = list[_Entry](), list[int]()
-        for end, step in ends:
-            tickets = tickets_in(end)
-            entries += (_Entry((t, 0), end.at or 0.0, step, end) for t in tickets)
-            last_turns.append(tickets[-1])
-        seqs = [end.seq for end, _ in ends]
-        last_turns.append(sys.maxsize)
-        self._starts: dict[int, Place] = {}
-        # A timer is written at its last turn, but says which step was the latest at its first.
-        ran_out = sorted((tickets_in(timer)[0], timer.step or 0) for timer in timers)
-        first_turns = [*(ticket for ticket, _ in ran_out), sys.maxsize]
-        latest = list(accumulate((number for _, number in ran_out), max))
-        begun_later = sys.maxsize  # the first turn that is known to have come after this start
-        for step in sorted(steps, key=lambda step: -step.start.seq):
-            ended, timed = bisect(seqs, step.start.seq), bisect_left(latest, step.number)
-            begun_later = min([begun_later, *tickets_of(step)[:1]])
-            noted = step.start.data.get("turn", sys.maxsize) + 1
-            begun_later = min(last_turns[ended], first_turns[timed], begun_later, noted)
-            place = (begun_later, step.number - sys.maxsize)
-            self._starts[step.number] = place
-            entries.append(_Entry(place, step.start.at or 0.0, step, step.end))
+        ends: list[tuple[Event, Step | None]] = [(timer, None) for timer in timers]
+        ends += [(step.end, step) for step in steps if step.end and tickets_of(step)]
+        ends.sort(key=lambda pair: pair[0].seq)
+        self._starts = _places_of_starts(steps, ends, timers)
+        entries = _deliveries(ends)
+        for step in steps:
+            entries.append(_Entry(self._starts[step.number], step.start.at or 0.0, step, step.end))
         self._pending = sorted(entries, key=lambda entry: entry.place, reverse=True)  # next: last
         self._done: set[Place] = set()
         self._asking: set[Place] = set()
@@ -102,7 +123,7 @@ class Schedule:
         not_before: float = 0,
         is_busy: Callable[[], bool] = bool,
     ) -> Step | None:
-        """Wait for the last of `turns`. If it is taken early, returns the step that it overtook.
+        """Wait for the last of `tickets`. If it is taken early, returns the step that it overtook.
 
         It is not taken early while whatever is to be delivered `is_busy` still.
         """

@@ -7,7 +7,9 @@ from itertools import chain
 from typing import Any
 
 from agentdb.core.compare import Difference, PathFilter, differences
-from agentdb.core.events import GUARD, TIMER, Event
+from agentdb.core.events import TIMER
+from agentdb.core.records.looking import GuardTrip
+from agentdb.core.records.steps import StateChange
 from agentdb.core.redaction import Redactor
 from agentdb.core.remedies import Ignore
 from agentdb.core.secret_matching import Matching
@@ -22,7 +24,7 @@ from agentdb.store.recording import Recording, Step
 
 
 def _lane(step: Step) -> str:
-    return str(step.start.data.get("lane", ""))
+    return step.started.lane
 
 
 class Tape:
@@ -34,9 +36,9 @@ class Tape:
         self._goes_live, self._carries_on = plan.mode == "fork", plan.carries_on
         at = recording.steps.get(plan.at or 0)
         self._waits_for_target = not (plan.moment or plan.carries_on or (at and at.observed))
-        self.capture: int = recording.start.data.get("capture", 1)
+        self.capture: int = recording.started.capture
         # Whether an entry stands in for a block that was recorded in a program already running.
-        self.began_late = plan.program.kind == "entry" and "program" not in recording.start.data
+        self.began_late = plan.program.kind == "entry" and recording.started.program is None
         self.live = False
         self.served = 0
         self._redactor = redactor
@@ -57,8 +59,8 @@ class Tape:
         self.to_serve = [step for step in reachable if self.serves(step)]
         self.redone, self.rewritten = set(plan.redone), set(plan.rewritten)
         # Those of them whose change came before another's body, and whether each has been made.
-        ends = (recording.steps[number].end for number in entered)
-        followed = {n for end in ends if end for n in end.data.get("follows", ())}
+        ends = (recording.steps[number].ended for number in entered)
+        followed = {n for end in ends if end for n in end.state.follows}
         self.leaders = dict.fromkeys(followed & self.redone, False)
         # The sleeps and time-outs that ran out, until the program sets each again.
         timers = [event for event in recording.events(TIMER) if event.parent_step in parents]
@@ -75,8 +77,8 @@ class Tape:
         # For playback: the model steps whose replies are still to be handed out, in order.
         self.replies: deque[Step] = deque()
         self.is_playback = plan.strategy == "playback"
-        trips = (event for event in recording.events(GUARD) if event.type)
-        self._trips = {(e.parent_step, e.data["lane"], e.data["nth"]): e for e in trips}
+        trips = recording.records(GuardTrip)
+        self._trips = {(trip.inside, trip.lane, trip.nth): trip for trip in trips}
 
     def cut(self, until: int) -> None:
         """Serve no step from this one on."""
@@ -120,7 +122,7 @@ class Tape:
         ):
             return
         if step.number in self.leaders:  # it waits only for what came before its change
-            ticket = min([step.end.data.get("changed_by", 0) + 1, *tickets])
+            ticket = min([StateChange.from_event(step.end).changed_by + 1, *tickets])
             is_due = partial(self.schedule.is_due, ticket)
             await self.schedule.waiters.until(is_due, self.schedule.patience, asynchronous)
         else:
@@ -129,8 +131,8 @@ class Tape:
     def _observed_calls(self) -> dict[int, set[int]]:
         """For each model step of the prefix, which calls of its reply were only observed."""
         calls: dict[int, set[int]] = {}
-        for data in (step.start.data for step in self._observed if self.in_prefix(step)):
-            calls.setdefault(data["requested_by"], set()).add(data["index"])
+        for start in (step.started for step in self._observed if self.in_prefix(step)):
+            calls.setdefault(start.requested_by or 0, set()).add(start.request_index or 0)
         return calls
 
     @property
@@ -140,20 +142,20 @@ class Tape:
     def in_prefix(self, step: Step) -> bool:
         return self.until is None or step.number < self.until
 
-    async def trip_at(self, scope: Scope, asynchronous: bool) -> Event | None:
+    async def trip_at(self, scope: Scope, asynchronous: bool) -> GuardTrip | None:
         """The guard trip that this crossing met in the recording, once that is due."""
         trip = self._trips.get((scope.step, scope.lane.name, scope.lane.crossings))
-        if trip is None or (self.until is not None and (trip.step or 0) >= self.until):
+        if trip is None or (self.until is not None and trip.latest_step >= self.until):
             return None
-        schedule, ticket = self.schedule, trip.data["turn"]
+        schedule, ticket = self.schedule, trip.ticket
         await schedule.waiters.until(
             lambda: schedule.is_due(ticket), schedule.patience, asynchronous
         )
         return trip
 
-    def trips_inside(self, steps: list[Step]) -> list[Event]:
+    def trips_inside(self, steps: list[Step]) -> list[GuardTrip]:
         numbers = {step.number for step in steps}
-        return [trip for trip in self._trips.values() if trip.parent_step in numbers]
+        return [trip for trip in self._trips.values() if trip.inside in numbers]
 
     def serves(self, step: Step) -> bool:
         return step.number not in self._performed

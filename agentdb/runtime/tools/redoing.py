@@ -4,6 +4,7 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from agentdb.core.events import TOOL_FOUND, Event
+from agentdb.core.records.steps import StepEnded
 from agentdb.core.remedies import Allow, Rerun
 from agentdb.core.wording import advice, offer
 from agentdb.protocol.plan import SOURCE, STATE, Stop
@@ -48,7 +49,7 @@ def check_rewritten(crossing: Crossing, reach: Reach) -> None:
         )
 
 
-def check_redone(crossing: Crossing, end: Event) -> None:
+def check_redone(crossing: Crossing, end: StepEnded) -> None:
     """A tool that ran again, where it would otherwise have been served, must end as it did."""
     recorder, step = crossing.recorder, crossing.recorded
     tape = recorder.tape
@@ -57,7 +58,7 @@ def check_redone(crossing: Crossing, end: Event) -> None:
     if went_live or recorder.journal.stopped or "cancelled" in (step.status, end.status):
         return
     then = _outcome(tape.recording.result(step), step.error)
-    now = _outcome(json.loads(end.value or "null"), end.data.get("error"))
+    now = _outcome(json.loads(end.value or "null"), end.failure.error)
     found = tape.difference(step, then, now, {})
     if found is None:
         return

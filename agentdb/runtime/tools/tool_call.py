@@ -3,7 +3,6 @@
 import inspect
 import json
 from collections.abc import Callable, Generator, Iterable
-from dataclasses import replace
 from types import AsyncGeneratorType, CodeType, CoroutineType, FrameType, GeneratorType
 from typing import Any, TypeVar
 
@@ -14,6 +13,8 @@ from agentdb.core.likeness import typed_like
 from agentdb.core.notes import Notes
 from agentdb.core.raising import raise_as_recorded
 from agentdb.core.rebuild import rebuild
+from agentdb.core.records.base import Record
+from agentdb.core.records.steps import StepEnded, StepStarted
 from agentdb.core.remedies import Tool
 from agentdb.core.values import CLASS, TAG, encode, opaque_parts
 from agentdb.core.wording import word
@@ -93,9 +94,10 @@ class ToolCall(Call):
         self._ended = False
         self._inside = False
         self._has_entered = False
-        data = {"requested_by": request.step} if request else {}
         name = request.name if request else signature.name
-        super().__init__(kind, name, recorder_of(scope).redactor.dump(self._args), data)
+        super().__init__(kind, name, recorder_of(scope).redactor.dump(self._args))
+        if request:
+            self.started.requested_by = request.step
 
     async def begin(self, asynchronous: bool, caller: FrameType | None = None) -> None:
         self._doubt_earlier_guess()
@@ -133,22 +135,22 @@ class ToolCall(Call):
         keywords = values.pop(self._signature.keywords or "", {})  # that dictionary is its own
         return {**values, **keywords}
 
-    def start_events(self, crossing: Opening, start: Event) -> list[Event]:
+    def start_events(self, crossing: Opening, start: StepStarted) -> list[Record | Event]:
         edit = crossing.edit
         if edit is None or edit.op == "set-error":
-            return [start]
+            return []
         try:
             if edit.op != "set-args":
                 self._given = self._edited_value(edit.detail["value"], crossing.number)
-                return [start]
+                return []
             changes = self._edited_value(edit.detail["args"])
             self.changed = self._binding.changed(self._signature, self._values, changes)
         except KeyError as name:
             self._recorder.editor.reject(edit, f"{self.name} takes no argument {name}")
         except Exception as error:  # such as from a class that holds the arguments
             self._recorder.editor.reject(edit, describe(error))
-        sent = self._recorder.redactor.dump({**self._args, **changes})
-        return [replace(start, value=sent), self.asked_event(start)]
+        start.value = self._recorder.redactor.dump({**self._args, **changes})
+        return [self.asked(start)]
 
     def _edited_value(self, given: Any, instead_of: int | None = None) -> Any:
         tape = self._recorder.tape
@@ -285,14 +287,14 @@ class ToolCall(Call):
         if isinstance(error, GeneratorExit):
             end.status = "cancelled"
         elif self._items is not None and value is not None:
-            end.data["returned"] = encode(value, recorder.redactor.text)
-        end.data |= self._notes.fields()
+            end.returned = encode(value, recorder.redactor.text)
+        end.notes = self._notes.placed or ()
         is_handed_on = isinstance(value, _UNFINISHED)  # so there is nothing to serve
         if is_handed_on or self._steers_framework(value, end, changed):
-            end.data["reenter"] = True
-        elif unstored := self._unstored_parts(text, end.data.get("returned")):
-            end.data["opaque"] = unstored
-        end.data |= self._judgement(value, watch, changed)
+            end.reenter = True
+        elif unstored := self._unstored_parts(text, end.returned):
+            end.opaque = unstored
+        end.to_event().data |= self._judgement(value, watch, changed)
         step.end(end)
         recorder.run.part(Changes).pop(step.number, None)
         if step.is_redone:
@@ -314,7 +316,7 @@ class ToolCall(Call):
         data = ties_of(value, reach, self.generators) | changed
         if changed and "minor" not in changed:
             data.pop("minor", None)
-        if any(not is_over() for is_over in self.started):
+        if any(not is_over() for is_over in self.background):
             data["outlived"] = True
         if watch and (survey := watch.reach.survey).unseen:
             data["unseen"] = survey.unseen
@@ -322,18 +324,18 @@ class ToolCall(Call):
             data["unseen"] = "a connection that compiled code holds"
         return data
 
-    def _steers_framework(self, value: Any, end: Event, changed: dict[str, Any]) -> bool:
+    def _steers_framework(self, value: Any, end: StepEnded, changed: dict[str, Any]) -> bool:
         """Whether a library's tool does more than a stored result could stand in for.
 
         Such a tool runs another agent, streams events as it changes its framework's state, or
         hands back live objects. Or it builds a structured output, which runs the program's own
         validators. A replay runs its body again, and serves the steps inside.
         """
-        if not self._is_discovered or "served" in end.data:
+        if not self._is_discovered or end.served:
             return False
         if is_own(self._recorder.run.project, type(value)):
             return True
-        outcome = [json.loads(end.value or "null"), end.data.get("exception")]
+        outcome = [json.loads(end.value or "null"), end.failure.exception]
         is_streaming = self._items is not None and "state" in changed
         return self.has_asked_model or is_streaming or bool(opaque_parts(outcome))
 

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from agentdb.core.events import NOTE
+from agentdb.core.records.runs import Note
 from agentdb.core.text import storable
 from agentdb.runtime.run.boundary import Crossing
 from agentdb.runtime.run.recorder import recorder_of
@@ -72,11 +72,8 @@ def note_handoff(source: str, target: str) -> None:
     if scope := scopes.current():
         recorder = recorder_of(scope)
         source, target = (storable(recorder.redactor.text(name)) for name in (source, target))
-        data = {
-            "text": f"{source} hands off to {target}",
-            "handoff": {"from": source, "to": target},
-        }
-        recorder.journal.record(recorder.journal.event(NOTE, scope, data=data))
+        note = Note(text=f"{source} hands off to {target}", handoff={"from": source, "to": target})
+        recorder.journal.record(recorder.journal.placed(note, scope))
 
 
 @dataclass(slots=True)
@@ -172,7 +169,7 @@ class _Step(ToolCall):
             self._suspend()
             self._ended = True
             end = step.ending(text, error)
-            end.data["reenter"] = True
+            end.reenter = True
             step.end(end)
 
     def is_current(self) -> bool:

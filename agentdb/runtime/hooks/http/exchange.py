@@ -9,6 +9,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 from agentdb.core.edits import Edit
 from agentdb.core.events import Event
+from agentdb.core.records.base import Record
+from agentdb.core.records.steps import StepEnded, StepStarted
 from agentdb.core.redaction import Redactor
 from agentdb.core.text import shorten
 from agentdb.runtime.journal.call import Call, Opening
@@ -98,7 +100,7 @@ class Exchange(Call):
         self.recorder = recorder_of(scope)
         # What is to be sent, which an edit may change.
         self.request = request
-        super().__init__(*self.describe(request), {})
+        super().__init__(*self.describe(request))
 
     def describe(self, request: Request) -> tuple[str, str, str]:
         """The step's kind, name and input."""
@@ -112,9 +114,9 @@ class Exchange(Call):
         value = {"method": request.method, "url": request.url, "body": parse_body(body)}
         return "http", name, self.recorder.redactor.dump(value)
 
-    def start_events(self, crossing: Opening, start: Event) -> list[Event]:
+    def start_events(self, crossing: Opening, start: StepStarted) -> list[Record | Event]:
         if crossing.edit is None or crossing.edit.op != "set-args":
-            return [start]
+            return []
         args, request = crossing.edit.detail["args"], self.request
         request = replace(request, **{key: args[key] for key in ("method", "url") if key in args})
         if "body" in args:
@@ -123,8 +125,8 @@ class Exchange(Call):
             text = merged if isinstance(merged, str) else json.dumps(merged)
             request = replace(request, body=text.encode())
         self.request = request
-        _, name, value = self.describe(request)
-        return [replace(start, name=name, value=value), self.asked_event(start)]
+        _, start.name, start.value = self.describe(request)
+        return [self.asked(start)]
 
     def canned(self, crossing: Crossing) -> Wire | None:
         """The response, if the request is not to be sent."""
@@ -161,17 +163,17 @@ class Exchange(Call):
         if wire is not None:
             before = self.read_response(end, wire, arrival)
             if arrival.error is None and wire.status >= 400:
-                detail = end.data.get("error") or shorten(
+                detail = end.failure.error or shorten(
                     wire.body[:2000].decode(errors="replace"), 200
                 )
-                end.status, end.data["error"] = "error", f"HTTP {wire.status}: {detail}"
+                end.status, end.failure.error = "error", f"HTTP {wire.status}: {detail}"
             if sum(wire.sizes) > MAX_BODY:
-                end.data["opaque"] = [f"response of more than {MAX_BODY >> 20} MiB"]
+                end.opaque = [f"response of more than {MAX_BODY >> 20} MiB"]
             else:
                 end.packed = pack(self._redacted(wire), end.value)
         crossing.end(end, *before)
 
-    def read_response(self, end: Event, wire: Wire, arrival: Arrival) -> list[Event]:
+    def read_response(self, end: StepEnded, wire: Wire, arrival: Arrival) -> list[Event]:
         """Fill in the step's end, and return any events that go before it."""
         end.value = self.recorder.redactor.dump(
             {"status": wire.status, "body": parse_body(wire.body)}

@@ -10,6 +10,8 @@ from urllib.parse import urlsplit
 from agentdb.core.edits import OF_REQUESTS, Edit
 from agentdb.core.events import Event
 from agentdb.core.messages import Reply, assistant_message, text_of, tool_requests
+from agentdb.core.records.base import Record
+from agentdb.core.records.steps import StepEnded, StepStarted
 from agentdb.protocol.plan import Stop
 from agentdb.providers.dialect import Body, Dialect
 from agentdb.providers.registry import dialect_for, provider_of
@@ -84,7 +86,7 @@ class ModelCall(Exchange):
         self._is_watched = False
         self._open_line = bytearray()
         super().__init__(scope, request)
-        self.data["provider"] = self._provider = provider_of(request.url, dialect)
+        self.started.provider = self._provider = provider_of(request.url, dialect)
 
     def describe(self, request: Request) -> tuple[str, str, str]:
         return "model", self._asked.model, self._settings(request.url, self._asked.settings)
@@ -133,31 +135,31 @@ class ModelCall(Exchange):
             conversation, self._scope.lane, results[::-1], record=record
         )
 
-    def start_events(self, crossing: Opening, start: Event) -> list[Event]:
+    def start_events(self, crossing: Opening, start: StepStarted) -> list[Record | Event]:
         conversations, step = self.recorder.conversations, crossing.number
         if crossing.recorded:  # in the prefix, so it has not been through before_numbering
             self._find_conversation()
         conversation = self._conversation
-        start.data["conversation"] = conversation.number
+        start.conversation = conversation.number
         url, body = self._edited(crossing, conversation)
-        events, drafts = [start], self._reading.drafts
+        asked, drafts = None, self._reading.drafts
         if body is not self._body or url != self.request.url:
-            events.append(self.asked_event(start))
+            asked = self.asked(start)
             self.request = self.request.with_json(url, body)
             sent = self._dialect.read_request(url, body)
             drafts = conversations.read(sent.turns, self._dialect.read_turn).drafts
             start.name = self._model = sent.model
             start.value = self._settings(url, sent.settings)
         if self._asked.follows and self._asked.follows == conversation.kept_as:
-            drafts, start.data["held"] = conversation.with_held(drafts)
-        start.data["context"], messages = conversations.request(conversation, drafts, step)
-        for asked in events[1:]:
-            asked.data["context"], unsent = conversations.request(
+            drafts, start.held = conversation.with_held(drafts)
+        start.context, messages = conversations.request(conversation, drafts, step)
+        if asked:
+            asked.context, unsent = conversations.request(
                 conversation, self._reading.drafts, step, sent=False
             )
             messages += unsent
         self.recorder.costs.prices.prefetch(self._provider, self._model)
-        return events + messages
+        return [asked, *messages] if asked else [*messages]
 
     def _edited(self, crossing: Opening, conversation: Conversation) -> tuple[str, Body]:
         editor, dialect, step = self.recorder.editor, self._dialect, crossing.number
@@ -343,36 +345,36 @@ class ModelCall(Exchange):
         if wire is not None:
             self._received(self._dialect.read_reply(self._assembled(wire.body)[0]))
 
-    def read_response(self, end: Event, wire: Wire, arrival: Arrival) -> list[Event]:
+    def read_response(self, end: StepEnded, wire: Wire, arrival: Arrival) -> list[Event]:
         recorder = self.recorder
         self._reply_body, self._streamed = self._assembled(wire.body)
         reply = self._dialect.read_reply(self._reply_body)
         self._received(reply)
         usage = reply.usage
-        end.input_tokens, end.output_tokens = usage.input_tokens, usage.output_tokens
-        end.cached_tokens = usage.cached_tokens
+        end.usage.input_tokens, end.usage.output_tokens = usage.input_tokens, usage.output_tokens
+        end.usage.cached_tokens = usage.cached_tokens
         if reply.finish_reason:
-            end.data["finish_reason"] = reply.finish_reason
+            end.finish_reason = reply.finish_reason
         if self._streamed and (offset := self._dialect.first_token_end(wire.body)) is not None:
-            end.data["ttft_ms"] = _time_of(offset, wire, arrival.times_ms)
+            end.ttft_ms = _time_of(offset, wire, arrival.times_ms)
         if reply.error and arrival.error is None:
-            end.status, end.data["error"] = "error", reply.error
+            end.status, end.failure.error = "error", reply.error
         elif not (arrival.whole or reply.finish_reason or arrival.error):
             end.status = "cancelled"
         if self._played_back:
-            end.data["served"] = "playback"
+            end.served = "playback"
         with recorder.journal.lock:
-            if end.data.get("served") == "edit":
-                end.cost_usd = 0.0
+            if end.served == "edit":
+                end.usage.cost_usd = 0.0
             else:
                 wait = any("cost" in guard.budget for guard in self._scope.guards)
                 recorder.costs.price(end, self._provider, self._model, reply, wait=wait)
             if wire.status < 400:
-                recorder.guards.charge(self._scope, self._model, end, end.cost_usd)
+                recorder.guards.charge(self._scope, self._model, end, end.usage.cost_usd)
             if reply.message is None or wire.status >= 400:
                 return []
             if self._asked.kept and isinstance(kept_as := self._reply_body.get("id"), str):
-                self._conversation.kept_as = end.data["kept_as"] = kept_as
+                self._conversation.kept_as = end.kept_as = kept_as
             draft = recorder.conversations.draft(reply.message)
             end.value = draft.content
             return [recorder.conversations.reply(self._conversation, draft, self._step.number)]

@@ -95,11 +95,9 @@ class Child:
     # Beginning a step
 
     def _start(self, scope: Scope, streams: list[str]) -> None:
-        data: Values = {"streams": streams}
-        if self._is_shell:
-            data["shell"] = True
         editable = ["command", "cwd", "input"] if self._takes_input else ["command", "cwd"]
-        call = ProcessCall(self.recorder, self._name, self._values, editable, data)
+        call = ProcessCall(self.recorder, self._name, self._values, editable)
+        call.started.streams, call.started.is_shell = streams, self._is_shell
         with hidden:
             step = self._cross(scope, call)
             self.first_step = step.number
@@ -128,9 +126,8 @@ class Child:
         previous = self.log.latest
         values = {"command": self._values["command"], "started_at_step": self.first_step}
         values["input"] = None if data is None else readable(data)
-        call = ProcessCall(
-            self.recorder, self._name, values, ["input"], {"process": self.first_step}
-        )
+        call = ProcessCall(self.recorder, self._name, values, ["input"])
+        call.started.first_step = self.first_step
         with hidden:
             step = self._cross(scope, call)
             self._is_written = True
@@ -187,10 +184,10 @@ class Child:
         stays_running = isinstance(was, dict) and was.get("returncode") is None
         result = edited_result(crossing, stays_running and self._takes_input)
         end = crossing.ending(self.recorder.redactor.dump(result))
-        end.data["happened"] = happenings_of(result)
+        end.happened = happened = happenings_of(result)
         crossing.end(end)
         self._ignores_input = True
-        for what, *detail in end.data["happened"]:
+        for what, *detail in happened:
             if what == "end":
                 self.ends.end(*detail)
             else:

@@ -1,10 +1,9 @@
 """A step of a `Popen` that is being performed, or whose outcome an edit gives."""
 
-from dataclasses import replace
-from typing import Any
-
 from agentdb.core.events import Event
 from agentdb.core.rebuild import rebuild
+from agentdb.core.records.base import Record
+from agentdb.core.records.steps import StepStarted
 from agentdb.runtime.hooks.processes.command import Values
 from agentdb.runtime.journal.call import Call, Opening
 from agentdb.runtime.run.boundary import Crossing
@@ -13,27 +12,25 @@ from agentdb.store.processes import Happening, Part, Transcript
 
 
 class ProcessCall(Call):
-    def __init__(
-        self, recorder: Recorder, name: str, values: Values, editable: list[str], data: Values
-    ) -> None:
+    def __init__(self, recorder: Recorder, name: str, values: Values, editable: list[str]) -> None:
         """`editable` names the values that `--args` may change."""
         self._values = values
         self._editable = editable
         self._recorder = recorder
         self.changes: Values = {}
-        super().__init__("process", name, recorder.redactor.dump(values), data)
+        super().__init__("process", name, recorder.redactor.dump(values))
 
-    def start_events(self, crossing: Opening, start: Event) -> list[Event]:
+    def start_events(self, crossing: Opening, start: StepStarted) -> list[Record | Event]:
         edit, recorder = crossing.edit, self._recorder
         if edit is None or edit.op != "set-args":
-            return [start]
+            return []
         self.changes = rebuild(edit.detail["args"], recorder.redactor.restore)
         for name in self.changes:
             if name not in self._editable:
                 choices = " or ".join(self._editable)
                 recorder.editor.reject(edit, f"this step of {self.name} takes only {choices}")
-        sent = recorder.redactor.dump({**self._values, **self.changes})
-        return [replace(start, value=sent), self.asked_event(start)]
+        start.value = recorder.redactor.dump({**self._values, **self.changes})
+        return [self.asked(start)]
 
 
 class Exchange:
@@ -55,10 +52,10 @@ class Exchange:
         if data:
             self.is_answered = happening[0] != "write"
 
-    def end(self, **data: Any) -> None:
+    def end(self, *, busy: bool = False) -> None:
         crossing = self.crossing
         end = crossing.ending(crossing.recorder.redactor.dump(self.transcript.value()))
-        end.data |= {"happened": self.transcript.happened, **data}
+        end.happened, end.is_busy = self.transcript.happened, busy
         crossing.end(end)
 
 

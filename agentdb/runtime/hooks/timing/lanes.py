@@ -40,7 +40,7 @@ def _branch() -> Scope | None:
 
 def _note_start(scope: Scope, is_over: Callable[[], bool]) -> None:
     if step := recorder_of(scope).journal.open_steps.get(scope.step or 0):
-        started = step.call.started
+        started = step.call.background
         if len(started) % 64 == 63:  # each keeps its task, and that its result
             started[:] = (each for each in started if not each())
         started.append(is_over)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Final, NamedTuple
 
 from agentdb.core.events import TIMER, Event
+from agentdb.core.records.steps import Order
 from agentdb.runtime.journal.tickets import Deliveries, tickets_in
 from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope.scopes import Scope
@@ -128,7 +129,7 @@ class Timer:
 
     def close(self) -> None:
         if self._event:
-            self._event.data |= self._deliveries.fields()
+            self._deliveries.write_to(Order.from_event(self._event))
             self._recorder.ambient.note_event(self._event)
         if self._tape and self._owed:
             self._tape.schedule.give(*self._owed)
