@@ -4,7 +4,7 @@ import re
 import sys
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Any, Final
+from typing import Final
 
 from agentdb.adapters.client import AdapterProcess, Broken, Client
 from agentdb.adapters.scribe import Scribe

@@ -1,4 +1,8 @@
-"""The event: the only thing that agentdb stores. docs/architecture.md lists each kind's fields."""
+"""The event: the only thing that agentdb stores.
+
+An `Event` is one row, whose columns and `data` mean different things for each kind. Code reads and
+builds events through the typed records of core/records/. docs/format.md lists the kinds.
+"""
 
 import hashlib
 import os

@@ -1,3 +1,4 @@
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -104,3 +105,12 @@ def test_a_path_that_is_not_utf8_is_kept_exactly():
     event = files.FileFound(path="caf\udce9").to_event()
     assert event.name.encode()
     assert files.FileFound.from_event(event).path == "caf\udce9"
+
+
+def test_the_manual_lists_every_record_and_key():
+    page = (Path(__file__).parents[2] / "docs" / "format.md").read_text()
+    source = "".join(path.read_text() for path in Path(runs.__file__).parent.glob("*.py"))
+    keys = re.findall(r'= (?:key|flag)\("(\w+)"', source)
+    assert "turns" in keys
+    names = [*keys, *(cls.KIND for cls in RECORDS), *(cls.__name__ for cls in RECORDS)]
+    assert [name for name in names if f"`{name}`" not in page] == []
