@@ -1,4 +1,4 @@
-"""Requests sent with requests, urllib3, urllib and aiohttp are steps."""
+"""Requests sent with httpx, requests, urllib3, urllib and aiohttp are steps."""
 
 import contextlib
 import gzip
@@ -106,6 +106,24 @@ def failing():
 """
 
 TOURS = {
+    "httpx": """
+import httpx2
+s = httpx2.Client(follow_redirects=True)
+r = s.get(U + "/moved")
+print(r.text, r.reason_phrase, r.history, r.headers, len(s.cookies))
+print(s.get(U + "/gzip").text, s.get(U + "/deflate").text, s.head(U).headers)
+with s.stream("GET", U + "/gzip") as r:
+    print(gzip.decompress(b"".join(r.iter_raw())), r.headers["content-encoding"])
+print(s.post(U, files={"f": io.BytesIO(b"payload")}).text)
+with s.stream("GET", U + "/stream") as r:
+    for line in r.iter_lines():
+        print(line, r.headers, s.get(U + "/go").text)
+with s.stream("GET", U + "/stall") as r:
+    print(next(r.iter_lines()))
+with failing(): s.get(U + "/missing").raise_for_status()
+for url in (U + "/short", U + "/silent", U + "/stall", DEAF):
+    with failing(): s.get(url, timeout=0.5)
+""",
     "requests": """
 import requests, urllib3
 s = requests.Session()

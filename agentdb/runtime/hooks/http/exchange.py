@@ -80,7 +80,7 @@ def whole_response(status: int, headers: list[tuple[str, str]], body: bytes) -> 
 
 
 def _is_missing_cookie(name: str, value: str) -> bool:
-    return name == "set-cookie" and "[secret:" in value
+    return name.lower() == "set-cookie" and "[secret:" in value
 
 
 def answer_to_telemetry(request: Request) -> Wire | None:

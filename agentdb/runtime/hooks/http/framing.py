@@ -16,9 +16,19 @@ Headers = list[tuple[str, str]]
 _GZIP = 31  # zlib's name for the format
 
 
-def kept(reason: str, headers: Iterable[tuple[str, str]]) -> Headers:
-    marked = [(f":{name}" if name.lower() in FRAMING else name, text) for name, text in headers]
-    return [(":reason", reason), *marked]
+def kept(reason: str, headers: Iterable[tuple[str, str]], *, is_decoded: bool = False) -> Headers:
+    """Return a live response's reason phrase and headers, as they are stored.
+
+    Pass `is_decoded=True` if the tap undoes the body's encoding. A replica can put only gzip back
+    on, so the header of any other encoding is then left out.
+    """
+    stored = [(":reason", reason)]
+    for name, text in headers:
+        if is_decoded and name.lower() == "content-encoding" and text.lower() != "gzip":
+            continue
+        is_framing = name.lower() in FRAMING
+        stored.append((f":{name}" if is_framing else name, text))
+    return stored
 
 
 class Gunzip:
@@ -49,26 +59,24 @@ class Replica:
         """A `cut` body stops short. It is `decoded` if the library is to do no decoding."""
         marked = {name[1:].lower(): text for name, text in wire.headers if name.startswith(":")}
         self.status = wire.status
-        from http import HTTPStatus  # an enum, and slow to make
-
-        phrases = (status.phrase for status in HTTPStatus if status == wire.status)
-        self.reason = marked.get("reason", next(phrases, ""))
+        # An edit has no reason phrase, and nor has an older recording of httpx.
+        self.reason = marked["reason"] if "reason" in marked else _usual_reason(wire.status)
         self.chunked = marked.get("transfer-encoding", "").lower() == "chunked"
         self.empty = not (wire.body or cut)
         self._playing = playing
+
         chunks = wire.chunks()
         if wire.body and not decoded and marked.get("content-encoding", "").lower() == "gzip":
-            packer = zlib.compressobj(wbits=_GZIP)
-            chunks = [packer.compress(each) + packer.flush(zlib.Z_SYNC_FLUSH) for each in chunks]
-            chunks[-1] += b"" if cut else packer.flush()
+            chunks = _gzipped(chunks, cut=cut)
         self._left = chunks[::-1]
 
         length = sum(map(len, chunks))
-        if (stated := marked.get("content-length", "")).isdecimal():
-            if cut:
+        stated = marked.get("content-length", "")
+        if stated.isdecimal():
+            if cut:  # the library must find that some of it is missing
                 length = max(int(stated), length + 1)
             elif not wire.body or (decoded and "content-encoding" in marked):
-                length = int(stated)
+                length = int(stated)  # it is not the length of what is given, as after a HEAD
         self.headers = [
             (name.lstrip(":"), str(length) if name.lower() == ":content-length" else text)
             for name, text in wire.headers
@@ -93,3 +101,18 @@ class Replica:
     def close(self) -> None:
         if self._playing:
             self._playing.close()
+
+
+def _usual_reason(status: int) -> str:
+    from http import HTTPStatus  # an enum, and slow to make
+
+    return next((known.phrase for known in HTTPStatus if known == status), "")
+
+
+def _gzipped(chunks: list[bytes], *, cut: bool) -> list[bytes]:
+    """Compress a body so that each chunk can be decoded as soon as it arrives."""
+    packer = zlib.compressobj(wbits=_GZIP)
+    packed = [packer.compress(chunk) + packer.flush(zlib.Z_SYNC_FLUSH) for chunk in chunks]
+    if not cut:
+        packed[-1] += packer.flush()
+    return packed

@@ -42,9 +42,8 @@ def respond(
     headers = response.headers.items()
     encoding = response.headers.get("content-encoding", "").lower()
     decoder = Gunzip() if encoding == "gzip" else decoder_for(encoding)
-    if decoder and encoding != "gzip":  # only gzip can be put back on
-        headers = [pair for pair in headers if pair[0].lower() != "content-encoding"]
-    tap.head(response.status, kept(response.reason, headers), decoder or bytes)
+    head = kept(response.reason, headers, is_decoded=decoder is not None)
+    tap.head(response.status, head, decoder or bytes)
     if response.length == 0:
         tap.close(whole=True)
     else:

@@ -9,19 +9,16 @@ from collections.abc import AsyncIterator, Iterator
 from functools import lru_cache, wraps
 from typing import Any, Final
 
-from agentdb.runtime.hooks.http.exchange import Request, answer_to_telemetry
-from agentdb.runtime.hooks.http.model import exchange_for
-from agentdb.runtime.hooks.http.response import Decoder, Playing, Tap
+from agentdb.runtime.hooks.http.exchange import Request, header_pairs
+from agentdb.runtime.hooks.http.framing import Replica, kept
+from agentdb.runtime.hooks.http.replying import reply
+from agentdb.runtime.hooks.http.response import Decoder, Tap
 from agentdb.runtime.hooks.withholding import request_scope
-from agentdb.runtime.run.boundary import cross
 from agentdb.runtime.run.recorder import recorder_of
-from agentdb.runtime.run.served import Served
-from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.importer import when_imported
 from agentdb.runtime.scope.scopes import Scope, within
 from agentdb.runtime.scope.waiting import drive
 from agentdb.source.project import hidden
-from agentdb.store.wire import Wire
 from agentdb.system.remarks import say
 
 # httpx's own two, and those of Starlette's, Litestar's and other frameworks' test clients.
@@ -45,7 +42,8 @@ def _patch(module: Any) -> None:
 def _wrapping(original: Any, library: "_Library") -> Any:
     @wraps(original)
     def transport_for_url(client: Any, url: Any) -> Any:
-        transport, scope = original(client, url), request_scope() or _scope_of_old_recording()
+        transport = original(client, url)
+        scope = request_scope()
         if scope is None or (_calls_an_app(transport) and not _had_apps_as_steps(scope)):
             return transport
         return _Transport(transport, scope, library)
@@ -68,28 +66,14 @@ def _is_app_transport(cls: type) -> bool:
 
 
 def _had_apps_as_steps(scope: Scope) -> bool:
-    tape = recorder_of(scope).tape
-    if tape is None or tape.capture >= 3:
+    """Whether this replays or forks a recording of format 2, in which such a request is a step."""
+    if scope.run.looks_further:
         return False
     recorder_of(scope).journal.warn(
         "This recording holds each call of an app in the same process as one HTTP step, so the "
         "app's code is not checked. Record it again to see inside."
     )
     return True
-
-
-def _scope_of_old_recording() -> Scope | None:
-    """What a library requested on its own account used to be a step."""
-    scope = scopes.current()
-    tape = scope and not scope.in_transport and recorder_of(scope).tape
-    is_old = tape and tape.capture < 2
-    return (
-        scope if tape and is_old and any(s.kind == "http" for s in tape.unasked.values()) else None
-    )
-
-
-def _pairs(headers: Any) -> list[tuple[str, str]]:
-    return [(name.decode("latin-1").lower(), text.decode("latin-1")) for name, text in headers.raw]
 
 
 class _Library:
@@ -102,35 +86,44 @@ class _Library:
         self.played = type("PlayedStream", (_Played, *bases), {})
 
     def request(self, original: Any, edited: Request) -> Any:
-        headers = [pair for pair in edited.headers if pair[0] not in ("content-length", "host")]
         return self._module.Request(
             edited.method,
             edited.url,
-            headers=headers,
+            headers=edited.unframed_headers(),
             content=edited.body,
             extensions=original.extensions,
         )
 
-    def response(self, wire: Wire, stream: Any = None) -> Any:
-        headers = [(name, text.encode("latin-1", "replace")) for name, text in wire.headers]
-        stream = stream or self._module.ByteStream(wire.body)
-        return self._module.Response(wire.status, headers=headers, stream=stream)
+    def response(self, replica: Replica) -> Any:
+        return self._module.Response(
+            replica.status,
+            headers=[(name, text.encode("latin-1", "replace")) for name, text in replica.headers],
+            stream=self.played(replica),
+            extensions={"reason_phrase": replica.reason.encode("latin-1", "replace")},
+        )
 
-    def tap(self, response: Any, tap: Tap) -> Any:
-        headers = _pairs(response.headers)
+    def tap(self, response: Any, tap: Tap) -> None:
+        """Show the tap a live response's head now, and its body as the program reads it."""
+        decoder = self._decoder(response)
+        headers = header_pairs(response.headers.raw)
+        head = kept(response.reason_phrase, headers, is_decoded=decoder is not None)
         if response.is_closed:  # it came already read and decoded, as from a mock transport
-            tap.head(response.status_code, headers)
+            tap.head(response.status_code, head)
             tap.chunk(response.content)
             tap.close(whole=True)
         else:
-            tap.head(response.status_code, headers, self._decoder(response))
+            tap.head(response.status_code, head, decoder or bytes)
             response.stream = self.tapped(response.stream, tap)
-        return response
 
-    def _decoder(self, response: Any) -> Decoder:
+    def _decoder(self, response: Any) -> Decoder | None:
+        """Return what undoes the body's encoding, or None if httpx will leave the body as it is."""
+        if "content-encoding" not in response.headers:
+            return None
         # The program's own response keeps its decoder, which has state, to itself.
         twin = self._module.Response(200, headers=response.headers, stream=response.stream)
         decoder = twin._get_content_decoder()
+        if type(decoder).__name__ == "IdentityDecoder":
+            return None
 
         def decode(data: bytes) -> bytes:
             try:
@@ -163,35 +156,21 @@ class _Transport:
 
     async def _handle(self, request: Any, *, asynchronous: bool) -> Any:
         library = self._library
-        asked = Request(request.method, str(request.url), _pairs(request.headers), request.content)
-        if self._scope.in_transport:
-            if accepted := answer_to_telemetry(asked):
-                return library.response(accepted)
-            with within(self._scope):
-                return await self._send(request, asynchronous=asynchronous)
-        exchange = exchange_for(self._scope, asked)
-        step = await cross(self._scope, exchange, asynchronous)
-        if isinstance(step, Served):
-            playing = Playing(exchange, step)
-            return library.response(await playing.head(), library.played(playing))
-        tap = Tap(exchange, step)
-        if exchange.request is not asked:
-            request = library.request(request, exchange.request)
-        try:
-            with within(tap.scope):
-                if canned := exchange.canned(step):
-                    response = library.response(canned)
-                else:
-                    response = await self._send(request, asynchronous=asynchronous)
-        except BaseException as error:
-            tap.close(error)
-            raise
-        return library.tap(response, tap)
+        headers = header_pairs(request.headers.raw)
+        asked = Request(request.method, str(request.url), headers, request.content)
 
-    async def _send(self, request: Any, *, asynchronous: bool) -> Any:
-        if asynchronous:
-            return await self._transport.handle_async_request(request)
-        return self._transport.handle_request(request)
+        async def send(edited: Request) -> Any:
+            sent = request if edited is asked else library.request(request, edited)
+            if asynchronous:
+                return await self._transport.handle_async_request(sent)
+            return self._transport.handle_request(sent)
+
+        response, tap = await reply(
+            self._scope, asked, send, library.response, asynchronous=asynchronous, decoded=False
+        )
+        if tap is not None:
+            library.tap(response, tap)
+        return response
 
 
 class _Tapped:
@@ -261,21 +240,23 @@ class _Reading(within):
 
 
 class _Played:
-    def __init__(self, playing: Playing) -> None:
-        self._playing = playing
+    """A replica's body, as the stream that a transport would give."""
+
+    def __init__(self, replica: Replica) -> None:
+        self._replica = replica
 
     def __iter__(self) -> Iterator[bytes]:
         with hidden:
-            while (chunk := drive(self._playing.next_chunk())) is not None:
+            while (chunk := drive(self._replica.next_chunk())) is not None:
                 yield chunk
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         with hidden:
-            while (chunk := await self._playing.next_chunk()) is not None:
+            while (chunk := await self._replica.next_chunk()) is not None:
                 yield chunk
 
     def close(self) -> None:
-        self._playing.close()
+        self._replica.close()
 
     async def aclose(self) -> None:
-        self._playing.close()
+        self._replica.close()

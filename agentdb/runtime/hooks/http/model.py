@@ -46,22 +46,13 @@ def exchange_for(scope: Scope, request: Request) -> Exchange:
     body = parse_body(request.body) if request.method == "POST" else None
     try:
         dialect = dialect_for(urlsplit(request.url).path, body)
-        if isinstance(body, dict) and dialect and not _was_plain_http(scope, request, dialect):
+        if isinstance(body, dict) and dialect:
             return ModelCall(scope, request, dialect, body)
     except Exception as error:
         recorder_of(scope).journal.warn(
             f"Recorded a model call as plain HTTP, as reading it failed: {error!r}"
         )
     return Exchange(scope, request)
-
-
-def _was_plain_http(scope: Scope, request: Request, dialect: Dialect) -> bool:
-    """Older recordings hold Ollama's calls as `http` steps, and so do their replays and forks."""
-    tape = recorder_of(scope).tape
-    if tape is None or dialect.name != "ollama.chat":
-        return False
-    names = {step.name for step in tape.recording.steps.values() if step.kind == "http"}
-    return bool(names) and Exchange(scope, request).name in names
 
 
 class ModelCall(Exchange):

@@ -1,4 +1,8 @@
-"""A request as a step, for libraries whose responses can be built from a replica."""
+"""A request as a step: the one path that every HTTP client takes.
+
+A client's hook says only how to send a request, and how to build the library's own response from a
+`Replica`. Whether the request is sent, served or answered by an edit is decided here.
+"""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
