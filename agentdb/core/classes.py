@@ -1,4 +1,8 @@
-"""Naming a class so that another execution of the program finds it, and finding it there."""
+"""Naming a class so that another execution of the program finds it, and finding it there.
+
+A class is stored as `module:qualified name`. Finding it again imports nothing and runs none of the
+program's code, so a recording cannot choose code to run.
+"""
 
 import sys
 from functools import reduce

@@ -1,4 +1,8 @@
-"""Where two JSON values differ, field by field."""
+"""Where two JSON values differ, field by field.
+
+A replay uses this to say how a call differs from the recorded one, and `diff` to compare two runs.
+A difference is named by a path, which is also what users give to have it ignored.
+"""
 
 import json
 import re
@@ -31,7 +35,9 @@ class Difference:
     def excerpts(self, width: int = 200) -> tuple[str, str]:
         """Both sides as JSON, cut so that the place where they part is in view."""
         a, b = ("(nothing)" if side is MISSING else to_json(side) for side in (self.a, self.b))
-        start = max(0, _shared_length(a, b) - width // 3) if max(len(a), len(b)) > width else 0
+        start = 0
+        if max(len(a), len(b)) > width:
+            start = max(0, _shared_length(a, b) - width // 3)
         return _window(a, start, width), _window(b, start, width)
 
 
@@ -42,7 +48,9 @@ def _shared_length(a: str, b: str) -> int:
 
 def _window(text: str, start: int, width: int) -> str:
     end = start + width
-    return printable(("…" if start else "") + text[start:end] + ("…" if end < len(text) else ""))
+    before = "…" if start else ""
+    after = "…" if end < len(text) else ""
+    return printable(before + text[start:end] + after)
 
 
 def join_path(path: str, key: str | int) -> str:
@@ -63,7 +71,7 @@ def differences(a: Any, b: Any, path: str = "") -> Iterator[Difference]:
     elif isinstance(a, list) and isinstance(b, list):
         for index, (x, y) in enumerate(zip_longest(a, b, fillvalue=MISSING)):
             yield from differences(x, y, join_path(path, index))
-    elif a != b or isinstance(a, bool) != isinstance(b, bool):
+    elif a != b or isinstance(a, bool) != isinstance(b, bool):  # in Python, True == 1
         yield Difference(path, a, b)
 
 
@@ -76,7 +84,9 @@ def _in_order(tree: Any) -> Any:
     if CLASS in tree:  # an object that happens to have a field called `items`
         return tree
     items = _in_order(tree["items"])
-    return {**tree, "items": sorted(items, key=to_json) if tree[TAG] in _UNORDERED else items}
+    if tree[TAG] in _UNORDERED:
+        items.sort(key=to_json)
+    return {**tree, "items": items}
 
 
 class PathFilter:
@@ -91,4 +101,5 @@ class PathFilter:
 
 
 def _dotted(path: str) -> str:
+    """Write `items[0]` as `items.0`, so that either spelling matches."""
     return re.sub(r"\[([\d*]+)\]", r".\1", path)

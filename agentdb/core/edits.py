@@ -1,4 +1,9 @@
-"""The changes that a fork can make, and their JSON form."""
+"""The changes that a fork can make, and their JSON form.
+
+Every front end turns what it was given into an `Edit` through this module, so all accept the same
+edits. Only the form is checked here. Whether an edit fits its step is known later, from the
+recording.
+"""
 
 import json
 from collections.abc import Mapping

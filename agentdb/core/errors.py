@@ -1,4 +1,8 @@
-"""The errors that users see. Each carries a cause and the next thing to try."""
+"""The errors that users see. Each carries a cause and the next thing to try.
+
+A front end shows an `AgentdbError` as its message and hint, without a traceback. Any other
+exception is a fault in agentdb.
+"""
 
 from agentdb.core.text import storable
 

@@ -1,4 +1,9 @@
-"""Whether each part of a result would be rebuilt as it is, and the notes that it needs for that."""
+"""Whether each part of a result would be rebuilt as it is, and the notes that it needs for that.
+
+Serving a result that differs from the real one would make a replay go wrong without a sign. So a
+part is either given a note that makes it exact (see notes.py), or listed as unfaithful, and then
+its step is not simply served.
+"""
 
 from enum import Enum
 from typing import Any

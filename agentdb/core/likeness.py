@@ -1,4 +1,8 @@
-"""Giving an edit's plain JSON the types of the value that it replaces."""
+"""Giving an edit's plain JSON the types of the value that it replaces.
+
+If a tool returned `Order(id=5, usd=40)`, the edit `{"usd": 90}` serves `Order(id=5, usd=90)`. A
+value that is already tagged is left as it was given.
+"""
 
 from typing import Any
 
@@ -8,9 +12,9 @@ from agentdb.core.values import CLASS, TAG
 def typed_like(given: Any, recorded: Any) -> Any:
     """Plain JSON in place of an object takes the object's class, as the program expects it to."""
     if isinstance(given, list) and isinstance(recorded, list) and recorded:
-        return [
-            typed_like(item, recorded[min(n, len(recorded) - 1)]) for n, item in enumerate(given)
-        ]
+        # Items past the end of the recorded list take the type of its last.
+        last = len(recorded) - 1
+        return [typed_like(item, recorded[min(n, last)]) for n, item in enumerate(given)]
     if not isinstance(recorded, dict) or (isinstance(given, dict) and TAG in given):
         return given
     tag = recorded.get(TAG)

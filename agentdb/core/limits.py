@@ -1,4 +1,8 @@
-"""The things that a guard can limit, and how people write amounts of them."""
+"""The things that a guard can limit, and how people write amounts of them.
+
+There are four *dimensions*: cost in dollars, tokens, steps, and time in seconds. An amount may name
+its own, as `$0.50`, `5000tokens` and `1h30m` do.
+"""
 
 import math
 import re
@@ -12,19 +16,31 @@ from agentdb.core.errors import BadInput
 ROOT: Final = "root"  # the label of a run's own budget
 
 _NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)"
+_PLAIN_AMOUNTS = {
+    rf"({_NUMBER})": None,
+    rf"\$({_NUMBER})": "cost",
+    rf"({_NUMBER})usds?": "cost",
+    rf"({_NUMBER})tokens?": "tokens",
+    rf"({_NUMBER})steps?": "steps",
+}
+_PART_OF_A_TIME = rf"({_NUMBER})(ms|sec|min|[smh])"
 _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 _EXAMPLES = {"cost": "0.50 or $0.50", "tokens": "20000", "steps": "10", "time": "30s, 2m or 1h30m"}
 
 
 def read_amount(given: str) -> tuple[str | None, float] | None:
-    """The dimension, if the text shows it, and the amount. None if it is no amount."""
-    given = re.sub(r"\s|_|,(?=\d{3}(?!\d))", "", given.lower()) if given[:2] != "0," else given
-    if found := re.fullmatch(rf"(\$?)({_NUMBER})|({_NUMBER})(token|step|usd)s?", given, re.ASCII):
-        unit = "cost" if found[1] or found[4] == "usd" else found[4] and f"{found[4]}s"
-        return unit, float(found[2] or found[3])
-    part = rf"({_NUMBER})(ms|sec|min|[smh])"
-    if re.fullmatch(rf"(?:{part})+", given, re.ASCII):
-        return "time", sum(float(n) * _SECONDS[unit] for n, unit in re.findall(part, given))
+    """Return the dimension, if the text shows it, and the amount. None if it is no amount."""
+    # `20,000` has a separator of thousands, but `0,500` is a half and must not read as 500.
+    if not given.startswith("0,"):
+        given = re.sub(r"\s|_|,(?=\d{3}(?!\d))", "", given.lower())
+
+    for pattern, dimension in _PLAIN_AMOUNTS.items():
+        found = re.fullmatch(pattern, given, re.ASCII)
+        if found:
+            return dimension, float(found[1])
+    if re.fullmatch(rf"(?:{_PART_OF_A_TIME})+", given, re.ASCII):
+        parts = re.findall(_PART_OF_A_TIME, given)
+        return "time", sum(float(number) * _SECONDS[unit] for number, unit in parts)
     return None
 
 
@@ -33,7 +49,8 @@ def limit_of(dimension: str, given: object) -> float:
     if isinstance(given, timedelta):
         given = f"{given.total_seconds():f}s"
     if isinstance(given, int | float) and not isinstance(given, bool):
-        unit, amount = None, float(given) if abs(given) <= sys.float_info.max else math.inf
+        unit = None
+        amount = float(given) if abs(given) <= sys.float_info.max else math.inf
     else:
         unit, amount = read_amount(str(given)) or (None, -1)
     if unit not in (None, dimension) or not 0 <= amount < math.inf:
@@ -51,7 +68,8 @@ def budget_of(max_cost: object = None, max_time: object = None) -> dict[str, flo
 
 def guard_limit(label: str, dimensions: list[str], given: object) -> dict[str, object]:
     """The detail of a `set-guard-limit` edit, for a guard that limits these."""
-    unit = (read_amount(str(given)) or (None,))[0]
+    amount = read_amount(str(given))
+    unit = amount[0] if amount else None
     dimension = unit or ("cost" if "cost" in dimensions else dimensions[0])
     if unit is None and dimension != "cost" and len(dimensions) > 1:
         raise BadInput(

@@ -82,12 +82,16 @@ def assistant_message(given: Any) -> Message:
         raise ValueError("it is neither text nor an object with content or tool_calls")
     content, calls = given.get("content") or [], given.get("tool_calls") or []
     parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
-    if not all(isinstance(x, list) and all(isinstance(y, dict) for y in x) for x in (parts, calls)):
+    if not (_is_list_of_objects(parts) and _is_list_of_objects(calls)):
         raise ValueError("its content and tool_calls must be lists of objects")
     parts = [_tool_call(p) if p.get("type") in ("tool_call", "tool_use") else p for p in parts]
     parts += [_tool_call(call) for call in calls]
     only_text = all(part.get("type") == "text" for part in parts)
     return {"role": "assistant", "content": text_of(parts) if only_text else parts}
+
+
+def _is_list_of_objects(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
 
 
 def _tool_call(call: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,8 @@
-"""Looking inside an object, and at its class, without running any of its code."""
+"""Looking inside an object, and at its class, without running any of its code.
+
+Recording must not change what a program does, and `getattr`, `isinstance` and `==` can all run a
+property, a metaclass or a proxy. These functions use only Python's own descriptors.
+"""
 
 import sys
 from collections.abc import Callable

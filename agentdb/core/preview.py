@@ -66,9 +66,8 @@ class _Writer:
         if value is None or cls is bool or cls is float or cls is complex or cls is range:
             return repr(value)
         if cls is int:
-            return (
-                repr(value) if value.bit_length() < 200 else f"<int of {value.bit_length()} bits>"
-            )
+            bits = value.bit_length()
+            return repr(value) if bits < 200 else f"<int of {bits} bits>"
         if issubclass(cls, Enum):
             return f"{cls.__name__}.{own_dict(value).get('_name_')}"
         if issubclass(cls, str):
@@ -81,9 +80,8 @@ class _Writer:
         if issubclass(cls, dict):
             return self._dict(value, room)
         if issubclass(cls, tuple) and "_fields" in vars(cls):
-            return self._object(
-                cls, zip(vars(cls)["_fields"], tuple.__iter__(value), strict=False), room
-            )
+            named = zip(vars(cls)["_fields"], tuple.__iter__(value), strict=False)
+            return self._object(cls, named, room)
         if base := next((base for base in _BRACKETS if issubclass(cls, base)), None):
             return self._items(value, base, room, name)
         return self._other(value, cls, room, name)
@@ -107,24 +105,35 @@ class _Writer:
         return f"{{{whole}}}"
 
     def _items(self, value: Any, base: Any, room: int, name: str | None) -> str:
-        size, opening, closing = base.__len__(value), _BRACKETS[base][0], _BRACKETS[base][1]
+        """Show all of a container's items if they fit, and otherwise its last."""
+        size = base.__len__(value)
+        opening, closing = _BRACKETS[base][0], _BRACKETS[base][1]
         if not size:
             return "set()" if opening == "{" else opening + closing
         if base in (list, tuple) and 2 <= size <= _MOST_NEIGHBOURS:
             value = base(self._among(list(base.__iter__(value))))
-        shown, left = [], room - 2
-        for item in islice(base.__iter__(value), room // 3 if size <= room // 3 else 0):
-            shown.append(self.show(item, left, name))
-            if (left := left - len(shown[-1]) - 2) < 0 or (size > 1 and "…" in shown[-1]):
-                break
-        else:
-            if shown:
-                comma = "," if base is tuple and size == 1 else ""
-                return f"{opening}{', '.join(shown)}{comma}{closing}"
+        shown = self._every_item(value, base, room, name)
+        if shown:
+            comma = "," if base is tuple and size == 1 else ""
+            return f"{opening}{', '.join(shown)}{comma}{closing}"
         # What was added last is what a line has most likely just changed.
         last = next(base.__iter__(value)) if opening == "{" else base.__getitem__(value, -1)
         lead = f"{opening}…{size - 1:,} more, " if size > 1 else opening
         return f"{lead}{self.show(last, room - len(lead) - 1, name)}{closing}"
+
+    def _every_item(self, value: Any, base: Any, room: int, name: str | None) -> list[str] | None:
+        """Return each item as it is shown, or None unless all fit without being cut."""
+        size, most = base.__len__(value), room // 3  # an item and its comma take three at least
+        if size > most:
+            return None
+        shown, left = [], room - 2
+        for item in islice(base.__iter__(value), most):
+            text = self.show(item, left, name)
+            left -= len(text) + 2
+            if left < 0 or (size > 1 and "…" in text):
+                return None
+            shown.append(text)
+        return shown
 
     def _among(self, items: list[Any]) -> list[Any]:
         """An option or a name may show the item after it to be a secret."""
@@ -144,9 +153,8 @@ class _Writer:
             if room < len(label) + 3:
                 shown.append("…")
                 break
-            shown.append(
-                label + self.show(item, room - len(label), key if type(key) is str else None)
-            )
+            name = key if type(key) is str else None
+            shown.append(label + self.show(item, room - len(label), name))
             room -= len(shown[-1]) + 2
         return ", ".join(shown)
 
@@ -157,9 +165,8 @@ class _Writer:
         package = str(cls.__module__).partition(".")[0]
         if issubclass(cls, BaseException):
             args = BaseException.args.__get__(value)  # type: ignore[attr-defined]
-            return cls.__name__ + self._items(args, tuple, room - len(cls.__name__), None).replace(
-                ",)", ")"
-            )
+            arguments = self._items(args, tuple, room - len(cls.__name__), None)
+            return cls.__name__ + arguments.replace(",)", ")")
         if is_definition(value):
             kind = "class" if issubclass(cls, type) else cls.__name__
             return f"<{kind} {object.__getattribute__(value, '__name__')}>"

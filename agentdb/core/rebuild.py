@@ -88,6 +88,8 @@ _UNFINISHED = object()
 
 
 class _Builder:
+    """Rebuilds one value. The tree may be someone else's, so its parts are checked before use."""
+
     def __init__(
         self,
         restore: Callable[[str], str],
@@ -136,6 +138,7 @@ class _Builder:
             self._path.pop()
 
     def _begin(self, value: Any) -> Any:
+        """Say which object is being filled, so that its parts can point back at it."""
         self._path[-1] = value
         return value
 
@@ -175,6 +178,7 @@ class _Builder:
             self._on_other_order()
 
     def _standard(self, tag: str, tree: dict[str, Any]) -> Any:
+        """Build a value whose tag alone gives its type."""
         text = self.build(tree.get("text"))
         if tag in _FROM_TEXT:
             _require(isinstance(text, str) and (tag != "Fraction" or _FRACTION.fullmatch(text)))
@@ -231,6 +235,7 @@ class _Builder:
         return moment.replace(fold=1) if tree.get("fold") else moment
 
     def _instance(self, tree: dict[str, Any]) -> Any:
+        """Build a value that names its class, without calling that class's constructor."""
         tag = tree[TAG]
         if tag == "opaque":
             why = f" ({tree['why']})" if "why" in tree else ""

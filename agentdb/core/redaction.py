@@ -2,12 +2,17 @@
 
 A secret is known by the rules in `secret_rules.py`, or because it has been seen before: in the
 environment, in a header, or earlier in the run. `secret_labels.py` says what a placeholder holds.
+
+A secret gets the same placeholder wherever it stands, so two calls that were equal stay equal. A
+replay puts back each secret that it can know before a value reaches the program. Every value of
+every step passes through here, so a quick test comes first, and most texts go no further.
 """
 
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, Final
 from urllib.parse import quote, unquote
 
@@ -27,7 +32,6 @@ _HELD = ("text", "base64", "items")
 # The keys of a pair such as {"name": "DB_PASSWORD", "value": ...}.
 _OF_A_VALUE = ("value", "Value", "val", "ParameterValue")
 _OF_A_NAME = ("name", "Name", "key", "Key", "header", "field", "label", "ParameterKey")
-_AROUND_PLACEHOLDERS = re.compile(f"({PLACEHOLDER.pattern})")
 
 
 def _spellings(secret: str) -> dict[str, str]:
@@ -49,7 +53,8 @@ def unspelled(form: str, suffix: str | None) -> str:
     if suffix == ":url":
         return unquote(form)
     with suppress(ValueError):
-        for _ in range({":json": 1, ":json2": 2}.get(suffix or "", 0)):
+        times_escaped = {":json": 1, ":json2": 2}.get(suffix or "", 0)
+        for _ in range(times_escaped):
             form = json.loads(f'"{form}"')
     return form
 
@@ -62,7 +67,17 @@ def _replaced(text: str, secret: str, placeholder: str, *, is_a_word: bool) -> s
     return re.sub(whole, placeholder, text)
 
 
+def _outside_placeholders(text: str, change: Callable[[str], str]) -> str:
+    """Apply `change` to the pieces of a text between its placeholders, which must stay whole."""
+    pieces, done = list[str](), 0
+    for found in PLACEHOLDER.finditer(text):
+        pieces += (change(text[done : found.start()]), found[0])
+        done = found.end()
+    return "".join(pieces) + change(text[done:])
+
+
 def _keep_newest(table: dict[str, str], limit: int) -> None:
+    """Cut a table that has outgrown `limit` to three quarters of it, so that this is seldom due."""
     if len(table) > limit:
         for key in list(table)[: -limit * 3 // 4]:
             table.pop(key, None)
@@ -113,6 +128,7 @@ class Redactor:
         return twin
 
     def learn_variable(self, name: str, value: str) -> None:
+        """Learn an environment variable's value, if its name or its form shows it to be secret."""
         label = f"env:{name}"
         if not PLACEHOLDER.fullmatch(f"[secret:{label}]") or "[secret:" in value:
             return
@@ -201,6 +217,7 @@ class Redactor:
         self._clean = set()
 
     def _suspect(self, text: str) -> bool:
+        """Return whether a text may hold a secret. This is the quick test."""
         clean, is_short = self._clean, len(text) < 80
         if is_short and text in clean:
             return False
@@ -213,6 +230,7 @@ class Redactor:
         return False
 
     def text(self, text: str) -> str:
+        """Return a text with placeholders for its secrets, and learn those that are new."""
         if self._hidden and text in self._hidden:
             return self._hidden[text]
         if len(text) < 4 or not self._suspect(text):
@@ -233,32 +251,30 @@ class Redactor:
         """
         for answer, placeholder in self._hidden.copy().items():
             if len(answer) < SHORTEST_HIDDEN and answer in text:
-                parts = _AROUND_PLACEHOLDERS.split(text)
                 word = re.compile(rf"(?<!\w){re.escape(answer)}(?!\w)")
-                outside = (word.sub(placeholder, part) for part in parts[::4])
-                text = "".join(a + b for a, b in zip(outside, (*parts[1::4], ""), strict=True))
+                text = _outside_placeholders(text, partial(word.sub, placeholder))
         return text
 
     def beginning(self, text: str, length: int, name: str | None = None) -> str:
         """The redacted start of a text, which may be long. `name` is that of its field."""
         # A secret that starts in view must be seen whole to be known.
         longest = max(map(len, (*self._variables, *self._watched)), default=0)
-        whole = name and self._rules.in_field(name, text[:LONGEST]) is not None
-        reach = LONGEST if whole or "eyJ" in text[:length] else length + max(longest, 200)
-        cleaned = self._walk(text[:reach], name)
-        return str(cleaned if len(text) <= reach else cleaned.ljust(length, "…"))[:length]
+        is_named_secret = name and self._rules.in_field(name, text[:LONGEST]) is not None
+        may_hold_a_jwt = "eyJ" in text[:length]
+        reach = LONGEST if is_named_secret or may_hold_a_jwt else length + max(longest, 200)
+        cleaned: str = self._walk(text[:reach], name)
+        if len(text) > reach:  # a placeholder may have shortened it, and there is still more
+            cleaned = cleaned.ljust(length, "…")
+        return cleaned[:length]
 
     def _without_known(self, text: str) -> str:
         found = filter(text.__contains__, (*self._variables, *self._watched))
         # Longest first, so that a secret inside another does not break it up.
         for secret in sorted(found, key=len, reverse=True):
             placeholder = self._variables.get(secret) or self.learn(secret)
-            parts = _AROUND_PLACEHOLDERS.split(text)
             is_a_word = secret in self._hidden and (secret.isdigit() or secret.isalpha())
-            outside = (
-                _replaced(part, secret, placeholder, is_a_word=is_a_word) for part in parts[::4]
-            )
-            text = "".join(a + b for a, b in zip(outside, (*parts[1::4], ""), strict=True))
+            hide = partial(_replaced, secret=secret, placeholder=placeholder, is_a_word=is_a_word)
+            text = _outside_placeholders(text, hide)
         return text
 
     def tree(self, tree: Any) -> Any:
@@ -291,7 +307,11 @@ class Redactor:
             with suppress(UnicodeError):  # a secret is the string, and not its escaped form
                 return encode(self._walk(unescape(text), name))
         # What bytes, a tuple or a subclass of str holds goes under the name of the whole.
-        held = ("value",) if tag == "subclass" else () if CLASS in tree else _HELD
+        held: tuple[str, ...] = _HELD
+        if tag == "subclass":
+            held = ("value",)
+        elif CLASS in tree:  # an object, whose fields have names of their own
+            held = ()
         return {key: self._walk(item, name if key in held else key) for key, item in tree.items()}
 
     def among(self, items: list[Any]) -> list[Any]:
@@ -311,7 +331,9 @@ class Redactor:
         """Replace the value of a pair whose name shows it to be a secret."""
         for key in filter(fields.__contains__, _OF_A_VALUE):
             value = _text_of(fields.get(key))
-            for name in (_text_of(fields.get(each)) for each in _OF_A_NAME) if value else ():
+            if not value:
+                continue
+            for name in (_text_of(fields.get(each)) for each in _OF_A_NAME):
                 start = self._rules.in_named_value(name, value) if name else None
                 if start is not None:
                     return {**fields, key: self._without(fields[key], start, len(value))}

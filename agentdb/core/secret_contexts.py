@@ -197,7 +197,9 @@ def _in_options(text: str, *, is_list: bool) -> Iterator[Span]:
         if compiled(_TAKES_NO_VALUE).match(name):
             continue
         if names_a_password(name) or (names_a_setting(name) and _looks_like_a_key(value)):
-            yield from _option_value(match, start + len("pass:") * value.startswith("pass:"))
+            if value.startswith("pass:"):  # as OpenSSL has it
+                start += len("pass:")
+            yield from _option_value(match, start)
     for programs, option in _OF_PROGRAMS:
         for match in _of_program(programs, option, is_list).finditer(text):
             value, start = _value_of(match)
@@ -215,6 +217,7 @@ def _looks_like_a_key(value: str) -> bool:
 
 
 def _option_value(match: re.Match[str], start: int) -> Iterator[Span]:
+    """Yield an option's value from `start` on, unless it is the next option or a word of prose."""
     whole, begins = _value_of(match)
     value = whole[start - begins :]
     before = match.string[begins - 1]

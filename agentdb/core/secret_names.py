@@ -1,4 +1,8 @@
-"""What the name of a field, variable, option or prompt says of its value, and how values look."""
+"""What the name of a field, variable, option or prompt says of its value, and how values look.
+
+These are the small judgements that secret_rules.py and secret_contexts.py are made of. Names are
+compared in snake case, so `apiKey`, `API-KEY` and `api_key` are one name.
+"""
 
 import re
 from functools import cache, lru_cache
@@ -47,6 +51,7 @@ def _snake(name: str) -> str:
 
 @lru_cache(maxsize=4096)
 def kind_of(name: str) -> str | None:
+    """Return "always" for a sure name of a secret, the telling word of a doubtful one, or None."""
     if _ALWAYS.search(_snake(name)):
         return "always"
     found = _PERHAPS.search(_snake(name))
@@ -59,6 +64,7 @@ def names_a_setting(name: str) -> bool:
 
 
 def looks_random(value: str, shortest: int = 16) -> bool:
+    """Return whether a long value mixes letters with digits, or both cases about evenly."""
     if len(value) < shortest or " " in value or _ADDRESS.fullmatch(value):
         return False
     sample = value[:100]
@@ -69,7 +75,10 @@ def looks_random(value: str, shortest: int = 16) -> bool:
 
 
 def stands_in(value: str) -> bool:
-    # Or a field's name, as in `FIELD_PRIVATE_KEY = "private_key"`.
+    """Return whether a value only stands where a secret would go, as `${KEY}` does.
+
+    A field's name counts too, as in `FIELD_PRIVATE_KEY = "private_key"`.
+    """
     return len(value) < 100 and bool(_STAND_IN.fullmatch(value) or _ALWAYS.fullmatch(value.lower()))
 
 

@@ -38,7 +38,8 @@ def is_distinctive(value: str) -> bool:
     """Whether a value can be replaced wherever it occurs. A word like `anything` cannot."""
     if len(value) < 8 or (value.isdigit() and len(value) < 16):
         return False
-    return len(value) >= 16 or not (value.isalpha() and (value.islower() or value.istitle()))
+    is_like_a_word = value.isalpha() and (value.islower() or value.istitle())
+    return len(value) >= 16 or not is_like_a_word
 
 
 def _word(prefix: str, rest: str) -> str:
@@ -141,20 +142,19 @@ class Rules:
         if (kind := kind_of(name)) is None:
             return None
         start = 0
-        if kind == "always":
+        if kind in ("always", "passcode"):
             secret = True
         elif kind == "authorization":
             scheme = _SCHEME.match(value)
             start = scheme.end() if scheme else 0
-            secret = (" " not in value[start:] or "=" in value) if scheme else looks_random(value)
+            is_credential = " " not in value[start:] or "=" in value
+            secret = is_credential if scheme else looks_random(value)
         elif kind == "cookie":
             secret = "=" in value.partition(" ")[0] or looks_random(value)
         elif kind == "token":  # also a piece of text, as in logprobs
             secret = looks_random(value)
         elif kind == "pwd":  # also the working directory
             secret = " " not in value and not _A_FOLDER.match(f"{name} {value}")
-        elif kind == "passcode":
-            secret = True
         else:
             secret = " " not in value and is_distinctive(value)
         return start if secret and not stands_in(value[start:]) else None
@@ -184,13 +184,15 @@ class Rules:
         return sorted(spans, key=lambda span: (span[0], -span[1]))
 
     def _assigned(self, text: str) -> Iterator[Span]:
+        """Yield the secrets that are given to a telling name, as in `api_key = "..."`."""
         for match in compiled(self._assignment).finditer(text):
             name = _name_before(text, match)
             setting = name.isupper() and names_a_setting(name)
             if not (setting or kind_of(name) or name.lower() in self._listed):
                 continue
             pattern = _quoted(match["quote"], len(match["escapes"])) if match["quote"] else _BARE
-            if not (found := compiled(pattern).match(text, match.end())):
+            found = compiled(pattern).match(text, match.end())
+            if not found:
                 continue
             value = found[0] if match["quote"] else found[0].rstrip(".")
             if name.lower() not in self._listed and not _is_literal(name, value, match):
@@ -211,7 +213,10 @@ def _is_ordinary_text(shape: re.Match[str]) -> bool:
 def _name_before(text: str, match: re.Match[str]) -> str:
     before = text[max(match.start() - 60, 0) : match.start()]
     rest = before.rstrip(_NAME_LETTERS)
-    return before[len(rest) + rest.endswith("\\") :].lstrip("-") + match["end"]
+    start = len(rest)
+    if rest.endswith("\\"):  # the first letter belongs to an escape, such as \n
+        start += 1
+    return before[start:].lstrip("-") + match["end"]
 
 
 @cache

@@ -1,4 +1,8 @@
-"""Finding a secret in clear text, given only its label."""
+"""Finding a secret in clear text, given only its label.
+
+A label is a hash, so a secret cannot be read from it, but a guess can be checked against it. This
+module makes the guesses. Their number must stay linear in the length of the text.
+"""
 
 import re
 from collections.abc import Iterator

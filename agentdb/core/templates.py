@@ -1,4 +1,8 @@
-"""The text of a logpoint: an f-string without its quotes, such as `paid {paid:.2f}`."""
+"""The text of a logpoint: an f-string without its quotes, such as `paid {paid:.2f}`.
+
+A template is checked when its breakpoint is added, so that a mistake shows then and not in the
+middle of a run. Nothing is evaluated here.
+"""
 
 import ast
 from functools import lru_cache

@@ -1,4 +1,9 @@
-"""Turning untrusted bytes and strings into text that is safe to store and to show."""
+"""Turning untrusted bytes and strings into text that is safe to store and to show.
+
+A program's text may hold NUL, lone surrogates or a terminal's escape codes. They are spelled out
+rather than dropped, so nothing is lost. The short forms of counts, costs and times are here too, so
+that every front end writes them alike.
+"""
 
 import json
 import re
@@ -28,8 +33,10 @@ def printable(text: str) -> str:
 
 def shorten(text: str, limit: int) -> str:
     """At most `limit` characters on one line, ending in an ellipsis if anything was cut."""
+    # Only the start is looked at, since the text may be very long.
     line = " ".join(text[: limit * 4].split())
-    return line if len(line) <= limit and len(text) <= limit * 4 else line[: limit - 1] + "…"
+    is_whole = len(line) <= limit and len(text) <= limit * 4
+    return line if is_whole else line[: limit - 1] + "…"
 
 
 def count(number: int, noun: str) -> str:
@@ -41,7 +48,14 @@ def dollars(usd: float | None) -> str:
     if usd is None:
         return "unknown"
     size = abs(usd)
-    digits = 2 if size >= 1 else 4 if size >= 0.01 else 6 if size >= 1e-6 else 9
+    if size >= 1:
+        digits = 2
+    elif size >= 0.01:
+        digits = 4
+    elif size >= 1e-6:
+        digits = 6
+    else:
+        digits = 9
     whole, _, cents = f"{size:,.{digits}f}".partition(".")
     sign = "-" if round(usd, digits) < 0 else ""
     return f"{sign}${whole}.{cents.rstrip('0').ljust(2, '0')}"

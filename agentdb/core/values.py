@@ -68,7 +68,9 @@ def opaque_parts(tree: Any) -> list[str]:
         if tree.get(TAG) == "opaque":
             return [str(tree.get(CLASS))]
         tree = list(tree.values())
-    return [name for item in tree for name in opaque_parts(item)] if isinstance(tree, list) else []
+    if not isinstance(tree, list):
+        return []
+    return [name for item in tree for name in opaque_parts(item)]
 
 
 def encode(value: Any, scrub: Callable[[str], str] = str, notes: Notes | None = None) -> Any:
@@ -127,6 +129,8 @@ class _TooLarge(Exception):
 
 
 class _Encoder:
+    """Encodes one value. It reads containers through their built-in base, so no override runs."""
+
     __slots__ = ("_containers", "_errors", "_fidelity", "_opaques", "_path", "_scrub")
 
     def __init__(self, scrub: Callable[[str], str], fidelity: Fidelity | None) -> None:
@@ -218,6 +222,7 @@ class _Encoder:
             return {TAG: tag, "base64": base64.b64encode(scrubbed).decode()}
 
     def _other(self, value: Any, cls: type) -> Any:
+        """Encode a library's type that has a form of its own, or else an instance of any class."""
         name, package = cls.__name__, cls.__module__.partition(".")[0]
         if package in _TEXT_MODULES and name in _AS_TEXT:
             return {TAG: name, "text": self.encode(_AS_TEXT[name](value))}
@@ -301,7 +306,8 @@ class _Encoder:
 
     def _instance(self, value: Any, cls: Any) -> Any:
         # Not isinstance(), which would ask a proxy or a mock for its `__class__`.
-        head, base, opaques = {CLASS: class_name(cls)}, native_base(cls), self._opaques
+        head, base = {CLASS: class_name(cls)}, native_base(cls)
+        opaques = self._opaques  # to tell afterwards whether any of its parts was opaque
         if hides_its_dict(cls):
             return self._opaque(value)
         if issubclass(cls, Enum):

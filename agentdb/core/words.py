@@ -1,4 +1,8 @@
-"""Whether a text holds any of many words, in far fewer passes than there are words."""
+"""Whether a text holds any of many words, in far fewer passes than there are words.
+
+Every value of every step is searched for the words that give a secret away. The words are grouped
+by their rarest character, and a group is searched only if the text has that character.
+"""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,8 @@
-"""Breakpoints. They belong to the store, not to a run, and are added and removed by events."""
+"""Breakpoints. They belong to the store, not to a run, and are added and removed by events.
+
+The store is append-only, so the current breakpoints are found by going through those events. An id
+is never used twice, because recorded hits refer to it.
+"""
 
 import ast
 import operator

@@ -1,4 +1,9 @@
-"""Finding, creating and opening the store's file."""
+"""Finding, creating and opening the store's file.
+
+A file that is not an agentdb store is refused without being changed, since `--db` may name any
+database. An older store is upgraded as it is opened, unless it is only to be read. Every error
+leaves as a StoreError that names the store and says what to try.
+"""
 
 import os
 import sqlite3
@@ -40,6 +45,7 @@ def locate(given: str | os.PathLike[str] | None = None) -> Path:
                 "Fetch a shared store's runs with `agentdb pull URL`.",
             )
         path = Path(os.path.expanduser(chosen)).absolute()
+        # A project's folder, or its `.agentdb`, stands for the store that is in it.
         inside = (file for file in (path / DEFAULT, path / DEFAULT.name) if os.path.isfile(file))
         return next(inside, path)
     here = Path.cwd()
@@ -56,7 +62,9 @@ def translated(path: Path) -> Iterator[None]:
         name = getattr(error, "sqlite_errorname", None) or ""
         if name == "SQLITE_NOTADB":
             raise _not_a_store(path) from None
-        cause = (error.strerror if isinstance(error, OSError) else None) or str(error)
+        cause = str(error)
+        if isinstance(error, OSError) and error.strerror:
+            cause = error.strerror
         if name.startswith("SQLITE_CORRUPT"):
             hint = f"`{command('verify')}` says how far the damage goes."
         elif name.startswith("SQLITE_BUSY"):

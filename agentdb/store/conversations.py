@@ -1,9 +1,16 @@
-"""Turning model requests into message events, so that each message is written once."""
+"""Turning model requests into message events, so that each message is written once.
+
+A request repeats its whole history, so storing requests would take quadratic room. Instead each
+request is matched to the conversation that it carries on, only its new messages are written, and it
+refers to the rest by number (see core/context.py).
+
+Requests do not say which conversation they belong to, so that is judged by their content. A wrong
+judgement costs room and misgroups the calls, but each request is still stored exactly.
+"""
 
 import json
 from bisect import bisect_left
 from collections.abc import Callable, Container, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple
 
@@ -61,11 +68,16 @@ def _link_to(event: Event) -> Link:
 
 def _held_json(content: str) -> str | None:
     """The JSON inside a long string. A tool's own result is that very text, so they can share."""
-    if content.startswith(('"{', '"[')) and len(inner := json.loads(content)) > INLINE:
-        with suppress(ValueError, RecursionError):
-            json.loads(inner, parse_constant=int)  # NaN is not JSON, and fails as an int
-            return str(inner)
-    return None
+    if not content.startswith(('"{', '"[')):
+        return None
+    inner: str = json.loads(content)
+    if len(inner) <= INLINE:
+        return None
+    try:
+        json.loads(inner, parse_constant=int)  # NaN is not JSON, and fails as an int
+    except (ValueError, RecursionError):
+        return None
+    return inner
 
 
 @dataclass(slots=True)
@@ -103,9 +115,13 @@ class Conversation:
     def with_held(self, drafts: list[Draft]) -> tuple[list[Draft], list[int]]:
         """A request that follows `kept_as` as the model saw it, and the slice that was not sent."""
         prompt = [draft for draft in drafts[:1] if draft.role == "system"]
-        replaced = bool(prompt and self.links) and self.links[0].role == "system"
-        held = [Draft(link.key, "", "", None, False) for link in self.links[replaced:]]
-        return [*prompt, *held, *drafts[len(prompt) :]], [len(prompt), len(prompt) + len(held)]
+        links = self.links
+        if prompt and links and links[0].role == "system":  # the new prompt replaces the old
+            links = links[1:]
+        # These are stored already, so their keys are all that is needed.
+        held = [Draft(link.key, "", "", None, False) for link in links]
+        whole = [*prompt, *held, *drafts[len(prompt) :]]
+        return whole, [len(prompt), len(prompt) + len(held)]
 
 
 class Conversations:
@@ -123,7 +139,8 @@ class Conversations:
         rest = {key: item for key, item in message.items() if key not in ("role", "content")}
         extra = self._redactor.dump(rest) if rest else None
         held = _held_json(content) if role == "tool" else None
-        content, quoted = held or content, held is not None
+        quoted = held is not None
+        content = held or content
         address = digest(content) if len(content) > INLINE else content
         return Draft(_key(role, address, extra, quoted), role, content, extra, quoted)
 
@@ -131,7 +148,8 @@ class Conversations:
         """Only the turns that no recent request began with are looked into."""
         known: list[list[Draft]] = []
         for conversation in reversed(self._recent.values()):
-            if (earlier := conversation.reading) is None:
+            earlier = conversation.reading
+            if earlier is None:
                 continue
             shared = _shared_prefix(earlier.turns, turns)
             if shared > len(known):
@@ -154,9 +172,10 @@ class Conversations:
         conversation unless another agent has that `in_use`, and tool results go to the first
         that they answer of those `awaiting` some.
         """
-        for conversation in self._recent.values() if follows else ():
-            if conversation.kept_as == follows:
-                return conversation
+        if follows:
+            for conversation in self._recent.values():
+                if conversation.kept_as == follows:
+                    return conversation
         drafts = reading.drafts
         waiting = (self._recent[number] for number in awaiting if number in self._recent)
         best = (
@@ -172,18 +191,22 @@ class Conversations:
     def _most_alike(
         self, drafts: list[Draft], in_use: Container[int | None]
     ) -> Conversation | None:
+        """Return the recent conversation that shares most with a request that carries it on."""
         keys = {draft.key for draft in drafts}
         # A common last word ("OK") is not enough: most of the rest has to be there as well.
         best, most = None, 0
         for conversation in reversed(self._recent.values()):
-            if conversation.number in in_use and drafts and drafts[-1].key in conversation.tips[:1]:
+            is_sent_again = bool(drafts) and drafts[-1].key in conversation.tips[:1]
+            if is_sent_again and conversation.number in in_use:
+                continue  # another agent is saying the same words
+            if keys.isdisjoint(conversation.tips):
                 continue
-            if not keys.isdisjoint(conversation.tips):
-                earlier = {link.key for link in conversation.links}
-                shared = len(keys & earlier)
-                extends = keys.issuperset(conversation.tips) and 2 * shared > len(earlier)
-                if shared > most and (extends or 2 * shared > len(keys)):
-                    best, most = conversation, shared
+            earlier = {link.key for link in conversation.links}
+            shared = len(keys & earlier)
+            extends_it = keys.issuperset(conversation.tips) and 2 * shared > len(earlier)
+            is_mostly_from_it = 2 * shared > len(keys)
+            if shared > most and (extends_it or is_mostly_from_it):
+                best, most = conversation, shared
         return best
 
     def _remember(self, conversation: Conversation) -> None:
@@ -195,21 +218,29 @@ class Conversations:
     def request(
         self, conversation: Conversation, drafts: list[Draft], step: int, *, sent: bool = True
     ) -> tuple[Segments, list[Event]]:
-        """Place a request. One that was not `sent` is what an edit replaced, and goes second."""
+        """Return a request's context, and the events for its messages that are new.
+
+        A message of the previous request is used again if it comes in the same order, even where
+        those around it were trimmed or rewritten. A request that was not `sent` is what an edit
+        replaced, and is placed after the one that was.
+        """
         base = conversation.links
         shared = _shared_prefix([link.key for link in base], [draft.key for draft in drafts])
-        links, events, cursor = base[:shared], [], shared
+        links, events = base[:shared], []
+        cursor = shared  # the messages of `base` before this have been passed
         places: dict[str, list[int]] = {}
         for index in range(shared, len(base)):
             places.setdefault(base[index].key, []).append(index)
         for index, draft in enumerate(drafts[shared:], shared):
             candidates = places.get(draft.key, [])
-            if (found := bisect_left(candidates, cursor)) < len(candidates):
+            found = bisect_left(candidates, cursor)
+            if found < len(candidates):
                 place = candidates[found]
                 links.append(base[place])
                 # One message that was moved forward must not make all that it passed count as new.
                 following = places.get(drafts[index + 1].key) if index + 1 < len(drafts) else None
-                if not (following and cursor <= following[-1] < place):
+                was_moved_forward = following and cursor <= following[-1] < place
+                if not was_moved_forward:
                     cursor = place + 1
             else:
                 status = None if sent else "unsent"
@@ -225,8 +256,10 @@ class Conversations:
     def _write(
         self, into: Conversation, links: list[Link], draft: Draft, step: int, status: str | None
     ) -> Event:
-        into.length += status != "unsent"
-        after, number = links[-1].number if links else None, self.new_message()
+        if status != "unsent":
+            into.length += 1
+        after = links[-1].number if links else None
+        number = self.new_message()
         links.append(Link(draft.key, number, after, draft.role))
         return message_event(draft, number, after, into, step, status)
 

@@ -1,4 +1,8 @@
-"""Whether a commit waits for the disk, so that it survives a power cut."""
+"""Whether a commit waits for the disk, so that it survives a power cut.
+
+By default it does not: a commit then survives a kill of the process, and a step is much quicker.
+The setting `durability = "full"` makes it wait.
+"""
 
 import os
 from contextlib import suppress

@@ -1,4 +1,8 @@
-"""What a recording says of the effects that no step accounts for."""
+"""What a recording says of the effects that no step accounts for.
+
+A replay would repeat such an effect, so the recorder's summary and the checks before a replay both
+offer advice on it. They get it from here, so that they agree.
+"""
 
 import shlex
 from typing import Any

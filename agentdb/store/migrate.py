@@ -1,4 +1,8 @@
-"""Bringing an older store up to date with Alembic."""
+"""Bringing an older store up to date with Alembic.
+
+Alembic is slow to import, so this module is loaded only when a store needs upgrading. An upgrade is
+one transaction: if it fails, the agentdb that wrote the store can still read it.
+"""
 
 import sqlite3
 from contextlib import closing

@@ -1,4 +1,8 @@
-"""Reading back what a recorded program printed."""
+"""Reading back what a recorded program printed.
+
+A replay compares its own output with this. The output of a run that was killed, or that printed
+more than is kept, is marked as partial, so that its missing end is not taken for a difference.
+"""
 
 from collections.abc import Container
 

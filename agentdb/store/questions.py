@@ -1,4 +1,8 @@
-"""What runs have asked a person, and the answers. The first answer is the one that counts."""
+"""What runs have asked a person, and the answers. The first answer is the one that counts.
+
+Any process may answer, so questions and answers pass through the store. The latest of a step's
+events says where it stands, and a question that is asked again is open again.
+"""
 
 import time
 from dataclasses import dataclass
@@ -66,14 +70,14 @@ def answer_to(store: Store, run_id: str, step: int) -> Event | None:
 
 
 def answer_event(step: int, approves: bool | None, value: str | None, by: str) -> Event:
-    """With no verdict, the question is withdrawn."""
+    """Return the event that answers a step's question. With no verdict, it withdraws it."""
     status = {True: "approved", False: "denied", None: "withdrawn"}[approves]
-    return Answer(
-        at=time.time(), step=step, inside=step, status=status, value=value, by=by
-    ).to_event()
+    answer = Answer(at=time.time(), step=step, inside=step, status=status, value=value, by=by)
+    return answer.to_event()
 
 
 def give_answer(store: Store, question: Question, answer: Event) -> None:
+    """Store an answer, or raise Refused if someone else has answered first."""
     with store.transaction():
         if earlier := answer_to(store, question.run_id, question.step):
             given = Answer.from_event(earlier)
@@ -82,7 +86,7 @@ def give_answer(store: Store, question: Question, answer: Event) -> None:
 
 
 def ask_again(store: Store, question: Question) -> None:
-    """Its answer could not be acted on."""
+    """Open a question again, because its answer could not be acted on."""
     step = question.step
     again = QuestionAsked(at=time.time(), step=step, inside=step, text=question.text)
     store.append(question.run_id, [again.to_event()])

@@ -1,4 +1,9 @@
-"""One run's events, arranged as steps. Values stay in the store until they are asked for."""
+"""One run's events, arranged as steps. Values stay in the store until they are asked for.
+
+This is how most of agentdb reads a run. A `Step` has its events (`start`, `end`) and their typed
+records (`started`, `ended`). A `Recording` reads each part of the run once and keeps it, so make a
+new one, or use a `StepReader`, to follow a run that is still going.
+"""
 
 import json
 from dataclasses import dataclass, field
@@ -47,7 +52,9 @@ class Step:
 
     @property
     def status(self) -> str:
-        return (self.end and self.end.status) or "running"
+        if self.end is None or not self.end.status:
+            return "running"
+        return self.end.status
 
     @property
     def error(self) -> str | None:
@@ -148,6 +155,8 @@ class StepReader:
 
 
 class Recording:
+    """One stored run."""
+
     def __init__(self, store: Store, run_id: str) -> None:
         self.store = store
         self.run_id = run_id

@@ -1,4 +1,9 @@
-"""Finishing what dead recorders left undone, when a store is opened."""
+"""Finishing what dead recorders left undone, when a store is opened.
+
+A killed recorder cannot write its run's end. The next command does: it moves in any events that
+were waiting beside the store, and ends the run as crashed. This must never keep a store from being
+read, so it waits only briefly and gives up if it cannot write.
+"""
 
 import os
 import sys
@@ -19,7 +24,7 @@ _OPEN_RUNS = """
 
 
 def recover(store: Tables) -> set[str]:
-    """Returns the runs that are dead, but whose end could not be written."""
+    """End the runs of dead recorders, and return those whose end could not be written."""
     path, unfinished = store.path, _open_runs(store)
     spilled = set(spilled_runs(path))
     dead = {run for run in unfinished | spilled if not liveness.is_alive(path, run)}
@@ -50,7 +55,7 @@ def _machine_went_down(store: Tables, run_id: str) -> bool:
         return False
     host, booted = os.uname().nodename, _boot_time()
     starts = map(RunStarted.from_event, store.events(run_id, RUN_STARTED))
-    return any(start.host == host and (start.at or booted) < booted for start in starts)
+    return any(start.host == host and start.at and start.at < booted for start in starts)
 
 
 def _boot_time() -> float:

@@ -1,4 +1,8 @@
-"""The one way in which anything stored is changed or removed."""
+"""The one way in which anything stored is changed or removed.
+
+Triggers keep the tables append-only. `redact` and `prune` lift them inside a transaction, and then
+compact the file, because a secret that was only deleted would still be in its free pages.
+"""
 
 import json
 import os

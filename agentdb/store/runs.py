@@ -1,4 +1,8 @@
-"""Naming, listing and tagging runs."""
+"""Naming, listing and tagging runs.
+
+Every front end resolves what the user typed with `resolve`, so a run has the same names everywhere.
+A run's totals come from the view `runs`, so they agree with what SQL shows.
+"""
 
 import json
 import re
@@ -57,18 +61,11 @@ class Run:
 
 
 def resolve(store: Store, reference: str | None = None) -> str:
-    """The id of the run meant by an id, a name, `last`, `last~N` or a unique prefix of an id."""
+    """Return the id of the run meant by an id, a name, `last`, `last~N` or the start of an id."""
     reference = storable("last" if reference is None else reference)
-    if back := re.fullmatch(r"last(?:~(\d{1,9}))?", reference):
-        found = store.rows(f"{_STARTS} {_NEWEST_FIRST} LIMIT 1 OFFSET ?", (int(back[1] or 0),))
-        if not found:
-            total = len(store.rows(_STARTS))
-            recording = f"Record one with `{command('run', 'SCRIPT')}`."
-            raise BadInput(
-                f"There is no run {reference!r}: the store holds {count(total, 'run')}.",
-                f"`{command('ls')}` lists them." if total else recording,
-            )
-        return str(found[0][0])
+    from_the_end = re.fullmatch(r"last(?:~(\d{1,9}))?", reference)
+    if from_the_end:
+        return _nth_newest(store, int(from_the_end[1] or 0), reference)
     found = (
         store.rows(f"{_STARTS} AND run_id = ?", (reference,))
         or store.rows(_NAMED, (reference,))
@@ -79,15 +76,32 @@ def resolve(store: Store, reference: str | None = None) -> str:
     if len(found) > 1:
         some = ", ".join(run for (run,) in found[:5]) + (", ..." if len(found) > 5 else "")
         raise BadInput(f"{reference!r} is ambiguous: it could be {some}.", "Give more of the id.")
-    names = store.rows("SELECT DISTINCT name FROM events WHERE kind = 'run.started'")
+    raise _no_such_run(store, reference)
+
+
+def _nth_newest(store: Store, skipped: int, reference: str) -> str:
+    found = store.rows(f"{_STARTS} {_NEWEST_FIRST} LIMIT 1 OFFSET ?", (skipped,))
+    if found:
+        return str(found[0][0])
+    total = len(store.rows(_STARTS))
+    if total:
+        hint = f"`{command('ls')}` lists them."
+    else:
+        hint = f"Record one with `{command('run', 'SCRIPT')}`."
+    raise BadInput(f"There is no run {reference!r}: the store holds {count(total, 'run')}.", hint)
+
+
+def _no_such_run(store: Store, reference: str) -> BadInput:
     from difflib import get_close_matches  # only a mistake need wait for it
 
+    names = store.rows("SELECT DISTINCT name FROM events WHERE kind = 'run.started'")
     close = get_close_matches(reference, [name for (name,) in names if name], 1)
     guess = f"Did you mean {close[0]!r}? " if close else ""
-    raise BadInput(f"There is no run {reference!r}.", f"{guess}`{command('ls')}` lists the runs.")
+    return BadInput(f"There is no run {reference!r}.", f"{guess}`{command('ls')}` lists the runs.")
 
 
 def read_run(store: Store, run_id: str) -> Run:
+    """Read a run's row. A dead run whose end could not be written does not read as running."""
     [row] = store.records("SELECT * FROM runs WHERE run_id = ?", (run_id,))
     tags = store.rows("SELECT key, value FROM tags WHERE run_id = ? ORDER BY key", (run_id,))
     flags = {name: bool(row[name]) for name in ("incomplete", "replayable")}

@@ -1,4 +1,8 @@
-"""A run's source files as they were, beside the same files as they are now."""
+"""A run's source files as they were, beside the same files as they are now.
+
+Recorded steps and values refer to the lines of the old text. The file may have been edited since,
+so a line is mapped from one text to the other before it is used.
+"""
 
 from functools import cache
 from importlib.util import decode_source

@@ -84,9 +84,10 @@ def is_held(store: Path, run_id: str) -> bool:
             try:
                 with locked(folder, wait=False, shared=True):
                     pass
-            except OSError as error:
-                if isinstance(error, BlockingIOError):
-                    return True
+            except BlockingIOError:
+                return True
+            except OSError:
+                continue
     return False
 
 

@@ -68,7 +68,10 @@ def _insert_of(given: tuple[bool, ...]) -> str:
 
 
 def _data_to_json(data: dict[str, Any]) -> str:
-    """One event that SQLite cannot read would break every view of the store, for good."""
+    """Return `data` as JSON that SQLite can read, with no NaN and no NUL in what a view shows.
+
+    One event that SQLite cannot read would break every view of the store, for good.
+    """
     try:
         text = _to_json(data)
     except ValueError:
@@ -162,7 +165,8 @@ class Tables:
             if self._connection.in_transaction:
                 yield
                 return
-            with nullcontext() if mode == "DEFERRED" else self.turn(), self._connection:
+            alone = nullcontext() if mode == "DEFERRED" else self.turn()
+            with alone, self._connection:
                 self._connection.execute(f"BEGIN {mode}")
                 yield
 
@@ -170,8 +174,8 @@ class Tables:
         """Add events to a run, and commit them together unless a transaction is open."""
         rows, contents = [], list[tuple[str, str | None, bytes | None]]()
         for event in events:
-            if (file := event.file) and not file.isascii():  # a path may not be UTF-8
-                event.file = storable(file)
+            if event.file and not event.file.isascii():  # a path may not be UTF-8
+                event.file = storable(event.file)
             value, content, wire = event.value, event.content, event.wire
             if value is not None and len(value) > INLINE:
                 content = digest(value)
@@ -183,7 +187,7 @@ class Tables:
             data = _data_to_json(event.data) if event.data else None
             said = (*_plain_fields(event), value, content, wire, data, event.version)
             row = (*said, checksum((run_id, *said)))
-            given = tuple(map(is_not, row, repeat(None)))
+            given = tuple(map(is_not, row, repeat(None)))  # whether each column has a value
             rows.append((_insert_of(given), (run_id, *compress(row, given))))
         # Written out, without the context managers above, as every step passes here twice.
         with self._lock:
@@ -197,6 +201,7 @@ class Tables:
                     raise
 
     def _commit(self, rows: list[Any], contents: list[Any]) -> None:
+        """Write and commit. A single statement commits by itself, which is quicker."""
         connection = self._connection
         try:
             connection.hold.take_turn(self._patience)
@@ -226,8 +231,11 @@ class Tables:
         )
 
         def is_stored(event: Event) -> bool:
-            value, data = event.value, _data_to_json(event.data) if event.data else None
-            kept = digest(value) if value and len(value) > INLINE else event.content or value
+            data = _data_to_json(event.data) if event.data else None
+            if event.value and len(event.value) > INLINE:
+                kept: str | None = digest(event.value)
+            else:
+                kept = event.content or event.value
             event.file = event.file and storable(event.file)
             return bool(self.rows(sql, (run_id, *_plain_fields(event), data, kept)))
 
@@ -283,14 +291,16 @@ class Tables:
         with self._lock:
             events = self.each_event(run_id, *only, after=after)
             first = list(islice(events, _VERY_LONG))
-            return first if len(first) < _VERY_LONG else list(_sharing(chain(first, events)))
+            if len(first) < _VERY_LONG:
+                return first
+            return list(_sharing(chain(first, events)))
 
     def each_event(self, run_id: str, *only: str, after: int = 0) -> Iterator[Event]:
         """Like `events`, for a run too long to hold. Not for a store that threads share."""
         of_kinds = f"AND kind IN ({', '.join('?' * len(only))})" if only else ""
         # Steps are most of a run, and sorting them would cost more than passing over the rest.
-        few = only and not after and kinds.STEP_ENDED not in only
-        index = "events_by_kind" if few else "events_by_run"
+        are_few = only and not after and kinds.STEP_ENDED not in only
+        index = "events_by_kind" if are_few else "events_by_run"
         sql = f"{_SELECT} INDEXED BY {index} WHERE run_id = ? AND seq > ? {of_kinds} ORDER BY seq"
         return map(self._event, self.scan(sql, (run_id, after, *only)))
 

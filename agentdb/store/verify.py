@@ -1,4 +1,8 @@
-"""Checking that a store holds what was written to it."""
+"""Checking that a store holds what was written to it.
+
+It goes from the bottom up: SQLite's own check, the hashes of content, the checksums of events, and
+then whether each run's events fit together. It repairs nothing.
+"""
 
 import zlib
 from collections.abc import Iterator
@@ -16,6 +20,7 @@ _TRIGGERS = ("events_no_update", "events_no_delete", "content_no_update", "conte
 
 
 def _lacks(kind: str, match: str) -> str:
+    """Return the SQL condition that the run of `e` has no event `o` of a kind that matches."""
     same_run = "SELECT 1 FROM events o WHERE o.run_id = e.run_id"
     return f"NOT EXISTS ({same_run} AND o.kind = '{kind}' {match})"
 
@@ -107,8 +112,11 @@ def changed_events(store: Store, condition: str = "true") -> list[tuple[str, int
     if not store.has_checksums:
         return []
     sql = f"SELECT seq, checksum, {', '.join(COVERED)} FROM events WHERE {condition}"
-    rows = store.exact_rows(sql)
-    return [(said[0], seq) for seq, kept, *said in rows if kept not in (None, checksum(said))]
+    changed = []
+    for seq, kept, *covered in store.exact_rows(sql):
+        if kept is not None and kept != checksum(covered):
+            changed.append((covered[0], seq))
+    return changed
 
 
 def run_problems(recording: Recording) -> Iterator[str]:

@@ -1,4 +1,8 @@
-"""Seeing to it that a store outlasts a run, though the program or a person deletes it."""
+"""Seeing to it that a store outlasts a run, though the program or a person deletes it.
+
+An agent that cleans its project folder can take its own store with it. The watch notices that, and
+has rescue.py put the store back. Its spare (see spares.py) covers a kill in between.
+"""
 
 import _thread
 import os
@@ -48,7 +52,10 @@ class StoreWatch:
     def _watch(self) -> None:
         was_due = False
         with self._unrecorded():
-            while not self._ending.acquire(timeout=LOOK_SECONDS) and (spare := self._spare):
+            while not self._ending.acquire(timeout=LOOK_SECONDS):
+                spare = self._spare
+                if spare is None:
+                    return
                 spare.show_life()
                 # A tool that has removed a folder may be about to make it again, and would fail if
                 # it were back. So while the spare has the files, that is left to the next step.

@@ -1,4 +1,9 @@
-"""Responses as they came over the wire, kept so that a replay can serve the same bytes."""
+"""Responses as they came over the wire, kept so that a replay can serve the same bytes.
+
+The readable result of a step is stored anyway, and is most of its response. So the response is
+compressed with that result as the dictionary, and can be unpacked only with the very same text.
+Whoever rewrites a result must pack its response again.
+"""
 
 import base64
 import json
@@ -50,7 +55,8 @@ class Wire:
         if total == 0:
             return [self.body] if self.body else []
         for size in self.sizes:
-            start, end = (len(self.body) * at // total for at in (offset, offset + size))
+            start = len(self.body) * offset // total
+            end = len(self.body) * (offset + size) // total
             chunks.append(self.body[start:end])
             offset += size
         return chunks
