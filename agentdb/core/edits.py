@@ -54,7 +54,7 @@ class Moment:
     lane: str = ""
     file: str | None = None
     line: int | None = None
-    # Whether a loop's or function's line means each turn or call, rather than the statement.
+    # Whether a loop's or function's line means each iteration or call, rather than the statement.
     inner: bool = True
     label: str | None = None
     nth: int = 1

@@ -96,17 +96,17 @@ def _slots_of(value: Any, base: Any) -> int:
 
 
 def _improved(recipe: Recipe, members: Sequence[Any], base: Any) -> Recipe | None:
-    """Give the members that are out of place other turns, until none is."""
+    """Give the members that are out of place other ranks in the order of adding, until none is."""
     wanted = recipe.order
     position_of = {id(member): position for position, member in enumerate(members)}
-    turns = list(wanted)
+    ranks = list(wanted)
     for trial in range(min(MOST_TRIALS, MOST_INSERTIONS // len(members)) + 1):
         walked = [position_of[id(member)] for member in follow(recipe, members, base)]
         if walked == wanted:
             return recipe
         for position in _out_of_place(walked, trial):
-            turns[position] = _another_turn(position, trial, len(members))
-        recipe = Recipe(recipe.room, sorted(wanted, key=turns.__getitem__))
+            ranks[position] = _another_rank(position, trial, len(members))
+        recipe = Recipe(recipe.room, sorted(wanted, key=ranks.__getitem__))
     return None
 
 
@@ -118,7 +118,7 @@ def _out_of_place(walked: list[int], trial: int) -> Iterator[int]:
             yield from (before, after)
 
 
-def _another_turn(position: int, trial: int, count: int) -> int:
-    """Its own turn, or any other, by a chance that is the same in every execution."""
+def _another_rank(position: int, trial: int, count: int) -> int:
+    """Its own rank, or any other, by a chance that is the same in every execution."""
     chance = hash((position, trial, position * trial)) % 1_000_003
     return position if chance % 2 else chance % (2 * count)

@@ -28,7 +28,7 @@ BATCH: Final = 200
 _TOO_DEEP = f'"why": "nested more than {MAX_DEPTH} deep"'
 
 
-class Thread:
+class OpenConversation:
     """A conversation that is read a message at a time. Each model call sees all said so far."""
 
     def __init__(self, key: str, number: int) -> None:
@@ -73,7 +73,7 @@ class RunBuilder:
         self._added = False
         self._batch: list[Event] = []
         self._seen: Counter[str] = Counter()
-        self._threads: dict[str, Thread] = {}
+        self._open_conversations: dict[str, OpenConversation] = {}
         self._running: dict[int, float | None] = {}
         self._asked_by: dict[str, int] = {}
         self._outcome: RunEnded | None = None
@@ -152,7 +152,7 @@ class RunBuilder:
         model: str | None,
         reply: Reply,
         *,
-        thread: Thread | None = None,
+        conversation: OpenConversation | None = None,
         messages: Sequence[Message] = (),
         settings: Mapping[str, Any] | None = None,
         provider: str | None = None,
@@ -163,7 +163,7 @@ class RunBuilder:
         span: str | None = None,
         served: str | None = None,
     ) -> int:
-        """A whole model call. Its context is a `thread`, which the reply joins, or `messages`.
+        """A whole model call. Its context is `messages`, or a `conversation` that it joins.
 
         `reply.error` makes it a failed call. Without `cost_usd`, it is priced from its usage.
         """
@@ -173,8 +173,8 @@ class RunBuilder:
             start.value = self._redactor.dump({"settings": dict(settings or {})})
             if provider:
                 start.provider = self._text(provider)
-        said = self._in_thread(thread, start, draft, number) if thread else []
-        if start and not thread:
+        said = self._in_conversation(conversation, start, draft, number) if conversation else []
+        if start and not conversation:
             said = self._in_context(messages, start, draft)
         if start:
             self._write(start.to_event(), *said)
@@ -267,40 +267,46 @@ class RunBuilder:
 
     # Messages
 
-    def thread(self, key: str = "") -> Thread:
+    def conversation(self, key: str = "") -> OpenConversation:
         """The conversation of that name, such as a sub-agent's."""
         key = digest(storable(key))[:8]
-        if key not in self._threads:
+        if key not in self._open_conversations:
             number = self._known.conversations.get(key) or self._conversations.new_conversation()
-            self._threads[key] = Thread(key, number)
-        return self._threads[key]
+            self._open_conversations[key] = OpenConversation(key, number)
+        return self._open_conversations[key]
 
-    def _in_thread(
-        self, thread: Thread, start: StepStarted | None, reply: Draft | None, step: int
+    def _in_conversation(
+        self,
+        conversation: OpenConversation,
+        start: StepStarted | None,
+        reply: Draft | None,
+        step: int,
     ) -> list[Event]:
         events = []
-        for message in thread.waiting:
+        for message in conversation.waiting:
             if message is None:
-                thread.last, thread.length = None, 0
+                conversation.last, conversation.length = None, 0
             else:
-                events += self._say(thread, self._conversations.draft(message), step, None)
-        thread.waiting.clear()
+                events += self._say(conversation, self._conversations.draft(message), step, None)
+        conversation.waiting.clear()
         if start:
-            start.conversation = thread.number
-            start.context = [[thread.last, thread.length]] if thread.last else []
-        return events + (self._say(thread, reply, step, "reply") if reply else [])
+            start.conversation = conversation.number
+            start.context = [[conversation.last, conversation.length]] if conversation.last else []
+        return events + (self._say(conversation, reply, step, "reply") if reply else [])
 
-    def _say(self, thread: Thread, draft: Draft, step: int, status: str | None) -> list[Event]:
-        thread.position += 1
-        known = self._known.messages.get((thread.number, thread.position))
+    def _say(
+        self, conversation: OpenConversation, draft: Draft, step: int, status: str | None
+    ) -> list[Event]:
+        conversation.position += 1
+        known = self._known.messages.get((conversation.number, conversation.position))
         number = known.number if known else self._conversations.new_message()
-        place = Conversation(thread.number, thread.position)
+        place = Conversation(conversation.number, conversation.position)
         event = message_event(
-            draft, number, thread.last, place, (known.step or step) if known else step, status
+            draft, number, conversation.last, place, (known.step or step) if known else step, status
         )
-        if thread.position == 1:
-            StoredMessage.from_event(event).import_key = thread.key
-        thread.last, thread.length = number, thread.length + 1
+        if conversation.position == 1:
+            StoredMessage.from_event(event).import_key = conversation.key
+        conversation.last, conversation.length = number, conversation.length + 1
         has_grown = known and status == "reply" and known.fingerprint != fingerprint(event)
         return [event] if has_grown or not known else []
 
@@ -363,8 +369,8 @@ class RunBuilder:
         """Let go of the run, to keep memory flat. The sink closes what a reader leaves open."""
         if not self._on_close(self):
             return
-        for thread in self._threads.values():
-            if said := self._in_thread(thread, None, None, self.latest):
+        for conversation in self._open_conversations.values():
+            if said := self._in_conversation(conversation, None, None, self.latest):
                 self._write(*said)
         before = self._known.end
         end = self._outcome or RunEnded(status="ok")

@@ -84,18 +84,20 @@ def _continues(last: dict[str, Any], item: dict[str, Any]) -> bool:
 def _common(group: list[dict[str, Any]]) -> list[Message]:
     raw = group[0]
     if len(group) > 1 or raw.get("type") in _OUTPUTS:
-        return _RESPONSES.read_turn(group)
+        return _RESPONSES.read_entry(group)
     if raw.get("type") in _RESULTS:
-        return _RESPONSES.read_turn(raw)
-    turn = without(raw, _BOOKKEEPING)
+        return _RESPONSES.read_entry(raw)
+    entry = without(raw, _BOOKKEEPING)
     if ids := as_array(raw.get("tool_call_ids")):
-        turn["tool_call_id"] = ids[0]
-    if "tool_calls" in turn:
-        turn["tool_calls"] = [_as_openai(as_object(call)) for call in as_array(turn["tool_calls"])]
-    blocks = as_array(turn.get("content"))
+        entry["tool_call_id"] = ids[0]
+    if "tool_calls" in entry:
+        entry["tool_calls"] = [
+            _as_openai(as_object(call)) for call in as_array(entry["tool_calls"])
+        ]
+    blocks = as_array(entry.get("content"))
     if any(as_object(block).get("type") in ("tool_use", "tool_result") for block in blocks):
-        return _ANTHROPIC.read_turn({**turn, "content": blocks})
-    return _CHAT.read_turn(turn)
+        return _ANTHROPIC.read_entry({**entry, "content": blocks})
+    return _CHAT.read_entry(entry)
 
 
 def _as_openai(call: dict[str, Any]) -> dict[str, Any]:

@@ -45,7 +45,7 @@ def unasked_call(call_id: str, name: str, args: Any) -> Message:
 
 class Transcript:
     def __init__(self, run: RunBuilder, name: str = "") -> None:
-        self.thread = run.thread(name)
+        self.conversation = run.conversation(name)
         self._run = run
         # Calls that have no result yet: the latest reply's in order, and older ones by id.
         self._latest: list[tuple[ToolRequest, int]] = []
@@ -53,7 +53,7 @@ class Transcript:
 
     def reply(self, key: str, reply: Reply, at: float | None = None, **details: Any) -> None:
         """`details` are those of `RunBuilder.model`."""
-        self._run.model(key, reply.model, reply, thread=self.thread, at=at, **details)
+        self._run.model(key, reply.model, reply, conversation=self.conversation, at=at, **details)
         self._older |= {str(call[0].id): call for call in self._latest if call[0].id}
         message = reply.message or {}
         requests = tool_requests(message.get("content"))
@@ -76,7 +76,7 @@ class Transcript:
             message = {**message, "name": request.name}
             if request.id:
                 message["call_id"] = request.id
-        self.thread.say(message)
+        self.conversation.say(message)
 
     def _answered_by(self, result: Message) -> tuple[ToolRequest, int] | None:
         """Ids are often reused or left out, so the first call that fits is the one."""

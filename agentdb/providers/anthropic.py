@@ -55,7 +55,7 @@ class AnthropicMessages(Dialect):
         vertex = _VERTEX_MODEL.search(url)
         return ModelRequest(
             model=vertex[0] if vertex else as_text(body.get("model")),
-            turns=writing.system_turn(body.get("system")) + as_list(body.get("messages")),
+            entries=writing.system_entry(body.get("system")) + as_list(body.get("messages")),
             settings=without(body, ("model", "system", "messages")),
             stream=bool(body.get("stream")),
             tool_names=writing.tool_names(body.get("tools")),
@@ -63,17 +63,17 @@ class AnthropicMessages(Dialect):
             follows=as_text(as_dict(body.get("thread")).get("previous_message_id")) or None,
         )
 
-    def read_turn(self, turn: Any) -> list[Message]:
-        turn = turn if isinstance(turn, dict) else {"content": turn}
+    def read_entry(self, entry: Any) -> list[Message]:
+        entry = entry if isinstance(entry, dict) else {"content": entry}
         results, parts = [], []
-        for block in shape.listed(turn.get("content")):
+        for block in shape.listed(entry.get("content")):
             if as_dict(block).get("type") == "tool_result":
                 results.append(_read_result(block))
             else:
                 parts.append(_read_block(block))
         # An agent may send back a whole reply, whose envelope the model never sees.
-        extra = {} if "stop_reason" in turn else shape.tidy(turn, ("role", "content"))
-        return shape.results_then_rest(results, shape.message_of(turn.get("role"), parts, extra))
+        extra = {} if "stop_reason" in entry else shape.tidy(entry, ("role", "content"))
+        return shape.results_then_rest(results, shape.message_of(entry.get("role"), parts, extra))
 
     def assemble(self, stream: bytes) -> Body:
         body: Body = {}
@@ -154,13 +154,15 @@ class AnthropicMessages(Dialect):
         return url, dict(body) if in_url else {**body, "model": model}
 
     def with_system(self, body: Body, text: str) -> Body:
-        turns = [turn for turn in as_list(body.get("messages")) if not writing.is_system(turn)]
-        return {**body, "system": text, "messages": turns}
+        entries = [entry for entry in as_list(body.get("messages")) if not writing.is_system(entry)]
+        return {**body, "system": text, "messages": entries}
 
     def with_user_message(self, body: Body, text: str, index: int) -> Body:
-        turn = {"role": "user", "content": text}
-        turns = writing.insert_turn(as_list(body.get("messages")), index, turn, body.get("system"))
-        return {**body, "messages": turns}
+        entry = {"role": "user", "content": text}
+        entries = writing.insert_entry(
+            as_list(body.get("messages")), index, entry, body.get("system")
+        )
+        return {**body, "messages": entries}
 
     def without_tool(self, body: Body, name: str) -> Body:
         return writing.drop_tool(body, name)

@@ -14,10 +14,10 @@ class ModelRequest:
     """A request, taken apart without looking inside its messages."""
 
     model: str
-    # The conversation in the provider's own form, the system prompt first. Turns compare with ==,
+    # The conversation in the provider's own form, the system prompt first. Entries compare with ==,
     # so a recorder can tell which ones it has already read.
-    turns: list[Any]
-    # The rest of the body (tools, temperature, stream), without the model and the turns.
+    entries: list[Any]
+    # The rest of the body (tools, temperature, stream), without the model and the entries.
     settings: Body
     stream: bool
     tool_names: list[str]
@@ -40,8 +40,8 @@ class Dialect(ABC):
     def read_request(self, url: str, body: Body) -> ModelRequest: ...
 
     @abstractmethod
-    def read_turn(self, turn: Any) -> list[Message]:
-        """One of a request's turns, in the common shape."""
+    def read_entry(self, entry: Any) -> list[Message]:
+        """One of a request's entries, in the common shape."""
 
     @abstractmethod
     def assemble(self, stream: bytes) -> Body:
@@ -75,7 +75,7 @@ class Dialect(ABC):
 
     @abstractmethod
     def with_user_message(self, body: Body, text: str, index: int) -> Body:
-        """The request with a user message inserted before `turns[index]`, or at the end."""
+        """The request with a user message inserted before `entries[index]`, or at the end."""
 
     @abstractmethod
     def without_tool(self, body: Body, name: str) -> Body:

@@ -57,19 +57,19 @@ class Gemini(Dialect):
         call = _CALL.search(url)
         return ModelRequest(
             model=call[1] if call else "",
-            turns=_system_turn(body) + _turns(body),
+            entries=_system_entry(body) + _entries(body),
             settings=without(body, ("contents", *_SYSTEM)),
             stream=call is not None and call[2] == "streamGenerateContent",
             tool_names=[name for tool in _tools(body) for name in _names(tool)],
         )
 
-    def read_turn(self, turn: Any) -> list[Message]:
-        if isinstance(turn, list):
-            return [_read_output([part for content in turn for part in _parts(content)])]
-        parts = _parts(turn)
+    def read_entry(self, entry: Any) -> list[Message]:
+        if isinstance(entry, list):
+            return [_read_output([part for content in entry for part in _parts(content)])]
+        parts = _parts(entry)
         results = [_read_result(part) for part in parts if part.get("functionResponse")]
         rest = [_read_part(part) for part in parts if not part.get("functionResponse")]
-        return shape.results_then_rest(results, shape.message_of(as_dict(turn).get("role"), rest))
+        return shape.results_then_rest(results, shape.message_of(as_dict(entry).get("role"), rest))
 
     def assemble(self, stream: bytes) -> Body:
         body: Body = {}
@@ -135,8 +135,8 @@ class Gemini(Dialect):
         return {**without(body, _SYSTEM), "systemInstruction": {"parts": [{"text": text}]}}
 
     def with_user_message(self, body: Body, text: str, index: int) -> Body:
-        turn = {"role": "user", "parts": [{"text": text}]}
-        contents = writing.insert_turn(_turns(body), index, turn, _system_turn(body))
+        entry = {"role": "user", "parts": [{"text": text}]}
+        contents = writing.insert_entry(_entries(body), index, entry, _system_entry(body))
         return {**body, "contents": contents}
 
     def without_tool(self, body: Body, name: str) -> Body:
@@ -154,7 +154,7 @@ class Gemini(Dialect):
         return without(body, ("tools", "toolConfig", "tool_config")) | kept
 
 
-def _system_turn(body: Body) -> list[Any]:
+def _system_entry(body: Body) -> list[Any]:
     prompt = body.get(_SYSTEM[0]) or body.get(_SYSTEM[1])
     if not prompt:
         return []
@@ -163,10 +163,10 @@ def _system_turn(body: Body) -> list[Any]:
     ]
 
 
-def _turns(body: Body) -> list[Any]:
+def _entries(body: Body) -> list[Any]:
     # The SDK's chat keeps a streamed reply as one content for each chunk.
     contents = shape.listed(body.get("contents"))
-    return writing.group_turns(contents, lambda content: as_dict(content).get("role") == "model")
+    return writing.group_entries(contents, lambda content: as_dict(content).get("role") == "model")
 
 
 def _tools(body: Body) -> list[Body]:

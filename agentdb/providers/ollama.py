@@ -30,14 +30,14 @@ class OllamaChat(Dialect):
     def read_request(self, url: str, body: Body) -> ModelRequest:
         return ModelRequest(
             model=as_text(body.get("model")),
-            turns=list(as_list(body.get("messages"))),
+            entries=list(as_list(body.get("messages"))),
             settings=without(body, ("model", "messages")),
             stream=body.get("stream") is not False,
             tool_names=writing.tool_names(body.get("tools")),
         )
 
-    def read_turn(self, turn: Any) -> list[Message]:
-        return [_read_message(turn if isinstance(turn, dict) else {"content": turn})]
+    def read_entry(self, entry: Any) -> list[Message]:
+        return [_read_message(entry if isinstance(entry, dict) else {"content": entry})]
 
     def assemble(self, stream: bytes) -> Body:
         body: Body = {}
@@ -105,12 +105,15 @@ class OllamaChat(Dialect):
         return url, {**body, "model": model}
 
     def with_system(self, body: Body, text: str) -> Body:
-        others = [turn for turn in as_list(body.get("messages")) if not writing.is_system(turn)]
-        return {**body, "messages": [*writing.system_turn(text), *others]}
+        others = [entry for entry in as_list(body.get("messages")) if not writing.is_system(entry)]
+        return {**body, "messages": [*writing.system_entry(text), *others]}
 
     def with_user_message(self, body: Body, text: str, index: int) -> Body:
-        turn = {"role": "user", "content": text}
-        return {**body, "messages": writing.insert_turn(as_list(body.get("messages")), index, turn)}
+        entry = {"role": "user", "content": text}
+        return {
+            **body,
+            "messages": writing.insert_entry(as_list(body.get("messages")), index, entry),
+        }
 
     def without_tool(self, body: Body, name: str) -> Body:
         return writing.drop_tool(body, name)
@@ -125,16 +128,16 @@ def _read_lines(stream: bytes) -> Iterator[tuple[Body, int]]:
             yield chunk, end
 
 
-def _read_message(turn: Body) -> Message:
+def _read_message(entry: Body) -> Message:
     # Ids of calls are left out: clients drop the server's, or make up their own at random.
-    parts = shape.plain_parts(turn.get("content"))
-    if turn.get("role") == "tool":
-        extra = shape.tidy(turn, ("role", "content", "tool_call_id", "tool_name", "name"))
-        name = turn.get("tool_name") or turn.get("name")
+    parts = shape.plain_parts(entry.get("content"))
+    if entry.get("role") == "tool":
+        extra = shape.tidy(entry, ("role", "content", "tool_call_id", "tool_name", "name"))
+        name = entry.get("tool_name") or entry.get("name")
         return shape.tool_message(shape.content_of(parts), extra, call_id=None, name=name)
-    for call in dicts(turn.get("tool_calls")):
+    for call in dicts(entry.get("tool_calls")):
         function = as_dict(call.get("function"))
         args = shape.read_args(function.get("arguments"))
         parts.append(shape.call_part(None, function.get("name"), args, {}))
-    extra = shape.tidy(turn, ("role", "content", "tool_calls"))
-    return shape.message_of(turn.get("role"), parts, extra)
+    extra = shape.tidy(entry, ("role", "content", "tool_calls"))
+    return shape.message_of(entry.get("role"), parts, extra)

@@ -38,14 +38,14 @@ class OpenAIChat(Dialect):
             model = deployment[0]
         return ModelRequest(
             model=model,
-            turns=list(as_list(body.get("messages"))),
+            entries=list(as_list(body.get("messages"))),
             settings=without(body, ("model", "messages")),
             stream=bool(body.get("stream")),
             tool_names=writing.tool_names(body.get("tools") or body.get("functions")),
         )
 
-    def read_turn(self, turn: Any) -> list[Message]:
-        return [_read_message(turn if isinstance(turn, dict) else {"content": turn})]
+    def read_entry(self, entry: Any) -> list[Message]:
+        return [_read_message(entry if isinstance(entry, dict) else {"content": entry})]
 
     def assemble(self, stream: bytes) -> Body:
         body: Body = {}
@@ -126,14 +126,17 @@ class OpenAIChat(Dialect):
         return _DEPLOYMENT.sub(lambda _: model, url), {**body, "model": model}
 
     def with_system(self, body: Body, text: str) -> Body:
-        turns = as_list(body.get("messages"))
-        role = next((turn["role"] for turn in turns if writing.is_system(turn)), "system")
-        others = [turn for turn in turns if not writing.is_system(turn)]
+        entries = as_list(body.get("messages"))
+        role = next((entry["role"] for entry in entries if writing.is_system(entry)), "system")
+        others = [entry for entry in entries if not writing.is_system(entry)]
         return {**body, "messages": [{"role": role, "content": text}, *others]}
 
     def with_user_message(self, body: Body, text: str, index: int) -> Body:
-        turn = {"role": "user", "content": text}
-        return {**body, "messages": writing.insert_turn(as_list(body.get("messages")), index, turn)}
+        entry = {"role": "user", "content": text}
+        return {
+            **body,
+            "messages": writing.insert_entry(as_list(body.get("messages")), index, entry),
+        }
 
     def without_tool(self, body: Body, name: str) -> Body:
         if name not in writing.tool_names(body.get("functions")):
@@ -144,20 +147,23 @@ class OpenAIChat(Dialect):
         return without(body, keys.values()) | {keys[key]: value for key, value in left.items()}
 
 
-def _read_message(turn: Body) -> Message:
-    parts = shape.plain_parts(turn.get("content"))
-    if turn.get("role") in ("tool", "function"):
-        extra = shape.tidy(turn, ("role", "content", "tool_call_id", "name"))
+def _read_message(entry: Body) -> Message:
+    parts = shape.plain_parts(entry.get("content"))
+    if entry.get("role") in ("tool", "function"):
+        extra = shape.tidy(entry, ("role", "content", "tool_call_id", "name"))
         return shape.tool_message(
-            shape.content_of(parts), extra, call_id=turn.get("tool_call_id"), name=turn.get("name")
+            shape.content_of(parts),
+            extra,
+            call_id=entry.get("tool_call_id"),
+            name=entry.get("name"),
         )
-    parts += [_read_call(call) for call in dicts(turn.get("tool_calls"))]
-    if turn.get("function_call"):
-        parts.append(_read_call({"function": turn["function_call"]}))
-    extra = shape.tidy(turn, ("role", "content", "tool_calls", "function_call"))
+    parts += [_read_call(call) for call in dicts(entry.get("tool_calls"))]
+    if entry.get("function_call"):
+        parts.append(_read_call({"function": entry["function_call"]}))
+    extra = shape.tidy(entry, ("role", "content", "tool_calls", "function_call"))
     if audio_id := as_dict(extra.get("audio")).get("id"):
         extra["audio"] = {"id": audio_id}  # all that a request carries of a spoken reply
-    return shape.message_of(turn.get("role"), parts, extra)
+    return shape.message_of(entry.get("role"), parts, extra)
 
 
 def _read_call(call: Body) -> shape.Part:

@@ -61,7 +61,7 @@ class OpenAIResponses(Dialect):
     def read_request(self, url: str, body: Body) -> ModelRequest:
         return ModelRequest(
             model=as_text(body.get("model")),
-            turns=writing.system_turn(body.get("instructions")) + _turns(body),
+            entries=writing.system_entry(body.get("instructions")) + _entries(body),
             settings=without(body, ("model", "instructions", "input")),
             stream=bool(body.get("stream")),
             tool_names=writing.tool_names(body.get("tools")),
@@ -69,10 +69,10 @@ class OpenAIResponses(Dialect):
             follows=as_text(body.get("previous_response_id")) or None,
         )
 
-    def read_turn(self, turn: Any) -> list[Message]:
-        if isinstance(turn, list):
-            return [_read_output(dicts(turn))]
-        item = turn if isinstance(turn, dict) else {"role": "user", "content": turn}
+    def read_entry(self, entry: Any) -> list[Message]:
+        if isinstance(entry, list):
+            return [_read_output(dicts(entry))]
+        item = entry if isinstance(entry, dict) else {"role": "user", "content": entry}
         if item.get("type") in _RESULTS:
             content = shape.content_of(shape.plain_parts(item.get("output")))
             extra = _extra(item, "type", "call_id", "name", "output")
@@ -167,19 +167,19 @@ class OpenAIResponses(Dialect):
         return body
 
     def with_user_message(self, body: Body, text: str, index: int) -> Body:
-        turn = {"role": "user", "content": text}
-        items = writing.insert_turn(_turns(body), index, turn, body.get("instructions"))
+        entry = {"role": "user", "content": text}
+        items = writing.insert_entry(_entries(body), index, entry, body.get("instructions"))
         return {**body, "input": items}
 
     def without_tool(self, body: Body, name: str) -> Body:
         return writing.drop_tool(body, name)
 
 
-def _turns(body: Body) -> list[Any]:
+def _entries(body: Body) -> list[Any]:
     items = body.get("input")
     if isinstance(items, str):
         return [{"role": "user", "content": items}]
-    return writing.group_turns(as_list(items), _from_model)
+    return writing.group_entries(as_list(items), _from_model)
 
 
 def _from_model(item: Any) -> bool:

@@ -118,7 +118,7 @@ def tool_message(
 
 
 def results_then_rest(results: list[Message], rest: Message) -> list[Message]:
-    """The messages in a turn that may mix tools' results with other content."""
+    """The messages in an entry that may mix tools' results with other content."""
     return results if results and not rest["content"] else [*results, rest]
 
 

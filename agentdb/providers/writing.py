@@ -34,36 +34,36 @@ def is_call(part: Part) -> bool:
     return part.get("type") == "tool_call"
 
 
-def is_system(turn: Any) -> bool:
-    return as_dict(turn).get("role") in ("system", "developer")
+def is_system(entry: Any) -> bool:
+    return as_dict(entry).get("role") in ("system", "developer")
 
 
-def system_turn(prompt: Any) -> list[Any]:
-    """A top-level system prompt, as the turns that it adds before the others."""
+def system_entry(prompt: Any) -> list[Any]:
+    """A top-level system prompt, as the entries that it adds before the others."""
     return [{"role": "system", "content": prompt}] if prompt else []
 
 
-def group_turns(items: list[Any], from_model: Callable[[Any], bool]) -> list[Any]:
+def group_entries(items: list[Any], from_model: Callable[[Any], bool]) -> list[Any]:
     """`items`, with each run of the model's own gathered into a list: they were one reply."""
-    turns: list[Any] = []
+    entries: list[Any] = []
     run: list[Any] | None = None
     for item in items:
         if not from_model(item):
             run = None
-            turns.append(item)
+            entries.append(item)
         elif run is None:
             run = [item]
-            turns.append(run)
+            entries.append(run)
         else:
             run.append(item)
-    return turns
+    return entries
 
 
-def insert_turn(turns: list[Any], index: int, item: Any, system: Any = None) -> list[Any]:
-    """The items of `turns`, ungrouped, with one more. `index` counts a top-level `system` too."""
+def insert_entry(entries: list[Any], index: int, item: Any, system: Any = None) -> list[Any]:
+    """The items of `entries`, ungrouped, with one more. `index` counts a top-level `system` too."""
     index = max(index - bool(system), 0)
-    turns = [*turns[:index], item, *turns[index:]]
-    return [each for turn in turns for each in (turn if isinstance(turn, list) else [turn])]
+    entries = [*entries[:index], item, *entries[index:]]
+    return [each for entry in entries for each in (entry if isinstance(entry, list) else [entry])]
 
 
 def tool_name(tool: Any) -> str:

@@ -24,7 +24,7 @@ from agentdb.store.store import Store
 
 LONGEST_WAIT: Final = 3600.0  # for a trace that never falls quiet
 _LOCK_SECONDS: Final = 2.0
-_TURN_SECONDS: Final = 0.25  # requests, and the store's other writers, wait during a turn
+_BATCH_SECONDS: Final = 0.25  # requests, and the store's other writers, wait during a batch
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class Collector:
         return cleaned
 
     def build_due(self) -> bool:
-        """Take one turn at making runs. Returns whether there is more to do."""
+        """Make one batch of runs, and return whether there is more to do."""
         self._check_files()
         now = time.time()
         # Nobody could send while the server was down, so that time does not count as quiet.
@@ -124,7 +124,7 @@ class Collector:
             return False
         stored, with_gaps, changes = dict[str, int](), list[str](), dict[str, str]()
         with self._store.transaction():
-            deadline = time.monotonic() + _TURN_SECONDS
+            deadline = time.monotonic() + _BATCH_SECONDS
             for trace, overdue in due:
                 key, known = self._destination(trace)
                 if not overdue and self.inbox.missing_parents(trace) - known:

@@ -82,14 +82,14 @@ def _held_json(content: str) -> str | None:
 
 @dataclass(slots=True)
 class Reading:
-    """A request's turns as the provider wrote them, and the messages in each."""
+    """A request's entries as the provider wrote them, and the messages in each."""
 
-    turns: Sequence[Any]
-    by_turn: list[list[Draft]]
+    entries: Sequence[Any]
+    by_entry: list[list[Draft]]
 
     @property
     def drafts(self) -> list[Draft]:
-        return [draft for turn in self.by_turn for draft in turn]
+        return [draft for entry in self.by_entry for draft in entry]
 
 
 @dataclass(slots=True)
@@ -144,20 +144,22 @@ class Conversations:
         address = digest(content) if len(content) > INLINE else content
         return Draft(_key(role, address, extra, quoted), role, content, extra, quoted)
 
-    def read(self, turns: Sequence[Any], read_turn: Callable[[Any], list[Message]]) -> Reading:
-        """Only the turns that no recent request began with are looked into."""
+    def read(self, entries: Sequence[Any], read_entry: Callable[[Any], list[Message]]) -> Reading:
+        """Only the entries that no recent request began with are looked into."""
         known: list[list[Draft]] = []
         for conversation in reversed(self._recent.values()):
             earlier = conversation.reading
             if earlier is None:
                 continue
-            shared = _shared_prefix(earlier.turns, turns)
+            shared = _shared_prefix(earlier.entries, entries)
             if shared > len(known):
-                known = earlier.by_turn[:shared]
-            if shared == len(earlier.turns):
+                known = earlier.by_entry[:shared]
+            if shared == len(earlier.entries):
                 break
-        fresh = [[self.draft(each) for each in read_turn(turn)] for turn in turns[len(known) :]]
-        return Reading(turns, known + fresh)
+        fresh = [
+            [self.draft(each) for each in read_entry(entry)] for entry in entries[len(known) :]
+        ]
+        return Reading(entries, known + fresh)
 
     def continued_by(
         self,

@@ -7,7 +7,7 @@ Two of SQLite's locks therefore get a stand-in that belongs to one descriptor:
 - The locks that say "in use". Without them, the next process to close the store would take itself
   for the last, and delete the WAL. A *pin* is an open-file-description lock on the same bytes.
 - The writer's lock. Without it, two processes could write at once. So each of agentdb's writers
-  first takes a *turn*, which is an `flock` on the WAL.
+  first locks the others out, with an `flock` on the WAL.
 """
 
 import os
@@ -33,7 +33,7 @@ Inode = tuple[int, int]
 _IN_USE: Final = {"": (0x40000002, 510), "-shm": (128, 1)}
 _F_OFD_SETLK: Final = {"linux": 37, "darwin": 90}.get(sys.platform)
 _TICK_NS: Final = 20_000_000  # two changes this close may give a folder the same time
-_LONGEST_PAUSE: Final = 0.02  # seconds between two tries for a turn
+_LONGEST_PAUSE: Final = 0.02  # seconds between two tries for the writer's lock
 
 
 @dataclass
@@ -58,7 +58,7 @@ def inode_at(file: str | Path | int) -> Inode | None:
 
 
 class Hold:
-    """One connection's pins and turn. It also knows which files the connection has open."""
+    """One connection's pins and writer's lock. It also knows which files are open."""
 
     def __init__(self, path: Path) -> None:
         """Call once SQLite has opened the WAL. A store that has none needs no locks."""
@@ -113,7 +113,7 @@ class Hold:
     def is_ours(self, file: str) -> bool:
         return file in self.files and inode_at(file) == self.files[file]
 
-    def take_turn(self, seconds: float) -> None:
+    def lock_writers_out(self, seconds: float) -> None:
         """Wait for agentdb's other writers, and fail as SQLite would if they take too long."""
         deadline, pause = None, 0.001
         while self._wal >= 0:
@@ -131,7 +131,7 @@ class Hold:
             pause = min(2 * pause, _LONGEST_PAUSE)
         return None
 
-    def end_turn(self) -> None:
+    def let_writers_in(self) -> None:
         if self._wal >= 0:
             try:  # noqa: SIM105 - every commit passes here
                 locks.release(self._wal)

@@ -151,13 +151,13 @@ def add_missing(old: sqlite3.Connection, new: Connection, run_id: str) -> list[s
     """
     old.text_factory = bytes
     try:
-        new.hold.take_turn(BUSY_SECONDS)
+        new.hold.lock_writers_out(BUSY_SECONDS)
         with new, old:
             new.execute("BEGIN IMMEDIATE")
             old.execute("BEGIN")
             return [any_text(run) for run in _copy_runs(old, new, run_id.encode())]
     finally:
-        new.hold.end_turn()
+        new.hold.let_writers_in()
         old.text_factory = str
 
 

@@ -89,7 +89,7 @@ def compact(store: Store) -> str | None:
     store.check_writable()
     obstacle = None
     try:
-        with store.turn():
+        with store.writing_alone():
             store.rows("VACUUM")
     except StoreError as error:  # the checkpoint is still worth having
         obstacle = error.message
@@ -107,7 +107,7 @@ def compact(store: Store) -> str | None:
 def _empty_the_wal(store: Store) -> bool:
     with ExitStack() as stack:
         try:
-            stack.enter_context(store.turn())
+            stack.enter_context(store.writing_alone())
         except StoreError:
             return False
         [(is_busy, *_)] = store.rows("PRAGMA wal_checkpoint(TRUNCATE)")

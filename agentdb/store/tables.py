@@ -149,14 +149,14 @@ class Tables:
         self.rows(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
+    def writing_alone(self) -> Iterator[None]:
         """Keep agentdb's other writers out. `append` and `transaction` do so by themselves."""
         with self._lock, translated(self.path):
             try:
-                self.hold.take_turn(self._patience)
+                self.hold.lock_writers_out(self._patience)
                 yield
             finally:
-                self.hold.end_turn()
+                self.hold.let_writers_in()
 
     @contextmanager
     def transaction(self, mode: str = "IMMEDIATE") -> Iterator[None]:
@@ -165,7 +165,7 @@ class Tables:
             if self._connection.in_transaction:
                 yield
                 return
-            alone = nullcontext() if mode == "DEFERRED" else self.turn()
+            alone = nullcontext() if mode == "DEFERRED" else self.writing_alone()
             with alone, self._connection:
                 self._connection.execute(f"BEGIN {mode}")
                 yield
@@ -204,7 +204,7 @@ class Tables:
         """Write and commit. A single statement commits by itself, which is quicker."""
         connection = self._connection
         try:
-            connection.hold.take_turn(self._patience)
+            connection.hold.lock_writers_out(self._patience)
             if len(rows) == 1 and not contents:
                 connection.execute(*rows[0])
             else:
@@ -213,7 +213,7 @@ class Tables:
                     self._insert(rows, contents)
                     connection.execute("COMMIT")  # the driver would parse its own each time
         finally:
-            connection.hold.end_turn()
+            connection.hold.let_writers_in()
 
     def _insert(self, rows: list[Any], contents: list[Any]) -> None:
         execute = self._connection.execute
@@ -245,7 +245,7 @@ class Tables:
         """Drop a write that a signal handler has cut into, so that the next one commits."""
         with self._lock:
             self._connection.rollback()
-            self.hold.end_turn()
+            self.hold.let_writers_in()
 
     def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
         with self._lock, translated(self.path):

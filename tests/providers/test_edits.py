@@ -52,8 +52,8 @@ def body(dialect):
 
 
 def messages(dialect, body):
-    turns = dialect.read_request(URL, body).turns
-    return [message for turn in turns for message in dialect.read_turn(turn)]
+    entries = dialect.read_request(URL, body).entries
+    return [message for turn in entries for message in dialect.read_entry(turn)]
 
 
 def test_with_model(dialect, body):

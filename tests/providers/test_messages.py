@@ -81,7 +81,7 @@ def test_a_hand_built_echo_reads_as_the_reply(dialect):
             {"parts": [{"function_call": {"args": {"n": None}, "name": "f", "id": "a"}}]},
         ],
     }[dialect]
-    assert json.dumps(dialect.read_turn(turn)) == json.dumps([message])
+    assert json.dumps(dialect.read_entry(turn)) == json.dumps([message])
 
 
 def test_a_recorded_message_can_be_written_back(dialect):
@@ -95,13 +95,13 @@ def test_a_turn_with_results_is_split():
         {"type": "tool_result", "tool_use_id": "b", "content": "No.", "is_error": True},
         {"type": "text", "text": "Go on."},
     ]
-    assert ANTHROPIC.read_turn({"role": "user", "content": blocks}) == [
+    assert ANTHROPIC.read_entry({"role": "user", "content": blocks}) == [
         {"role": "tool", "content": "7", "call_id": "a"},
         {"role": "tool", "content": "No.", "call_id": "b", "is_error": True},
         {"role": "user", "content": "Go on."},
     ]
     parts = [{"functionResponse": {"name": "f", "response": {"a_b": None}}}, {"text": "Go on."}]
-    assert GEMINI.read_turn({"role": "user", "parts": parts}) == [
+    assert GEMINI.read_entry({"role": "user", "parts": parts}) == [
         {"role": "tool", "content": {"a_b": None}, "name": "f"},
         {"role": "user", "content": "Go on."},
     ]
@@ -126,7 +126,7 @@ def test_a_turn_with_results_is_split():
     ],
 )
 def test_what_the_model_sees_is_kept(dialect, turn):
-    assert "MARK" in json.dumps(dialect.read_turn(turn))
+    assert "MARK" in json.dumps(dialect.read_entry(turn))
 
 
 @pytest.mark.parametrize(

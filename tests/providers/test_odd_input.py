@@ -50,8 +50,8 @@ def test_damaged_streams(dialect):
 
 def test_damaged_requests(dialect):
     for body in damaged(REQUESTS[dialect]):
-        for turn in dialect.read_request(URL, body).turns:
-            assert all("content" in message for message in dialect.read_turn(turn))
+        for turn in dialect.read_request(URL, body).entries:
+            assert all("content" in message for message in dialect.read_entry(turn))
         dialect.with_system(body, "x")
         dialect.with_user_message(body, "x", 1)
         dialect.without_tool(body, "f")

@@ -31,7 +31,7 @@ def sent(tap):
     body = json.loads(tap.request.content)
     dialect = dialect_for(tap.request.url.path, body)
     request = dialect.read_request(str(tap.request.url), body)
-    return dialect, request, [each for turn in request.turns for each in dialect.read_turn(turn)]
+    return dialect, request, [each for turn in request.entries for each in dialect.read_entry(turn)]
 
 
 def received(tap):
@@ -44,7 +44,7 @@ def assert_echoes_read_as(message, sdk, tap, reply):
     for echo in sdk.echoes(reply):
         sdk.ask(echo)
         _, request, messages = sent(tap)
-        assert len(request.turns) == 3
+        assert len(request.entries) == 3
         assert json.dumps(messages[2:]) == json.dumps([message])
 
 

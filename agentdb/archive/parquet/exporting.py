@@ -49,7 +49,7 @@ def export_parquet(
     outcome, origin = Outcome(), ledger.origin_of(store.path)
     with (
         _open_target(location) as target,
-        snapshot_of(store.path) as snapshot,  # taken in our turn, so never older than the export
+        snapshot_of(store.path) as snapshot,  # taken under the lock, so never older than the export
         writing(target, snapshot, progress) as writer,
     ):
         parts = ledger.read(target)
@@ -137,7 +137,7 @@ def _open_target(location: str) -> Iterator[Target]:
                 from agentdb.archive.parquet.remote import Remote
 
                 target = Remote(location, Path(scratch))
-            with target.turn():
+            with target.exclusively():
                 yield target
     except OSError as error:
         raise cannot_write(location, error.strerror or error) from None

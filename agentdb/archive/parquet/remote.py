@@ -17,7 +17,7 @@ LEASE_SECONDS: Final = 60.0
 
 
 class Remote(Target):
-    """Object stores have no locks, so a turn is a lease: a file that says when it runs out.
+    """Object stores have no locks, so an export takes a lease: a file that says when it ends.
 
     Each export writes its own and then looks for others, so of two at least one sees the other.
     """
@@ -86,7 +86,7 @@ class Remote(Target):
                 self._renew()
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
+    def exclusively(self) -> Iterator[None]:
         done = threading.Event()
         keeper = threading.Thread(target=self._keep, args=[done], daemon=True)
         try:

@@ -25,10 +25,10 @@ class Target(ABC):
     def __init__(self, location: str, scratch: Path) -> None:
         self.shown = locations.shown(location)
         self.scratch = scratch
-        self.files: set[str] = set()  # as they were when our turn began
+        self.files: set[str] = set()  # as they were when `exclusively` began
 
     @abstractmethod
-    def turn(self) -> AbstractContextManager[None]:
+    def exclusively(self) -> AbstractContextManager[None]:
         """Wait until no other export is at work here, list `files`, and remove an old draft."""
 
     @abstractmethod
@@ -56,7 +56,7 @@ class Folder(Target):
         self._root = Path(location).expanduser().absolute()
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
+    def exclusively(self) -> Iterator[None]:
         if self._root.exists() and not self._root.is_dir():
             raise BadInput(f"{self.shown} is not a folder.", "Give -o a folder for parquet.")
         self._root.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -126,7 +126,7 @@ class Side:
         """A transaction that whoever else writes the same thing waits for."""
         key = int(digest(raw_bytes(f"agentdb {what}"))[:15], 16)
         lock = sa.text("BEGIN IMMEDIATE") if self.store else _LOCK.bindparams(key=key)
-        with self.store.turn() if self.store else nullcontext(), self._transaction(lock):
+        with self.store.writing_alone() if self.store else nullcontext(), self._transaction(lock):
             yield
 
     @contextmanager

@@ -13,7 +13,7 @@ from agentdb.core.messages import Message
 from agentdb.core.records.looking import Checkpoint, SourceText
 from agentdb.core.text import storable
 from agentdb.core.values import Record
-from agentdb.formats.builder import Thread
+from agentdb.formats.builder import OpenConversation
 from agentdb.formats.fields import as_array, as_object, as_time
 from agentdb.formats.sink import Sink
 from agentdb.formats.source import Source
@@ -85,7 +85,7 @@ class _Trace:
         self._places: list[str] = []
         # Each message seen so far, by a key that covers all before it in its thread.
         self._seen: set[str] = set()
-        self._by_last_message: dict[str, Thread] = {}
+        self._by_last_message: dict[str, OpenConversation] = {}
         self._totals: Record = {}
 
     def close(self) -> None:
@@ -154,12 +154,12 @@ class _Trace:
         known = sum(key in self._seen for key in keys[1:])
         if known == len(messages):
             return
-        if (thread := self._by_last_message.pop(keys[known], None)) is None:
-            thread, known = self.run.thread(keys[known + 1]), 0
-        self._by_last_message[keys[-1]] = thread
+        if (conversation := self._by_last_message.pop(keys[known], None)) is None:
+            conversation, known = self.run.conversation(keys[known + 1]), 0
+        self._by_last_message[keys[-1]] = conversation
         self._seen.update(keys[1:])
         for message in messages[known:]:
-            thread.say(message)
+            conversation.say(message)
 
 
 def _name(value: Any) -> str:

@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 from agentdb.core.events import digest
 from agentdb.core.messages import Reply, text_of
-from agentdb.formats.builder import RunBuilder, Thread
+from agentdb.formats.builder import OpenConversation, RunBuilder
 from agentdb.formats.fields import as_array, as_count, as_number, as_object, as_time
 from agentdb.formats.sink import Sink
 from agentdb.formats.source import Source
@@ -307,10 +307,10 @@ def _title(steps: list[Json]) -> str:
 
 
 def _write_agent(run: RunBuilder, agent: _Agent, parent: int | None) -> None:
-    thread = run.thread(agent.label)
+    conversation = run.conversation(agent.label)
     for trajectory, steps in agent.parts:
         if steps and steps[0].is_copy:
-            thread.restart()  # it brings all the context that it has
+            conversation.restart()  # it brings all the context that it has
         if notes := trajectory.get("notes"):
             run.note(str(notes))
         if rest := {
@@ -319,14 +319,14 @@ def _write_agent(run: RunBuilder, agent: _Agent, parent: int | None) -> None:
             run.keep("extra", rest)
         about = as_object(trajectory.get("agent"))
         for step in steps:
-            _write_step(run, thread, step, about, parent, is_last=step is steps[-1])
+            _write_step(run, conversation, step, about, parent, is_last=step is steps[-1])
     for stray in agent.strays:
         _write_agent(run, stray, parent)
 
 
 def _write_step(
     run: RunBuilder,
-    thread: Thread,
+    conversation: OpenConversation,
     step: _Step,
     about: Json,
     parent: int | None,
@@ -351,7 +351,7 @@ def _write_step(
         as_object(as_object(fields.get("extra")).get("context_management")).get("boundary")
         == "replace"
     ):
-        thread.restart()
+        conversation.restart()
         run.note(text_of(message["content"]) or "The conversation was compacted.", at=at)
     elif step.calls_model and not step.is_copy:
         metrics = as_object(fields.get("metrics"))
@@ -367,7 +367,7 @@ def _write_step(
             step.key,
             name or None,
             Reply(message, "tool_calls" if requests else "stop", usage),
-            thread=thread,
+            conversation=conversation,
             settings={"reasoning_effort": effort} if effort else None,
             provider=about.get("provider") or prefix or None,
             cost_usd=as_number(metrics.get("cost_usd")),
@@ -375,7 +375,7 @@ def _write_step(
             parent=parent,
         )
     elif message["content"]:
-        thread.say(message)
+        conversation.say(message)
 
     numbers: dict[int | None, int] = {}
     for nth, call in enumerate([] if step.is_copy else requests):
@@ -393,7 +393,7 @@ def _write_step(
         content, error = (_content(answer), _failure(answer)) if answer else (None, None)
         if answer:
             known = {"call_id": call.get("id"), "name": call["name"], "is_error": bool(error)}
-            thread.say(shape.tool_message(content, {}, **known))
+            conversation.say(shape.tool_message(content, {}, **known))
         # The agent went on, so a call with no result is over too.
         if nth in numbers and (answer or not is_last):
             run.finish(
@@ -401,7 +401,7 @@ def _write_step(
             )
     for result in step.others:
         if content := _content(result):
-            thread.say({"role": "user", "content": content})
+            conversation.say({"role": "user", "content": content})
 
 
 def _content(result: Json) -> Any:

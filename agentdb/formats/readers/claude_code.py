@@ -1,7 +1,7 @@
 """Claude Code's session files, with their sub-agents, and its `stream-json` output.
 
-A session is a run, and each agent in it has a thread. A reply is written as one row per content
-block, each with the usage so far, and a tool's result may come between those rows.
+A session is a run, and each agent in it has a conversation. A reply is written as one row per
+content block, each with the usage so far, and a tool's result may come between those rows.
 """
 
 import re
@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 from agentdb.core.events import digest
 from agentdb.core.messages import text_of, tool_requests
 from agentdb.core.text import storable
-from agentdb.formats.builder import RunBuilder, Thread
+from agentdb.formats.builder import OpenConversation, RunBuilder
 from agentdb.formats.fields import as_array, as_object, as_time
 from agentdb.formats.sink import Sink
 from agentdb.formats.source import Source
@@ -113,7 +113,7 @@ def _kind(row: Row) -> str:
 
 @dataclass
 class _Agent:
-    thread: Thread
+    conversation: OpenConversation
     parent: int | None
     # The rows of the latest reply, which may not be whole yet, and the other rows since its first.
     reply: list[Row] = field(default_factory=list)
@@ -186,9 +186,9 @@ class _Session:
                 return
             if name:
                 parent = parent or self._calls.get(name) or self._caller(_prompt(row))
-            # A copy of the session that begins elsewhere, as at a compaction, is another thread.
-            thread = self.run.thread(name or str(row.get("uuid")))
-            self._agents[name] = _Agent(thread, parent)
+            # A copy of the session that begins elsewhere, as at a compaction, starts a new one.
+            conversation = self.run.conversation(name or str(row.get("uuid")))
+            self._agents[name] = _Agent(conversation, parent)
         agent = self._agents[name]
         if uuid := row.get("uuid"):
             if (mark := hash(str(uuid))) in agent.seen:
@@ -222,16 +222,16 @@ class _Session:
         kind, at = _kind(row), as_time(row.get("timestamp"))
         if kind == "user" and (message := as_object(row.get("message"))):
             agent.waiting_since = max(at or 0, agent.waiting_since or 0) or None
-            for said in _DIALECT.read_turn({"role": "user", "content": message.get("content")}):
-                agent.thread.say(said)
+            for said in _DIALECT.read_entry({"role": "user", "content": message.get("content")}):
+                agent.conversation.say(said)
                 if call := agent.running.pop(str(said.get("call_id")), None):
                     self._result(call, said, row)
         elif kind == "attachment/queued_command":  # typed while the agent was working
             turn = {"role": "user", "content": as_object(row["attachment"]).get("prompt")}
-            for said in _DIALECT.read_turn(turn):
-                agent.thread.say(said)
+            for said in _DIALECT.read_entry(turn):
+                agent.conversation.say(said)
         elif kind == "system/compact_boundary":
-            agent.thread.restart()
+            agent.conversation.restart()
             self.run.note("The conversation was compacted.", at=at)
         else:
             if row.get("type") == "result" and row.get("is_error"):
@@ -251,7 +251,7 @@ class _Session:
         rows, after, agent.reply, agent.after = agent.reply, agent.after, [], []
         if rows and not self._model_call(agent, rows) and last:
             # Mere context cannot be amended once stored, and this reply may yet grow.
-            agent.thread.waiting.pop()
+            agent.conversation.waiting.pop()
             after = [row for row in after if self._agents.get(self._agent_name(row)) is not agent]
         for row in after:
             if self._agents.get(self._agent_name(row)) is agent:
@@ -285,7 +285,7 @@ class _Session:
         mark = digest(storable(key))[:16]
         owner = self._owners.setdefault(mark, self.run.run_id)
         if owner != self.run.run_id or mark in self._described:
-            agent.thread.say(reply.message or {"role": "assistant", "content": ""})
+            agent.conversation.say(reply.message or {"role": "assistant", "content": ""})
             return False
         self._described.add(mark)
         agent.error = None
@@ -293,7 +293,7 @@ class _Session:
             key,
             reply.model,
             reply,
-            thread=agent.thread,
+            conversation=agent.conversation,
             provider="anthropic",
             at=agent.waiting_since or as_time(rows[0].get("timestamp")),
             ended_at=as_time(rows[-1].get("timestamp")),

@@ -169,7 +169,7 @@ def _title(item: Item) -> str | None:
     """The start of what the user typed, as opposed to what Codex says in the user's name."""
     if item.get("role") != "user":
         return None
-    text = text_of(_DIALECT.read_turn(item)[0]["content"]).strip()
+    text = text_of(_DIALECT.read_entry(item)[0]["content"]).strip()
     if not text or text.startswith(("<", "# AGENTS.md")):
         return None
     return " ".join(text[:400].split())[:60]
@@ -180,7 +180,7 @@ class _Steps:
 
     def __init__(self, sink: Sink, meta: Item, name: str, at: float | None) -> None:
         self._run = sink.run(str(meta.get("id")), name=name, at=at)
-        self._thread = self._run.thread()
+        self._conversation = self._run.conversation()
         self._provider = str(meta.get("model_provider") or "openai")
         self._model: str | None = meta.get("model")
         self._settings: Item = {}
@@ -219,7 +219,7 @@ class _Steps:
 
     def _say_system(self) -> None:
         if isinstance(self._system, str) and self._system:
-            self._thread.say({"role": "system", "content": self._system})
+            self._conversation.say({"role": "system", "content": self._system})
 
     def take(self, kind: str, payload: Item, at: float | None, copying: bool) -> None:
         if copying != self._copying:
@@ -263,11 +263,11 @@ class _Steps:
 
     def _compacted(self, payload: Item, at: float | None) -> None:
         self._end_response()
-        self._thread.restart()
+        self._conversation.restart()
         self._say_system()
         history = as_array(payload.get("replacement_history"))
         for item in history or [{"role": "user", "content": payload.get("message")}]:
-            self._thread.say(_DIALECT.read_turn(_plain(as_object(item)))[0])
+            self._conversation.say(_DIALECT.read_entry(_plain(as_object(item)))[0])
         self._waiting_since = at
         if not self._copying:
             self._run.note("The conversation was compacted.", at=at)
@@ -286,7 +286,7 @@ class _Steps:
             self._result(item, at)
         elif "role" in item:
             self._end_response()
-            self._thread.say(_DIALECT.read_turn(_plain(item))[0])
+            self._conversation.say(_DIALECT.read_entry(_plain(item))[0])
             self._waiting_since = at
         elif not self._copying:
             self._run.keep(kind, item, at=at)
@@ -332,7 +332,7 @@ class _Steps:
                 f"model {self._calls}",
                 self._model,
                 replace(reply, usage=usage or Usage()),
-                thread=self._thread,
+                conversation=self._conversation,
                 settings=self._settings,
                 provider=self._provider,
                 at=self._waiting_since,
@@ -345,7 +345,7 @@ class _Steps:
                 step = self._run.tool(key, call.name, call.args, call_id=call.id, at=at)
                 self._running[str(call.id)] = step
         elif reply.message:
-            self._thread.say(reply.message)
+            self._conversation.say(reply.message)
         for result in results:
             self._result(*result)
 
@@ -355,9 +355,9 @@ class _Steps:
         turn = {"type": "function_call_output", "call_id": call_id, "output": output}
         if isinstance(output, dict) and "content" in output:
             turn["output"] = output["content"]
-        [message] = _DIALECT.read_turn(turn)
+        [message] = _DIALECT.read_entry(turn)
         error = _failure(message, as_object(output))
-        self._thread.say(message | {"is_error": True} if error else message)
+        self._conversation.say(message | {"is_error": True} if error else message)
         self._waiting_since = at
         if step := self._running.pop(str(call_id), None):
             self._run.finish(step, message["content"], error=error, at=at)

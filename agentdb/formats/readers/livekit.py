@@ -156,7 +156,7 @@ def _is_this_turn(event: Record) -> bool:
 class _Session:
     def __init__(self, run: RunBuilder) -> None:
         self._run = run
-        self._thread = run.thread()
+        self._conversation = run.conversation()
         self._agent: str | None = None
         self._tools: list[str] = []
         # The step and the made-up id of each call that has no result yet.
@@ -192,12 +192,18 @@ class _Session:
     def _message(self, key: str, event: Record, at: float | None) -> None:
         message = shape.message_of(event.get("role"), shape.plain_parts(event.get("text")))
         if not _is_reply(event):
-            self._thread.say(message)
+            self._conversation.say(message)
             return
         reply = Reply(message, "interrupted" if event.get("interrupted") else "stop")
         settings = {"tools": [{"name": name} for name in self._tools]} if self._tools else {}
         self._run.model(
-            key, None, reply, thread=self._thread, settings=settings, at=at, span=self._agent
+            key,
+            None,
+            reply,
+            conversation=self._conversation,
+            settings=settings,
+            at=at,
+            span=self._agent,
         )
         if metrics := event.get("metrics"):
             self._run.keep("metrics", metrics, at=at)
@@ -206,7 +212,7 @@ class _Session:
         name, args = str(event.get("name") or "unknown"), event.get("arguments")
         call_id = f"call_{key[:12]}"
         step = self._run.tool(key, name, args, at=at, span=self._agent)
-        self._thread.say(unasked_call(call_id, name, shape.read_args(args)))
+        self._conversation.say(unasked_call(call_id, name, shape.read_args(args)))
         if event.get("running"):
             self._running[_identity(event)] = step, call_id
         else:
@@ -219,7 +225,7 @@ class _Session:
         else:
             self._run.finish(step, output)
         name = event.get("name")
-        self._thread.say(
+        self._conversation.say(
             shape.tool_message(output, {}, call_id=call_id, name=name, is_error=failed)
         )
 
@@ -227,7 +233,7 @@ class _Session:
         text = f"Configuration changed: {'; '.join(changes)}"
         self._run.note(text, at=at)
         # The new instructions themselves are not in the trace, only the fact that they changed.
-        self._thread.say({"role": "system", "content": f"[{text}]"})
+        self._conversation.say({"role": "system", "content": f"[{text}]"})
         for change in changes:
             what, _, listed = change.partition(": ")
             names = listed.split(", ")
@@ -241,4 +247,4 @@ class _Session:
         if opening:
             self._tools = [str(tool) for tool in as_array(status.get("tools"))]
             if instructions := status.get("instructions"):
-                self._thread.say({"role": "system", "content": instructions})
+                self._conversation.say({"role": "system", "content": instructions})

@@ -44,7 +44,7 @@ class _Session:
         key = mark(first.get("session_id"), first.get("id"), first.get("ts"))
         self._run = sink.run(key, name=first.get("agent") or name, at=as_time(first.get("ts")))
         self._run.outcome("crashed")
-        self._thread = self._run.thread()
+        self._conversation = self._run.conversation()
         self._count = 0
         # A response and what followed it, held until all of its calls are known.
         self._held: list[Record] = []
@@ -79,7 +79,9 @@ class _Session:
         message = shape.message_of("assistant", [*shape.plain_parts(response.get("text")), *calls])
         reply = Reply(message, "tool_calls" if calls else "stop")
         at = as_time(response.get("ts"))
-        self._run.model(self._next_key(), response.get("model"), reply, thread=self._thread, at=at)
+        self._run.model(
+            self._next_key(), response.get("model"), reply, conversation=self._conversation, at=at
+        )
         for record in rest:
             self._describe(record, asked=True)
 
@@ -90,7 +92,7 @@ class _Session:
             run.tag({key: value for key, value in meta.items() if value is not None})
         elif kind == "prompt":
             parts = shape.plain_parts(record.get("text"))
-            self._thread.say(shape.message_of(record.get("role"), parts))
+            self._conversation.say(shape.message_of(record.get("role"), parts))
         elif kind == "tool_call":
             call_id, name = str(record.get("id")), record.get("tool") or "unknown"
             step = run.tool(self._next_key(), name, record.get("args"), call_id=call_id, at=at)
@@ -113,8 +115,8 @@ class _Session:
         error = None if result.get("ok", True) else result.get("error") or "The tool failed."
         self._run.finish(step, output, error=error, at=at)
         if not asked:
-            self._thread.say(unasked_call(call_id, name, _args(call)))
+            self._conversation.say(unasked_call(call_id, name, _args(call)))
         content = error or ("" if output is None else output)
-        self._thread.say(
+        self._conversation.say(
             shape.tool_message(content, {}, call_id=call_id, name=name, is_error=bool(error))
         )

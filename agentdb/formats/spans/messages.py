@@ -28,13 +28,13 @@ _SAID = ("content", "contents", "parts", "tool_calls", "toolCalls", "function_ca
 def prompt_in(value: Any) -> list[Message]:
     """The messages in a list of them, a whole request or a piece of text."""
     body = as_object(value)
-    turns = None if "role" in body else pick(body, "messages", "contents", "input", "prompt")
-    if turns is None:
+    entries = None if "role" in body else pick(body, "messages", "contents", "input", "prompt")
+    if entries is None:
         return messages_in(value, "user")
     system = pick(
         as_dict(body.get("config")) | body, "system", "instructions", "system_instruction"
     )
-    return messages_in(system, "system") + messages_in(turns, "user")
+    return messages_in(system, "system") + messages_in(entries, "user")
 
 
 def reply_in(value: Any) -> tuple[Message | None, Any]:
@@ -56,13 +56,13 @@ def messages_in(value: Any, role: str) -> list[Message]:
     if inner is None or inner in ("", {}):
         return []
     if isinstance(inner, list) and all(isinstance(decoded(x), dict | list) for x in inner):
-        turns = [_turn(x, role) if isinstance(x, dict) else messages_in(x, role) for x in inner]
-        if all(turn is not None for turn in turns):
-            return _joined([message for turn in turns for message in turn or ()])
+        entries = [_entry(x, role) if isinstance(x, dict) else messages_in(x, role) for x in inner]
+        if all(entry is not None for entry in entries):
+            return _joined([message for entry in entries for message in entry or ()])
     elif isinstance(inner, list) and all(isinstance(x, str) for x in inner) and inner is value:
         return [shape.message_of(role, [shape.text_part(text)]) for text in inner]
-    elif isinstance(inner, dict) and (turn := _turn(inner, role)) is not None:
-        return turn
+    elif isinstance(inner, dict) and (entry := _entry(inner, role)) is not None:
+        return entry
     # Text, or structured output.
     return [shape.message_of(role, [shape.text_part(shape.args_text(value))])]
 
@@ -79,27 +79,27 @@ def _joined(messages: list[Message]) -> list[Message]:
     return joined
 
 
-def _turn(turn: dict[str, Any], role: str) -> list[Message] | None:
+def _entry(entry: dict[str, Any], role: str) -> list[Message] | None:
     """None if it is no message."""
-    if isinstance(inner := decoded(turn.get("message")), dict):
-        return _turn(inner, role)
-    if "lc" in turn and isinstance(turn.get("kwargs"), dict):  # LangChain's serialisation
-        return _turn(turn["kwargs"], role)
-    if "parts" in as_dict(turn.get("content")):  # a candidate of Gemini's
-        return _turn(turn["content"], role)
-    if len(turn) == 1 and (speaker := next(iter(turn))) in _SPEAKERS:  # Monocle
-        return _turn({"role": speaker, "content": turn[speaker]}, role)
-    if turn.keys() == {"tools"}:
-        return _turn({"role": "assistant", "tool_calls": turn["tools"]}, role)
-    if turn.get("role") or turn.get("type") in _SPEAKERS:
-        role = str(turn.get("role") or turn["type"]).lower().rpartition(".")[2]
-    elif _is_call(turn):
-        return _message({"content": [turn]}, "assistant")
-    elif _is_result(turn) or _is_block(turn):
-        return _message({"content": [turn]}, role)
-    elif not any(key in turn for key in _SAID):
+    if isinstance(inner := decoded(entry.get("message")), dict):
+        return _entry(inner, role)
+    if "lc" in entry and isinstance(entry.get("kwargs"), dict):  # LangChain's serialisation
+        return _entry(entry["kwargs"], role)
+    if "parts" in as_dict(entry.get("content")):  # a candidate of Gemini's
+        return _entry(entry["content"], role)
+    if len(entry) == 1 and (speaker := next(iter(entry))) in _SPEAKERS:  # Monocle
+        return _entry({"role": speaker, "content": entry[speaker]}, role)
+    if entry.keys() == {"tools"}:
+        return _entry({"role": "assistant", "tool_calls": entry["tools"]}, role)
+    if entry.get("role") or entry.get("type") in _SPEAKERS:
+        role = str(entry.get("role") or entry["type"]).lower().rpartition(".")[2]
+    elif _is_call(entry):
+        return _message({"content": [entry]}, "assistant")
+    elif _is_result(entry) or _is_block(entry):
+        return _message({"content": [entry]}, role)
+    elif not any(key in entry for key in _SAID):
         return None
-    return _message(turn, _ROLES.get(role, role))
+    return _message(entry, _ROLES.get(role, role))
 
 
 def _is_call(part: dict[str, Any]) -> bool:
@@ -117,8 +117,8 @@ def _is_block(part: dict[str, Any]) -> bool:
     return part.get("type") in kinds or part.keys() == {"text"}
 
 
-def _message(turn: dict[str, Any], role: str) -> list[Message]:
-    content = pick(turn, "parts", "content", "contents", "message")
+def _message(entry: dict[str, Any], role: str) -> list[Message]:
+    content = pick(entry, "parts", "content", "contents", "message")
     # Attributes hold only text, so a list of parts is often JSON in a string.
     if (inner := as_array(content)) and all(_is_part(as_dict(part)) for part in inner):
         content = inner
@@ -127,12 +127,14 @@ def _message(turn: dict[str, Any], role: str) -> list[Message]:
         if as_dict(content).get("type") == "function":
             return []  # Langfuse lists the tools on offer among the messages
         said = shape.content_of(shape.plain_parts(content))
-        return [shape.tool_message(said, {}, call_id=pick(turn, *_CALL_ID), name=turn.get("name"))]
+        return [
+            shape.tool_message(said, {}, call_id=pick(entry, *_CALL_ID), name=entry.get("name"))
+        ]
     if any(map(_is_geminis, blocks)):
-        return Gemini().read_turn({"role": role, "parts": [_camel(block) for block in blocks]})
+        return Gemini().read_entry({"role": role, "parts": [_camel(block) for block in blocks]})
     results = [m for b in blocks if _is_result(as_dict(b)) for m in _result(b)]
     parts = [_part(block) for block in blocks if not _is_result(as_dict(block))]
-    asked = as_dict(turn.get("additional_kwargs")) | {k: v for k, v in turn.items() if v}
+    asked = as_dict(entry.get("additional_kwargs")) | {k: v for k, v in entry.items() if v}
     calls = shape.listed(decoded(pick(asked, "tool_calls", "toolCalls", "function_call")))
     parts += [call for each in calls if (call := _call(as_object(each))) not in parts]
     return shape.results_then_rest(results, shape.message_of(role, parts))
@@ -169,7 +171,7 @@ def _call(call: dict[str, Any]) -> shape.Part:
 
 def _result(part: dict[str, Any]) -> list[Message]:
     if part.get("type") == "tool_result":
-        return AnthropicMessages().read_turn({"role": "user", "content": [part]})
+        return AnthropicMessages().read_entry({"role": "user", "content": [part]})
     part = as_dict(part.get("toolResult")) or part
     content = pick(part, "response", "result", "output", "content")
     if as_dict(content).keys() == {"type", "value"}:  # the Vercel AI SDK's wrapping

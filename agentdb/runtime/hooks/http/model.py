@@ -63,7 +63,7 @@ class ModelCall(Exchange):
         self._asked = dialect.read_request(request.url, body)
         with recorder_of(scope).journal.lock:
             self._reading = recorder_of(scope).conversations.read(
-                self._asked.turns, dialect.read_turn
+                self._asked.entries, dialect.read_entry
             )
         self._model = self._asked.model
         requests_of(scope.run).offered_tools.update(self._asked.tool_names)
@@ -138,7 +138,7 @@ class ModelCall(Exchange):
             asked = self.asked(start)
             self.request = self.request.with_json(url, body)
             sent = self._dialect.read_request(url, body)
-            drafts = conversations.read(sent.turns, self._dialect.read_turn).drafts
+            drafts = conversations.read(sent.entries, self._dialect.read_entry).drafts
             start.name = self._model = sent.model
             start.value = self._settings(url, sent.settings)
         if self._asked.follows and self._asked.follows == conversation.kept_as:
@@ -193,7 +193,7 @@ class ModelCall(Exchange):
             return None
         # The turn that it follows may have moved up, or gone, if the program trims its history.
         turns = range(min(applied["turn"], len(ends)), 0, -1)
-        prompts = sum(turn[0].role == "system" for turn in self._reading.by_turn[:1] if turn)
+        prompts = sum(turn[0].role == "system" for turn in self._reading.by_entry[:1] if turn)
         return next((index for index in turns if ends[index - 1] == applied["after"]), prompts)
 
     # The response
@@ -380,7 +380,7 @@ class ModelCall(Exchange):
 
 
 def _last_keys(reading: Reading) -> list[str | None]:
-    return [turn[-1].key if turn else None for turn in reading.by_turn]
+    return [turn[-1].key if turn else None for turn in reading.by_entry]
 
 
 def _time_of(offset: int, wire: Wire, times_ms: list[float]) -> float | None:
