@@ -1,4 +1,8 @@
-"""A debugger whose program is another process, which an adapter stops and moves."""
+"""A debugger whose program is another process, which an adapter stops and moves.
+
+The bridge is a process of agentdb's own that stands in for the program. Drivers talk to it as they
+do to a Python program. It passes their moves on to the adapter, and its `Scribe` records each stop.
+"""
 
 import re
 import sys

@@ -77,7 +77,8 @@ class Scribe:
         if not view.stack or not (lines := self._sources[view.stack[0].file]):
             return
         file, line, _ = view.stack[0]
-        here = re.findall(r"\w+", text := "".join(lines[line - 1 : line]))
+        text = "".join(lines[line - 1 : line])
+        here = re.findall(r"\w+", text)
         # Until its declaration has run, a C variable holds whatever was in that memory.
         above = set(re.findall(r"\w+", " ".join(lines[: line - 1])))
         declared = re.findall(r"\b(?!else\b|do\b)\w+[ *]+(\w+)(?:\[\w*\])* *=(?!=)", text)

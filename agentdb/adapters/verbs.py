@@ -23,7 +23,7 @@ class BridgeConversation(Conversation):
     def do_status(self, wait: float = 0, shown: bool = False) -> Record:
         status = super().do_status(wait, shown)
         bridge = self._debugger
-        status["offers"]["only"] = ["set-local"] * (status["state"] == "stopped")
+        status["offers"]["only"] = ["set-local"] if status["state"] == "stopped" else []
         remarks = bridge.recorder.journal.warnings[bridge.warned :]
         return status | {"adapter": bridge.client.adapter.name, "remarks": remarks}
 

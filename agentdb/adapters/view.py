@@ -86,7 +86,9 @@ class View:
             return self._clean(name, shown)
         parts = self._parts(found, most + 1) if most else []
         fields = [f"{each['name']} = {self._shown(each['name'], each, 0)}" for each in parts[:most]]
-        return f"{{{', '.join(fields + ['…'] * (not most or len(parts) > most))}}}"
+        if not most or len(parts) > most:
+            fields.append("…")
+        return "{" + ", ".join(fields) + "}"
 
     def _in_scope(self, frame: int, scope: str) -> list[Record]:
         scopes = self._client.ask("scopes", frameId=self._id(frame))["scopes"]
@@ -142,7 +144,8 @@ class View:
 
         def field(expression: str) -> str:
             try:
-                value = as_data(shown := self.evaluate(expression))
+                shown = self.evaluate(expression)
+                value = as_data(shown)
                 return value if isinstance(value, str) else shown
             except Broken:
                 raise

@@ -1,4 +1,9 @@
-"""One named chat, as the commands of any shell see it."""
+"""One named chat, as the commands of any shell see it.
+
+Each command is a process of its own, so nothing about a chat is kept in memory. A turn goes to the
+agent through the pipe in its `Folder`. What the agent did comes back through the store, where a
+chat is an ordinary run.
+"""
 
 import os
 import signal

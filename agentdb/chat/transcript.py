@@ -1,4 +1,8 @@
-"""A chat's run, read as a conversation."""
+"""A chat's run, read as a conversation.
+
+Each turn is a step, which starts when the program begins to wait for a person and ends with what
+the person said. What the agent says in between is in the run's chat events.
+"""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime

@@ -9,17 +9,27 @@ def next_commands(where: Record, can_decide: bool = False) -> list[str]:
     """`can_decide` is whether a tool call in flight could be given a result."""
     state, question = where["state"], where["question"]
     if question and state != "past":
-        readers = ["frame", "eval"] * (state != "ended")
-        return ["answer", *readers, *["edit", "guards"] * (question["kind"] == "guard"), "detach"]
+        verbs = ["answer"]
+        if state != "ended":
+            verbs += ["frame", "eval"]
+        if question["kind"] == "guard":
+            verbs += ["edit", "guards"]
+        return [*verbs, "detach"]
     if state == "running":
-        return [*["pause"] * (not where["reason"]), "wait", *["edit"] * can_decide, "detach"]
+        is_pausing = bool(where["reason"])
+        verbs = ["wait"] if is_pausing else ["pause", "wait"]
+        if can_decide:
+            verbs.append("edit")
+        return [*verbs, "detach"]
     if state == "ended":
         return ["back", "rewind", "detach"] if where["usage"] else ["detach"]
     has = {"thread": "conversations", "branches": "branches", "guards": "guards"}
     readers = ["frame", "eval", *(verb for verb, key in has.items() if where[key])]
     if state == "stopped":
         return ["step", "next", "continue", "back", *readers, "edit", "detach"]
-    moves = ["back", "rewind"] + ["step", "next", "continue"] * (where["reason"] != "end")
+    moves = ["back", "rewind"]
+    if where["reason"] != "end":
+        moves += ["step", "next", "continue"]
     return [*moves, *readers, "edit", "detach"]
 
 

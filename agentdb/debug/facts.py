@@ -1,4 +1,8 @@
-"""What the store says of a run as it stood before one of its events."""
+"""What the store says of a run as it stood before one of its events.
+
+A point in time is a sequence number, `seq`: the events before it have happened, and the rest have
+not.
+"""
 
 from bisect import bisect_left
 from functools import cached_property

@@ -1,4 +1,8 @@
-"""Putting recorded values in the order in which their lines ran."""
+"""Putting recorded values in the order in which their lines ran.
+
+Between two steps, a probe records its first few hits as they happen, and its last few afterwards.
+The first are in order already. The order of the last has to be worked out.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator

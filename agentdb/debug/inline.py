@@ -15,7 +15,8 @@ def values_by_line(source: str, line: int, values: Mapping[str, str]) -> dict[in
     scopes = [bound for first, last, bound in _scopes(source) if first <= line <= last]
     loops = [lines for lines in map(lines_of, loops_in(source)) if line in lines]
     found: dict[int, list[str]] = {}
-    for name, lines in scopes[-1].items() if scopes else ():
+    bound = scopes[-1] if scopes else {}
+    for name, lines in bound.items():
         if name in values:
             # What a loop's previous iteration assigned is newer than what precedes the loop.
             inside = ([each for each in lines if each in loop] for loop in reversed(loops))

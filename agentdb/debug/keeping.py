@@ -57,8 +57,9 @@ class Keeper:
             "chosen": before.get("chosen", False) if chosen is None else chosen,
         }
         others = [each for each in kept if each is not before and each["pid"]]
-        for each in others if chosen is not None else ():
-            each |= {"chosen": False, "point": None}
+        if chosen is not None:
+            for each in others:
+                each |= {"chosen": False, "point": None}
         self._write([*others[-20:], entry])
 
     def forget(self, session: Session) -> None:

@@ -1,4 +1,8 @@
-"""The half of a session that only looks."""
+"""The half of a session that only looks.
+
+Each method answers from the `Past` if the session stands there, and otherwise from the live program
+or the store. `Session` adds the methods that move or change the program.
+"""
 
 import json
 import math
@@ -73,11 +77,8 @@ class Onlooker:
             where["conversations"] = facts.conversations(seq)
             if where["state"] == "ended" or where["reason"] == "end":
                 where |= {"status": run.status, "exit_code": run.exit_code, "error": run.error}
-            for asked in open_questions(self.store, self.run_id)[: where["question"] is None]:
-                # A live program names its own question.
-                is_due = (where["step"] + 1 >= asked.step) if self.past else not live
-                if is_due:
-                    where["question"] = asked.to_json()
+            if where["question"] is None:  # a live program names its own question
+                where["question"] = self._stored_question(where["step"], is_live=bool(live))
         if where["state"] == "ended" and self.log and (refusal := why_stopped(Path(self.log))):
             where["error"] = str(refusal)
         top: Record = next(iter(where["stack"] or where["branches"][::-1]), {})
@@ -85,6 +86,14 @@ class Onlooker:
         where["text"] = next(iter(self._lines(where["file"])[(where["line"] or 1) - 1 :]), None)
         offers = where.pop("offers", {})
         return where | {"next": next_commands(where, bool(offers.get("branches")))}
+
+    def _stored_question(self, step: int, *, is_live: bool) -> Record | None:
+        """Return the run's open question, if the session has come as far as where it was asked."""
+        questions = open_questions(self.store, self.run_id)
+        if not questions:
+            return None
+        is_due = step + 1 >= questions[0].step if self.past else not is_live
+        return questions[0].to_json() if is_due else None
 
     def recording(self) -> Recording | None:
         """As it is now. None for a fork that has not yet gone live."""

@@ -1,4 +1,9 @@
-"""Breakpoints in a recording: `run_to_breakpoint` moves a session to the next one, either way."""
+"""Breakpoints in a recording: `run_to_breakpoint` moves a session to the next one, either way.
+
+A condition is evaluated on the recorded previews where they leave no doubt of the values. Otherwise
+it takes a replay. If it cannot be decided at all, the session stops and says why, because passing
+over a hit would be silently wrong.
+"""
 
 import ast
 import builtins

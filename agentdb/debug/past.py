@@ -1,4 +1,8 @@
-"""Standing at a point of a recorded run. Nothing runs until an expression or a fork needs it."""
+"""Standing at a point of a recorded run. Nothing runs until an expression or a fork needs it.
+
+Moving only changes an index into the run's `History`, so it is quick in either direction. Variables
+are the previews that were recorded. An expression needs whole values, and so takes a replay.
+"""
 
 from collections.abc import Callable
 
@@ -143,7 +147,8 @@ class Past:
         """Raises if the fork would refuse it."""
         preflight = Preflight(self.recording, "fork", self.options, self.position())
         assert preflight.position is not None
-        edits = [*self.edits(), edit := parse_edit(given)]
+        edit = parse_edit(given)
+        edits = [*self.edits(), edit]
         fit_edits(self.recording, preflight.sources, preflight.position, [], edits)
         self.pending.append({"op": edit.op, **edit.detail})
 

@@ -1,4 +1,9 @@
-"""A driver's hold on a run: on its process, on a point of its past, or on both."""
+"""A driver's hold on a run: on its process, on a point of its past, or on both.
+
+The command line, the terminal debugger, DAP and MCP all drive a `Session`. A live program is
+reached through a `Link`. Going back never touches it: the session then stands in a `Past`, which
+reads the store, while the program stays where it is. To go on from the past is to fork.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress

@@ -50,9 +50,9 @@ class Stops:
 
     def toggle_line(self, recording: Recording, file: str, line: int) -> bool:
         """The line is of the source as it was recorded."""
-        if there := self.lines(file, Sources(recording, root_of(recording)).recorded[file]).get(
-            line
-        ):
+        source = Sources(recording, root_of(recording)).recorded[file]
+        there = self.lines(file, source).get(line)
+        if there:
             self.remove(*there)
         else:
             self.add(recording, f"{file}:{line}")
@@ -60,7 +60,8 @@ class Stops:
 
     def add(self, recording: Recording, where: str) -> Breakpoint:
         """At FILE:LINE of the recorded source, or at a function."""
-        sources = Sources(recording, root := root_of(recording))
+        root = root_of(recording)
+        sources = Sources(recording, root)
         place = place_in(where)
         if place is None:
             return self._keep(place_breakpoint(load_config(root), where, Breakpoint()))

@@ -302,8 +302,10 @@ def test_a_program_that_never_stops_takes_a_branchs_result(project, live):
     for step in (2, 1):
         assert session.edit({"op": "set-branch-result", "branch": step, "value": -step})["applied"]
     session.store.close()
-    assert live.output(process) == project.agentdb("replay").stdout == "[-1, -2]\n"
-    assert project.agentdb("fork", "last", "--at", 3).stdout == "[-1, -2]\n"
+    assert live.output(process) == "[-1, -2]\n"
+    whole = "ready\nready\n[-1, -2]\n"  # what a served tool printed is printed again
+    assert project.agentdb("replay").stdout == whole
+    assert project.agentdb("fork", "last", "--at", 3).stdout == whole
 
 
 def test_a_replay_says_what_a_tool_had_changed_before_it_was_given_a_result(project, live):
@@ -334,7 +336,8 @@ def test_a_result_that_comes_too_late_is_not_recorded_as_the_tools(project, live
     session = Session.attach(process.pid, "cli", pause=False)
     session.edit({"op": "set-branch-result", "branch": 1, "value": "given"})
     session.store.close()
-    assert live.output(process) == project.agentdb("replay").stdout == "own\n"
+    assert live.output(process) == "own\n"
+    assert project.agentdb("replay").stdout == "ready\nown\n"
 
 
 GUARDED = """

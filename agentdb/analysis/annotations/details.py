@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Final, NamedTuple
 
-from agentdb.analysis.annotations.history import GAP, History, cut
+from agentdb.analysis.annotations.history import GAP, History, Value, cut
 from agentdb.analysis.annotations.sheet import Sheet
 from agentdb.analysis.annotations.spend import budgets_of, totals_of
 from agentdb.core.events import Event
@@ -12,6 +12,7 @@ from agentdb.core.messages import text_of, tool_requests
 from agentdb.core.records.looking import Checkpoint, Log
 from agentdb.core.records.steps import StepEnded, StepStarted
 from agentdb.core.text import count, printable
+from agentdb.source.blocks import Definition
 from agentdb.store.reading import record_of_step
 from agentdb.store.recording import Recording, Step
 from agentdb.store.store import Store
@@ -37,6 +38,15 @@ class _Side(NamedTuple):
     where: str
 
 
+class _Setting(NamedTuple):
+    """A line that set a variable, or a part of one."""
+
+    line: int
+    name: str
+    history: History
+    around: list[Definition]  # innermost first
+
+
 def _sides(sheet: Sheet, line: int, moved: dict[int, int]) -> Iterator[_Side]:
     yield _Side(sheet, line, moved, "")
     if sheet.other and line in sheet.to_other:
@@ -52,22 +62,26 @@ def about_variable(sheet: Sheet, line: int, name: str, moved: dict[int, int]) ->
 def _variable(side: _Side, name: str) -> list[Section]:
     sheet, line, source = side.sheet, side.line, side.sheet.source
     found = [
-        (number, each, history, source.definitions_at(number))
+        _Setting(number, each, history, source.definitions_at(number))
         for number, names in sheet.values.items()
         for each, history in names.items()
         if each == name or each.startswith((f"{name}[", f"{name}."))
     ]
+    # One group for each scope in which Python would look for the name, innermost first.
     around = source.definitions_at(line)
     if name in ("return", "raise"):
-        groups = [[each for each in found if each[0] == line]]
+        groups = [[each for each in found if each.line == line]]
     elif name.startswith(("self.", "cls.")):
-        groups = [[each for each in found if s in each[3]] for s in around if s.is_class]
+        classes = [each for each in around if each.is_class]
+        groups = [[each for each in found if owner in each.around] for owner in classes]
     else:
         # A method does not see the names in its class's body.
-        visible = [[s] for s in around if not s.is_class or s is around[0]]
-        groups = [[each for each in found if each[3][:1] == scope] for scope in (*visible, [])]
+        visible = [[each] for each in around if not each.is_class or each is around[0]]
+        groups = [[each for each in found if each.around[:1] == scope] for scope in (*visible, [])]
     chosen = next(filter(None, groups), None)
-    return [_history(side, name, [each[:3] for each in chosen])] if chosen else []
+    if chosen is None:
+        return []
+    return [_history(side, name, [(each.line, each.name, each.history) for each in chosen])]
 
 
 def _history(side: _Side, name: str, found: Sequence[tuple[int, str, History]]) -> Section:
@@ -75,17 +89,25 @@ def _history(side: _Side, name: str, found: Sequence[tuple[int, str, History]]) 
     rows = []
     for line, each, history in sorted(found, key=lambda entry: entry[:2]):
         place = f"line {side.moved[line]}" if line in side.moved else "a line that has changed"
-        rows.append(f"# {place}" + f", {each}" * (each != name))
+        rows.append(f"# {place}" if each == name else f"# {place}, {each}")
         values, previous = history.values, 0
         for value in values if len(values) <= 2 * _ROWS else [*values[:_ROWS], *values[-_ROWS:]]:
             if value.hit > previous + 1:
                 rows.append(f"# {GAP} {value.hit - previous - 1:,} more")
             previous = value.hit
-            when = [f"hit {value.hit:,}"] * (history.count > 1)
-            when += [f"step {value.step}"] * bool(value.step)
-            rows.append(cut(value.preview, 200) + f"  # {', '.join(when)}" * bool(when))
+            rows.append(_value_row(value, history))
     total = count(sum(history.count for *_, history in found), "value")
     return Section(f"{name}{side.where}: {total}", "\n".join(_ends(rows, 3 * _ROWS)), "python")
+
+
+def _value_row(value: Value, history: History) -> str:
+    when = []
+    if history.count > 1:
+        when.append(f"hit {value.hit:,}")
+    if value.step:
+        when.append(f"step {value.step}")
+    preview = cut(value.preview, 200)
+    return f"{preview}  # {', '.join(when)}" if when else preview
 
 
 def about_values(sheet: Sheet, line: int, moved: dict[int, int]) -> list[Section]:
@@ -114,7 +136,7 @@ def about_hits(store: Store, hits: Sequence[Checkpoint | Log]) -> Iterator[Secti
         yield Section(f"Variables at {which}", _block("\n".join(_ends(rows, 2 * _ROWS))))
 
 
-def about_calls(store: Store, sheet: Sheet, line: int) -> Iterator[Section]:
+def about_steps(store: Store, sheet: Sheet, line: int) -> Iterator[Section]:
     """A list of a line's steps, and the latest in full. Choosing a position gives another."""
     steps = sheet.steps.get(line)
     if not steps:
@@ -177,8 +199,10 @@ def _json(value: Any) -> str:
 
 
 def _block(text: str) -> str:
-    more = f"{GAP} ({len(text) - _LONGEST:,} more characters)" * (len(text) > _LONGEST)
-    return printable(text[:_LONGEST].replace("\r\n", "\n")) + more
+    shown = printable(text[:_LONGEST].replace("\r\n", "\n"))
+    if len(text) > _LONGEST:
+        shown += f"{GAP} ({len(text) - _LONGEST:,} more characters)"
+    return shown
 
 
 def _ends(rows: Iterable[str], kept: int = _ROWS) -> list[str]:

@@ -93,7 +93,9 @@ def _values(sheet: Sheet, line: int, width: int) -> str:
             text = _compared(sheet, ours.get(name), theirs.get(name), room)
         verb = _VERBS.get(name) if name in ours else None
         parts.append(f"{verb} {text}" if verb else f"{cut(name, 40)} = {text}")
-    return ", ".join(parts + [f"+{len(names) - len(shown)} more"] * (len(names) > len(shown)))
+    if len(names) > len(shown):
+        parts.append(f"+{len(names) - len(shown)} more")
+    return ", ".join(parts)
 
 
 def _compared(sheet: Sheet, a: History | None, b: History | None, width: int) -> str:
@@ -107,5 +109,6 @@ def _compared(sheet: Sheet, a: History | None, b: History | None, width: int) ->
     ):
         # The summaries hide where the runs part, so show that hit alone.
         ours, theirs = where_they_part(parting[0].preview, parting[1].preview, half)
-        ours += f" (hit {parting[0].hit:,})" * bool(a and a.count > 1)
+        if a and a.count > 1:
+            ours += f" (hit {parting[0].hit:,})"
     return _versus(sheet, ours, theirs)

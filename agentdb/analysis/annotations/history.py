@@ -49,10 +49,10 @@ class History:
             if 2 * kept < len(changes)
         ]
         for form in forms:
-            if len(text := " → ".join(form)) <= width or len(form) == 1:
-                return cut(text, width) + times(self.count) * (
-                    self.count > len(form) or GAP in form
-                )
+            text = " → ".join(form)
+            if len(text) <= width or len(form) == 1:
+                hides_some = self.count > len(form) or GAP in form
+                return cut(text, width) + (times(self.count) if hides_some else "")
         return f"{cut(changes[-1], width)} (last of {self.count:,})"
 
     def _changes(self) -> list[str]:

@@ -56,7 +56,7 @@ def _trips(sheet: Sheet) -> Iterator[Problem]:
 def _failed_steps(sheet: Sheet) -> Iterator[Problem]:
     for line in sheet.steps:
         if failed := [step for step in sheet.own_steps(line) if step.status == "error"]:
-            more = f", as did {len(failed) - 1:,} more here" * (len(failed) > 1)
+            more = f", as did {len(failed) - 1:,} more here" if len(failed) > 1 else ""
             why = f": {failed[0].error}" if failed[0].error else "."
             yield Problem(line, "error", "step-failed", f"S{str(failed[0])[1:]} failed{more}{why}")
 
@@ -92,5 +92,7 @@ def _divergence(sheet: Sheet, diff: Diff) -> Iterator[Problem]:
             yield Problem(line, "warning", "divergence", text)
     if (first := diff.first_line) and first.file == sheet.name:
         text = f"First value that differs from {other}: {first.name} = {first.a} here, and "
-        text += f"{first.b} there" + f" (hit {first.hit:,})" * (first.hit > 1)
+        text += f"{first.b} there"
+        if first.hit > 1:
+            text += f" (hit {first.hit:,})"
         yield Problem(first.line, "warning", "first-value", f"{text}.")

@@ -17,7 +17,8 @@ _STATES = {"error": "failed"}
 def names_of(steps: Collection[Step]) -> str:
     """Each name with its count, or if that would be long, `12 tool calls`."""
     names = Counter(step.name for step in steps)
-    text = ", ".join(cut(str(name), 32) + f" ×{n:,}" * (n > 1) for name, n in names.items())
+    parts = (cut(name, 32) + (f" ×{n:,}" if n > 1 else "") for name, n in names.items())
+    text = ", ".join(parts)
     if len(text) <= 44:
         return text
     kinds = Counter(_NOUNS.get(step.kind, "step") for step in steps)

@@ -1,4 +1,9 @@
-"""One person's view of one store. It is for use by one thread at a time."""
+"""One person's view of one store. It is for use by one thread at a time.
+
+A `Trace` holds one run, a `Sheet` one file of that run, and a `Page` lays the sheet over the text
+in the editor. Each is cached, so that a key press only moves lines and a new event is read only
+once.
+"""
 
 import os
 from collections.abc import Iterator
@@ -187,7 +192,7 @@ class Viewer:
         other = self._other_trace(store, file) if selection.other != run_id else None
         sheet = self._sheet(store, trace, file, self._sheet(store, other, file) if other else None)
         found = self._diff(store, trace, other, file) if other and sheet else None
-        same = " · same steps" * bool(found and found.same)
+        same = " · same steps" if found and found.same else ""
         heading = Heading(
             run_id,
             summary_of(trace),

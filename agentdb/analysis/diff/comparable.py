@@ -80,7 +80,9 @@ def _without_generated(value: Any) -> Any:
             kept[key] = item
         elif key not in _GENERATED and not (key == "data" and value.get("type") in _SEALED):
             # A wrapper around a signature goes with it.
-            kept |= {} if (item := _without_generated(item)) == {} else {key: item}
+            rest = _without_generated(item)
+            if rest != {}:
+                kept[key] = rest
     return kept
 
 

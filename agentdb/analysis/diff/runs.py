@@ -1,4 +1,9 @@
-"""Two runs, step against step: where they part, and what follows from that."""
+"""Two runs, step against step: where they part, and what follows from that.
+
+`signatures` boils each step down to keys, and `align` pairs the steps by those keys. Only the
+values of pairs whose keys differ are then compared field by field. `causes` tells a new difference
+from one that an earlier difference explains.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""One run's steps and messages, boiled down to keys on which it can be aligned with another."""
+"""One run's steps and messages, boiled down to keys on which it can be aligned with another.
+
+Two long runs are mostly alike. A key is therefore computed once for each distinct stored value, and
+a long value that both runs hold is known by its hash without being loaded.
+"""
 
 import sys
 from collections import defaultdict

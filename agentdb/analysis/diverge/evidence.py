@@ -64,4 +64,7 @@ def within_groups(tables: Iterable[tuple[int, int, int, int]]) -> float:
     if excess <= 0.5:
         return 0.0
     z = (excess - 0.5) / math.sqrt(variance)
-    return -math.log(p) if (p := math.erfc(z / math.sqrt(2)) / 2) else z * z / 2
+    p = math.erfc(z / math.sqrt(2)) / 2
+    if p == 0:  # too small for a float, and its logarithm is close to this
+        return z * z / 2
+    return -math.log(p)

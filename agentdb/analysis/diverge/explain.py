@@ -62,7 +62,9 @@ class _Agreement:
     def learn(self, group: list[dict[Key, ActionRow]]) -> None:
         made = Counter(key for run in group for key in run)
         gave = Counter((key, call.result) for run in group for key, call in run.items())
-        for run in group if len(group) > 1 else ():
+        if len(group) < 2:  # a run has no other to agree with
+            return
+        for run in group:
             for key, call in run.items():
                 if key[2]:
                     self.calls[call.name].add(made[key] - 1, len(group) - 1)

@@ -143,7 +143,8 @@ class Observer:
                 yield Field("model", name, "finish_reason"), finish, step + OUTCOME
         for step, role, content in self._store.rows(_PROMPTS, (run_id,)):
             if step in names:
-                text = said if isinstance(said := json.loads(content), str) else content
+                said = json.loads(content)
+                text = said if isinstance(said, str) else content
                 yield Field("model", names[step], role), held(text), step + REQUEST
 
     def _read_settings(self, address: str | None, inline: str | None) -> list[tuple[str, Any]]:

@@ -1,4 +1,9 @@
-"""What sets the bad runs apart from the good ones."""
+"""What sets the bad runs apart from the good ones.
+
+`observations` lists what each run did, `traits` turns that into things that a run has or has not,
+and `evidence` weighs how well each trait separates the groups. Of traits that separate them equally
+well, the earliest is the suspect, since the later ones may only follow from it.
+"""
 
 import math
 from collections import Counter

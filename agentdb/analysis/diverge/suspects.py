@@ -6,6 +6,8 @@ from typing import Any
 from agentdb.core.text import shorten
 from agentdb.core.values import to_json
 
+_OF_A_REQUEST = {"system": "the system prompt", "user": "a user message", "model": "the model"}
+
 
 @dataclass
 class Suspect:
@@ -46,32 +48,27 @@ class Suspect:
     @property
     def summary(self) -> str:
         name, path, test = self.name, self.path, self.test
-        value = shorten(
-            self.value
-            if self.kind == "line" and isinstance(self.value, str)
-            else to_json(self.value),
-            120,
-        )
-        never = "never " * (test == "!=")
+        is_preview = self.kind == "line" and isinstance(self.value, str)
+        value = shorten(self.value if is_preview else to_json(self.value), 120)
+        never = "never " if test == "!=" else ""
+        called = "never called" if self.missing else "called"
         if path == "calls" and self.value == 1:
-            return f"{name} was {'never ' * self.missing}called"
+            return f"{name} was {called}"
         if path in ("calls", "identical calls"):
-            times = f"{'fewer than' if self.missing else 'at least'} {value} times"
-            return f"{name} was called {times}" + " with the same arguments" * (path != "calls")
+            bound = "fewer than" if self.missing else "at least"
+            how = " with the same arguments" if path == "identical calls" else ""
+            return f"{name} was called {bound} {value} times{how}"
         if path in ("before", "after"):
             when = "right after" if path == "after" else path
             return f"{name} was called {when} {self.value}"
         if path == "args" and isinstance(self.value, dict):
-            return f"{name} was {'never ' * self.missing}called with {value}"
+            return f"{name} was {called} with {value}"
         if test in ("present", "absent"):
-            return f"{name} had {'no ' * (test == 'absent')}{path}"
+            return f"{name} had no {path}" if test == "absent" else f"{name} had {path}"
         if self.kind in ("tag", "source"):
             return f"{'tag' if self.kind == 'tag' else 'the version of'} {name} {test} {value}"
-        if path in ("system", "user", "model"):
-            what = {"system": "the system prompt", "user": "a user message", "model": "the model"}[
-                path
-            ]
-            return f"{what} was {never}{value}"
+        if path in _OF_A_REQUEST:
+            return f"{_OF_A_REQUEST[path]} was {never}{value}"
         if self.kind == "line":
             return f"at {name}, {path} {test} {value}"
         side, _, inner = path.partition(".")

@@ -1,4 +1,8 @@
-"""Finding text in what runs said and did."""
+"""Finding text in what runs said and did.
+
+SQLite first rules out the events that lack the text's longest word. The rest are decoded and
+searched field by field, so that a match can name its field and is not confused by JSON's escapes.
+"""
 
 import json
 import re
