@@ -8,7 +8,9 @@ import click
 from agentdb.cli import invoke
 from agentdb.cli.options import budget_options, chosen_db, db_option, parse_pairs
 from agentdb.config import load_config
+from agentdb.core.errors import BadInput
 from agentdb.core.events import new_run_id
+from agentdb.core.secret_labels import PLACEHOLDER
 from agentdb.core.wording import address_all
 from agentdb.launch.commands.python_options import is_python
 from agentdb.launch.commands.reading import program_from
@@ -97,6 +99,11 @@ def run(
       agentdb run python -u refund_agent.py 5
     """
     check_name(name)
+    for given in filter(PLACEHOLDER.search, (target, *args)):
+        raise BadInput(
+            f"{given} is a secret's placeholder, and the program would be given it as it is.",
+            "Put the real value in its place.",
+        )
     program = program_from([target, *args], is_module=is_module)
     program.tools, program.lines, program.budget = list(tools), not no_lines, budget
     program.approve, program.reject = list(approve), list(reject)

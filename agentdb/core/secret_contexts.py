@@ -87,6 +87,17 @@ _BEFORE_A_HOST: Final = (
     r"""jdbc:oracle:\w{1,9}:\w{1,99}/(?P<bare>[^\s"'\\@]{1,200})@""",
     r"""(?<=\w):(?P<bare>[^\s"'\\:]{1,200})@(?:tcp|unix)\(""",
 )
+# Each with a part of the text, in lower case, without which it cannot match.
+_IN_CODE: Final = (
+    (
+        "password '",
+        r"(?i:(?:with|encrypted|login|(?:user|role) \w{1,64}) password) '(?P<bare>[^'\n]{1,200})'",
+    ),
+    ("identified by '", r"(?i:identified by) '(?P<bare>[^'\n]{1,200})'"),
+    ("</password>", r">(?P<bare>[^<>\s]{1,500})</(?i:password)>"),
+    ("auth=(", rf"auth=\([^(),\n]{{1,100}}, ?(?:{_QUOTED})"),
+    ("basicauth(", rf"BasicAuth\([^(),\n]{{1,100}}, ?(?:{_QUOTED})"),
+)
 
 _QUOTE: Final = r"""\\{0,3}["']"""
 _NAME: Final = r"(?<![\w.-])(?P<name>[\w.-]{3,100}+)"
@@ -103,7 +114,7 @@ def may_hold(lower: str) -> bool:
     """A quick test on a text in lower case."""
     if "-" in lower and compiled(_AN_OPTION).search(lower):
         return True
-    if "accesssignature=" in lower:
+    if "accesssignature=" in lower or any(sign in lower for sign, _ in _IN_CODE):
         return True
     return "value" in lower and _has_named_value(lower)
 
@@ -122,6 +133,7 @@ def in_text(text: str, lower: str, in_field: InField, words: Iterable[str]) -> I
         yield from _in_connections(text)
     if "@tcp(" in text or "@unix(" in text or "jdbc:oracle" in text:
         yield from _values(_BEFORE_A_HOST, text)
+    yield from _values(tuple(pattern for sign, pattern in _IN_CODE if sign in lower), text)
     yield from _in_pairs(text, lower, in_field, words)
 
 

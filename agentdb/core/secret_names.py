@@ -54,6 +54,8 @@ def kind_of(name: str) -> str | None:
     """Return "always" for a sure name of a secret, the telling word of a doubtful one, or None."""
     if _ALWAYS.search(_snake(name)):
         return "always"
+    if name.isupper() and name.endswith("_PASS"):  # as a variable is named
+        return "secret"
     found = _PERHAPS.search(_snake(name))
     return found and (found[1] or found[2])
 

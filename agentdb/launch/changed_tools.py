@@ -11,6 +11,7 @@ from functools import cache, lru_cache
 
 from agentdb.core.errors import StoreError
 from agentdb.core.records.repeating import ToolFound
+from agentdb.source.attributes import classes_named, first_values
 from agentdb.source.gaps import with_gaps_filled
 from agentdb.source.parsing import private_tree_of
 from agentdb.source.syntax import MUTATORS, functions_in, split_docstring
@@ -76,6 +77,12 @@ def _definitions(source: str) -> dict[str, list[ast.AST]]:
     classes = [node for node in tree.body if isinstance(node, ast.ClassDef)]
     for node in classes:
         defined.setdefault(node.name, []).append(node)
+    for function, _ in functions_in(tree):
+        statements = list(_simple_statements(function.body))
+        declared = (n.names for n in ast.walk(function) if isinstance(n, ast.Global))
+        for name in {name for names in declared for name in names}:
+            setting = (each for each in statements if name in _names_set_by(each))
+            defined.setdefault(name, []).extend(setting)
     for dot, body in (("", tree.body), *((".", node.body) for node in classes)):
         for statement in _simple_statements(body):
             for name in _names_set_by(statement):
@@ -139,6 +146,8 @@ def _meaning(files: Mapping[str, str], functions: list[tuple[str, str]]) -> set[
     """The functions, with the project's functions, classes and data that they name."""
     pending = [(file, node) for file, name in functions for node in _nodes_named(files[file], name)]
     modules = {f: "." + f.removesuffix(".py").replace("/", ".") for f in files}
+    trees = {file: _parsed(text) for file, text in files.items()}
+    classes = [(f, node) for f, name in functions for node in classes_named(trees[f], name)]
     reached, followed = set(), set()
 
     def follow(file: str, name: str) -> None:
@@ -155,12 +164,17 @@ def _meaning(files: Mapping[str, str], functions: list[tuple[str, str]]) -> set[
                 if dotted.removesuffix(".__init__").endswith(f".{module}"):
                     follow(other, member)
 
+    attributes: set[str] = set()
     while pending:
         file, current = pending.pop()
         reached.add(ast.dump(current))
         for part in ast.walk(current):
             if isinstance(part, ast.Name):
                 follow(file, part.id)
-            elif isinstance(part, ast.Attribute) and isinstance(owner := part.value, ast.Name):
-                follow(file, f"{'' if owner.id in ('self', 'cls') else owner.id}.{part.attr}")
+            elif isinstance(part, ast.Attribute):
+                if isinstance(owner := part.value, ast.Name):
+                    follow(file, f"{'' if owner.id in ('self', 'cls') else owner.id}.{part.attr}")
+                if part.attr not in attributes:
+                    attributes.add(part.attr)
+                    pending += first_values(trees, classes, part.attr)
     return reached

@@ -18,6 +18,8 @@ PLACES = [
     *("Server=db;User Id=sa;Password={};", "Driver=x;Uid=a;Pwd={}", "Password={};Server=db"),
     *("host=db password={} dbname=shop", "db:6379,password={},ssl=true"),
     *("jdbc:mysql://db/shop?user=a&password={}", "ann:{}@tcp(db)/shop", "mysql://a:{}@db"),
+    *("CREATE USER bob WITH PASSWORD '{}'", "create user a identified by '{}'"),
+    *("<password>{}</password>", 'get(url, auth=("ann", "{}"))', "HTTPBasicAuth(user, '{}')"),
     *("AccountName=a;AccountKey={};x=y", "- name: DB_PASSWORD\n  value: {}\n"),
     *('[{{"name": "DB_PASSWORD", "value": "{}"}}]', "[('DB_PASS', '{}')]"),
     *("{{'Key': 'api_key', 'Value': '{}'}}", '<add key="ApiKey" value="{}" />'),
@@ -93,3 +95,8 @@ def test_prompts_that_ask_for_a_secret():
     others = ["> ", "Reset the password? [y/n]", "How many tokens? ", "Shipping address: "]
     others.append("I can reset your password. What is your order number? ")
     assert list(filter(asks_for_a_secret, asking + others)) == asking
+
+
+def test_a_field_that_is_named_like_a_variable_for_a_password():
+    stored = Redactor().dump({"DB_PASS": "Hunter-22xq", "FIRST_PASS": "done"})
+    assert "Hunter" not in stored and "done" in stored

@@ -50,7 +50,7 @@ def warn_about_replay(recorder: Recorder, program: Program) -> None:
         info = command("info", recorder.run.id)
         say(f"There are {len(effects) - _SHOWN} more such effects. `{info}` lists them.")
     if advice:
-        say(advice)
+        say(recorder.redactor.text(advice))
 
 
 def warn_about_blind_spots(recorder: Recorder) -> None:

@@ -1,9 +1,9 @@
 """What a function's bytecode says of the things that it may touch."""
 
+import dis
 import sys
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from opcode import EXTENDED_ARG, opmap
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, Final, NamedTuple
 
@@ -20,6 +20,7 @@ _WRITING_NAMES: Final = (
     | _REFLECTION
     | {
         "shuffle",
+        "setcontext",
         "setattr",
         "delattr",
         "__setattr__",
@@ -29,14 +30,7 @@ _WRITING_NAMES: Final = (
         "__ior__",
     }
 )
-_WRITING_OPS: Final = frozenset(
-    number
-    for name, number in opmap.items()
-    if name.startswith(("STORE_", "DELETE_")) and not name.endswith(("_FAST", "_NAME"))
-)
-_IN_PLACE: Final = range(13, 26)  # the arguments of BINARY_OP for +=, |= and so on
-_BINARY_OP, _IMPORT_NAME, _LOAD_GLOBAL = map(opmap.get, ("BINARY_OP", "IMPORT_NAME", "LOAD_GLOBAL"))
-_OTHER_GLOBAL_OPS: Final = frozenset(map(opmap.get, ("STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME")))
+_ON_AN_OBJECT: Final = ("LOAD_ATTR", "LOAD_METHOD")
 _MOST_FUNCTIONS: Final = 300  # of a library, behind one that the project calls
 
 
@@ -50,38 +44,50 @@ class Uses(NamedTuple):
     reflects: bool
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=4096)
 def uses_of(code: CodeType) -> Uses:
-    names, variables, imports, writes = set(code.co_names), set(), set(), False
-    for op, argument in _instructions(code):
-        if op == _LOAD_GLOBAL:
-            variables.add(code.co_names[argument >> 1])
-        elif op in _OTHER_GLOBAL_OPS:
-            variables.add(code.co_names[argument])
-        elif op == _IMPORT_NAME:
-            imports.add(code.co_names[argument])
-        writes = writes or op in _WRITING_OPS or (op == _BINARY_OP and argument in _IN_PLACE)
-    for inner in (uses_of(each) for each in code.co_consts if type(each) is CodeType):
-        names.update(inner.names)
-        variables.update(inner.variables)
-        imports.update(inner.imports)
-        writes = writes or inner.writes
-    variables = {name for name in variables if name.isidentifier()}  # not pytest's additions
+    names: set[str] = set()
+    variables: set[str] = set()
+    imports: set[str] = set()
+    writes = False
+    for each in _with_inner(code):
+        previous = ""
+        for instruction in dis.get_instructions(each):
+            operation, name = instruction.opname, instruction.argval
+            # A constant's attribute is one of agentdb's own probes, or a method of a string.
+            if instruction.opcode in dis.hasname and not (
+                previous == "LOAD_CONST" and operation in _ON_AN_OBJECT
+            ):
+                names.add(name)
+            if operation.endswith("_GLOBAL") or operation == "LOAD_NAME":
+                variables.add(name)
+            elif operation == "IMPORT_NAME":
+                imports.add(name)
+            writes = writes or _is_a_write(instruction)
+            previous = previous if operation == "EXTENDED_ARG" else operation
     return Uses(
         frozenset(names),
-        frozenset(variables),
+        frozenset(filter(str.isidentifier, variables)),  # not those that pytest adds
         tuple(sorted(imports)),
         writes=writes or not _WRITING_NAMES.isdisjoint(names),
         reflects=not _REFLECTION.isdisjoint(names),
     )
 
 
-def _instructions(code: CodeType) -> Iterator[tuple[int, int]]:
-    """`dis` would give the same, at twenty times the cost."""
-    high, raw = 0, code.co_code
-    for op, low in zip(raw[::2], raw[1::2], strict=True):
-        yield op, high | low
-        high = (high | low) << 8 if op == EXTENDED_ARG else 0
+def _with_inner(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from _with_inner(constant)
+
+
+def _is_a_write(instruction: dis.Instruction) -> bool:
+    """Setting a local variable is none, but `+=` may change the list that one holds."""
+    operation = instruction.opname
+    if operation == "BINARY_OP":
+        return instruction.argrepr.endswith("=")
+    is_local = "_FAST" in operation or operation.endswith("_NAME")
+    return operation.startswith(("STORE_", "DELETE_")) and not is_local
 
 
 def modules_imported(uses: Uses, namespace: Mapping[str, Any]) -> Iterator[str]:
@@ -113,13 +119,15 @@ def library_uses(function: FunctionType, owner: type | None) -> Library:
     functions, names = [function], set[str]()
     variables: dict[str, tuple[Mapping[str, Any], set[str]]] = {}
     for each in functions:  # which grows
-        uses, module = uses_of(each.__code__), str(each.__globals__.get("__name__"))
-        names |= uses.names
+        # Globals are not told from attributes here, as disassembling a library would take seconds.
+        own = {name for code in _with_inner(each.__code__) for name in code.co_names}
+        module = str(each.__globals__.get("__name__"))
+        names |= own
         places: list[tuple[str, Mapping[str, Any], str]]
-        places = [(module, each.__globals__, name) for name in sorted(uses.variables)]
-        siblings = _modules_of(package, [each.__globals__.get(name) for name in uses.variables])
+        places = [(module, each.__globals__, name) for name in sorted(own)]
+        siblings = _modules_of(package, [each.__globals__.get(name) for name in own])
         for where, namespace in (*classes, *siblings):
-            places += [(where, namespace, name) for name in sorted(uses.names & namespace.keys())]
+            places += [(where, namespace, name) for name in sorted(own & namespace.keys())]
         for where, namespace, name in places:
             value = namespace.get(name)
             if name not in namespace or name.startswith("__"):

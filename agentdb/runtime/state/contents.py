@@ -80,6 +80,7 @@ class Survey:
         # What a function tells of a compiled object, with what it told before the body ran.
         self.readings: list[tuple[Origin, Callable[[], Any], Any]] = []
         self.doubts: list[tuple[Origin, bool]] = []  # with whether the program holds the thing
+        self.sessions: list[Any] = []  # of an object-relational mapper
         self.generators: list[Any] = []  # of random numbers
         self.has_compiled_object = False  # of a library, which might be a connection
         # Something within reach through which the tool could act without the fence seeing it.
@@ -216,6 +217,8 @@ class Contents:
         attributes = own_dict(value)
         if "_cookies_lock" in attributes:  # the rest of a cookie jar is the time of its last use
             return [attributes.get("_cookies")]
+        if "identity_map" in attributes and "_new" in attributes:
+            self._survey.sessions.append(value)
         if not (is_own or self.origin.is_direct):
             self._library_attributes.add(id(attributes))
             caches = (each for name, each in list(attributes.items()) if _is_cache(name))
@@ -338,7 +341,7 @@ def _length(holder: Any) -> int:
 
 
 def _is_cache(name: Any) -> bool:
-    return type(name) is str and name.startswith("_") and name.endswith("cache")
+    return type(name) is str and (name == "cache" or name.endswith("_cache"))
 
 
 def _checksum(value: Any) -> int | None:

@@ -10,7 +10,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain, islice
 from types import CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, Final
@@ -34,8 +34,9 @@ from agentdb.source.project import Project
 _LARGE: Final = 500  # references
 _CONSTRUCTORS: Final = frozenset(("__init__", "__new__", "__post_init__"))
 _WRITING_DUNDERS: Final = frozenset(
-    f"__{name}__" for name in ("call", "delitem", "enter", "exit", "iadd", "setattr", "setitem")
+    f"__{name}__" for name in ("delitem", "iadd", "setattr", "setitem")
 )
+_CACHED_FUNCTION: Final = type(lru_cache(len))
 _USING_ANY_GLOBAL: Final = ("globals", "eval", "exec")
 # Their functions change no argument. The few that do, such as `setattr`, are known by name.
 _ONLY_READING: Final = frozenset(
@@ -57,7 +58,7 @@ class Holder:
     # The names that count. None for any attribute that is named anywhere.
     names: frozenset[str] | None = None
     is_own: bool = True
-    cls: type | None = None  # for an instance, whose library methods name more
+    instance: Any = None  # if it is one, its class's library methods may name more
     is_shallow: bool = False  # its values are compared, but not followed
     before: dict[str, Any] = field(default_factory=dict)
 
@@ -76,6 +77,7 @@ class Reach:
         self.holders: list[Holder] = []
         self.contents: list[Contents] = []
         self.functions: list[CodeType] = []  # the project's, but for those that a library holds
+        self.classes: list[type] = []  # likewise
         self.roots: list[tuple[str, Any]] = []  # the data that the code names
         self.not_imported: set[str] = set()  # the modules that the body is yet to import
         # The packages of the tool and of its arguments, such as its framework.
@@ -150,7 +152,8 @@ class Reach:
             return present.keys() & holder.names
         if self._reflects and holder.is_own:
             return {name for name in list(present) if type(name) is str and name[:2] != "__"}
-        inherited = self._classes[holder.cls][2] if holder.cls in self._classes else ()
+        known = self._classes.get(type(holder.instance))
+        inherited = known[2] if known else ()
         return present.keys() & self._names.union(inherited)
 
     def _follow_new_names(self) -> bool:
@@ -218,6 +221,8 @@ class Reach:
                 self.holders.append(
                     Holder(origin, partial(own_dict, value), is_own=False, is_shallow=True)
                 )
+        elif cls is _CACHED_FUNCTION:
+            self._cached_function(origin, value)
         elif not origin.is_direct:
             self._copy(origin, value)
         else:
@@ -226,9 +231,40 @@ class Reach:
                 self._class(origin, cls)
             if is_own and compiled_base(cls) is object:
                 survey.seen[id(value)] = value
-                self.holders.append(Holder(origin, partial(attributes_of, value), cls=cls))
+                self.holders.append(Holder(origin, partial(attributes_of, value), instance=value))
+            elif self._is_of_the_framework(cls):
+                self._framework_object(origin, value)
             else:
                 self._copy_unless_known(origin, value)
+
+    def _cached_function(self, origin: Origin, function: Any) -> None:
+        """What it has returned may be state, such as an only instance. Filling it is minor."""
+        self.survey.seen[id(function)] = function
+        self.may_write = True
+        self.survey.read(origin.into("functools", is_remote=True), partial(_size_of, function))
+        for held in gc.get_referents(function):
+            results = held.values() if type(held) is dict else [held]
+            self._named += ((origin, each) for each in results if type(each) not in ATOMS)
+
+    def _is_of_the_framework(self, cls: type) -> bool:
+        package = package_of(module_of(cls))
+        return (
+            package in self.packages and not is_standard(package) and compiled_base(cls) is object
+        )
+
+    def _framework_object(self, origin: Origin, value: Any) -> None:
+        """Of a context that the tool is given, what its code leads to by name counts as state.
+
+        The rest is the framework's, which goes on changing while tools run in parallel.
+        """
+        cls = type(value)
+        self.may_write = True
+        if not any(holder.instance is value for holder in self.holders):
+            self.holders.append(
+                Holder(origin, partial(attributes_of, value), is_own=False, instance=value)
+            )
+            rest = origin.into(package_of(module_of(cls)), is_remote=True)
+            self.survey.in_libraries.append((rest, value))
 
     def _copy_unless_known(self, origin: Origin, value: Any) -> None:
         is_table = type(value) is dict or type(value) in SEQUENCES
@@ -300,6 +336,8 @@ class Reach:
         if cls in self._classes or not (origin.is_direct or self.survey.is_own(cls)):
             return
         named = Origin(cls.__name__)
+        if not self._is_in_library:
+            self.classes += filter(self.survey.is_own, cls.__mro__[:-1])
         self._classes[cls] = (named, set(), set())
         for base in filter(self.survey.is_own, cls.__mro__[:-1]):
             self.holders.append(Holder(named, partial(vars, base)))
@@ -342,6 +380,10 @@ class Reach:
         file = function.__code__.co_filename
         is_made = or_made and file.startswith("<") and not file.startswith("<frozen")
         return is_made or self._project.name_of(file) is not None
+
+
+def _size_of(cached_function: Any) -> int:
+    return int(cached_function.cache_info().currsize)
 
 
 def _in(cell: CellType) -> Any:

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from types import FrameType
 from typing import Any, NamedTuple
 
+from agentdb.core.objects import own_dict
 from agentdb.runtime.state.contents import ABSENT, Difference, Origin
 from agentdb.runtime.state.kinds import package_of
 from agentdb.runtime.state.reach import Reach
@@ -67,8 +68,9 @@ class Watch:
         if not reach.may_write:
             return
         try:
+            clients = set() if any(map(_holds_unsaved, reach.survey.sessions)) else self._clients
             for origin, found in self._differences():
-                if found and self._clients.isdisjoint(origin.libraries):
+                if found and clients.isdisjoint(origin.libraries):
                     is_binding = found is Difference.CHANGE and not origin.is_remote
                     yield Finding(origin.label, is_seen=True, is_binding=is_binding)
         except Exception:  # another thread is changing it
@@ -94,8 +96,18 @@ class Watch:
         for origin, read, before in reach.survey.readings:
             yield origin, judge(before, read())
         for label, now in _process_state().items():
-            if now != self._process[label]:
+            if now != self._process.get(label, now):
                 yield Origin(label), Difference.CHANGE
+
+
+def _holds_unsaved(session: Any) -> bool:
+    """Whether SQLAlchemy's session has changes to the program's objects that it has yet to send.
+
+    They are the program's state, though a client holds them.
+    """
+    fields = own_dict(session)
+    modified = own_dict(fields["identity_map"]).get("_modified")
+    return bool(fields["_new"] or fields.get("_deleted") or modified)
 
 
 def _process_state() -> dict[str, Any]:
@@ -105,4 +117,8 @@ def _process_state() -> dict[str, Any]:
     except OSError:
         folder = ""
     # The dictionary behind the mapping, which is copied fifty times as fast.
-    return {"the working folder": folder, "os.environ": dict(vars(os.environ).get("_data", ()))}
+    state = {"the working folder": folder, "os.environ": dict(vars(os.environ).get("_data", ()))}
+    if "decimal" in sys.modules:
+        context = sys.modules["decimal"].getcontext()
+        state["decimal's context"] = (context.prec, context.rounding)
+    return state

@@ -1,9 +1,10 @@
 """What lets a later replay judge a tool: which functions it is, and whether it ends the same."""
 
 import json
+import sys
 from typing import TYPE_CHECKING, Any
 
-from agentdb.core.events import TOOL_FOUND, Event
+from agentdb.core.records.repeating import ToolFound
 from agentdb.core.records.steps import StepEnded
 from agentdb.core.remedies import Allow, Rerun
 from agentdb.core.wording import advice, offer
@@ -20,14 +21,18 @@ class _Noted(set[tuple[str, str]]):
 
 
 def note_functions(recorder: "Recorder", tool: str, reach: Reach) -> None:
-    """Record the project's functions that a tool is or leads to, its own first."""
-    noted = recorder.run.part(_Noted)
-    for code in reach.functions:
-        if (key := (tool, f"{code.co_filename}:{code.co_qualname}")) not in noted:
+    """Record the project's functions and classes that a tool is or leads to, itself first."""
+    noted, project = recorder.run.part(_Noted), recorder.run.project
+    places: list[tuple[str, str, int | None]]
+    places = [(code.co_filename, code.co_qualname, code.co_firstlineno) for code in reach.functions]
+    places += (
+        (sys.modules[c.__module__].__file__ or "", c.__qualname__, None) for c in reach.classes
+    )
+    for filename, name, line in places:
+        key = (tool, f"{filename}:{name}")
+        if key not in noted:
             noted.add(key)
-            file = recorder.run.project.name_of(code.co_filename)
-            found = Event(TOOL_FOUND, name=tool, file=file, line=code.co_firstlineno)
-            found.data["function"] = code.co_qualname
+            found = ToolFound(tool=tool, function=name, file=project.name_of(filename), line=line)
             recorder.journal.record(found)
 
 

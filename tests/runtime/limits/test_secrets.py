@@ -267,3 +267,9 @@ def test_the_digest_of_a_file_with_a_secret_is_keyed(project, elsewhere, name):
     elsewhere.env["DB_PASSWORD"] = SECRET
     elsewhere.agentdb("replay", "--trust")
     assert project.agentdb("fork", "last", "--at", 2).stdout == printed
+
+
+def test_a_placeholder_that_was_pasted_into_a_command_is_refused(project):
+    project.write("agent.py", "print('started')")
+    done = project.agentdb("run", "agent.py", "--password", "[secret:5c01e29b41d07a]", code=2)
+    assert done.stdout == "" and "Put the real value" in done.stderr

@@ -331,3 +331,45 @@ def test_a_fork_that_has_acted_is_kept_though_it_took_no_step(project):
     project.write("agent.py", source + "open('made', 'w')\nos.kill(os.getpid(), 9)")
     project.agentdb("fork", "--at", "here", code=137)
     assert project.rows("SELECT status FROM runs WHERE source = 'fork'") == [("crashed",)]
+
+
+SETTINGS = """
+    import agentdb, dataclasses
+
+    @dataclasses.dataclass
+    class Config:
+        vat: int = 11
+        tip: int = 0
+
+    class Shop:
+        def __init__(self, prompt, post, discount=12):
+            self.config = Config(tip=13)
+            self.prompt = prompt
+            self.fee = 14
+            self.extra = post - discount
+
+        @agentdb.tool
+        def price(self):
+            return self.config.vat + self.config.tip + self.fee + self.extra + RATE
+
+    def set_up():
+        global RATE
+        RATE = 16
+
+    set_up()
+    Shop("Be brief.", 15).price()
+"""
+
+
+def test_an_edit_of_a_value_that_a_tool_reads_counts_and_no_other(project):
+    project.write("agent.py", SETTINGS)
+    project.agentdb("run", "agent.py")
+    for number in range(11, 17):
+        project.write("agent.py", SETTINGS.replace(str(number), "99"))
+        assert "whose source has changed" in project.agentdb("replay", code=1).stderr, number
+
+    acting = SETTINGS.replace("return self", "import os; os.fork() or os._exit(0); return self")
+    project.write("agent.py", acting)
+    project.agentdb("run", "agent.py")
+    project.write("agent.py", acting.replace("Be brief.", "Be kind."))
+    project.agentdb("replay")

@@ -119,6 +119,8 @@ CHANGES = [
     ("verbs = {'buy': Shop().buy}", "verbs['buy']()", "verbs['buy'].__self__.cart"),
     ("kinds = {'ticket': Ticket}", "bool(kinds['ticket']())", "Ticket.made"),
     ("model = Model()", "model.items.append(1)", "model"),
+    ("import decimal", "setattr(decimal.getcontext(), 'prec', 3)", "decimal.Decimal(1) / 3"),
+    ("only = functools.cache(Shop)", "only().buy()", "only().cart"),
     ("basket = []", "eval('basket.append(1)')", "basket"),
     ("", "sys.path.append('/nowhere')", "sys.path[-1]"),
     ("", "shoplib.take('tea')", "shoplib.TAKEN"),
@@ -190,6 +192,7 @@ NO_CHANGES = [
     ("import logging; log = logging.getLogger('shop')", "log.info('sent')"),
     ("word = re.compile('a+'); lock = threading.Lock()", "lock.locked() or word.pattern"),
     ("", "shoplib.rate('JPY')"),
+    ("settings = functools.lru_cache(dict)", "len(settings())"),
     ("import json, datetime", "json.dumps(datetime.date(2020, 1, 1).isoformat())"),
     ("import openai; ai = openai.OpenAI(api_key='none')", "bool(ai.chat)"),
     ("import sqlite3; db = sqlite3.connect(':memory:')", "db.execute('SELECT 1').fetchall()"),
@@ -211,7 +214,7 @@ def test_a_tool_that_uses_a_client_and_changes_nothing_else_is_served(shop, mail
         lines += [setup, f"print(agentdb.tool(lambda: [{deed}, client.send('{number}')])())"]
     shop.write("agent.py", "\n".join(lines))
     said = shop.agentdb("run", "--no-lines", "agent.py").stdout
-    assert verdicts(shop) == []
+    assert [changed for _, changed, _ in verdicts(shop) if changed] == []
     assert shop.agentdb("replay").stdout == said
     assert len(mail) == len(NO_CHANGES)
 
@@ -281,3 +284,51 @@ def test_watching_runs_none_of_the_programs_code(shop):
     shop.write("agent.py", source)
     assert shop.agentdb("run", "--no-lines", "agent.py").stdout == ""
     assert verdicts(shop) == [(1, "held", None)]
+
+
+def test_changes_that_a_session_has_not_saved_are_the_programs_state(shop):
+    source = """
+        import agentdb
+        from sqlalchemy import create_engine, orm
+
+        class Base(orm.DeclarativeBase): pass
+        class Line(Base):
+            __tablename__ = "line"
+            id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+            usd: orm.Mapped[int]
+
+        Base.metadata.create_all(engine := create_engine("sqlite:///shop.db"))
+        session = orm.Session(engine)
+        session.add(Line(id=1, usd=10)), session.commit(), session.close()
+
+        agentdb.tool(lambda: session.get(Line, 1).usd)()
+        agentdb.tool(lambda: setattr(session.get(Line, 1), "usd", 7))()
+        print(session.get(Line, 1).usd)
+    """
+    shop.write("agent.py", source)
+    assert shop.agentdb("run", "agent.py").stdout == shop.agentdb("replay").stdout == "7\n"
+    assert [step for step, changed, _ in verdicts(shop) if changed][-1] == 2
+
+
+def test_only_what_a_tool_names_of_its_context_is_the_programs_state(shop, mail):
+    source = """
+        client, context = mailer.Client(int(os.environ["PORT"])), shoplib.Context()
+        context.calls = 0
+        count = threading.Thread(target=lambda: setattr(context, "calls", 1))
+
+        @agentdb.tool
+        def send(given):
+            count.start(), count.join()  # as the framework counts another tool's call meanwhile
+            client.send(str(bool(given.state)))
+
+        @agentdb.tool
+        def remember(given):
+            given.state["card"] = "visa"
+
+        send(context), remember(context)
+        print(vars(context.state))
+    """
+    shop.write("agent.py", HEAD + source.replace("\n        ", "\n"))
+    said = shop.agentdb("run", "agent.py").stdout
+    assert shop.agentdb("replay").stdout == said == "{'_values': {'card': 'visa'}}\n"
+    assert mail == ["True"]
