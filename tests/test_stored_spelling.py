@@ -18,6 +18,7 @@ MAY_SPELL_KEYS = ("agentdb/core/records/",)
 MAY_BUILD_EVENTS = (
     *MAY_SPELL_KEYS,
     "agentdb/store/tables.py",
+    "agentdb/store/scanning.py",
     "agentdb/store/spill.py",
     "agentdb/formats/readers/agentdb.py",
     "agentdb/formats/writers/jsonl.py",
@@ -34,9 +35,6 @@ MAY_WRITE_SQL = (
 NOT_YET_CONVERTED = (
     "agentdb/runtime/",
     "agentdb/launch/conductor.py",
-    "agentdb/core/effects.py",
-    "agentdb/store/effects.py",
-    "agentdb/store/scanning.py",
 )
 
 SQL_ON_EVENTS = re.compile(r"\b(FROM|JOIN|INTO|UPDATE)\s+(main\.)?events\b")

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Final
 
-from agentdb.core.events import Event
+from agentdb.core.records.repeating import Effect
 from agentdb.core.remedies import Allow
 from agentdb.core.wording import word
 
@@ -33,20 +33,20 @@ _WAYS = {
 }
 
 
-def is_allowed(effect: Event, allow: Iterable[str]) -> bool:
+def is_allowed(effect: Effect, allow: Iterable[str]) -> bool:
     """`allow` holds kinds, and globs on the target or on the address behind a host's name."""
-    names = (effect.name or "", effect.data.get("address") or effect.name or "")
+    names = (effect.target, effect.address or effect.target)
     return any(
-        rule in (effect.type, name) or fnmatchcase(name, rule) for rule in allow for name in names
+        rule in (effect.kind, name) or fnmatchcase(name, rule) for rule in allow for name in names
     )
 
 
-def place_of(effect: Event) -> str:
+def place_of(effect: Effect) -> str:
     return f"{effect.file}:{effect.line}" if effect.file else "the program"
 
 
-def describe_effect(effect: Event) -> str:
-    deed = describe_deed(effect.type or "", effect.name or "", effect.data.get("how", ""))
+def describe_effect(effect: Effect) -> str:
+    deed = describe_deed(effect.kind, effect.target, effect.how)
     return f"{place_of(effect)} {deed}"
 
 
@@ -55,18 +55,18 @@ def describe_deed(kind: str, target: str, how: str) -> str:
     return f"{verb} {target}{caveat}"
 
 
-def allowing(effect: Event) -> Allow:
+def allowing(effect: Effect) -> Allow:
     """Name the target if it can be typed. A command line is too long, and seldom the same twice."""
-    target = effect.name or ""
-    is_plain = effect.type != "process" and target.isprintable()
-    return Allow(target if is_plain else effect.type or "")
+    target = effect.target
+    is_plain = effect.kind != "process" and target.isprintable()
+    return Allow(target if is_plain else effect.kind)
 
 
-def allow_flag(effect: Event) -> str:
+def allow_flag(effect: Effect) -> str:
     return word(allowing(effect))
 
 
-def allow_flags(effects: Iterable[Event]) -> str:
+def allow_flags(effects: Iterable[Effect]) -> str:
     """Return the flags that would let a replay repeat these effects.
 
     A few targets are named, as in `--allow 'report.txt'`. More would be tedious to type, so their
@@ -74,7 +74,7 @@ def allow_flags(effects: Iterable[Event]) -> str:
     """
     by_kind: dict[Allow, list[Allow]] = defaultdict(list)
     for effect in effects:
-        by_kind[Allow(effect.type or "")].append(allowing(effect))
+        by_kind[Allow(effect.kind)].append(allowing(effect))
 
     chosen: list[Allow] = []
     for whole_kind, targets in by_kind.items():

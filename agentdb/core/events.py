@@ -49,10 +49,6 @@ TAG: Final = "tag"
 NOTE: Final = "note"
 WARNING: Final = "warning"
 
-# A key of `data`. It marks a file's version that holds more than the run's own doings, such as a
-# tool's history in the user's home folder. No export has those.
-LOCAL: Final = "local"
-
 # The version of the JSON in `data`. A reader keeps events of kinds that it does not know.
 VERSION: Final = 1
 

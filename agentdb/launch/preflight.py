@@ -11,7 +11,8 @@ from typing import Literal
 from agentdb.config import load_config
 from agentdb.core.effects import allow_flags, describe_effect, is_allowed
 from agentdb.core.errors import BadInput, Refused
-from agentdb.core.events import EFFECT, Event, new_run_id
+from agentdb.core.events import new_run_id
+from agentdb.core.records.repeating import Effect
 from agentdb.core.records.runs import Imported
 from agentdb.core.redaction import Redactor
 from agentdb.core.remedies import Entry, ForkAt, Rerun, Trust
@@ -48,7 +49,7 @@ class Preflight:
         program = _program_of(recording, options)
         self._config = config = load_config(Path(program.cwd))
         self.sources = Sources(recording, Path(os.path.realpath(config.root)))
-        effects = recording.events(EFFECT)
+        effects = recording.records(Effect)
         # The release before private files kept no versions, and noted each write as an effect.
         self._unversioned = [each for each in effects if self._is_to_a_file(each)]
         self._effects = [each for each in effects if not self._is_to_a_file(each)]
@@ -66,10 +67,10 @@ class Preflight:
             parse_template(text)
             plan.logs.append((*find_line(self.sources, place), text))
 
-    def _is_to_a_file(self, effect: Event) -> bool:
-        file = (effect.name or "").rpartition(":")[0]
-        is_in_a_file = effect.type == "database" and (self.sources.root / file).is_file()
-        return effect.type == "file" or is_in_a_file
+    def _is_to_a_file(self, effect: Effect) -> bool:
+        file = effect.target.rpartition(":")[0]
+        is_in_a_file = effect.kind == "database" and (self.sources.root / file).is_file()
+        return effect.kind == "file" or is_in_a_file
 
     def checked(self, again: Sequence[Step] = ()) -> Plan:
         """Raises Refused if it would repeat an effect. `again` are to be performed, not served."""
@@ -138,21 +139,21 @@ class Preflight:
             effect
             for effect in self._effects
             if effect.seq < end
-            and effect.parent_step in (None, *plan.entered)
-            and effect.parent_step not in plan.rerun
+            and effect.inside in (None, *plan.entered)
+            and effect.inside not in plan.rerun
             and not is_allowed(effect, [*self._config.allow, *plan.allow])
         ]
         for effect in repeated:
-            inside, what = effect.parent_step, describe_effect(effect)
+            inside, what = effect.inside, describe_effect(effect)
             if inside is not None:
                 step = self._recording.step(inside)
                 raise Refused(
                     f"That means running the body of {step} again, and there {what}.",
                     offer("To repeat it", Rerun(step.name)),
                 )
-            when = f"after step {effect.step}" if effect.step else "before step 1"
-            outside = [each for each in repeated if each.parent_step is None]
-            others = len({(each.type, each.name) for each in outside}) - 1
+            when = f"after step {effect.latest_step}" if effect.latest_step else "before step 1"
+            outside = [each for each in repeated if each.inside is None]
+            others = len({(each.kind, each.target) for each in outside}) - 1
             info = command("info", self._recording.run_id)
             more = f" So would {others} more, which `{info}` lists." if others else ""
             raise Refused(
@@ -160,7 +161,7 @@ class Preflight:
                 self._remedy_for(outside),
             )
 
-    def _remedy_for(self, outside: list[Event]) -> str:
+    def _remedy_for(self, outside: list[Effect]) -> str:
         if again := recording_as_steps(outside, self._effects, self._recording, self.plan.program):
             return again
         letting = f"To let it: {allow_flags(outside)}"
@@ -174,7 +175,7 @@ class Preflight:
         if plan.mode == "fork" and self._unversioned:
             plan.warnings.append(
                 f"{recording.run.label} was recorded without the versions of its files, so the "
-                f"fork finds {self._unversioned[0].name} and any others as they are today."
+                f"fork finds {self._unversioned[0].target} and any others as they are today."
             )
         cut_off = [s for s in recording.steps.values() if s.kind == "process" and s.end is None]
         if plan.mode == "fork" and cut_off and recording.run.status == "crashed":

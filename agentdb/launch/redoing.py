@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from agentdb.core.effects import describe_effect, is_allowed
 from agentdb.core.errors import Refused
-from agentdb.core.events import Event
 from agentdb.core.records.repeating import Effect
 from agentdb.core.remedies import Allow, Rerun
 from agentdb.core.wording import advice, offer
@@ -30,18 +29,18 @@ def to_redo(
     plan: Plan,
     prefix: Sequence[Step],
     changed: Mapping[int, str],
-    effects: Sequence[Event],
+    effects: Sequence[Effect],
     allow: Sequence[str],
 ) -> tuple[list[int], list[int]]:
     """Return the steps to run again, and those of them that do so for their changed source.
 
     `changed` has the place of each tool whose source has changed, by step.
     """
-    acted = {each.parent_step: each for each in effects if not is_allowed(each, allow)}
+    acted = {each.inside: each for each in effects if not is_allowed(each, allow)}
     entered, redone, rewritten = set(plan.entered), set[int](), set[int]()
     for step in prefix:
         for reason in _reasons(step, changed.get(step.number)):
-            if is_allowed(Effect(kind=reason.kind, target=step.name).to_event(), allow):
+            if is_allowed(Effect(kind=reason.kind, target=step.name), allow):
                 continue
             around = (step, *recording.ancestors(step))
             bodies = [body for body in around if body.number not in entered]
@@ -77,7 +76,7 @@ def _reasons(step: Step, changed_at: str | None) -> Iterator[_Reason]:
         yield _Reason(STATE, harm)
 
 
-def _danger(body: Step, effect: Event | None) -> str | None:
+def _danger(body: Step, effect: Effect | None) -> str | None:
     """Why its body cannot run again."""
     if effect:
         return describe_effect(effect)

@@ -8,7 +8,6 @@ from pathlib import Path
 from agentdb.config import load_config
 from agentdb.core.effects import allow_flags, describe_effect, is_allowed
 from agentdb.core.errors import Refused
-from agentdb.core.events import EFFECT, Event
 from agentdb.core.records.repeating import Effect
 from agentdb.core.redaction import Redactor
 from agentdb.core.remedies import Allow
@@ -84,7 +83,7 @@ class _Needs:
         return step.start.parent_step in (None, *self._plan.entered)
 
     def _is_waived(self, history: History) -> bool:
-        return is_allowed(Effect(kind=STATE, target=history.first.name).to_event(), self._allow)
+        return is_allowed(Effect(kind=STATE, target=history.first.name), self._allow)
 
     def _is_running(self, history: History) -> bool:
         """Whether it is running at the fork point, and not merely on its way to its own end."""
@@ -124,7 +123,7 @@ class _Needs:
                 raise Refused(message, hint) from None
         connections = self._connections(history)
         # A Jupyter kernel is a server too, though it has an input pipe and ends by itself.
-        is_kernel = any(Effect.from_event(each).how == "zmq" for each in connections)
+        is_kernel = any(each.how == "zmq" for each in connections)
         is_kernel = is_kernel and not history.first.started.is_shell
         if not is_kernel and (takes_input or not self._was_left_running(history)):
             return False
@@ -132,7 +131,7 @@ class _Needs:
         # A server: a connection that is no step would find nobody there.
         if connections and not (is_let or self._is_waived(history)):
             unallowed = [each for each in connections if not is_allowed(each, self._allow)]
-            outside = [each for each in unallowed if each.parent_step is None]
+            outside = [each for each in unallowed if each.inside is None]
             flags = f"{word(allowing(history))} {allow_flags(outside)}".strip()
             hint = f"To really start it again: {flags}"
             if not is_kernel:  # whose client would wait for ever
@@ -144,15 +143,15 @@ class _Needs:
             )
         return is_let
 
-    def _connections(self, history: History) -> list[Event]:
+    def _connections(self, history: History) -> list[Effect]:
         """Return those to this machine that will be made again while the process should be up."""
         last = history.exit()
         end = min(last.event.seq if last and last.event else math.inf, self._seq)
         return [
             effect
-            for effect in self._recording.events(EFFECT)
-            if effect.type == "network"
-            and (effect.name or "").startswith(_THIS_MACHINE)
+            for effect in self._recording.records(Effect)
+            if effect.kind == "network"
+            and effect.target.startswith(_THIS_MACHINE)
             and history.first.start.seq < effect.seq < end
-            and effect.parent_step in (None, *self._plan.entered)
+            and effect.inside in (None, *self._plan.entered)
         ]

@@ -19,7 +19,6 @@ from agentdb.store.store import Store
 
 ASK: Final = "ask"  # the name of such a step
 PROGRAM: Final = "the program"  # who withdraws a question by cancelling it
-FOR_PROCESS: Final = "for_process"  # marks an answer that was left for a live program to read
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from agentdb.core.events import Event
 from agentdb.core.rebuild import rebuild
 from agentdb.core.records.repeating import Effect, ShellState
 from agentdb.core.redaction import PLACEHOLDER, Redactor
@@ -92,9 +91,9 @@ def _is_complete(commands: str) -> bool:
     return False
 
 
-def as_effect(history: History) -> Event:
+def as_effect(history: History) -> Effect:
     """Return the start of the process in the form that `--allow` is matched against."""
-    return Effect(kind="process", target=shorten(history.command, 200)).to_event()
+    return Effect(kind="process", target=shorten(history.command, 200))
 
 
 def allowing(history: History) -> Allow:

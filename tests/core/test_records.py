@@ -35,7 +35,7 @@ def copy_fields(source, target):
 
 def test_every_kind_has_a_record():
     constants = {v for k, v in vars(kinds).items() if k.isupper() and isinstance(v, str)}
-    assert {cls.KIND for cls in RECORDS} == constants - {kinds.LOCAL}
+    assert {cls.KIND for cls in RECORDS} == constants
 
 
 @pytest.mark.parametrize("path", RELEASED, ids=lambda path: path.parent.name)

@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from typing import Final, NoReturn
 
 from agentdb.core.effects import allow_flag, allowing, describe_effect, is_allowed
-from agentdb.core.events import Event
 from agentdb.core.records.repeating import Effect
 from agentdb.core.remedies import Allow, Rerun
 from agentdb.core.wording import advice, offer
@@ -40,9 +39,9 @@ class Fence:
         self._rerun = set(plan.rerun if plan else ())
         self._noted: dict[tuple[object, ...], tuple[int | None, set[str]]] = {}
         # Effects that no step accounts for.
-        self.outside: list[Event] = []
+        self.outside: list[Effect] = []
         # Where a step first started a Python process.
-        self.child: Event | None = None
+        self.child: Effect | None = None
         # When the latest log record of the prefix was made.
         self.last_logged = 0.0
         self.has_lookout = False  # for the connections of compiled code
@@ -53,15 +52,15 @@ class Fence:
 
     def note_child(self, scope: Scope) -> None:
         """A step is about to start a Python process."""
-        self.child = self.child or self._journal.placed(Effect(), scope).to_event()
+        self.child = self.child or self._journal.placed(Effect(), scope)
 
     def note_connection(self, body: int | None, peer: str) -> None:
         """Compiled code has connected, at some time since the last step's start or end."""
         journal = self._journal
         found = Effect(at=time.time(), kind="network", target=peer, how="compiled")
         found.latest_step, found.inside = journal.latest, body
-        if not is_allowed(found.to_event(), self._configured):
-            self._note(found.to_event())
+        if not is_allowed(found, self._configured):
+            self._note(found)
 
     def notice(
         self,
@@ -77,7 +76,7 @@ class Fence:
         record.address = redacted(address) if address else None
         if scope.step is None and (place := next(scope.stack(), None)):
             record.function = place.function
-        effect = self._journal.placed(record, scope).to_event()
+        effect = self._journal.placed(record, scope)
         if how == "python" and scope.step is not None:
             self.note_child(scope)
 
@@ -92,13 +91,13 @@ class Fence:
             self._refuse(effect)
         if prefix.tape and not prefix.is_serving and self._journal.store:
             prefix.keep_fork()  # it is about to act
-        if self._is_news(record):
+        if self._is_news(effect):
             self._note(effect)
 
-    def _refuse(self, effect: Event) -> NoReturn:
+    def _refuse(self, effect: Effect) -> NoReturn:
         tape = self._prefix.tape
-        body = tape.recording.steps.get(effect.parent_step or 0) if tape else None
-        whole_kind = Allow(effect.type or "")
+        body = tape.recording.steps.get(effect.inside or 0) if tape else None
+        whole_kind = Allow(effect.kind)
         if body:
             hint = offer(f"The body of {body} is running again. To let it", Rerun(body.name))
         else:
@@ -113,7 +112,7 @@ class Fence:
         """Whether it is worth recording. A line's effects are counted afresh in each body."""
         # An event loop's own callbacks have no line. They carry on what a line began.
         is_a_callback = effect.file is None and effect.inside is None
-        if is_a_callback and any(each.name == effect.target for each in self.outside):
+        if is_a_callback and any(each.target == effect.target for each in self.outside):
             return False
         source = (effect.file, effect.line, effect.kind, effect.how)
         body, targets = self._noted.get(source, (0, set()))
@@ -125,7 +124,7 @@ class Fence:
         targets.add(effect.target)
         return True
 
-    def _note(self, effect: Event) -> None:
-        self._journal.record(effect)
-        if effect.parent_step is None and len(self.outside) < _MOST_OUTSIDE:
+    def _note(self, effect: Effect) -> None:
+        self._journal.record(effect.to_event())
+        if effect.inside is None and len(self.outside) < _MOST_OUTSIDE:
             self.outside.append(effect)

@@ -1,8 +1,9 @@
 """What a person is told when a run ends."""
 
 from agentdb.core.effects import allow_flag, describe_effect, place_of
-from agentdb.core.events import EFFECT, GUARD, Event
+from agentdb.core.events import GUARD
 from agentdb.core.limits import ROOT
+from agentdb.core.records.repeating import Effect
 from agentdb.core.remedies import ForkAt, Tool
 from agentdb.core.text import count, dollars
 from agentdb.core.wording import command, offer, word
@@ -35,14 +36,14 @@ def warn_about_replay(recorder: Recorder, program: Program) -> None:
             f"{place_of(child)} starts a Python process, whose calls are not recorded."
         )
     # A connection and all that is sent on it make one remark.
-    firsts: dict[tuple[str | None, str | None], Event] = {}
+    firsts: dict[tuple[str, str], Effect] = {}
     for effect in recorder.fence.outside:
-        firsts.setdefault((effect.type, effect.name), effect)
+        firsts.setdefault((effect.kind, effect.target), effect)
     effects = list(firsts.values())
     advice, store, outside = None, recorder.journal.store, recorder.fence.outside
     if effects and store and store.has_run(recorder.run.id):
         recording = Recording(store, recorder.run.id)
-        advice = recording_as_steps(outside, recording.events(EFFECT), recording, program)
+        advice = recording_as_steps(outside, recording.records(Effect), recording, program)
     for effect in effects[:_SHOWN]:
         then = "will be refused" if advice else f"will need {allow_flag(effect)}"
         say(f"Outside any step, {describe_effect(effect)}. A replay {then}.")
