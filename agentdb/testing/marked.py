@@ -22,7 +22,7 @@ from agentdb.launch.request import Options
 from agentdb.protocol.plan import Plan, Stop, Stopped
 from agentdb.runtime.run.recorder import Recorder, recorder_of
 from agentdb.runtime.scope import scopes
-from agentdb.runtime.start.api import _new_run
+from agentdb.runtime.start.api import open_run
 from agentdb.runtime.start.children import is_ancestor
 from agentdb.runtime.start.summary import warn_about_observed
 from agentdb.store.recording import Recording
@@ -114,7 +114,7 @@ class MarkedTest:
     def _running(self) -> Iterator[Recorder]:
         __tracebackhide__ = True
         around = self._around
-        with _new_run(
+        with open_run(
             self._store, self._name, None, around.config, around.loaded, self._plan
         ) as scope:
             self._recorder = recorder = recorder_of(scope)

@@ -1,8 +1,8 @@
 """The state that belongs to the process, and not to any one run.
 
 Many runs can be open in one process, as in a service that records each request. So this is all
-that they share, beside the installed hooks and the debugger's socket. Everything else hangs from a
-`Run`.
+that they share, beside the installed hooks, the debugger's socket, and the scope that `scopes.py`
+gives to code with none. Everything else hangs from a `Run`.
 """
 
 from typing import Any, TypeVar

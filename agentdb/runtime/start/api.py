@@ -114,13 +114,13 @@ def _record(
     except StoreError as error:
         say(f"{error.message} The program goes on, but is not recorded.")
         store = None
-    with _new_run(store, name, outer) as scope:
+    with open_run(store, name, outer) as scope:
         tag(tags)
         yield ActiveRun(scope.run.id, name)
 
 
 @contextmanager
-def _new_run(
+def open_run(
     store: Store | None,
     name: str | None,
     outer: Scope | None,
@@ -177,7 +177,7 @@ def _guard(label: str, budget: dict[str, float]) -> Iterator[None]:
     with ExitStack() as stack:
         scope = scopes.current()
         if scope is None:
-            scope = stack.enter_context(_new_run(None, None, None))
+            scope = stack.enter_context(open_run(None, None, None))
             scope.run.only_guards = True
         guards = recorder_of(scope).guards
         inner = guards.enter(scope, label, budget)
