@@ -5,7 +5,7 @@ places. A function here may return plain tuples where records would be too slow.
 """
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from agentdb.core.records.base import Record
@@ -146,3 +146,14 @@ def newest_mark(store: Store, *, up_to: int = 2**62) -> EventMark | None:
     sql = "SELECT position, run_id, seq, at FROM events WHERE position <= ?"
     rows = store.rows(f"{sql} ORDER BY position DESC LIMIT 1", (up_to,))
     return EventMark(*rows[0]) if rows else None
+
+
+def texts_of(store: Store, run_id: str, containing: str = "") -> Iterator[str]:
+    """Yield each event's name, data and value as one text, for searching a run as it is stored."""
+    sql = """
+        SELECT text FROM (
+            SELECT coalesce(name, '') || ' ' || coalesce(data, '') || ' '
+                || coalesce(value, body, '') AS text
+            FROM events LEFT JOIN content ON hash = events.content WHERE run_id = ?)
+        WHERE instr(text, ?)"""
+    return (text for (text,) in store.scan(sql, [run_id, containing]))

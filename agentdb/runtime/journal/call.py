@@ -1,4 +1,8 @@
-"""What the program asks of the world, in the form that the boundary and the tape work with."""
+"""What the program asks of the world, in the form that the boundary and the tape work with.
+
+A hook makes a `Call` and hands it to the boundary. Its input is already redacted JSON, so all that
+follows can store and compare it without touching the program's objects.
+"""
 
 import json
 import time
@@ -29,7 +33,7 @@ class Opening(Protocol):
 
 
 class Call:
-    """A kind, a name and an input. A capture module subclasses it where it needs more."""
+    """A kind, a name and an input. A hook subclasses it where it needs more."""
 
     # Whether a debugger can end it with a result of its own.
     can_be_decided = False

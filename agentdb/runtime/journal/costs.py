@@ -1,4 +1,8 @@
-"""Pricing model calls without making the agent wait for the price list."""
+"""Pricing model calls without making the agent wait for the price list.
+
+The list takes most of a second to load. A call that ends before it is there gets its cost in a
+later event. Only a guard on cost waits, since it must know the price to stop in time.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -15,14 +15,11 @@ from agentdb.core.text import count
 from agentdb.core.values import encode, to_json
 from agentdb.core.wording import command
 from agentdb.runtime.journal.journal import Journal
+from agentdb.store.reading import texts_of
 from agentdb.system.remarks import say
 
 # A secret is left to `scan` if a run has more than this many, as each costs a pass over the run.
 MOST_SOUGHT: Final = 32
-
-_TEXTS: Final = """
-    SELECT coalesce(name, '') || ' ' || coalesce(data, '') || ' ' || coalesce(value, body, '')
-    FROM events LEFT JOIN content ON hash = events.content WHERE run_id = ?"""
 
 
 def note(journal: Journal, *, aloud: bool) -> None:
@@ -34,7 +31,7 @@ def note(journal: Journal, *, aloud: bool) -> None:
     events = []
     late: dict[str, None] = {}
     with suppress(StoreError), store.transaction("DEFERRED"):
-        for (text,) in store.scan(_TEXTS, [journal.run.id]) if sought else ():
+        for text in texts_of(store, journal.run.id) if sought else ():
             for form in filter(text.__contains__, sought):
                 # A short word counts only where the redactor would replace it.
                 if sought[form] not in late and form not in journal.redactor.text(text):

@@ -1,4 +1,9 @@
-"""A journal's way into the store, which never raises into the agent."""
+"""A journal's way into the store, which never raises into the agent.
+
+Each batch of events is committed at once if it can be. If the store is locked or failing, the batch
+waits in a spill file beside it, and failing that in memory. Whatever cannot be kept marks the run
+as incomplete, so that nobody takes it for whole.
+"""
 
 import threading
 import time
@@ -12,6 +17,7 @@ from agentdb.core.records.runs import RunEnded
 from agentdb.runtime.scope.scopes import unrecorded
 from agentdb.store.connection import BUSY_SECONDS
 from agentdb.store.liveness import Lease
+from agentdb.store.reading import latest_seq
 from agentdb.store.spill import Spill
 from agentdb.store.store import Store
 from agentdb.store.watch import StoreWatch
@@ -216,8 +222,7 @@ class Writer:
         """It has if an earlier copy was written over the store's files, as `cp` does."""
         self._write(store, try_store=False)  # which puts back a store that is merely gone
         with suppress(StoreError):
-            sql = "SELECT coalesce(max(seq), 0) FROM events WHERE run_id = ?"
-            if store.rows(sql, [self.run_id])[0][0] < self._committed:
+            if latest_seq(store, self.run_id) < self._committed:
                 self._lose(f"The store at {store.path} was overwritten during the run")
 
     def _end_watch(self) -> bool:

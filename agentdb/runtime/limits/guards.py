@@ -1,4 +1,9 @@
-"""Budgets over a block of the program. The check comes before each step."""
+"""Budgets over a block of the program.
+
+The check comes before each step, so a call that is under way is never cut off. Served steps count
+as they did in the recording but are not checked. Instead, a replay repeats each recorded trip, so
+that it does not depend on today's prices or on how long the replay takes.
+"""
 
 import time
 from collections.abc import Iterable, Sequence

@@ -25,6 +25,7 @@ from agentdb.runtime.journal.call import Call
 from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.tape.prefix import Prefix
+from agentdb.store.reading import texts_of
 from agentdb.store.recording import Recording, Step
 
 # What `--allow` takes to let a placeholder through.
@@ -33,11 +34,6 @@ PLACEHOLDERS: Final = "placeholders"
 _FIRST_CAPTURE_WITH_KEYS: Final = 3
 _MOST_SEARCHED: Final = 2**20  # bytes of files
 _NOT_PERFORMED: Final = ("set-result", "set-error", "set-branch-result")
-_WITH_PLACEHOLDERS: Final = """
-    SELECT text FROM (
-        SELECT coalesce(name, '') || coalesce(data, '') || coalesce(value, body, '') AS text
-        FROM events LEFT JOIN content ON hash = events.content WHERE run_id = ?)
-    WHERE instr(text, '[secret:')"""
 
 
 class Placeholders:
@@ -134,7 +130,7 @@ class Placeholders:
 
 
 def _plain_labels(recording: Recording) -> frozenset[str]:
-    texts = (text for (text,) in recording.store.rows(_WITH_PLACEHOLDERS, [recording.run_id]))
+    texts = texts_of(recording.store, recording.run_id, containing="[secret:")
     found = (match[1] for text in texts for match in PLACEHOLDER.finditer(text))
     return frozenset(filter(labels.is_plain, found))
 

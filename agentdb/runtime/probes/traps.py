@@ -1,4 +1,8 @@
-"""The breakpoints of one run, which may change while it is going."""
+"""The breakpoints of one run, which may change while it is going.
+
+They come from three places: the store, each attached driver, and `agentdb.breakpoint()`. The first
+two are replaced a set at a time.
+"""
 
 from contextlib import suppress
 

@@ -1,4 +1,9 @@
-"""A step whose outcome comes from the tape."""
+"""A step whose outcome comes from the tape.
+
+Serving is more than returning a value. Each part of the outcome waits for its ticket, the step's
+changes to files are made, what it printed is shown, and its time and cost count towards the guards.
+A fork also gets its own copy of the step's events, so that it is complete without its parent.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -42,15 +47,14 @@ class Served:
         self._ended = False
         if step.end is None and not tape.recording.left_behind(step):
             self.refuse("unfinished", _UNFINISHED)
-        with recorder.journal.lock:
+        journal, inheritance = recorder.journal, recorder.prefix.inheritance
+        with journal.lock:
             recorder.guards.admit(scope, call, enforce=False)
-            recorder.journal.record(*recorder.journal.flush())
-            recorder.journal.number_step(step.number)
-            recorder.journal.tickets.mark(scope.step)
-            if recorder.prefix.inheritance:
-                recorder.journal.writer.append(
-                    recorder.prefix.inheritance.opening(step, call, recorder.journal.tickets)
-                )
+            journal.record(*journal.flush())
+            journal.number_step(step.number)
+            journal.tickets.mark(scope.step)
+            if inheritance:
+                journal.writer.append(inheritance.opening(step, call, journal.tickets))
             self._make_early_changes()
 
     def _make_early_changes(self) -> None:
@@ -113,11 +117,11 @@ class Served:
 
     async def deliver(self) -> None:
         """Wait until the next part of the outcome is due."""
-        await self._await_turn()
+        await self._await_ticket()
         if self._tickets:
             self._tape.schedule.give(self._tickets.pop())
 
-    async def _await_turn(self) -> None:
+    async def _await_ticket(self) -> None:
         if not (self._tickets and self.step.end):
             return
         overtaken = await self._tape.schedule.wait(
@@ -137,7 +141,7 @@ class Served:
         try:
             if self.step.status == "cancelled" and (self._asynchronous or not exception):
                 await self._await_cancellation()
-            await self._await_turn()
+            await self._await_ticket()
         finally:
             self.end()
         return self.rebuilt(exception) if exception else None
@@ -154,14 +158,14 @@ class Served:
             )
         except BaseException as error:
             if type(error).__name__ == "CancelledError":  # winding up took a while, too
-                await self._await_turn()
+                await self._await_ticket()
             raise
         self.refuse("mismatch", "was cancelled in the recording, and this time it was not")
 
     def end(self, hand_over: Callable[[], None] | None = None) -> None:
         """The program has all that it wants of the step.
 
-        `hand_over` gives it the last part, once the step is over and before any later turn.
+        `hand_over` gives it the last part, once the step is over and before any later delivery.
         """
         if self._ended:
             return
@@ -172,25 +176,29 @@ class Served:
         with recorder.journal.lock:
             recorder.files.repeat(self._scope.step, [each.number for each in steps])
             tape.served += len(steps)
-            if not tape.live:
-                recorder.journal.latest = max(
-                    [recorder.journal.latest, *(s.number for s in steps if tape.in_prefix(s))]
-                )
-            for _ in tickets_of(step)[len(self._deliveries.taken) :]:
-                self._deliveries.add()
-            if recorder.prefix.inheritance:
-                closing = recorder.prefix.inheritance.closing(
-                    step, self._deliveries, recorder.journal.tickets
-                )
-                recorder.lines.take_over(closing)
-                recorder.journal.writer.append([*recorder.ambient.flush(), *closing])
-            ended = self._began + (step.duration_ms or 0) / 1000
-            recorder.journal.clock.advance_to(ended, waiting=step.kind == "input")
-            if self._scope.guards:
-                recorder.guards.charge_served(self._scope, steps, tape.trips_inside(steps))
-                recorder.journal.record(*recorder.guards.report(self._scope, step.number))
+            self._account_for(steps)
         if hand_over:
             hand_over()
         if step.end:
             tape.schedule.ended(step.end, self._scope.lane)
         self._tape.schedule.give(*self._tickets)
+
+    def _account_for(self, steps: list[Step]) -> None:
+        """Bring the run to where it would be had these been performed: this step and its own."""
+        recorder, tape, step = self.recorder, self._tape, self.step
+        journal, inheritance = recorder.journal, recorder.prefix.inheritance
+        if not tape.live:
+            numbers = [each.number for each in steps if tape.in_prefix(each)]
+            journal.latest = max([journal.latest, *numbers])
+        undelivered = len(tickets_of(step)) - len(self._deliveries.taken)
+        for _ in range(undelivered):  # as when the program closed a stream early
+            self._deliveries.add()
+        if inheritance:
+            closing = inheritance.closing(step, self._deliveries, journal.tickets)
+            recorder.lines.take_over(closing)
+            journal.writer.append([*recorder.ambient.flush(), *closing])
+        ended_at = self._began + (step.duration_ms or 0) / 1000
+        journal.clock.advance_to(ended_at, waiting=step.kind == "input")
+        if self._scope.guards:
+            recorder.guards.charge_served(self._scope, steps, tape.trips_inside(steps))
+            journal.record(*recorder.guards.report(self._scope, step.number))

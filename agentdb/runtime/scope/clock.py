@@ -1,4 +1,7 @@
-"""The time that a run has taken."""
+"""The time that a run has taken.
+
+Guards on time go by this clock, and a fork's reads of the time carry on from it.
+"""
 
 import time
 
@@ -24,13 +27,20 @@ class Clock:
         return self.now() - self._waited.read()
 
     def advance_to(self, moment: float, *, waiting: bool = False) -> None:
-        self._ahead += (more := max(0.0, moment - self.now()))
-        self._waited.total += more * waiting
+        """Skip ahead to when a served step first ended, unless that is past.
+
+        `waiting` is for a step that was spent waiting for a person, which guards leave out.
+        """
+        gap = max(0.0, moment - self.now())
+        self._ahead += gap
+        if waiting:
+            self._waited.total += gap
 
     def wait(self, more: int, *, stopped: bool = False) -> None:
         """One more, or one fewer, is waiting for a person: for an answer, or `stopped`."""
         self._waited.change(more)
-        self._stopped.change(more * stopped)
+        if stopped:
+            self._stopped.change(more)
 
 
 class _Stopwatch:

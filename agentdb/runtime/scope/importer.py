@@ -1,4 +1,4 @@
-"""The import hook: it instruments project files, and tells capture modules when libraries load."""
+"""The import hook: it instruments project files, and tells hooks when libraries load."""
 
 import ast
 import sys

@@ -41,7 +41,7 @@ class Gate:
     # The bodies that it is in, and how many of their callbacks are to run after it.
     inside: Bodies
     behind: int
-    # Whether only other threads' turns are ahead of it, and a way to block until they are over.
+    # Whether only other threads' tickets are ahead of it, and a way to block until they are over.
     follows_threads: Callable[[], bool]
     let_threads_pass: Callable[[], bool]
     has_held_the_loop: bool = False

@@ -3,7 +3,6 @@
 Nothing is put in the environment, which the program can see. A run already notes its process id.
 """
 
-import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,6 +14,7 @@ from agentdb.protocol.plan import host_name
 from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope import scopes
 from agentdb.store.liveness import is_alive, leased
+from agentdb.store.reading import start_of
 from agentdb.store.store import Store
 
 PARENT: Final = "agentdb.parent"
@@ -36,12 +36,9 @@ def parent_tag(store: Store | None) -> dict[str, str]:
 def _runs_of_nearest_ancestor(store: Store) -> list[str]:
     by_process: dict[int, list[str]] = {}
     for run_id in leased(store.path):
-        for (text,) in store.rows(
-            "SELECT data FROM events WHERE run_id = ? AND seq = 1", (run_id,)
-        ):
-            data = json.loads(text or "{}")
-            if data.get("host") == host_name() and data.get("pid") != os.getpid():
-                by_process.setdefault(data.get("pid"), []).append(run_id)
+        started = start_of(store, run_id)
+        if started and started.host == host_name() and started.pid not in (None, os.getpid()):
+            by_process.setdefault(started.pid or 0, []).append(run_id)
     for pid in _ancestors() if by_process else ():
         if runs := [run_id for run_id in by_process.get(pid, ()) if is_alive(store.path, run_id)]:
             return runs

@@ -1,4 +1,9 @@
-"""Applying a fork's edits as their moments come, and keeping track of which have."""
+"""Applying a fork's edits as their moments come, and keeping track of which have.
+
+An edit never fails quietly. One that does not fit its step halts the fork, and so does one that has
+not applied when the program ends. Where each did apply is recorded, so that a replay of the fork
+applies it at the same place.
+"""
 
 import builtins
 import re

@@ -1,4 +1,13 @@
-"""The recorded steps that a replay or fork may be served, and how a call finds its own."""
+"""The recorded steps that a replay or fork may be served, and how a call finds its own.
+
+A call is matched by its kind, name and input, among the steps with the same parent. Its own lane's
+come first, since two lanes may ask the same thing. A call that matches nothing halts a replay. In
+a fork it does so too while any step of the prefix is still to be asked for, and otherwise it is
+the first live step.
+
+The steps inside a served tool are never asked for. Only those whose parent is *entered* are: the
+program itself, and the tools whose bodies run again.
+"""
 
 import threading
 from collections import defaultdict, deque
@@ -30,55 +39,63 @@ def _lane(step: Step) -> str:
 class Tape:
     def __init__(self, recording: Recording, plan: Plan, redactor: Redactor) -> None:
         self.recording = recording
+        self.capture = recording.started.capture
         self.fork_at = plan.fork_at
-        # The first step that is not served, once that is known.
-        self.until: int | None = None
-        self._goes_live, self._carries_on = plan.mode == "fork", plan.carries_on
-        at = recording.steps.get(plan.at or 0)
-        self._waits_for_target = not (plan.moment or plan.carries_on or (at and at.observed))
-        self.capture: int = recording.started.capture
         # Whether an entry stands in for a block that was recorded in a program already running.
         self.began_late = plan.program.kind == "entry" and recording.started.program is None
-        self.live = False
-        self.served = 0
-        self._redactor = redactor
-        self._ignored = PathFilter(plan.ignore)
         self._lock = threading.RLock()
 
-        entered = set(plan.entered)
-        decided = {e.step for e in plan.edits if e.op == "set-branch-result" and not e.inherited}
-        self._performed = entered | decided
-        self.entered = parents = {None, *entered}
-        steps = recording.steps.values()
-        reachable = [s for s in steps if s.start.parent_step in parents and not s.observed]
-        self._queues: dict[tuple[int | None, str], deque[Step]] = defaultdict(deque)
-        for step in reachable:
-            self._queues[step.start.parent_step, step.kind].append(step)
-        # The steps that must be asked for before a fork goes live or a replay ends.
-        self.unasked = {step.number: step for step in reachable}
-        self.to_serve = [step for step in reachable if self.serves(step)]
+        # How far it has come.
+        self.until: int | None = None  # the first step that is not served, once that is known
+        self.live = False
+        self.served = 0
+        self._goes_live, self._carries_on = plan.mode == "fork", plan.carries_on
+        # A fork at a step goes live when that step is asked for. Other positions have none.
+        at = recording.steps.get(plan.at or 0)
+        self._waits_for_target = not (plan.moment or plan.carries_on or (at and at.observed))
+
+        # Which steps will be asked for, and which of those are performed and not served.
+        self.entered: set[int | None] = {None, *plan.entered}
         self.redone, self.rewritten = set(plan.redone), set(plan.rewritten)
-        # Those of them whose change came before another's body, and whether each has been made.
-        ends = (recording.steps[number].ended for number in entered)
-        followed = {n for end in ends if end for n in end.state.follows}
-        self.leaders = dict.fromkeys(followed & self.redone, False)
+        decided = {e.step for e in plan.edits if e.op == "set-branch-result" and not e.inherited}
+        self._performed = {*plan.entered, *decided}
+        steps = recording.steps.values()
+        self._reachable = [
+            s for s in steps if s.start.parent_step in self.entered and not s.observed
+        ]
+        self.to_serve = list(filter(self.serves, self._reachable))
+        # Those that must still be asked for before a fork goes live or a replay ends.
+        self.unasked = {step.number: step for step in self._reachable}
+        self._observed = [step for step in steps if step.observed]
+        self.observed = self._observed_calls()
+
+        # How a call is matched.
+        self._queues: dict[tuple[int | None, str], deque[Step]] = defaultdict(deque)
+        for step in self._reachable:
+            self._queues[step.start.parent_step, step.kind].append(step)
+        self._redactor = redactor
+        self._ignored = PathFilter(plan.ignore)
+        self._ids = GeneratedIds(recording)
+
+        # The order of it all.
+        timers = [event for event in recording.events(TIMER) if event.parent_step in self.entered]
+        self.schedule = Schedule(self._reachable, timers, recording.start.at or 0.0)
         # The sleeps and time-outs that ran out, until the program sets each again.
-        timers = [event for event in recording.events(TIMER) if event.parent_step in parents]
         self.timers = {(event.parent_step, event.number): event for event in timers}
         self._all_timers = timers
         self._with_timers = {event.parent_step for event in timers}
         # What is let through may be what a sleep is waiting for, such as a server starting.
         self.skips_waits = not (plan.rerun or set(plan.allow) - {STATE, SOURCE})
-        self._reachable = reachable
-        self.schedule = Schedule(reachable, timers, recording.start.at or 0.0)
-        self._ids = GeneratedIds(recording)
-        self._observed = [step for step in steps if step.observed]
-        self.observed = self._observed_calls()
-        # For playback: the model steps whose replies are still to be handed out, in order.
-        self.replies: deque[Step] = deque()
-        self.is_playback = plan.strategy == "playback"
+        # The redone steps whose change came before another's body, and whether each is made yet.
+        ends = (recording.steps[number].ended for number in plan.entered)
+        followed = {number for end in ends if end for number in end.state.follows}
+        self.leaders = dict.fromkeys(followed & self.redone, False)
         trips = recording.records(GuardTrip)
         self._trips = {(trip.inside, trip.lane, trip.nth): trip for trip in trips}
+
+        # For playback: the model steps whose replies are still to be handed out, in order.
+        self.is_playback = plan.strategy == "playback"
+        self.replies: deque[Step] = deque()
 
     def cut(self, until: int) -> None:
         """Serve no step from this one on."""
@@ -93,14 +110,17 @@ class Tape:
         ends += [timer for timer in self._all_timers if not self.precedes_cut(timer.step or 0)]
         self.schedule.give(*(ticket for end in ends for ticket in tickets_in(end)))
         # What ended after the fork point waits for the fork to get there.
-        awaited = until + (self._goes_live and self._waits_for_target)
+        awaited = until + 1 if self._goes_live and self._waits_for_target else until
         self.schedule.started(*(step.number for step in self._reachable if step.number >= awaited))
 
     def keeps_its_tickets(self, step: Step) -> bool:
-        """A body that is still running at the fork point ends whenever it does."""
+        """Not a body that is still running at the fork point, which ends whenever it does."""
+        if not self.in_prefix(step):
+            return False
         target = self.target
-        runs_on = not self.serves(step) and target and step.end and step.end.seq > target.start.seq
-        return self.in_prefix(step) and not runs_on
+        if self.serves(step) or target is None or step.end is None:
+            return True
+        return step.end.seq <= target.start.seq
 
     def precedes_cut(self, latest: int) -> bool:
         """Whether what happened while this was the latest step is part of the prefix."""
@@ -113,14 +133,13 @@ class Tape:
         finally:
             self.schedule.started(step.number)
             scope.run.part(Tickets).mark(scope.step)
-        tickets, is_plain = (
-            tickets_of(step),
-            not (step.children or step.number in self._with_timers),
-        )
-        if not (
-            is_plain and step.end and step.status != "cancelled" and self.keeps_its_tickets(step)
-        ):
+        # A body with steps or timers of its own is paced by those.
+        is_paced_inside = step.children or step.number in self._with_timers
+        if is_paced_inside or step.end is None or step.status == "cancelled":
             return
+        if not self.keeps_its_tickets(step):
+            return
+        tickets = tickets_of(step)
         if step.number in self.leaders:  # it waits only for what came before its change
             ticket = min([StateChange.from_event(step.end).changed_by + 1, *tickets])
             is_due = partial(self.schedule.is_due, ticket)
@@ -233,7 +252,11 @@ class Tape:
     def difference(
         self, step: Step, recorded: Any, now: Any, ids: dict[str, str]
     ) -> Difference | None:
-        """The first that counts."""
+        """Return the first difference that counts.
+
+        An ignored path does not, nor a secret's label, nor an id or a time that a library made up.
+        Ids that are paired on the way are added to `ids`.
+        """
         secrets = Matching(self._redactor)
         for found in differences(secrets.aligned(recorded, now), now):
             if not (found.path in self._ignored or self._ids.explain(step, found.a, found.b, ids)):
