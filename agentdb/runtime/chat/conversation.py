@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from agentdb.core.errors import describe
-from agentdb.core.events import CHAT, Event
+from agentdb.core.records.steps import ChatEvent
 from agentdb.core.secret_names import asks_for_a_secret
 from agentdb.protocol.chat import MARKS, TURN
 from agentdb.protocol.plan import Plan
@@ -88,10 +88,10 @@ class Conversation:
             print(text, end="", file=self._stdout, flush=True)
 
     def record(self, what: str, inside: int | None = None, /, **fields: Any) -> None:
-        recorder = self._recorder
-        event = Event(CHAT, time.time(), recorder.journal.latest, inside, what)
-        event.value = recorder.redactor.dump(fields)
-        recorder.journal.record(event)
+        journal = self._recorder.journal
+        event = ChatEvent(at=time.time(), latest_step=journal.latest, inside=inside, what=what)
+        event.value = journal.redactor.dump(fields)
+        journal.record(event)
 
     def reply(self, text: str, **more: Any) -> None:
         if text:

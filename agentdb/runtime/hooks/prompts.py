@@ -19,6 +19,7 @@ from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.importer import when_imported
 from agentdb.runtime.scope.scopes import Scope
+from agentdb.runtime.tools.tool_call import plain_call
 from agentdb.source.project import hidden
 
 # Given an object that asks and the call's arguments: the prompt, and whether the answer is hidden.
@@ -84,15 +85,15 @@ def _missed_click() -> bool:
 def _asking_scope() -> Scope | None:
     """The scope in which a prompt other than `input()` is a step. In older recordings none was."""
     scope = accountable_scope()
-    tape = scope and recorder_of(scope).tape
-    return None if tape and tape.capture < 3 else scope
+    return scope if scope and scope.run.looks_further else None
 
 
 def _learn(scope: Scope, answer: Any) -> None:
     if isinstance(answer, str) and answer:
-        recorder_of(scope).redactor.learn_hidden(answer)
+        redactor = recorder_of(scope).redactor
+        redactor.learn_hidden(answer)
         if answer.strip() not in ("", answer):
-            recorder_of(scope).redactor.learn_hidden(answer.strip())
+            redactor.learn_hidden(answer.strip())
 
 
 def _must_ask_again(scope: Scope, answer: Any) -> bool:
@@ -115,37 +116,27 @@ class _Prompt:
     """One prompt's step. A hidden answer, or a password, is stored as a placeholder."""
 
     def __init__(self, scope: Scope, text: str, is_hidden: bool) -> None:
-        from agentdb.runtime.hooks.frameworks.calls import FrameworkCall  # few programs need it
-
         self._scope = scope
         self._off_the_record = scope._replace(in_transport=True)
         self._text = text
         self._is_hidden = is_hidden
-        self._was_asked = False
         name = "getpass" if is_hidden else "input"
-        self._call = FrameworkCall(name, {"prompt": text}, kind="input")
+        self._call = plain_call(scope, "input", name, {"prompt": text})
 
     def answer(self, ask: Callable[[], Any]) -> Any:
-        def perform(_: Values) -> Any:
-            self._was_asked = True
-            with hidden:
-                return self._heard(ask())
-
         with hidden:
-            answer = self._call.run(perform)
+            answer = self._call.run(lambda _: self._heard(ask()))
             if _must_ask_again(self._scope, answer):
                 with suppress(EOFError), scopes.within(self._off_the_record):
                     return _heard_again(self._scope, answer, ask())
             return self._shown(answer)
 
     async def answer_async(self, ask: Callable[[], Any]) -> Any:
-        async def perform(_: Values) -> Any:
-            self._was_asked = True
-            with hidden:
-                return self._heard(await ask())
+        async def body(_: Values | None) -> Any:
+            return self._heard(await ask())
 
         with hidden:
-            answer = await self._call.run_async(perform)
+            answer = await self._call.run_async(body)
             if _must_ask_again(self._scope, answer):
                 with suppress(EOFError), scopes.within(self._off_the_record):
                     return _heard_again(self._scope, answer, await ask())
@@ -157,7 +148,8 @@ class _Prompt:
         return answer
 
     def _shown(self, answer: Any) -> Any:
-        if not (self._was_asked or self._is_hidden) and sys.stdout:
+        """Print a prompt that was never put, so that a replay's output still shows it."""
+        if self._call.replaced and not self._is_hidden and sys.stdout:
             print(self._text, flush=True)
         return answer
 

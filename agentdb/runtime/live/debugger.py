@@ -15,9 +15,8 @@ from typing import TYPE_CHECKING, Any, Final
 
 from agentdb.core.edits import Edit
 from agentdb.core.errors import Refused
-from agentdb.core.events import MOVE, Event
 from agentdb.core.limits import ROOT
-from agentdb.core.records.looking import Checkpoint
+from agentdb.core.records.looking import Checkpoint, Move
 from agentdb.protocol.refusals import still_running
 from agentdb.runtime.journal.call import Call, Decided
 from agentdb.runtime.live.drivers import Driver, Drivers
@@ -287,8 +286,8 @@ class Debugger:
         recorder, (by, verb) = self.recorder, self.drivers.moves[-1]
         try:
             self._deciding.update(commit_edits(halt))
-            move = Event(MOVE, time.time(), recorder.journal.latest, halt.scope.step, name=verb)
-            move.data["by"] = by
+            move = Move(at=time.time(), verb=verb, by=by)
+            move.latest_step, move.inside = recorder.journal.latest, halt.scope.step
             recorder.journal.record(move)
         except Exception as fault:
             recorder.journal.writer.fault(fault)

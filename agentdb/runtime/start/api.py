@@ -28,13 +28,11 @@ from agentdb.runtime.scope.block import Block
 from agentdb.runtime.scope.frames import evaluate
 from agentdb.runtime.scope.scopes import Lane, Scope, within
 from agentdb.runtime.scope.spans import span as span
-from agentdb.runtime.scope.waiting import drive
 from agentdb.runtime.start.children import parent_tag
 from agentdb.runtime.start.installing import install_hooks
-from agentdb.runtime.tools.asking import put_question
+from agentdb.runtime.tools.asking import put_question, put_question_async
 from agentdb.runtime.tools.decorator import decorate
 from agentdb.runtime.tools.requests import requests_of
-from agentdb.runtime.tools.tool_call import result_of
 from agentdb.source.project import Project, hidden
 from agentdb.store.breakpoints import Breakpoint
 from agentdb.store.runs import tag_events
@@ -189,13 +187,13 @@ def _guard(label: str, budget: dict[str, float]) -> Iterator[None]:
 def ask(question: str) -> Any:
     """Wait, as `suspended`, for `agentdb approve` (True, or its --value) or `deny` (False)."""
     with hidden:
-        return result_of(drive(put_question(question, False)))
+        return put_question(str(question))
 
 
 async def ask_async(question: str) -> Any:
     """Like `ask`, while other tasks go on."""
     with hidden:
-        return result_of(await put_question(question, True))
+        return await put_question_async(str(question))
 
 
 def checkpoint(label: str) -> None:

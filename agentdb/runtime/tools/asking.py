@@ -9,40 +9,47 @@ from typing import Any, Final
 
 from agentdb.config import Policy, load_config
 from agentdb.core.errors import Refused, StoreError
-from agentdb.core.events import QUESTION, Event
 from agentdb.core.rebuild import rebuild
+from agentdb.core.records.steps import QuestionAsked
 from agentdb.core.text import storable
 from agentdb.runtime.run.recorder import Recorder, recorder_of
 from agentdb.runtime.scope import scopes
-from agentdb.runtime.scope.scopes import Scope
-from agentdb.runtime.scope.waiting import is_shutting_down, pause
-from agentdb.runtime.tools.signature import Signature
-from agentdb.runtime.tools.tool_call import Outcome, ToolCall
+from agentdb.runtime.scope.waiting import drive, is_shutting_down, pause
+from agentdb.runtime.tools.tool_call import ToolCall, Values, plain_call
 from agentdb.store.questions import ASK, PROGRAM, Question, answer_event, answer_to
 from agentdb.system.remarks import say
 
 POLL_SECONDS: Final = 0.05
-_SIGNATURE = Signature(ASK, ("question",), frozenset(("question",)))
 
 
 class OpenQuestions(dict[int, dict[str, Any]]):
     """What one run is waiting to be told, by step, as a debugger shows it."""
 
 
-async def put_question(question: object, asynchronous: bool) -> Outcome:
-    text, scope = str(question), scopes.current()
+def put_question(text: str) -> Any:
+    """Block until the question is answered, and return the answer."""
+    call = _step_for(text)
+    if call is None:
+        return _ask_here(text, load_config().policy)
+    return call.run(lambda changed: drive(_await_answer(_as_edited(text, changed), False)))
+
+
+async def put_question_async(text: str) -> Any:
+    call = _step_for(text)
+    if call is None:
+        return _ask_here(text, load_config().policy)
+    return await call.run_async(lambda changed: _await_answer(_as_edited(text, changed), True))
+
+
+def _step_for(text: str) -> ToolCall | None:
+    scope = scopes.current()
     if scope is None or scope.in_transport or scope.run.only_guards:
-        return _ask_here(text, load_config().policy), None
-    call = ToolCall(scope, _SIGNATURE, {"question": text}, None, "input")
-    await call.begin(asynchronous)
-    if call.replaced:
-        return await call.outcome()
-    with call:
-        inside = scopes.current()
-        assert inside is not None
-        asked = (call.changed or {}).get("question", text)
-        return call.returning(await _await_answer(inside, str(asked), asynchronous)), None
-    return call.result, None
+        return None
+    return plain_call(scope, "input", ASK, {"question": text})
+
+
+def _as_edited(text: str, changed: Values | None) -> str:
+    return str(changed["question"]) if changed else text
 
 
 def _policies(recorder: Recorder) -> list[Policy]:
@@ -74,35 +81,45 @@ def _ask_here(question: str, policy: Policy) -> bool:
     return input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
 
 
-async def _await_answer(scope: Scope, question: str, asynchronous: bool) -> Any:
+async def _await_answer(question: str, asynchronous: bool) -> Any:
+    """The body of the step. The answer comes through the store, from any other process."""
+    scope = scopes.current()
+    assert scope is not None
     recorder, step = recorder_of(scope), scope.step or 0
-    store, run = recorder.journal.store, recorder.run.id
+    journal, store = recorder.journal, recorder.journal.store
     if store is None:
         return _ask_here(question, recorder.config.policy)
-    shown = storable(recorder.redactor.text(question))
-    asked = Event(QUESTION, time.time(), step, step, data={"text": shown})
-    if (verdict := _by_rule(question, *_policies(recorder))) is not None:
-        recorder.journal.record(asked, answer_event(step, verdict, json.dumps(verdict), "a rule"))
+
+    shown = storable(journal.redactor.text(question))
+    asked = QuestionAsked(at=time.time(), step=step, inside=step, text=shown)
+    verdict = _by_rule(question, *_policies(recorder))
+    if verdict is not None:
+        journal.record(asked, answer_event(step, verdict, json.dumps(verdict), "a rule"))
         return verdict
-    recorder.journal.record(asked)
-    waiting = Question(run, step, shown)
-    recorder.run.part(OpenQuestions)[step] = waiting.to_json()
+
+    journal.record(asked)
+    waiting = Question(scope.run.id, step, shown)
+    open_questions = scope.run.part(OpenQuestions)
+    open_questions[step] = waiting.to_json()
     approve, deny = map(waiting.command, ("approve", "deny"))
     say(f"suspended: {shown}\n  Answer with `{approve}`\n  or `{deny}`.")
     try:
         while True:
-            recorder.journal.record()  # the question itself may be waiting for the store
+            journal.record()  # the question itself may be waiting for the store
             with suppress(StoreError):
-                if answer := answer_to(store, run, step):
-                    return rebuild(store.value(answer), recorder.redactor.restore)
+                if answer := answer_to(store, scope.run.id, step):
+                    return rebuild(store.value(answer), journal.redactor.restore)
             await pause(POLL_SECONDS, asynchronous)
     except BaseException as error:
         # When the program is being ended, the question stays open for a fork to carry on from.
-        endings = (
-            isinstance(e, KeyboardInterrupt | SystemExit) for e in (error, error.__context__)
-        )
-        if not (any(endings) or is_shutting_down()):
-            recorder.journal.record(answer_event(step, None, None, PROGRAM))
+        if not _ends_the_program(error):
+            journal.record(answer_event(step, None, None, PROGRAM))
         raise
     finally:
-        del recorder.run.part(OpenQuestions)[step]
+        del open_questions[step]
+
+
+def _ends_the_program(error: BaseException) -> bool:
+    endings = (KeyboardInterrupt, SystemExit)
+    is_ending = isinstance(error, endings) or isinstance(error.__context__, endings)
+    return is_ending or is_shutting_down()

@@ -2,21 +2,24 @@
 
 import inspect
 from collections.abc import AsyncIterator, Callable, Generator
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from agentdb.core.signatures import parameters_of
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.host import expecting
-from agentdb.runtime.scope.waiting import drive
 from agentdb.runtime.tools.detection import Binding, declared, introduce, match
 from agentdb.runtime.tools.requests import Pending, requests_of
+from agentdb.runtime.tools.results import result_of
 from agentdb.runtime.tools.signature import Signature
-from agentdb.runtime.tools.tool_call import ToolCall, result_of
+from agentdb.runtime.tools.tool_call import ToolCall, Values
 from agentdb.source.project import hidden
+
+Args = tuple[Any, ...]
 
 
 def decorate(function: Callable[..., Any], name: str | None) -> Callable[..., Any]:
+    """Return a wrapper of the same sort as the function, since frameworks check which it is."""
     tool = _Tool(function, name or getattr(function, "__name__", type(function).__name__))
     if inspect.isasyncgenfunction(function):
         wrapper = tool.async_generator()
@@ -48,45 +51,36 @@ class _Tool:
         introduce(self._signature)
         declared.add(self._signature)
 
-    async def _begin(
-        self,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        asynchronous: bool,
-        *,
-        generator: bool = False,
-    ) -> tuple[ToolCall | None, tuple[Any, ...], dict[str, Any]]:
-        """The step, if this call is one, and the arguments to run the body with."""
+    def _step(self, args: Args, kwargs: Values, *, is_generator: bool = False) -> ToolCall | None:
+        """Return the step that this call is, or None if it is none."""
         scope, signature = scopes.current(), self._signature
         if scope is None or scope.in_transport:
-            return None, args, kwargs
+            return None
         try:
-            values, taken = self._bind(args, kwargs), None
+            values = self._bind(args, kwargs)
         except TypeError:  # the call itself will say so
-            return None, args, kwargs
-        if expecting:
+            return None
 
-            def fits(request: Pending) -> Binding | None:
-                return (
-                    match(signature, values, request, None, scope.run.looks_further)
-                    if request.name == signature.name
-                    else None
-                )
+        def fits(request: Pending) -> Binding | None:
+            if request.name != signature.name:
+                return None
+            return match(signature, values, request, None, scope.run.looks_further)
 
-            taken = requests_of(scope.run).take(scope, fits)
-        call = ToolCall(scope, signature, values, taken, function=self._function)
-        if generator:
-            call.is_generator()
-        await call.begin(asynchronous)
-        if call.changed is None:
-            return call, args, kwargs
-        bound = self._python.bind(*args, **kwargs)
-        bound.arguments = {
-            name: call.changed[name] for name in signature.parameters if name in call.changed
-        }
-        return call, bound.args, bound.kwargs
+        taken = requests_of(scope.run).take(scope, fits) if expecting else None
+        return ToolCall(
+            scope, signature, values, taken, function=self._function, is_generator=is_generator
+        )
 
-    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    def _body(self, args: Args, kwargs: Values, changed: Values | None) -> Any:
+        """Call the function as the program did, or with the parameters that an edit `changed`."""
+        if changed is not None:
+            bound = self._python.bind(*args, **kwargs)
+            names = self._signature.parameters
+            bound.arguments = {name: changed[name] for name in names if name in changed}
+            args, kwargs = bound.args, bound.kwargs
+        return self._function(*args, **kwargs)
+
+    def _bind(self, args: Args, kwargs: Values) -> Values:
         names = self._signature.parameters
         if self._is_plain and not kwargs and len(args) == len(names):  # inspect is slow
             return dict(zip(names, args, strict=True))
@@ -95,58 +89,48 @@ class _Tool:
     def plain(self) -> Callable[..., Any]:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             with hidden:
-                call, args, kwargs = drive(self._begin(args, kwargs, False))
+                call = self._step(args, kwargs)
                 if call is None:
                     return self._function(*args, **kwargs)
-                if call.replaced:
-                    return result_of(drive(call.outcome()))
-                with call:
-                    return call.returning(self._function(*args, **kwargs))
-                return call.result
+                return call.run(partial(self._body, args, kwargs))
 
         return wrapper
 
     def coroutine(self) -> Callable[..., Any]:
         async def wrapper(*args: Any, **kwargs: Any) -> Any:
             with hidden:
-                call, args, kwargs = await self._begin(args, kwargs, True)
+                call = self._step(args, kwargs)
                 if call is None:
                     return await self._function(*args, **kwargs)
-                if call.replaced:
-                    return result_of(await call.outcome())
-                with call:
-                    return call.returning(await self._function(*args, **kwargs))
-                return call.result
+                return await call.run_async(partial(self._body, args, kwargs))
 
         return wrapper
 
     def generator(self) -> Callable[..., Any]:
         def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
             with hidden:
-                call, args, kwargs = drive(self._begin(args, kwargs, False, generator=True))
+                call = self._step(args, kwargs, is_generator=True)
                 if call is None:
                     return (yield from self._function(*args, **kwargs))
-                with call:
-                    if not call.replaced:
-                        body = call.delegating(self._function(*args, **kwargs))
-                        return call.returning((yield from body))
-                    while drive(call.has_item()):
-                        yield call.item
-                    return result_of(drive(call.outcome()))
+                return (yield from call.run_generator(partial(self._body, args, kwargs)))
 
         return wrapper
 
     def async_generator(self) -> Callable[..., Any]:
+        """An async generator has no `yield from`, so this wrapper takes the step by itself."""
+
         async def wrapper(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
             with hidden:
-                call, args, kwargs = await self._begin(args, kwargs, True, generator=True)
+                call = self._step(args, kwargs, is_generator=True)
+                if call:
+                    await call.begin(True)
                 with call or hidden:
-                    if call is not None and call.replaced:
+                    if call and call.replaced:
                         while await call.has_item():
                             yield call.item
                         result_of(await call.outcome())
                         return
-                    body = self._function(*args, **kwargs)
+                    body = self._body(args, kwargs, call.changed if call else None)
                     advance = body.asend(None)
                     while True:
                         try:

@@ -16,8 +16,9 @@ from agentdb.runtime.scope.waiting import drive
 from agentdb.runtime.tools.detection import declared, introduce, match
 from agentdb.runtime.tools.mentions import match_mention
 from agentdb.runtime.tools.requests import requests_of
+from agentdb.runtime.tools.results import result_of
 from agentdb.runtime.tools.signature import Signature
-from agentdb.runtime.tools.tool_call import ToolCall, is_step_already, result_of
+from agentdb.runtime.tools.tool_call import ToolCall, is_step_already
 from agentdb.source.project import PACKAGE, hidden
 
 T = TypeVar("T")
@@ -80,9 +81,10 @@ class FunctionSite:
             taken = None
         if taken is None and not self._always:
             return False
-        call = ToolCall(scope, signature, named, taken, function=self.function_of(frame))
-        if self._generator:
-            call.is_generator()
+        function = self.function_of(frame)
+        call = ToolCall(
+            scope, signature, named, taken, function=function, is_generator=self._generator
+        )
         await call.begin(asynchronous, frame.f_back)
         self.calls[frame] = call
         call.resume()

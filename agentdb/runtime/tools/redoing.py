@@ -2,27 +2,25 @@
 
 import json
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agentdb.core.records.repeating import ToolFound
 from agentdb.core.records.steps import StepEnded
 from agentdb.core.remedies import Allow, Rerun
 from agentdb.core.wording import advice, offer
 from agentdb.protocol.plan import SOURCE, STATE, Stop
+from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.run.boundary import Crossing
 from agentdb.runtime.state.reach import Reach
-
-if TYPE_CHECKING:
-    from agentdb.runtime.run.recorder import Recorder
 
 
 class _Noted(set[tuple[str, str]]):
     """The pairs of a tool and a function that one run has recorded."""
 
 
-def note_functions(recorder: "Recorder", tool: str, reach: Reach) -> None:
+def note_functions(journal: Journal, tool: str, reach: Reach) -> None:
     """Record the project's functions and classes that a tool is or leads to, itself first."""
-    noted, project = recorder.run.part(_Noted), recorder.run.project
+    noted, project = journal.run.part(_Noted), journal.run.project
     places: list[tuple[str, str, int | None]]
     places = [(code.co_filename, code.co_qualname, code.co_firstlineno) for code in reach.functions]
     places += (
@@ -33,7 +31,7 @@ def note_functions(recorder: "Recorder", tool: str, reach: Reach) -> None:
         if key not in noted:
             noted.add(key)
             found = ToolFound(tool=tool, function=name, file=project.name_of(filename), line=line)
-            recorder.journal.record(found)
+            journal.record(found)
 
 
 def check_rewritten(crossing: Crossing, reach: Reach) -> None:

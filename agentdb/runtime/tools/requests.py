@@ -8,10 +8,9 @@ from enum import IntEnum
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
-from agentdb.core import events as kinds
 from agentdb.core.edits import Edit
-from agentdb.core.events import Event
 from agentdb.core.messages import Message, ToolRequest, text_of
+from agentdb.core.records.steps import StepEnded, StepStarted
 from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.run.recorder import Recorder
 from agentdb.runtime.scope.host import Run, expecting
@@ -243,13 +242,15 @@ class ToolRequests:
     def _observe(self, pending: Pending, result: Message) -> None:
         journal = self._journal
         number, content = journal.number_step(), result.get("content")
-        data = {"requested_by": pending.step, "index": pending.index, "observed": True}
-        start = Event(kinds.STEP_STARTED, time.time(), number, pending.parent, "tool", pending.name)
-        start.value, start.data = journal.redactor.dump(pending.args), data
-        end = Event(kinds.STEP_ENDED, start.at, number, status="ok")
+        start = StepStarted(at=time.time(), step=number, parent_step=pending.parent, observed=True)
+        start.kind, start.name = "tool", pending.name
+        start.value = journal.redactor.dump(pending.args)
+        start.requested_by, start.request_index = pending.step, pending.index
+
+        end = StepEnded(at=start.at, step=number, status="ok")
         end.value = journal.redactor.dump(_parsed(content))
         if result.get("is_error"):
-            end.status, end.data = "error", {"error": text_of(content)}
+            end.status, end.failure.error = "error", text_of(content)
         journal.record(start, end)
         self.observed[pending.name] = None
 

@@ -6,16 +6,18 @@ to change. And it may have drawn from a seeded generator, which must not give th
 
 import gc
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, Final
 
+from agentdb.core.records.steps import StateChange
 from agentdb.runtime.state.contents import MOST_REFERENCES
 from agentdb.runtime.state.kinds import ATOMS, SEQUENCES, Kind
 from agentdb.runtime.state.reach import Reach
 
 MOST_SHARED: Final = 200  # parts of one result that are tied again
+_DEEPEST_PATH: Final = 4  # from a result to such a part
 _MOST_TWISTS: Final = 1000  # of a generator, each of which is good for this many words:
 _WORDS: Final = 624
 
@@ -24,28 +26,27 @@ Path = tuple[int, ...]
 Places = dict[int, tuple[str, int]]
 
 
-def ties_of(result: Any, reach: Reach | None, drawn: dict[Any, list[int]]) -> dict[str, Any]:
-    """For the `data` of the step's end."""
-    ties: dict[str, Any] = {}
-    if reach and reach.roots and type(result) not in ATOMS:
+def note_shared_parts(state: StateChange, result: Any, reach: Reach) -> None:
+    """Note which parts of a result the program holds too."""
+    if reach.roots and type(result) not in ATOMS:
         with suppress(RuntimeError):  # another thread is changing the result
-            ties |= _shared_parts(result, reach)
-    if drawn:
-        ties["draws"] = [[before, state_of(each)] for each, before in list(drawn.items())]
-    return ties
+            _find_shared_parts(state, result, reach)
 
 
-def has_ties(data: dict[str, Any]) -> bool:
-    return "shared" in data or "draws" in data
+def note_draws(state: StateChange, drawn: dict[Any, list[int]]) -> None:
+    """`drawn` has the generators that a body drew from, and where each stood before."""
+    state.draws = [[before, state_of(each)] for each, before in list(drawn.items())]
 
 
 def tie_again(
-    result: Any, data: dict[str, Any], reach: Reach | None, dump: Callable[[Any], str]
+    result: Any, state: StateChange, reach: Reach | None, dump: Callable[[Any], str]
 ) -> Any:
-    """Returns the result that the program is to get."""
-    if "draws" in data:
-        _move_generators(data["draws"], reach)
-    return _with_shared(result, data.get("shared", []), reach, dump) if reach else result
+    """Move the generators on, and return the served result as the program is to get it."""
+    if state.draws:
+        _move_generators(state.draws, reach)
+    if reach is None:
+        return result
+    return _with_shared(result, state.shared, reach, dump)
 
 
 def _mutables(reach: Reach, roots: Iterable[Any], ends_at: Places | None = None) -> Iterator[Any]:
@@ -80,43 +81,52 @@ def _roots_by_label(reach: Reach) -> dict[str, list[Any]]:
     return roots
 
 
-def _shared_parts(result: Any, reach: Reach) -> dict[str, Any]:
-    """For each part that the program holds too: its path, and its place in the program.
+def _find_shared_parts(state: StateChange, result: Any, reach: Reach) -> None:
+    """For each part that the program holds too, note its path and its place in the program.
 
     A part that no path leads to, as inside an object, cannot be put back, and so is a doubt.
     """
     parts = {id(part): part for part in _mutables(reach, [result])}
+    if not parts:
+        return
     held: Places = {}
-    for label, roots in _roots_by_label(reach).items() if parts else ():
+    for label, roots in _roots_by_label(reach).items():
         for nth, value in enumerate(_mutables(reach, roots)):
             if id(value) in parts:
                 held.setdefault(id(value), (label, nth))
                 if value is result:
-                    return {"shared": [[[], *held[id(value)]]]}
+                    state.shared = [[[], *held[id(value)]]]
+                    return
     if not held:
-        return {}
+        return
+
     found = ((path, part) for path, part in _parts(result, (), held) if id(part) in held)
     tied = list(islice(found, MOST_SHARED))
     outermost = {id(part) for part in _mutables(reach, [result], held)} & held.keys()
-    if loose := outermost - {id(part) for _, part in tied}:
-        return {"doubt": min(held[each] for each in loose)[0], "minor": True}
-    return {"shared": [[list(path), *held[id(part)]] for path, part in tied]}
+    loose = outermost - {id(part) for _, part in tied}
+    if loose:
+        state.doubt, _ = min(held[each] for each in loose)
+        state.is_minor = True
+    else:
+        state.shared = [[list(path), *held[id(part)]] for path, part in tied]
 
 
 def _parts(value: Any, path: Path, ends_at: Places) -> Iterator[tuple[Path, Any]]:
     yield path, value
-    if id(value) not in ends_at and len(path) < 4:
+    if id(value) not in ends_at and len(path) < _DEEPEST_PATH:
         for nth, part in enumerate(_inside(value)):
             if type(part) not in ATOMS:
                 yield from _parts(part, (*path, nth), ends_at)
 
 
 def _inside(value: Any) -> Any:
-    return value.values() if type(value) is dict else value if type(value) in (list, tuple) else ()
+    if type(value) is dict:
+        return value.values()
+    return value if type(value) in (list, tuple) else ()
 
 
 def _with_shared(
-    result: Any, parts: list[list[Any]], reach: Reach, dump: Callable[[Any], str]
+    result: Any, parts: Sequence[list[Any]], reach: Reach, dump: Callable[[Any], str]
 ) -> Any:
     """The program's own objects in place of their copies, where those are still what they were."""
     roots = _roots_by_label(reach)
@@ -132,7 +142,8 @@ def _with_shared(
         if not path:
             alike, text = candidates(label, nth), dump(copy)
             return next((v for v in alike if type(v) is type(copy) and dump(v) == text), copy)
-        if path[0] >= len(items := list(_inside(copy))):
+        items = list(_inside(copy))
+        if path[0] >= len(items):
             return copy
         items[path[0]] = own(items[path[0]], path[1:], label, nth)
         return dict(zip(copy, items, strict=True)) if type(copy) is dict else type(copy)(items)
@@ -148,7 +159,7 @@ def state_of(generator: Any) -> list[int]:
     return [hash(tuple(words)), used]
 
 
-def _move_generators(draws: list[list[list[int]]], reach: Reach | None) -> None:
+def _move_generators(draws: Sequence[list[list[int]]], reach: Reach | None) -> None:
     """Each that stands where one did before the tool drew from it is moved to where that ended."""
     if (random := sys.modules.get("random")) is None:
         return

@@ -1,177 +1,194 @@
-"""A tool call as a step, however the function was found to be a tool."""
+"""A tool call as a step, however the function was found to be a tool.
+
+Most callers hand the body to `run`, `run_async` or `run_generator`. Each of those does this:
+
+    await call.begin(...)
+    if call.replaced:                 # by the tape or by an edit
+        return result_of(await call.outcome())
+    with call:
+        return call.returning(body(call.changed))
+    return call.result                # a debugger has decided it
+
+Two callers take those same actions one at a time, because the body has to stay in their own frame:
+a rewritten function (`functions.py`), and the wrapper of an async generator (`decorator.py`).
+"""
 
 import inspect
 import json
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Awaitable, Callable, Generator, Iterable
 from types import AsyncGeneratorType, CodeType, CoroutineType, FrameType, GeneratorType
 from typing import Any, TypeVar
 
 from agentdb.core.edits import Edit
 from agentdb.core.errors import describe
 from agentdb.core.events import Event
-from agentdb.core.likeness import typed_like
-from agentdb.core.notes import Notes
-from agentdb.core.raising import raise_as_recorded
-from agentdb.core.rebuild import rebuild
 from agentdb.core.records.base import Record
 from agentdb.core.records.steps import StepEnded, StepStarted
-from agentdb.core.remedies import Tool
-from agentdb.core.values import CLASS, TAG, encode, opaque_parts
-from agentdb.core.wording import word
+from agentdb.core.values import opaque_parts
 from agentdb.protocol.plan import Stopped
 from agentdb.runtime.journal.call import Call, Opening
-from agentdb.runtime.limits.connections import unknown_connections
 from agentdb.runtime.run.boundary import Crossing, cross
 from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.run.served import Served
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.scopes import Owner, Scope
+from agentdb.runtime.scope.waiting import drive
 from agentdb.runtime.state.kinds import is_own
 from agentdb.runtime.state.reach import Reach
-from agentdb.runtime.state.watch import Watch
 from agentdb.runtime.tape.editor import exception_for
+from agentdb.runtime.tools.claims import Claim
+from agentdb.runtime.tools.deciding import Decision
 from agentdb.runtime.tools.detection import Binding, declared
-from agentdb.runtime.tools.overlap import Change, Changes, let_leaders_change
-from agentdb.runtime.tools.redoing import check_redone, check_rewritten, note_functions
+from agentdb.runtime.tools.judging import Judge
+from agentdb.runtime.tools.overlap import let_leaders_change
+from agentdb.runtime.tools.redoing import check_redone
+from agentdb.runtime.tools.relaying import relay
 from agentdb.runtime.tools.requests import Pending, requests_of
+from agentdb.runtime.tools.results import (
+    Outcome,
+    ResultWriter,
+    edited_result,
+    result_of,
+    stored_result,
+)
 from agentdb.runtime.tools.signature import Signature
-from agentdb.runtime.tools.ties import has_ties, tie_again, ties_of
+from agentdb.runtime.tools.ties import note_draws, tie_again
 from agentdb.source.project import hidden
 
 T = TypeVar("T")
-# A value to return, or an exception to raise. Coroutines cannot raise every exception themselves.
-Outcome = tuple[Any, BaseException | None]
+Values = dict[str, Any]  # a function's parameters, by name
+# A tool's own work. It is given the parameters as an edit has changed them, or else None.
+Body = Callable[[Values | None], T]
 _UNFINISHED = (CoroutineType, GeneratorType, AsyncGeneratorType)
 
 
 class ToolCall(Call):
-    """After `begin`, run the body in a `with` block, or if it is `replaced` ask for the outcome."""
+    """One call. Prompts and finished processes are steps of the same shape, with another kind."""
 
     def __init__(
         self,
         scope: Scope,
         signature: Signature,
-        values: dict[str, Any],
-        taken: tuple[Pending, Binding] | None,
+        values: Values,
+        taken: tuple[Pending, Binding] | None = None,
+        *,
         kind: str = "tool",
         function: Any = None,
+        is_generator: bool = False,
     ) -> None:
-        """`values` are the function's parameters. `taken` is the model's request, if any.
-
-        `function` is the callable behind the tool, or its frame.
-        """
-        self._function = function
-        self._watch: Watch | None = None
-        self._change: Change | None = None
+        """`taken` is the model's request, if any. `function` is the callable, or its frame."""
         self._scope = scope
-        self._recorder = recorder_of(scope)
+        self._recorder = recorder = recorder_of(scope)
         self._signature = signature
         self._values = values
-        self._request = request = taken[0] if taken else None
-        self._binding = taken[1] if taken else Binding()
-        if self._binding.args is not None:
-            self._args = self._binding.args
-        elif request and self._binding.fits:
-            self._args = request.args
-        else:
-            self._args = signature.supplied(values)
-        # Whether nobody said that it is a tool, and it is not the project's to change.
-        self._is_discovered = signature.is_diverted and signature not in declared
-        self.has_asked_model = False
-        # The function's parameters, if an edit has changed them.
-        self.changed: dict[str, Any] | None = None
-        self._given: Any = None
-        self._items: list[Any] | None = None
-        self._notes = Notes()
-        self._left: list[Any] | None = None
+        self._function = function
+        self._is_generator = is_generator
+        self._claim = claim = Claim(*taken, signature) if taken else None
+        self._args = claim.arguments(values) if claim else signature.supplied(values)
+        self._writer = ResultWriter(recorder.redactor, is_generator=is_generator)
+
+        self.changed: Values | None = None  # the parameters, if an edit has changed them
+        self._edited_result: Any = None
+        self._items_left: list[Any] | None = None  # of a replaced generator, last first
+
         self.result: Any = None
-        self._decision: Edit | None = None
-        self._decided: Any = None
-        self._has_own_result = False
-        self._is_told = False
-        self._cancelled: Any = None
-        self._outer: Scope | None = None
-        self._ended = False
-        self._inside = False
-        self._has_entered = False
-        name = request.name if request else signature.name
-        super().__init__(kind, name, recorder_of(scope).redactor.dump(self._args))
-        if request:
-            self.started.requested_by = request.step
+        self.has_own_result = False  # whether the result is what the body returned
+        self.has_asked_model = False
+        self._judge: Judge | None = None
+        self._decision: Decision | None = None
+        self._outer: Scope | None = None  # the scope to go back to from the body
+        self._is_inside = self._has_entered = self._has_ended = False
+
+        name = claim.request.name if claim else signature.name
+        super().__init__(kind, name, recorder.redactor.dump(self._args))
+        if claim:
+            self.started.requested_by = claim.request.step
+
+    # Taking the whole step
+
+    def run(self, body: Body[Any]) -> Any:
+        with hidden:
+            drive(self.begin(False))
+            if self.replaced:
+                return result_of(drive(self.outcome()))
+            with self:
+                return self.returning(body(self.changed))
+            return self.result
+
+    async def run_async(self, body: Body[Awaitable[Any]]) -> Any:
+        with hidden:
+            await self.begin(True)
+            if self.replaced:
+                return result_of(await self.outcome())
+            with self:
+                return self.returning(await body(self.changed))
+            return self.result
+
+    def run_generator(self, body: Body[Iterable[Any]]) -> Generator[Any, Any, Any]:
+        with hidden:
+            drive(self.begin(False))
+            with self:  # for a replaced one too, since the program may close it half way
+                if not self.replaced:
+                    return self.returning((yield from self.delegating(body(self.changed))))
+                while drive(self.has_item()):
+                    yield self.item
+                return result_of(drive(self.outcome()))
+
+    # Beginning
 
     async def begin(self, asynchronous: bool, caller: FrameType | None = None) -> None:
-        self._doubt_earlier_guess()
+        """Cross the boundary. After this, `replaced` says whether the body is to be skipped."""
+        if self._claim:
+            self._claim.doubt_earlier_guess(self._recorder.journal, self._recorder.editor)
         self._step = step = await cross(self._scope, self, asynchronous, caller)
-        self.replaced = isinstance(step, Served) or bool(step.edit and step.edit.op != "set-args")
-        recorder, function = self._recorder, self._function
-        if (
-            function is None
-            or isinstance(step, Served)
-            or self.replaced
-            or recorder.run.only_guards
-        ):
+        if isinstance(step, Served) or (step.edit and step.edit.op != "set-args"):
+            self.replaced = True
             return
-        if step.recorded:
-            await let_leaders_change(step, asynchronous)
-        self._watch = watch = Watch(recorder.run.project, function, self._arguments())
-        note_functions(recorder, self.name, watch.reach)
-        if step.is_redone:
-            check_rewritten(step, watch.reach)
-        if watch.reach.may_write:
-            self._change = Change(recorder, step.number, watch)
+        self.replaced = False
+        if self._function is not None and not self._scope.run.only_guards:
+            if step.recorded:
+                await let_leaders_change(step, asynchronous)
+            self._judge = Judge(step, self.name, self._function, self._arguments())
 
-    def is_call_of(self, code: CodeType) -> bool:
-        """Whether the step was opened around that function. It is true only once."""
-        function = self._function
-        if function is None or type(function) is FrameType:
-            return False
-        inner = getattr(inspect.unwrap(function), "__code__", None)
-        is_first = inner is code and not self._has_entered
-        self._has_entered |= is_first
-        return is_first
-
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> Values:
         values = dict(self.changed or self._values)
         keywords = values.pop(self._signature.keywords or "", {})  # that dictionary is its own
         return {**values, **keywords}
 
     def start_events(self, crossing: Opening, start: StepStarted) -> list[Record | Event]:
-        edit = crossing.edit
+        edit, recorder = crossing.edit, self._recorder
         if edit is None or edit.op == "set-error":
             return []
         try:
             if edit.op != "set-args":
-                self._given = self._edited_value(edit.detail["value"], crossing.number)
+                self._edited_result = self._result_given_by(edit, crossing.number)
                 return []
-            changes = self._edited_value(edit.detail["args"])
-            self.changed = self._binding.changed(self._signature, self._values, changes)
+            changes = edited_result(recorder.journal, self.name, edit.detail["args"], None)
+            binding = self._claim.binding if self._claim else Binding()
+            self.changed = binding.changed(self._signature, self._values, changes)
         except KeyError as name:
-            self._recorder.editor.reject(edit, f"{self.name} takes no argument {name}")
+            recorder.editor.reject(edit, f"{self.name} takes no argument {name}")
         except Exception as error:  # such as from a class that holds the arguments
-            self._recorder.editor.reject(edit, describe(error))
-        start.value = self._recorder.redactor.dump({**self._args, **changes})
+            recorder.editor.reject(edit, describe(error))
+        start.value = recorder.redactor.dump({**self._args, **changes})
         return [self.asked(start)]
 
-    def _edited_value(self, given: Any, instead_of: int | None = None) -> Any:
-        tape = self._recorder.tape
-        recorded = tape.recording.steps.get(instead_of or 0) if tape else None
-        like = tape.recording.result(recorded) if tape and recorded else None
-        if instead_of and self._items is not None and not isinstance(given, list):
-            given = [given]  # a generator's one item
-        self._warn_of_lost_class(given, like)
-        return rebuild(typed_like(given, like), self._recorder.redactor.restore)
+    def _result_given_by(self, edit: Edit, number: int) -> Any:
+        given, tape = edit.detail["value"], self._recorder.tape
+        if self._is_generator and not isinstance(given, list):
+            given = [given]  # its one item
+        recorded = None
+        if tape and number in tape.recording.steps:
+            recorded = tape.recording.result(tape.recording.steps[number])
+        return edited_result(self._recorder.journal, self.name, given, recorded)
 
-    def _warn_of_lost_class(self, given: Any, like: Any) -> None:
-        """An agent that wants an object may catch the error, and never tell the model the text."""
-        if isinstance(given, list) and isinstance(like, list) and given and like:
-            given, like = given[0], like[0]
-        is_object = isinstance(like, dict) and like.get(TAG) in ("dataclass", "pydantic", "object")
-        if is_object and isinstance(given, str):
-            fields = ", ".join(name for name in like if not name.startswith("$"))
-            self._recorder.journal.warn(
-                f"{self.name} gave a {like[CLASS].rpartition(':')[2]}, and the edit gives text. To "
-                f"keep the class, give --result a JSON object with any of its fields: {fields}."
-            )
+    def is_call_of(self, code: CodeType) -> bool:
+        """Return whether the step was opened around that function. It is true only once."""
+        function = self._function
+        if function is None or type(function) is FrameType or self._has_entered:
+            return False
+        self._has_entered = getattr(inspect.unwrap(function), "__code__", None) is code
+        return self._has_entered
 
     # Running the body
 
@@ -179,258 +196,196 @@ class ToolCall(Call):
         self.resume()
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
-        """True if the call is to return `result` in spite of an error."""
-        if self._ended:
+        """End the step. Return True if the call is to give `result` in spite of an error."""
+        if self._has_ended:
             self._suspend()
             return False
-        if error is None and self._has_own_result:  # decided too late, as it was returning
+        if error is None and self.has_own_result:  # decided too late, as it was returning
             self._decision = None
-        is_decided = bool(self._decision) and not isinstance(error, KeyboardInterrupt | Stopped)
-        if is_decided and self._decision and isinstance(step := self._step, Crossing):
-            step.edit, self.result, error = self._decision, self._decided, None
-            self._recorder.editor.mark(self._decision, step.number)
-            if self._cancelled:
-                self._cancelled.uncancel()
-        self._end(None if error else self.result, error)
-        return is_decided
-
-    @property
-    def can_be_decided(self) -> bool:  # type: ignore[override]
-        return self.kind == "tool" and self._items is None
-
-    def decide(self, edit: Edit, value: Any, owner: Owner) -> None:
-        """A thread is interrupted at its next statement, and a task at once."""
-        self._decided, self._decision = value, edit
-
-        def cancel() -> None:
-            if not (self._ended or self._is_told):
-                self._is_told, self._cancelled = True, task
-                task.cancel()
-
-        if task := owner[1]:
-            task.get_loop().call_soon_threadsafe(cancel)
-
-    def interrupt(self, error: BaseException) -> None:
-        if self._decision and not self._is_told:
-            self._is_told = True
-            raise error
+        decision, step = self._decision, self._step
+        if decision is None or isinstance(error, KeyboardInterrupt | Stopped):
+            self._end(None if error else self.result, error)
+            return False
+        assert isinstance(step, Crossing)
+        step.edit, self.result = decision.edit, decision.value
+        self._recorder.editor.mark(decision.edit, step.number)
+        decision.let_task_go_on()
+        self._end(self.result, None)
+        return True
 
     def resume(self) -> None:
-        """The body is about to run, or to go on after a `yield`."""
-        if not self._inside and not self.replaced and isinstance(self._step, Crossing):
-            self._inside, self._outer = True, scopes.active.get()
+        """Enter the step's scope: the body is about to run, or to go on after a `yield`."""
+        if not self._is_inside and not self.replaced and isinstance(self._step, Crossing):
+            self._is_inside, self._outer = True, scopes.active.get()
             scopes.active.set(self._step.inside)
 
     def _suspend(self) -> None:
-        if self._inside:
-            self._inside = False
+        if self._is_inside:
+            self._is_inside = False
             scopes.active.set(self._outer)
 
     def returning(self, value: T) -> T:
-        self._has_own_result = self._decision is None
-        self.result = value if self._has_own_result else self._decided
+        """Note what the body returns, and return what the program is to get."""
+        decision = self._decision
+        self.has_own_result = decision is None
+        self.result = value if decision is None else decision.value
         return self.result  # type: ignore[no-any-return]
 
-    def is_generator(self) -> None:
-        self._items = []
-
     def yielding(self, item: T) -> T:
-        assert isinstance(self._step, Crossing) and self._items is not None
+        assert isinstance(self._step, Crossing)
         self._suspend()
-        self._notes.within = (len(self._items),)
-        # It is stored now, as it may change later.
-        self._items.append(self._recorder.redactor.dump(item, self._notes))
+        self._writer.add_item(item)
         self._step.deliver()
         return item
 
     def delegating(self, source: Iterable[Any]) -> Generator[Any, Any, Any]:
-        """`yield from source`, with each item recorded."""
+        """Do as `yield from source` does, and record each item."""
 
-        def body() -> Generator[Any, Any, Any]:
-            with hidden:
-                return (yield from source)
+        return relay(source, self.yielding, self.resume)
 
-        inner = body()
-        advance: Callable[[Any], Any] = inner.send
-        given: Any = None
-        with hidden:
-            while True:
-                try:
-                    item = advance(given)
-                except StopIteration as done:
-                    return done.value
-                try:
-                    advance, given = inner.send, (yield self.yielding(item))
-                except BaseException as error:  # GeneratorExit too
-                    advance, given = inner.throw, error
-                self.resume()
+    @property
+    def can_be_decided(self) -> bool:  # type: ignore[override]
+        return self.kind == "tool" and not self._is_generator
+
+    def decide(self, edit: Edit, value: Any, owner: Owner) -> None:
+        self._decision = decision = self._decision or Decision(edit, value)
+        decision.edit, decision.value = edit, value  # a later decision replaces an earlier one
+        _, task = owner
+
+        def cancel() -> None:
+            if not self._has_ended:
+                decision.cancel(task)
+
+        if task:
+            task.get_loop().call_soon_threadsafe(cancel)
+
+    def interrupt(self, error: BaseException) -> None:
+        if self._decision:
+            self._decision.interrupt(error)
+
+    # Ending
 
     def _end(self, value: Any, error: BaseException | None) -> None:
         self._suspend()
-        step, recorder = self._step, self._recorder
-        if self._ended:
+        if self._has_ended:
             return
-        self._ended = True
+        self._has_ended = True
+        step, judge = self._step, self._judge
+        self._function = self._judge = None  # they hold the function's frame, which holds this call
         if isinstance(step, Served):
-            self._function = None
             step.end()
             return
-        # The function's frame holds this call, so both are let go of here.
-        watch, change = self._watch, self._change
-        self._function = self._watch = self._change = None
-        changed = change.finish(step) if change else {}
-        if self._items is not None:
-            text: str | None = f"[{', '.join(self._items)}]"
-        else:
-            text = None if error else recorder.redactor.dump(value, self._notes)
-        end = step.ending(text, None if isinstance(error, GeneratorExit) else error)
-        if isinstance(error, GeneratorExit):
-            end.status = "cancelled"
-        elif self._items is not None and value is not None:
-            end.returned = encode(value, recorder.redactor.text)
-        end.notes = self._notes.placed or ()
+
+        if judge:
+            judge.look()
+        end = self._writer.ending(step, value, error)
         is_handed_on = isinstance(value, _UNFINISHED)  # so there is nothing to serve
-        if is_handed_on or self._steers_framework(value, end, changed):
+        if is_handed_on or self._steers_framework(value, end, judge):
             end.reenter = True
-        elif unstored := self._unstored_parts(text, end.returned):
+        elif unstored := self._writer.unstored_parts(end):
             end.opaque = unstored
-        end.to_event().data |= self._judgement(value, watch, changed)
+        if judge:
+            judge.write_to(end.state, value, was_cut_short=self._decision is not None)
+        if self.generators:
+            note_draws(end.state, self.generators)
+        if not all(is_over() for is_over in self.background):
+            end.state.outlived = True
+
         step.end(end)
-        recorder.run.part(Changes).pop(step.number, None)
+        if judge:
+            judge.close()
         if step.is_redone:
             check_redone(step, end)
-        self._offer_again(error, handed_on=is_handed_on)
+        self._settle_claim(has_answered=error is None and not is_handed_on)
 
-    def _unstored_parts(self, text: str | None, returned: Any) -> list[str]:
-        """The classes of the result's parts that could not be served as they are."""
-        tree = json.loads(text) if text and '"opaque"' in text else None
-        return sorted({*opaque_parts([tree, returned]), *self._notes.unfaithful})
+    def end_to_reenter(self, shown: Any, error: BaseException | None) -> None:
+        """End a step that a replay is to run again. `shown` is stored in place of its result."""
+        step = self._step
+        if self._has_ended or not isinstance(step, Crossing):
+            return
+        text = None if error else self._recorder.redactor.dump(shown)
+        self._suspend()
+        self._has_ended = True
+        end = step.ending(text, error)
+        end.reenter = True
+        step.end(end)
+        if self._judge:
+            self._judge.close()
+        if error:
+            self._settle_claim(has_answered=False)
 
-    def _judgement(
-        self, value: Any, watch: Watch | None, changed: dict[str, Any]
-    ) -> dict[str, Any]:
-        """What a replay needs to know in order to serve this call, or to run it again."""
-        if self._decision:  # its body was ended early, so running it again would not repeat it
-            changed = {"cut_short": changed["state"]} if "state" in changed else {}
-        reach = watch.reach if watch and "state" not in changed else None
-        data = ties_of(value, reach, self.generators) | changed
-        if changed and "minor" not in changed:
-            data.pop("minor", None)
-        if any(not is_over() for is_over in self.background):
-            data["outlived"] = True
-        if watch and (survey := watch.reach.survey).unseen:
-            data["unseen"] = survey.unseen
-        elif watch and survey.has_compiled_object and unknown_connections():
-            data["unseen"] = "a connection that compiled code holds"
-        return data
-
-    def _steers_framework(self, value: Any, end: StepEnded, changed: dict[str, Any]) -> bool:
-        """Whether a library's tool does more than a stored result could stand in for.
+    def _steers_framework(self, value: Any, end: StepEnded, judge: Judge | None) -> bool:
+        """Return whether a library's tool does more than a stored result could stand in for.
 
         Such a tool runs another agent, streams events as it changes its framework's state, or
         hands back live objects. Or it builds a structured output, which runs the program's own
         validators. A replay runs its body again, and serves the steps inside.
         """
-        if not self._is_discovered or end.served:
+        # Nobody said that it is a tool, and it is not the project's to change.
+        is_discovered = self._signature.is_diverted and self._signature not in declared
+        if not is_discovered or end.served:
             return False
-        if is_own(self._recorder.run.project, type(value)):
+        if self.has_asked_model or is_own(self._scope.run.project, type(value)):
             return True
-        outcome = [json.loads(end.value or "null"), end.failure.exception]
-        is_streaming = self._items is not None and "state" in changed
-        return self.has_asked_model or is_streaming or bool(opaque_parts(outcome))
+        if self._is_generator and judge and judge.saw_change:
+            return True
+        return bool(opaque_parts([json.loads(end.value or "null"), end.failure.exception]))
 
-    def _offer_again(self, error: BaseException | None, handed_on: bool = False) -> None:
-        """The real call may be still to come: a retry, or what a check or a wrapper leads to."""
-        request, step = self._request, self._step
-        if request is None or request.text is not None:  # a mention stays on offer anyway
-            return
-        memory = requests_of(self._recorder.run).memory
-        memory.missed.discard(request.name)
-        if self._binding.guessed and not self._signature.is_diverted:
-            memory.guessed.add(request.name)
-        if self._binding.guessed and error is None and not handed_on:
-            request.guess = (
-                self._signature.name,
-                step.edit if isinstance(step, Crossing) else None,
-            )
-        elif error is None and not handed_on:
-            return
-        requests_of(self._recorder.run).put_back(request)
-
-    def _doubt_earlier_guess(self) -> None:
-        function, edit = (self._request and self._request.guess) or (self._signature.name, None)
-        if function == self._signature.name:
-            return
-        doubt = (
-            f"both {function}() and {self._signature.name}() were taken for the tool {self.name}. "
-            f"Name the real one with {word(Tool('MODULE:FUNC'))}"
-        )
-        if edit:  # it was meant for the call that is about to be made for real
-            self._recorder.editor.reject(edit, doubt)
-        self._recorder.journal.warn(f"One call is listed twice: {doubt}.")
+    def _settle_claim(self, *, has_answered: bool) -> None:
+        if self._claim:
+            edit = self._step.edit if isinstance(self._step, Crossing) else None
+            self._claim.settle(requests_of(self._scope.run), edit, has_answered=has_answered)
 
     # Standing in for the body
 
-    async def outcome(self) -> Outcome:
-        """For a generator, call this once `has_item` is false."""
-        step = self._step
-        if isinstance(step, Crossing):
-            value, error = self._edited_outcome(step)
-            self._end(value, error)
-            return value, error
-        error, end = await step.conclude(), step.step.end
-        assert end is not None
-        if self._items is not None:
-            value = step.rebuilt(end.data.get("returned"))
-        else:
-            value = self._stored_value(step)
-        function, self._function = self._function, None
-        is_tied = function is not None and has_ties(end.data)
-        reach = Reach(self._recorder.run.project, function, self._arguments()) if is_tied else None
-        value = tie_again(value, end.data, reach, self._recorder.redactor.dump)
-        self._offer_again(error)
-        return value, error
-
-    def _stored_value(self, step: Served) -> Any:
-        text = step.recording.store.text(step.step.end) if step.step.end else None
-        step.warn_of_placeholders(text)
-        notes = step.step.end.data.get("notes", ()) if step.step.end else ()
-        return step.rebuilt(json.loads(text or "null"), notes)
-
-    def _edited_outcome(self, step: Crossing) -> Outcome:
-        assert step.edit is not None
-        if step.edit.op == "set-error":
-            return None, exception_for(step.edit.detail["text"])
-        return (None if self._items is not None else self._given), None
-
     async def has_item(self) -> bool:
-        """Whether a replaced generator has more to yield. If so, it is in `item`."""
+        """Return whether a replaced generator has more to yield. If so, it is in `item`."""
         step = self._step
-        if self._left is None:
-            if isinstance(step, Served):
-                value = self._stored_value(step)
-            else:
-                fails = step.edit and step.edit.op == "set-error"
-                value = [] if fails else self._given
-            self._left = value[::-1] if isinstance(value, list) else [value]
-        if not self._left:
+        if self._items_left is None:
+            items = stored_result(step) if isinstance(step, Served) else self._edited_result or []
+            self._items_left = items[::-1] if isinstance(items, list) else [items]
+        if not self._items_left:
             return False
-        self.item = self._left.pop()
+        self.item = self._items_left.pop()
         if isinstance(step, Served):
             await step.deliver()
         else:
             self.yielding(self.item)
         return True
 
+    async def outcome(self) -> Outcome:
+        """End a replaced call. For a generator, call this once `has_item` is false."""
+        step = self._step
+        if isinstance(step, Served):
+            return await self._served_outcome(step)
+        value, error = None, None
+        if step.edit and step.edit.op == "set-error":
+            error = exception_for(step.edit.detail["text"])
+        elif not self._is_generator:
+            value = self._edited_result
+        self._end(value, error)
+        return value, error
+
+    async def _served_outcome(self, step: Served) -> Outcome:
+        error, end = await step.conclude(), step.step.ended
+        assert end is not None
+        value = step.rebuilt(end.returned) if self._is_generator else stored_result(step)
+        function, self._function = self._function, None
+        state = end.state
+        if state.shared or state.draws:
+            project = self._scope.run.project
+            reach = None if function is None else Reach(project, function, self._arguments())
+            value = tie_again(value, state, reach, self._recorder.redactor.dump)
+        self._settle_claim(has_answered=error is None)
+        return value, error
+
+
+def plain_call(scope: Scope, kind: str, name: str, values: Values) -> ToolCall:
+    """Return a call that no model asked for and whose body is not watched, such as a prompt."""
+    return ToolCall(scope, Signature(name, tuple(values), frozenset()), values, kind=kind)
+
 
 def is_step_already(scope: Scope, code: CodeType) -> bool:
-    """Whether an adapter or a decorator has just made a step of this very call."""
+    """Return whether an adapter or a decorator has just made a step of this very call."""
     opened = recorder_of(scope).journal.open_steps.get(scope.step or 0)
     return opened is not None and isinstance(opened.call, ToolCall) and opened.call.is_call_of(code)
-
-
-def result_of(outcome: Outcome) -> Any:
-    value, error = outcome
-    if error is not None:
-        raise_as_recorded(error)
-    return value

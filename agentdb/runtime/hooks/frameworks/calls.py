@@ -7,22 +7,23 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from agentdb.core.records.runs import Note
 from agentdb.core.text import storable
-from agentdb.runtime.run.boundary import Crossing
 from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.scopes import Scope, within
-from agentdb.runtime.scope.waiting import drive
 from agentdb.runtime.tools.detection import Binding, adapted_names, known_names
 from agentdb.runtime.tools.requests import Pending, requests_of
 from agentdb.runtime.tools.signature import Signature
-from agentdb.runtime.tools.tool_call import ToolCall, result_of
+from agentdb.runtime.tools.tool_call import ToolCall, Values
 from agentdb.source.project import hidden
 
+T = TypeVar("T")
 Arguments = dict[str, Any]
+# The step's one parameter, which holds all that the model supplied. No argument can have this name.
+_SUPPLIED = "*"
 
 
 def require(function: Any, *parameters: str) -> None:
@@ -56,16 +57,20 @@ def declare(name: str) -> None:
 
 def acknowledge(name: str, call_id: str | None) -> None:
     """The framework has this call in hand. If it runs no tool for it, there is none to observe."""
-    if scope := scopes.current():
-        requests = requests_of(scope.run)
-        if taken := requests.take(
-            scope,
-            lambda each: (
-                (each.name == name and each.id in (None, call_id) and not each.seen) or None
-            ),
-        ):
-            taken[0].is_adapted = True
-            requests.put_back(taken[0])
+    scope = scopes.current()
+    if scope is None:
+        return
+
+    def is_this_call(request: Pending) -> bool | None:
+        is_same = request.name == name and request.id in (None, call_id)
+        return True if is_same and not request.seen else None
+
+    requests = requests_of(scope.run)
+    taken = requests.take(scope, is_this_call)
+    if taken:
+        request, _ = taken
+        request.is_adapted = True
+        requests.put_back(request)
 
 
 def note_handoff(source: str, target: str) -> None:
@@ -78,6 +83,8 @@ def note_handoff(source: str, target: str) -> None:
 
 @dataclass(slots=True)
 class FrameworkCall:
+    """What an adapter knows of a call. It describes the call, then hands the body to `run`."""
+
     name: str
     # What the model supplied, without injected context.
     args: Arguments
@@ -95,51 +102,38 @@ class FrameworkCall:
     def run(self, perform: Callable[[Arguments], Any]) -> Any:
         """`perform` gets `args` itself, or another dictionary if an edit has changed them."""
         with hidden:
-            if (call := self._step()) is None:
+            step = self._step()
+            if step is None:
                 return perform(self.args)
-            drive(call.begin(False))
-            if call.replaced:
-                return result_of(drive(call.outcome()))
-            with call, _running(call):
-                return call.finishing(perform(self._arguments(call)))
-            return call.result
+            return step.run(lambda changed: perform(self._arguments(changed)))
 
     async def run_async(self, perform: Callable[[Arguments], Awaitable[Any]]) -> Any:
         with hidden:
-            if (call := self._step()) is None:
+            step = self._step()
+            if step is None:
                 return await perform(self.args)
-            await call.begin(True)
-            if call.replaced:
-                return result_of(await call.outcome())
-            with call, _running(call):
-                return call.finishing(await perform(self._arguments(call)))
-            return call.result
+            return await step.run_async(lambda changed: perform(self._arguments(changed)))
 
-    def _arguments(self, call: ToolCall) -> Arguments:
-        return self.args if call.changed is None else call.changed["*"]
+    def _arguments(self, changed: Values | None) -> Arguments:
+        return self.args if changed is None else changed[_SUPPLIED]
 
     def _step(self) -> "_Step | None":
         scope = scopes.current()
         if scope is None or scope.in_transport:
             return None
-        signature = Signature(self.name, ("*",), frozenset(), "*", context=tuple(self.context))
-        taken = requests_of(scope.run).take(scope, self._is_exactly)
-        taken = taken or requests_of(scope.run).take(scope, self._has_the_name)
+        requests = requests_of(scope.run)
+        taken = requests.take(scope, self._is_exactly) or requests.take(scope, self._has_the_name)
         if taken is None and self._was_only_observed(scope):
             return None
-        values = {**self.context, "*": self.args}
-        step = _Step(scope, signature, values, taken, self.kind, self.function)
-        step.source, step.outside = self, scope
-        return step
+        return _Step(self, scope, taken)
 
     def _was_only_observed(self, scope: Scope) -> bool:
         """A recording made without the adapter may have no step to serve."""
         tape = recorder_of(scope).tape
-        if tape is None or tape.live or not (tape.observed or tape.capture < 2):
+        if tape is None or tape.live or not tape.observed:
             return False
         steps = [step for step in tape.recording.steps.values() if step.name == self.name]
-        was_unseen = tape.capture < 2 and bool(tape.unasked or tape.until is None)
-        return all(s.observed for s in steps) and (was_unseen or any(map(tape.in_prefix, steps)))
+        return all(step.observed for step in steps) and any(map(tape.in_prefix, steps))
 
     def _is_exactly(self, request: Pending) -> Binding | None:
         same = request.args == self.args and self.call_id in (None, request.id)
@@ -150,45 +144,44 @@ class FrameworkCall:
 
 
 class _Step(ToolCall):
-    source: FrameworkCall
-    outside: Scope
+    """A framework's call as a step. While its body runs, `running_call` finds it."""
 
-    def finishing(self, result: Any) -> Any:
+    def __init__(
+        self, source: FrameworkCall, outside: Scope, taken: tuple[Pending, Binding] | None
+    ) -> None:
+        self.source = source
+        self.outside = outside
+        context = source.context
+        signature = Signature(
+            source.name, (_SUPPLIED,), frozenset(), _SUPPLIED, context=tuple(context)
+        )
+        values = {**context, _SUPPLIED: source.args}
+        super().__init__(
+            outside, signature, values, taken, kind=source.kind, function=source.function
+        )
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        self._around = _innermost.get()
+        _innermost.set(self)
+
+    def returning(self, value: T) -> T:
         if self.source.reenter:
-            self._end_to_reenter(self._recorder.redactor.dump(self.source.shown(result)), None)
-        return self.returning(result)
+            self.end_to_reenter(self.source.shown(value), None)
+        return super().returning(value)
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
+        _innermost.set(self._around)
         if self.source.reenter and isinstance(error, Exception):
-            self._end_to_reenter(None, error)
-            self._offer_again(error)
+            self.end_to_reenter(None, error)
         return super().__exit__(_, error, __)
-
-    def _end_to_reenter(self, text: str | None, error: BaseException | None) -> None:
-        if not self._ended and isinstance(step := self._step, Crossing):
-            self._suspend()
-            self._ended = True
-            end = step.ending(text, error)
-            end.reenter = True
-            step.end(end)
 
     def is_current(self) -> bool:
         scope = scopes.current()
-        return not self._ended and scope is not None and scope.step == self._step.number
+        return not self._has_ended and scope is not None and scope.step == self._step.number
 
 
 _innermost: ContextVar[_Step | None] = ContextVar("agentdb_framework_call", default=None)
-
-
-@contextmanager
-def _running(step: _Step) -> Iterator[None]:
-    outer = _innermost.get()
-    _innermost.set(step)
-    try:
-        with hidden:
-            yield
-    finally:
-        _innermost.set(outer)
 
 
 def running_call() -> FrameworkCall | None:

@@ -9,11 +9,13 @@ from importlib import import_module
 from typing import Any
 
 from agentdb.runtime.hooks.frameworks.calls import FrameworkCall, require, running_call
+from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.spans import span
 from agentdb.source.project import hidden
 
-# For each served call that has been interrupted, how many answers it takes to get further.
-_answers_needed: dict[tuple[str, str, str], int] = {}
+
+class _AnswersNeeded(dict[tuple[str, str, str], int]):
+    """For each served call of a run that was interrupted, how many answers get it further."""
 
 
 def patch(package: Any) -> None:
@@ -84,22 +86,24 @@ class Interrupts:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        errors = sys.modules.get("langgraph.errors")
-        if self._live or errors is None:
+        errors, scope = sys.modules.get("langgraph.errors"), scopes.current()
+        if self._live or errors is None or scope is None:
             return
+        needed = scope.run.part(_AnswersNeeded)
         asked: Any = error.args[0] if error and isinstance(error, errors.GraphInterrupt) else ()
-        if not (asked or _answers_needed) or (key := self._key()) is None:
+        key = self._key() if asked or needed else None
+        if key is None:
             return
         interrupt = import_module("langgraph.types").interrupt
         if len(asked) == 1:  # several come from a subgraph, which has answers of its own
             schema = getattr(asked[0], "response_schema", None)
             options = {} if schema is None else {"response_schema": schema}
-            _answers_needed[key] = 0
+            needed[key] = 0
             while True:  # until the answers run out, which is when the body was interrupted
-                _answers_needed[key] += 1
+                needed[key] += 1
                 interrupt(asked[0].value, **options)
         with suppress(errors.GraphInterrupt):
-            for _ in range(_answers_needed.get(key, 0)):
+            for _ in range(needed.get(key, 0)):
                 interrupt(None)
 
     def _key(self) -> tuple[str, str, str] | None:

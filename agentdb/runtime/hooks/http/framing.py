@@ -88,8 +88,9 @@ class Replica:
     @classmethod
     async def of(cls, playing: Playing, served: Served, *, decoded: bool) -> "Replica":
         """Raises what the request raised, if it got no response."""
-        end = served.step.end
-        cut = served.step.status == "cancelled" or bool(end and "exception" in end.data)
+        end = served.step.ended
+        has_failed = end is not None and end.failure.exception is not None
+        cut = has_failed or served.step.status == "cancelled"
         return cls(await playing.head(), playing, cut=cut, decoded=decoded)
 
     async def next_chunk(self) -> bytes | None:

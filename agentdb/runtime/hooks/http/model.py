@@ -256,7 +256,7 @@ class ModelCall(Exchange):
     @property
     def _thread(self) -> int | None:
         if isinstance(self._step, Served):
-            return self._step.step.start.data.get("conversation")
+            return self._step.step.started.conversation
         return self._conversation.number
 
     def _offer_so_far(self) -> None:

@@ -61,9 +61,9 @@ class Playing:
     def __init__(self, exchange: Exchange, served: Served) -> None:
         self._exchange = exchange
         self._served = served
-        end = served.step.end
-        if end and (opaque := end.data.get("opaque")):
-            served.refuse("value", f"had a {opaque[0]}, which was not kept")
+        end = served.step.ended
+        if end and end.opaque:
+            served.refuse("value", f"had a {end.opaque[0]}, which was not kept")
         stored = served.recording.wire(served.step)
         self._wire = stored and exchange.restored(stored)
         self._left = self._wire.chunks()[::-1] if self._wire else []

@@ -70,7 +70,7 @@ class Child:
         streams = launch.take_streams()
         self.ends = Ends({name: Outlet(streams[name]) for name in OUTPUTS if name in streams})
         self._output_files = frozenset(os.fstat(each).st_ino for each in launch.files())
-        self.log = Log(recorder, self.ends)
+        self.log = Log(recorder.journal, self.ends)
         self._takes_input = "stdin" in streams
         self._is_shell = self._takes_input and launch.is_plain_shell()
         if self._takes_input:
@@ -158,15 +158,15 @@ class Child:
         return step
 
     def _serve(self, served: Served, values: Values) -> None:
-        end = served.step.end
+        end = served.step.ended
         assert end is not None
-        if self.stand_in is None or "exception" in end.data:
+        if self.stand_in is None or end.failure.exception is not None:
             error = drive(served.conclude())
             with hidden:
                 if error is not None:
                     raise error
             served.refuse("mismatch", "belongs to a process that is really running this time")
-        self._ignores_input = end.data.get("served") == "edit"
+        self._ignores_input = end.served == "edit"
         self.stand_in.serve(served, values)
 
     def _give_edit(self, crossing: Crossing) -> None:

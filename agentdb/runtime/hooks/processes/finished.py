@@ -16,9 +16,7 @@ from agentdb.runtime.hooks.processes.command import (
 )
 from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope.importer import when_imported
-from agentdb.runtime.scope.waiting import drive
-from agentdb.runtime.tools.signature import Signature
-from agentdb.runtime.tools.tool_call import ToolCall, result_of
+from agentdb.runtime.tools.tool_call import plain_call
 from agentdb.source.project import hidden
 
 Values = dict[str, Any]
@@ -45,15 +43,9 @@ def take_step(
         scope = accountable_scope()
         if scope is None:
             return perform(values), False
-        call = ToolCall(
-            scope, Signature(name, tuple(values), frozenset(), None), values, None, kind
-        )
-        drive(call.begin(False))
-        if call.replaced:
-            return result_of(drive(call.outcome())), True
-        with call:
-            return call.returning(perform(call.changed or values)), False
-        return call.result, True
+        call = plain_call(scope, kind, name, values)
+        result = call.run(lambda changed: perform(changed or values))
+        return result, not call.has_own_result
 
 
 def _process(command: Any, options: Values, start: Callable[[Any], Values]) -> tuple[Values, bool]:

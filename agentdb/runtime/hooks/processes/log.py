@@ -4,16 +4,16 @@ import threading
 import time
 from typing import Any
 
-from agentdb.core.events import PROCESS_WENT_ON, Event
+from agentdb.core.records.repeating import ProcessWentOn
 from agentdb.runtime.hooks.processes.exchange import Exchange
 from agentdb.runtime.hooks.processes.pipes import Ends
-from agentdb.runtime.run.recorder import Recorder
+from agentdb.runtime.journal.journal import Journal
 from agentdb.store.processes import Happening, Transcript
 
 
 class Log:
-    def __init__(self, recorder: Recorder, ends: Ends) -> None:
-        self._recorder = recorder
+    def __init__(self, journal: Journal, ends: Ends) -> None:
+        self._journal = journal
         self._ends = ends
         # Held while anything is recorded, or while `exchange` is changed.
         self.lock = threading.RLock()
@@ -24,36 +24,36 @@ class Log:
 
     def note(self, happening: Happening, data: bytes = b"") -> None:
         """Record something in the open step, or else in an event of its own."""
-        recorder = self._recorder
+        journal = self._journal
         with self.lock:
             if self.exchange:
                 self.exchange.add(happening, data)
-            elif not recorder.run.finished:
+            elif not journal.run.finished:
                 alone = Transcript(list(self._ends.outlets))
                 alone.add(happening, data)
-                body = self.body if self.body in recorder.journal.open_steps else None
-                event = Event(PROCESS_WENT_ON, time.time(), recorder.journal.latest, body)
-                event.value = recorder.redactor.dump(alone.value())
-                event.data = {"after": self.latest, "happened": [happening]}
-                recorder.journal.record(event)
+                body = self.body if self.body in journal.open_steps else None
+                went_on = ProcessWentOn(after=self.latest, happened=[happening], inside=body)
+                went_on.at, went_on.latest_step = time.time(), journal.latest
+                went_on.value = journal.redactor.dump(alone.value())
+                journal.record(went_on)
 
     def output(self, stream: str, data: bytes) -> None:
-        """A delivery takes two turns, so that in a replay no other comes while it is on its way."""
+        """A delivery takes two tickets, so that in a replay none other comes in between."""
         with self.lock:
             self.note([stream, len(data)], data)
-            self._take_turn()
+            self._take_ticket()
             self._ends.send(stream, data)
-            self._take_turn()
+            self._take_ticket()
 
     def end(self, closed: list[str], returncode: int | None) -> None:
         """These streams have closed, and the process has exited if there is a `returncode`."""
         with self.lock:
             try:
                 self.note(["end", closed, returncode])
-                self._take_turn()
+                self._take_ticket()
                 if self._ends.would_be_over(closed, returncode):
                     self.end_step()
-                self._take_turn()
+                self._take_ticket()
             finally:
                 self._ends.end(closed, returncode)
 
@@ -63,7 +63,7 @@ class Log:
             if exchange:
                 exchange.end(**data)
 
-    def _take_turn(self) -> None:
+    def _take_ticket(self) -> None:
         if self.exchange:
-            with self._recorder.journal.lock:
+            with self._journal.lock:
                 self.exchange.crossing.deliver()

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Final
 
 from agentdb.config import load_config
-from agentdb.core.events import SHELL_STATE, Event
+from agentdb.core.records.repeating import ShellState
 from agentdb.core.redaction import Redactor
 from agentdb.core.secret_rules import is_distinctive
 from agentdb.core.shell_state import (
@@ -199,10 +199,9 @@ class ShellWatch:
             state["script"] = restoring_script(fresh, now, commands, self._is_secret)
         except Lost as why:
             state = {"lost": str(why)}
-        value = recorder.redactor.dump(state)
-        recorder.journal.record(
-            Event(SHELL_STATE, time.time(), recorder.journal.latest, step, value=value)
-        )
+        saved = ShellState(at=time.time(), latest_step=recorder.journal.latest, inside=step)
+        saved.value = recorder.redactor.dump(state)
+        recorder.journal.record(saved)
 
     def _is_secret(self, name: str, value: str) -> bool:
         """Whether its name or form makes it a secret, and the run's redactor would miss it."""

@@ -9,15 +9,14 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, Final
-from weakref import WeakKeyDictionary
 
 from agentdb.core.rebuild import rebuild
+from agentdb.core.records.steps import StepEnded
 from agentdb.protocol.plan import Stopped
 from agentdb.runtime.hooks.processes.launch import Startable
 from agentdb.runtime.hooks.processes.pipes import Ends, start_thread
 from agentdb.runtime.run.served import Served
 from agentdb.runtime.scope.waiting import drive
-from agentdb.runtime.tape.tape import Tape
 from agentdb.store.processes import (
     OUTPUTS,
     PROMPTS,
@@ -35,7 +34,11 @@ _POLL_SECONDS: Final = 0.02  # for what nobody announces, such as how far the ru
 _BETWEEN_STREAMS: Final = 0.002  # lets a thread that reads one stream get ahead of the other's
 _KILLED: Final = -9
 
-_histories: WeakKeyDictionary[Tape, dict[int, History]] = WeakKeyDictionary()
+
+class _Histories:
+    """The recorded processes of one run's tape, by first step. They are read at first need."""
+
+    by_step: dict[int, History] | None = None
 
 
 class _Dismissed(Exception):
@@ -49,11 +52,12 @@ class StandIn:
         self._tape = tape = recorder.tape
         self._ends = ends
         self._launch = launch
-        if tape not in _histories:
-            _histories[tape] = histories(tape.recording)
+        recorded = recorder.run.part(_Histories)
+        if recorded.by_step is None:
+            recorded.by_step = histories(tape.recording)
         # The step may have been a `subprocess.run` when it was recorded.
         alone = History(tape.recording, first.step, [Part(first.step.end, first.step)])
-        self.history = _histories[tape].get(first.number, alone)
+        self.history = recorded.by_step.get(first.number, alone)
 
         self._changed = threading.Condition()
         self._is_dismissed = False
@@ -255,7 +259,8 @@ class StandIn:
         result = rebuild(stored, self._recorder.redactor.restore)
         if not isinstance(result, dict):  # an edit gave a `subprocess.run` step just its output
             result = {"returncode": 0, "stdout": result}
-        is_in_order = "happened" in part.event.data
+        # Only a `subprocess.run` step has no account of the order in which things happened.
+        is_in_order = part.step is None or StepEnded.from_event(part.event).happened is not None
         with self._changed:
             self._left = deque(part.happened if is_in_order else happenings_of(result))
             self._parts.popleft()

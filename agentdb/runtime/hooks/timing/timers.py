@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable
 from typing import Final, NamedTuple
 
-from agentdb.core.events import TIMER, Event
-from agentdb.core.records.steps import Order
+from agentdb.core.events import Event
+from agentdb.core.records.repeating import TimerFired
 from agentdb.runtime.journal.tickets import Deliveries, tickets_in
 from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope.scopes import Scope
@@ -65,7 +65,7 @@ class Timer:
         self._ran_out = tape.timers.pop((scope.step, taped.value), None) if tape and taped else None
         self._owed = tickets_in(self._ran_out)[::-1]
         self._deliveries = Deliveries(scope)
-        self._event: Event | None = None
+        self._fired: TimerFired | None = None
 
     @property
     def _taped_end(self) -> Event | None:
@@ -75,8 +75,9 @@ class Timer:
 
     @property
     def taped_progress(self) -> int | None:
-        """For one that limits a loop, how many rounds it had made when it ran out."""
-        return end.data.get("progress") if (end := self._taped_end) else None
+        """For one that limits a loop, how many iterations it had made when it ran out."""
+        end = self._taped_end
+        return TimerFired.from_event(end).progress if end else None
 
     @property
     def is_skipped(self) -> bool:
@@ -113,11 +114,10 @@ class Timer:
         recorder, end = self._recorder, self._taped_end
         with recorder.journal.lock:
             self._deliveries.add()
-            if self._event is None:
-                after = end.step if end else recorder.journal.latest
-                self._event = Event(TIMER, time.time(), after, self._scope.step)
-                self._event.number = self._number
-                self._event.data = {} if progress is None else {"progress": progress}
+            if self._fired is None:
+                self._fired = fired = TimerFired(number=self._number, progress=progress)
+                fired.at, fired.inside = time.time(), self._scope.step
+                fired.latest_step = (end.step or 0) if end else recorder.journal.latest
         if self._tape and end:
             recorder.journal.clock.advance_to(self._felt_deadline)
             self._tape.schedule.ended(end, self._scope.lane)
@@ -128,9 +128,9 @@ class Timer:
         return bool(self._owed) if self._taped_end else woke_a_task
 
     def close(self) -> None:
-        if self._event:
-            self._deliveries.write_to(Order.from_event(self._event))
-            self._recorder.ambient.note_event(self._event)
+        if self._fired:
+            self._deliveries.write_to(self._fired.order)
+            self._recorder.ambient.note_event(self._fired.to_event())
         if self._tape and self._owed:
             self._tape.schedule.give(*self._owed)
 
