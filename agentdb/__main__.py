@@ -11,7 +11,7 @@ def main() -> None:
     if sys.argv[1:2] == ["run"] and sys.platform != "win32":
         command = [sys.executable, "-c", boot_code("agentdb.cli.run:plan_here"), *sys.argv[1:]]
         os.execve(sys.executable, command, environment_with(new_hash_seed()))
-    from agentdb.cli import main as run_command
+    from agentdb.cli.main import main as run_command
 
     run_command()
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from agentdb.cli import agentdb
+from agentdb.cli.main import agentdb
 
 OPENING = """\
 # Commands

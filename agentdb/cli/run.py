@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from agentdb.cli import invoke
+from agentdb.cli.main import invoke
 from agentdb.cli.options import budget_options, chosen_db, db_option, parse_pairs
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput

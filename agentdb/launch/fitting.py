@@ -1,4 +1,8 @@
-"""Fitting edits to the run that they are to change."""
+"""Fitting edits to the run that they are to change.
+
+An edit that cannot apply is refused here, before the program starts and anything is paid for. A
+fork also makes the edits that applied in its parent, or its prefix would not match.
+"""
 
 import json
 import shlex

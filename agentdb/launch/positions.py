@@ -1,4 +1,8 @@
-"""From a POSITION as people write it to the step or moment that the agent's process watches for."""
+"""From a POSITION as people write it to the step or moment that the agent's process watches for.
+
+core/positions.py has the grammar. A line is given in today's source, and is mapped to the recorded
+one to find its hits.
+"""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace

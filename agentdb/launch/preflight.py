@@ -1,4 +1,10 @@
-"""What can be known, before starting a replay or fork, about whether it is safe and can work."""
+"""What can be known, before starting a replay or fork, about whether it is safe and can work.
+
+A step of the prefix is normally served. Some bodies have to run again instead, which the plan calls
+being *entered*. This module chooses them, and refuses to start if they, or the program's own code,
+would repeat an effect. The fence checks the same as the program runs, but a refusal here comes
+before anything has happened.
+"""
 
 import math
 import os
@@ -76,47 +82,21 @@ class Preflight:
         """Raises Refused if it would repeat an effect. `again` are to be performed, not served."""
         recording, plan = self._recording, self.plan
         check_complete(recording, self._options.allow)
-        tools = {step.name for step in recording.steps.values() if step.kind == "tool"}
-        if unknown := sorted(set(self._options.rerun) - tools):
-            raise BadInput(
-                f"{word(Rerun(unknown[0]))}: {recording.run.label} never called such a tool.",
-                f"Its tools are: {', '.join(sorted(tools))}." if tools else None,
-            )
+        self._check_reruns_exist()
         prefix = {n: step for n, step in recording.steps.items() if plan.at is None or n < plan.at}
-        reruns = (s for s in prefix.values() if s.kind == "tool" and s.name in self._options.rerun)
-        plan.rerun = [step.number for step in reruns if not step.observed]
-        inside = [*map(recording.step, self.position.inside if self.position else ()), *again]
-        if inside:
-            # Where the position is inside that tool, its earlier calls are still served.
-            around = [each for step in inside for each in (step, *recording.ancestors(step))]
-            names, numbers = {s.name for s in around}, {s.number for s in around}
-            plan.rerun = [n for n in plan.rerun if n in numbers or prefix[n].name not in names]
+        # The steps whose bodies must run for the program to come to the position.
+        on_the_way = [*map(recording.step, self.position.inside if self.position else ()), *again]
+        # The steps in flight that an edit ends. Neither they nor those inside them are served.
         decided = [
-            recording.step(e.step)
-            for e in plan.edits
-            if e.op == "set-branch-result" and not e.inherited
+            recording.step(edit.step)
+            for edit in plan.edits
+            if edit.op == "set-branch-result" and not edit.inherited
         ]
-
-        bodies = [*plan.rerun, *(step.number for step in inside)]
-        bodies += (n for n, step in prefix.items() if step.ended and step.ended.reenter)
-        if plan.mode == "fork":  # a question that is still open is put again
-            bodies += (n for n, step in prefix.items() if _is_open_question(step))
-        for file, line, _ in plan.logs:
-            bodies += steps_through(recording, self.sources, file, line)
-        entered = [prefix[number] for number in bodies if number in prefix]
-        entered += [parent for step in (*entered, *decided) for parent in recording.ancestors(step)]
-        plan.entered = sorted({step.number for step in entered})
         skipped = {each.number for step in decided for each in (step, *step.descendants())}
-        candidates = [s for s in prefix.values() if s.number not in skipped]
-        redact = Redactor(os.environ, self._config.secrets).text
-        changed = changed_tools(recording, self.sources, candidates, redact)
-        allow = [*self._config.allow, *plan.allow]
-        plan.redone, plan.rewritten = to_redo(
-            recording, plan, candidates, changed, self._effects, allow
-        )
-        plan.entered = sorted({*plan.entered, *plan.redone})
-        for_processes = bodies_for_processes(recording, plan, self.position)
-        plan.entered = sorted({*plan.entered, *for_processes})
+
+        plan.rerun = self._reruns(prefix, on_the_way)
+        plan.entered = self._bodies_to_enter(prefix, on_the_way, decided)
+        self._enter_unservable([step for step in prefix.values() if step.number not in skipped])
         served = [s for n, s in prefix.items() if n not in skipped and n not in plan.entered]
         plan.warnings = _losses(served)
 
@@ -129,6 +109,62 @@ class Preflight:
         needed = prefix if plan.at is not None else plan.entered
         self._check_finished([prefix[number] for number in needed if number not in skipped])
         return plan
+
+    def _check_reruns_exist(self) -> None:
+        recording = self._recording
+        tools = {step.name for step in recording.steps.values() if step.kind == "tool"}
+        unknown = sorted(set(self._options.rerun) - tools)
+        if unknown:
+            raise BadInput(
+                f"{word(Rerun(unknown[0]))}: {recording.run.label} never called such a tool.",
+                f"Its tools are: {', '.join(sorted(tools))}." if tools else None,
+            )
+
+    def _reruns(self, prefix: dict[int, Step], on_the_way: list[Step]) -> list[int]:
+        """Return the steps that `--rerun` means.
+
+        Where the position is inside that tool, it means only the call around the position. The
+        tool's earlier calls are still served.
+        """
+        ancestors = self._recording.ancestors
+        around = [each for step in on_the_way for each in (step, *ancestors(step))]
+        names = {step.name for step in around}
+        numbers = {step.number for step in around}
+        reruns = []
+        for step in prefix.values():
+            is_named = step.kind == "tool" and step.name in self._options.rerun
+            is_another_call = step.name in names and step.number not in numbers
+            if is_named and not (step.observed or is_another_call):
+                reruns.append(step.number)
+        return reruns
+
+    def _bodies_to_enter(
+        self, prefix: dict[int, Step], on_the_way: list[Step], decided: list[Step]
+    ) -> list[int]:
+        """Return the steps of the prefix whose bodies were asked for, and the steps around them."""
+        recording, plan = self._recording, self.plan
+        bodies = [*plan.rerun, *(step.number for step in on_the_way)]
+        bodies += (n for n, step in prefix.items() if step.ended and step.ended.reenter)
+        if plan.mode == "fork":  # a question that is still open is put again
+            bodies += (n for n, step in prefix.items() if _is_open_question(step))
+        for file, line, _ in plan.logs:
+            bodies += steps_through(recording, self.sources, file, line)
+        entered = [prefix[number] for number in bodies if number in prefix]
+        entered += [parent for step in (*entered, *decided) for parent in recording.ancestors(step)]
+        return sorted({step.number for step in entered})
+
+    def _enter_unservable(self, candidates: list[Step]) -> None:
+        """Add the bodies that serving might get wrong, and those that a process needs."""
+        recording, plan = self._recording, self.plan
+        redact = Redactor(os.environ, self._config.secrets).text
+        changed = changed_tools(recording, self.sources, candidates, redact)
+        allow = [*self._config.allow, *plan.allow]
+        plan.redone, plan.rewritten = to_redo(
+            recording, plan, candidates, changed, self._effects, allow
+        )
+        plan.entered = sorted({*plan.entered, *plan.redone})
+        for_processes = bodies_for_processes(recording, plan, self.position)
+        plan.entered = sorted({*plan.entered, *for_processes})
 
     def _check_effects(self) -> None:
         plan, position = self.plan, self.position

@@ -1,4 +1,8 @@
-"""The agent's process as a child of this one."""
+"""The agent's process as a child of this one.
+
+The plan goes to it in the environment, and its verdict comes back in a file, so that the program
+keeps its standard streams to itself.
+"""
 
 import os
 import signal

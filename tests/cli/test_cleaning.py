@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from agentdb.analysis.annotations.watch import StoreWatch
 from agentdb.archive.secrets.finder import Finder
-from agentdb.cli import agentdb
+from agentdb.cli.main import agentdb
 from agentdb.core.redaction import Redactor
 from agentdb.sql.cache import cache_folder
 from agentdb.store import rewrite
@@ -280,7 +280,7 @@ def test_a_terminal_is_asked(store, project, answer, code, left):
     leaky(store)
     keyboard, terminal = pty.openpty()
     os.write(keyboard, answer)
-    command = (sys.executable, "-c", "from agentdb.cli import main; main()")
+    command = (sys.executable, "-c", "from agentdb.cli.main import main; main()")
     with project.start(*command, "prune", "last", "--db", store.path, stdin=terminal) as process:
         assert "Remove 1 run?" in process.communicate(timeout=60)[1]
     os.close(keyboard)

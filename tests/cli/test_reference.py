@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from agentdb.cli import agentdb
+from agentdb.cli.main import agentdb
 
 DOCS = Path(__file__).parents[2] / "docs"
 GENERATOR = runpy.run_path(str(DOCS / "generate_commands.py"))

@@ -120,7 +120,7 @@ def test_ctrl_c_ends_a_long_query(project, engine):
 def test_a_slow_build_shows_a_bar_on_a_terminal(project):
     with Store(project.db) as store:
         store.append("b2", whole_run(tools=1000))
-    script = "from agentdb.cli import main, progress; progress.PATIENCE = 0; main()"
+    script = "from agentdb.cli import main, progress; progress.PATIENCE = 0; main.main()"
     screen, terminal = pty.openpty()
     done = project.python("-c", script, "sql", "SELECT count(*) FROM steps", stderr=terminal)
     os.close(terminal)

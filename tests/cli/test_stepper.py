@@ -6,7 +6,7 @@ import re
 import pytest
 from click.testing import CliRunner
 
-from agentdb.cli import agentdb
+from agentdb.cli.main import agentdb
 from agentdb.debug.session import Session
 from agentdb.debug.stops import Stops
 from agentdb.store.breakpoints import list_breakpoints

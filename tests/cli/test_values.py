@@ -4,7 +4,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from agentdb.cli import agentdb
+from agentdb.cli.main import agentdb
 
 SHOP = """
     import agentdb

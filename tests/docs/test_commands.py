@@ -8,7 +8,7 @@ import click
 import pytest
 
 import agentdb
-from agentdb import cli
+from agentdb.cli import main as cli
 from support.commands import in_process
 from support.manual import COMMANDS, blocks
 from support.stories import TOLD

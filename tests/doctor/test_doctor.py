@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from click.shell_completion import BashComplete
 
-from agentdb.cli import agentdb
+from agentdb.cli.main import agentdb
 from agentdb.doctor import hooks, store, surroundings
 from agentdb.runtime.hooks.frameworks.adapting import _PATCHES
 from agentdb.store.store import Store

@@ -115,5 +115,5 @@ async def test_work_that_never_ends_is_stopped_and_holds_nothing_up(project):
 
 
 def test_without_the_extra_the_command_says_how_to_get_it(project):
-    script = "import sys; sys.modules['mcp'] = None; from agentdb.cli import main; main()"
+    script = "import sys; sys.modules['mcp'] = None; from agentdb.cli.main import main; main()"
     assert "pip install '.[mcp]'" in project.python("-c", script, "mcp", code=2).stderr

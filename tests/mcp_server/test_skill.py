@@ -9,7 +9,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from agentdb.cli import agentdb
+from agentdb.cli.main import agentdb
 from agentdb.mcp import skill
 
 TEXT = Path(skill.__file__).with_name("SKILL.md").read_text("utf-8")

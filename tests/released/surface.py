@@ -17,7 +17,7 @@ from pathlib import Path
 import click
 
 import agentdb
-from agentdb import cli
+from agentdb.cli import main as cli
 from agentdb.sql.catalogue import VIEWS
 
 HERE = Path(__file__).parent

@@ -3,7 +3,7 @@
 import pytest
 from click.testing import CliRunner
 
-from agentdb.cli import agentdb
+from agentdb.cli.main import agentdb
 from agentdb.core.errors import BadInput
 from agentdb.sql.library import BUILT_IN
 from agentdb.sql.query_file import read_query

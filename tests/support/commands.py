@@ -2,7 +2,7 @@
 
 import pytest
 
-from agentdb.cli import agentdb
+from agentdb.cli.main import agentdb
 
 
 def in_process(*args):

@@ -13,7 +13,7 @@ import tempfile
 _SERVER = """
 import atexit, gc, importlib, json, os, pkgutil, signal, socket, sys, tomllib
 import agentdb.sql.duckdb_engine, agentdb.runtime.start.api, agentdb.runtime.start.main
-import agentdb.cli, agentdb.store.migrate, sqlalchemy.dialects.sqlite
+import agentdb.cli.main, agentdb.store.migrate, sqlalchemy.dialects.sqlite
 for name in ("importing", "prune", "run", "runs", "secrets", "show", "sql", "verify"):
     importlib.import_module(f"agentdb.cli.{name}")
 for package in ("formats.readers", "runtime.tools", "runtime.hooks.processes"):
@@ -43,7 +43,7 @@ sys.argv[1:] = order["args"]
 os.execve = lambda path, command, env: (os.environ.update(env), sys.exit("become"))
 try:
     try:
-        agentdb.cli.main()
+        agentdb.cli.main.main()
     except SystemExit as end:
         if end.code != "become":
             raise

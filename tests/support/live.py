@@ -9,7 +9,7 @@ from contextlib import chdir, redirect_stdout
 
 import pytest
 
-from agentdb.cli import agentdb
+from agentdb.cli.main import agentdb
 from support.project import AGENTDB
 
 

@@ -7,7 +7,7 @@ import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agentdb.cli import agentdb
+from agentdb.cli.main import agentdb
 
 ROOT = Path(__file__).parents[2]
 PAGES = [

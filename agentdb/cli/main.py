@@ -1,0 +1,151 @@
+"""The table of commands, and what all of them share: errors, signals and exit codes.
+
+To add a command, write it in a module of this package and name it in `COMMANDS`. A module is
+imported only when its command is used, which keeps every other command quick to start.
+"""
+
+import gc
+import importlib
+import os
+import re
+import sys
+from typing import Any
+
+import click
+
+from agentdb.cli.from_files import accept_files
+from agentdb.cli.options import db_option
+from agentdb.cli.repeats import refuse_repeats
+from agentdb.core.errors import AgentdbError
+from agentdb.core.text import printable
+from agentdb.core.version import __version__
+from agentdb.workspace.recovery import recover
+
+# Each command, and the module that has it.
+COMMANDS = {
+    "demo": "demo",
+    "run": "run",
+    "ls": "runs",
+    "info": "runs",
+    "show": "show",
+    "files": "files",
+    "grep": "grep",
+    "tag": "runs",
+    "tail": "tail",
+    "sql": "sql",
+    "query": "query",
+    "diff": "diff",
+    "diverge": "diverge",
+    "replay": "replay",
+    "eval": "evaluate",
+    "fork": "fork",
+    "break": "breakpoints",
+    "chat": "chat",
+    "debug": "debug",
+    "session": "session",
+    "approve": "approve",
+    "deny": "approve",
+    "import": "importing",
+    "export": "export",
+    "serve": "serve",
+    "push": "sharing",
+    "pull": "sharing",
+    "scan": "secrets",
+    "redact": "secrets",
+    "prune": "prune",
+    "verify": "verify",
+    "lsp": "lsp",
+    "dap": "dap",
+    "mcp": "mcp",
+    "skills": "skills",
+    "doctor": "doctor",
+    "completion": "completion",
+}
+
+
+def _without_passwords(text: str) -> str:
+    """A remote's URL may be given to any command by mistake, and a path folds its two slashes."""
+    return re.sub(r"(\w:/{1,2}[^\s/:@]{0,200}:)\S{1,500}@", r"\1***@", text)
+
+
+def _say(text: str) -> None:
+    click.echo(f"agentdb: {printable(text)}", err=True)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = importlib.import_module(f"agentdb.cli.{COMMANDS[cmd_name]}")
+        commands = (item for item in vars(module).values() if isinstance(item, click.Command))
+        found = next(command for command in commands if command.name == cmd_name)
+        accept_files(found)
+        if ctx.resilient_parsing:  # the shell is asking what may come next
+            from agentdb.cli.completion import add_offers
+
+            add_offers(found)
+            add_offers(self)
+        return found
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["command line"] = list(args)
+        return super().parse_args(ctx, args)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[Any]:
+        """Names alone: to describe the commands would be to load them all."""
+        from click.shell_completion import CompletionItem
+
+        names = [CompletionItem(name) for name in COMMANDS if name.startswith(incomplete)]
+        return names + click.Command.shell_complete(self, ctx, incomplete)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            refuse_repeats(self, ctx.meta["command line"])
+            recover(_say)
+            result = super().invoke(ctx)
+            sys.stdout.flush()
+            return result
+        except AgentdbError as error:
+            text = printable(_without_passwords(str(error)))
+            click.echo(f"{click.style('error:', 'red', bold=True)} {text}", err=True)
+            ctx.exit(2)
+        except click.UsageError as error:
+            if (text := _without_passwords(error.message)) != error.message:
+                raise click.UsageError(text, error.ctx) from None
+            raise
+        except KeyboardInterrupt:
+            ctx.exit(130)
+        except BrokenPipeError:  # as in `agentdb show | head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(141)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="agentdb %(version)s")
+@db_option
+def agentdb() -> None:
+    """Record an LLM agent, then query, diff, replay and fork its runs.
+
+    New here? Try `agentdb demo`.
+
+    RUN is an id, a unique prefix of one, a name (its newest run), `last`, `last~2`, or the path
+    of a trace file.
+
+    Where a command takes text or JSON, `@FILE` reads it from that file. For text that begins with
+    @, write @@.
+    """
+
+
+def invoke(obj: Any = None) -> None:
+    agentdb(prog_name="agentdb", color=False if os.environ.get("NO_COLOR") else None, obj=obj)
+
+
+def main() -> None:
+    gc.freeze()  # what has been imported stays, so no collection need look at it, nor the last one
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="backslashreplace")  # a terminal that cannot show every character
+    invoke()
