@@ -162,7 +162,9 @@ def report_fork(made: Fork) -> None:
 
 def _about_files(made: Fork) -> list[str]:
     shown = [path for path in made.changed_files if ".git" not in path.split("/")]
-    names = ", ".join(shown[:3] or [".git"]) + (f" and {len(shown) - 3:,} more" * bool(shown[3:]))
+    names = ", ".join(shown[:3] or [".git"])
+    if len(shown) > 3:
+        names += f" and {len(shown) - 3:,} more"
     if made.in_place:
         return [f"  files:    {names}, changed in place"]
     return [

@@ -61,9 +61,9 @@ def _describe(summary: Summary) -> list[str]:
     elif not summary.events:
         lines.append("Nothing was added.")
     if kept := summary.kept:
-        kinds = ", ".join(f"{what} ×{n:,}" for what, n in kept.most_common(5)) + ", …" * (
-            len(kept) > 5
-        )
+        kinds = ", ".join(f"{what} ×{n:,}" for what, n in kept.most_common(5))
+        if len(kept) > 5:
+            kinds += ", …"
         lines.append(f"Kept {count(kept.total(), 'record')} without understanding them: {kinds}")
     if skipped := summary.skipped:
         some = ", ".join(skipped[:3]) + ", …" * (len(skipped) > 3)

@@ -203,7 +203,9 @@ def _replayable_text(found: Overview) -> str:
 
 def _edit_text(edit: Record) -> str:
     detail = "" if edit["detail"] is None else f" {phrases.arguments(edit['detail'])}"
-    remarks = " (inherited)" * edit["inherited"] + " (never applied)" * (not edit["applied"])
+    remarks = " (inherited)" if edit["inherited"] else ""
+    if not edit["applied"]:
+        remarks += " (never applied)"
     return f"{edit['op']}{detail}{remarks}"
 
 

@@ -111,9 +111,12 @@ class Stepper:
             raise BadInput(f"There is no command {word!r}.", f"{guess}`help` lists them.")
         name, rest = _NAMES[word], rest.strip()
         takes = _COMMANDS[name][1]
-        if not takes if rest else takes.isalpha():
+        has_too_much = rest and not takes
+        has_too_little = not rest and takes.isalpha()  # an optional argument is in brackets
+        if has_too_much or has_too_little:
             raise BadInput(f"Usage: {name} {takes}".strip())
-        getattr(self, f"do_{name}")(*[rest] * bool(takes))
+        arguments = [rest] if takes else []
+        getattr(self, f"do_{name}")(*arguments)
 
     def _step(self) -> int | None:
         return current_step(self._where) if self._has_begun else None

@@ -31,7 +31,7 @@ def verify(as_json: bool) -> None:
             f"No damage in {', '.join(totals)} and {count(found.contents, 'stored value')}."
         )
     else:
-        at_least = "at least " * (len(found.problems) >= checks.MAX_PROBLEMS)
+        at_least = "at least " if len(found.problems) >= checks.MAX_PROBLEMS else ""
         total = count(len(found.problems), "problem")
         print_block(f"The store is damaged: {at_least}{total}.", style="red")
         for problem in found.problems:

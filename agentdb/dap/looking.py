@@ -80,7 +80,8 @@ class Looking:
             file, moved = frame["file"], self._today(frame["file"])
             source: Record = {"name": Path(file).name, "path": str(self._root / file)}
             if (line := moved and moved.exact(frame["line"])) is None:
-                self._files += [file] * (file not in self._files)
+                if file not in self._files:
+                    self._files.append(file)
                 name, line = f"{source['name']} (as recorded)", frame["line"]
                 source = {"name": name, "sourceReference": self._files.index(file) + 1}
             about = {"name": frame["function"], "source": source, "line": line}

@@ -73,7 +73,8 @@ def _definitions(source: str) -> dict[str, list[ast.AST]]:
     tree = _parsed(source)
     defined: dict[str, list[ast.AST]] = {}
     for function, name in functions_in(tree):
-        defined.setdefault("." * ("." in name) + function.name, []).append(function)
+        key = f".{function.name}" if "." in name else function.name
+        defined.setdefault(key, []).append(function)
     classes = [node for node in tree.body if isinstance(node, ast.ClassDef)]
     for node in classes:
         defined.setdefault(node.name, []).append(node)

@@ -18,7 +18,8 @@ _REASONS |= {"signal": " (a signal)", "exception": " (an exception)"}
 
 def print_where(where: Record) -> None:
     about = [where["name"], where["command"], f"run {where['run_id']}"]
-    about += [f"pid {where['pid']}"] * bool(where["pid"])
+    if where["pid"]:
+        about.append(f"pid {where['pid']}")
     print_lines(Text(" · ".join(filter(None, about)), "dim"), Text(headline(where), "bold"))
     if where["text"] and where["state"] != "ended" and where["reason"] != "end":
         print_lines(Text(f"  {where['line']}  ", "dim") + where["text"].strip())

@@ -130,9 +130,8 @@ class Debugger(App[None]):
     def _write_titles(self) -> None:
         for digit, (name, panel) in zip(_DIGITS, self.panels.items(), strict=True):
             slot = _slot_of(name)
-            behind = [each for each in slot if not self.panels[each].display] * (
-                not self._is_zoomed
-            )
+            hidden = [each for each in slot if not self.panels[each].display]
+            behind = [] if self._is_zoomed else hidden
             title = one_line(f"{digit} {name} {panel.listing.note}".strip())
             forms = (
                 "".join(f" {_DIGITS[_NAMES.index(each)]} {each}" for each in behind),

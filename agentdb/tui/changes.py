@@ -74,7 +74,8 @@ def answers(desk: Desk) -> Menu:
 
     choices = [reply("approve", lambda _: "approve"), reply("deny", lambda _: "deny")]
     valued = reply("approve with a value", lambda t: {"type": "approve", "value": json_or_text(t)})
-    choices += [replace(valued, asks="JSON, or plain text")] * (question["kind"] == "ask")
+    if question["kind"] == "ask":
+        choices.append(replace(valued, asks="JSON, or plain text"))
     return Menu(question["text"], choices)
 
 

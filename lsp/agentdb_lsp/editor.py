@@ -70,7 +70,8 @@ class Editor:
         """None if the person declines."""
         for start in range(0, len(choices), _PAGE):
             page = {choice.title: choice for choice in choices[start : start + _PAGE]}
-            titles = [*page, *[_MORE] * (start + _PAGE < len(choices))]
+            has_more = start + _PAGE < len(choices)
+            titles = [*page, _MORE] if has_more else [*page]
             request = types.ShowMessageRequestParams(
                 types.MessageType.Info,
                 f"agentdb: {question}",

@@ -37,7 +37,7 @@ class Outcome:
             return f"No fork was made: {shorten(why, 600) or 'it was interrupted.'}"
         parts = []
         if self.run_id:
-            code = f", exit {result['exit_code']}" * bool(result["exit_code"])
+            code = f", exit {result['exit_code']}" if result["exit_code"] else ""
             parts.append(
                 f"Forked as {self.run_id}: {result['status']}{code}. "
                 f"Inherited {count(result['inherited'], 'step')}, "
