@@ -55,11 +55,8 @@ class Facts:
         totals: list[tuple[int, list[float | None]]] = [(0, [0, 0, 0.0])]
         for step in sorted(self._started, key=_ended):
             end = step.ended
-            if step.kind != "model" or end is None:
-                continue
-            usage = end.usage
-            if usage.input_tokens is not None or step.status != "error":
-                more = (usage.input_tokens, usage.output_tokens, step.cost_usd)
+            if end and step.counts_in_totals:
+                more = (end.usage.input_tokens, end.usage.output_tokens, step.cost_usd)
                 totals.append((end.seq, list(map(_sum_if_known, totals[-1][1], more))))
         return totals
 

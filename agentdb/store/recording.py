@@ -83,11 +83,16 @@ class Step:
         return 0.0 if is_free else self.cost_usd
 
     @property
-    def is_unpriced(self) -> bool:
-        """Whether its price makes a total unknown. A call that failed without usage does not."""
-        if self.kind != "model" or self.cost_usd is not None:
+    def counts_in_totals(self) -> bool:
+        """Whether it is a model call, and not one that failed without using anything."""
+        if self.kind != "model":
             return False
         return self.status != "error" or bool(self.end and self.end.input_tokens)
+
+    @property
+    def is_unpriced(self) -> bool:
+        """Whether its price makes a total unknown."""
+        return self.counts_in_totals and self.cost_usd is None
 
     @property
     def observed(self) -> bool:

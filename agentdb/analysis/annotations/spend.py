@@ -51,9 +51,7 @@ def cost_of(steps: Collection[Step]) -> str:
 
 
 def _billable(steps: Collection[Step]) -> list[Step]:
-    """As in the `runs` view, a call that failed without usage adds nothing."""
-    models = (step for step in steps if step.kind == "model" and step.status != "running")
-    return [step for step in models if step.status != "error" or _usage(step).input_tokens]
+    return [step for step in steps if step.end and step.counts_in_totals]
 
 
 def _usage(step: Step) -> Usage:
