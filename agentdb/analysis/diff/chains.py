@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from agentdb.core.events import MESSAGE
+from agentdb.core.events import MESSAGE, Event
 from agentdb.core.messages import Message
 from agentdb.core.records.steps import StepInput, StoredMessage
 from agentdb.store.recording import Recording
@@ -49,8 +49,10 @@ class Chains:
             )
 
     def read(self, said: Said) -> Message:
-        event = StoredMessage(value=said.value, is_quoted=said.quoted).to_event()
-        event.content = said.content
+        # The event that the store needs to find the value. A diff builds one for every message.
+        event = Event(MESSAGE, value=said.value, content=said.content)
+        if said.quoted:
+            StoredMessage.from_event(event).is_quoted = True
         return said.holding(self._store.value(event))
 
     def new_in(self, request: StepInput, earlier: StepInput | None) -> list[tuple[int, Said]]:

@@ -16,9 +16,11 @@ def _requester(step: Step) -> int | None:
     return step.started.requested_by
 
 
-def _rivals(siblings: Sequence[Step]) -> dict[str, int]:
-    """For each lane, when the last step began in the older lanes that it does not descend from."""
-    last = {_lane(step): step.start.seq for step in siblings}
+def _rivals(last: dict[str, int]) -> dict[str, int]:
+    """For each lane, when the last step began in the older lanes that it does not descend from.
+
+    `last` is when each lane's own last step began.
+    """
     rivals: dict[str, int] = {}
     ancestors: list[str] = []
     latest = 0
@@ -35,12 +37,13 @@ def parallel_to_previous(siblings: Sequence[Step]) -> Iterator[bool]:
 
     Lanes alone prove nothing, as a program may wait for one before it starts the next.
     """
-    last_asked = {_requester(step): step.start.seq for step in siblings} | {None: 0}
-    rivals, reach = _rivals(siblings), 0
-    for step in siblings:
+    starts = [step.started for step in siblings]
+    last_asked = {start.requested_by: start.seq for start in starts} | {None: 0}
+    rivals, reach = _rivals({str(start.lane): start.seq for start in starts}), 0
+    for step, start in zip(siblings, starts, strict=True):
         yield step.start.seq <= reach
         ended = step.end.seq if step.end else 0
-        reach = max(reach, ended, last_asked[_requester(step)], rivals.get(_lane(step), 0))
+        reach = max(reach, ended, last_asked[start.requested_by], rivals.get(str(start.lane), 0))
 
 
 def _follows(later: Step, earlier: Step) -> bool:

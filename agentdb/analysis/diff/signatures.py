@@ -130,16 +130,17 @@ class Signatures:
         return key_of([content_key(message.pop("content", None)), message, answers]), answers
 
     def _context_keys(self) -> Iterable[tuple[int, ContextKey]]:
-        latest: dict[Any, tuple[StepInput, ContextKey]] = {}
+        # By conversation: its latest request, how many messages that had, and their key.
+        latest: dict[Any, tuple[StepInput | None, int, ContextKey]] = {}
         for step in self.recording.steps.values():
             if step.kind != "model":
                 continue
             request = step.started
             conversation = request.conversation
-            earlier, context = latest.get(conversation, (None, ContextKey()))
+            earlier, kept, context = latest.get(conversation) or (None, 0, ContextKey())
             new = self.chains.new_in(request, earlier)
-            kept = length_of(earlier) if earlier else 0
-            if length_of(request) != kept + len(new) or (new and new[0][0] != kept):
+            length = length_of(request)
+            if length != kept + len(new) or (new and new[0][0] != kept):
                 new, context = self.chains.new_in(request, None), ContextKey()
             before, last, results = context
             for index, said in new:
@@ -149,5 +150,6 @@ class Signatures:
                     results += key
                 else:
                     before, last, results = hash((before, last, results)), key, 0
-            latest[conversation] = request, ContextKey(before, last, results)
-            yield step.number, latest[conversation][1]
+            context = ContextKey(before, last, results)
+            latest[conversation] = request, length, context
+            yield step.number, context
