@@ -102,7 +102,7 @@ def _no_such_run(store: Store, reference: str) -> BadInput:
 
 def read_run(store: Store, run_id: str) -> Run:
     """Read a run's row. A dead run whose end could not be written does not read as running."""
-    [row] = store.records("SELECT * FROM runs WHERE run_id = ?", (run_id,))
+    [row] = store.named_rows("SELECT * FROM runs WHERE run_id = ?", (run_id,))
     tags = store.rows("SELECT key, value FROM tags WHERE run_id = ? ORDER BY key", (run_id,))
     flags = {name: bool(row[name]) for name in ("incomplete", "replayable")}
     if run_id in store.unmarked and row["status"] == "running":

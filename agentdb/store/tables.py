@@ -251,7 +251,8 @@ class Tables:
         with self._lock, translated(self.path):
             return self._connection.execute(sql, parameters).fetchall()
 
-    def records(self, sql: str, parameters: Sequence[Any] = ()) -> list[dict[str, Any]]:
+    def named_rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[dict[str, Any]]:
+        """Like `rows`, with each row as a dict by the names of its columns."""
         with self._lock, translated(self.path):
             cursor = self._connection.execute(sql, parameters)
             names = [column[0] for column in cursor.description]

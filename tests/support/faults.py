@@ -39,7 +39,7 @@ def acknowledged(output):
 def assert_kept(project, name, output):
     """Each acknowledged step is in the store once, with its result. Returns the run's row."""
     with Store.open(project.db) as store:
-        [run] = store.records("SELECT * FROM runs WHERE name = ?", [name]) or [None]
+        [run] = store.named_rows("SELECT * FROM runs WHERE name = ?", [name]) or [None]
         sql = "SELECT args, result FROM tool_calls WHERE run_id = ? AND status = 'ok' ORDER BY step"
         stored = store.rows(sql, [run and run["run_id"]])
     results = {json.loads(args)["n"]: result for args, result in stored}
