@@ -21,7 +21,7 @@ from agentdb.runtime.live.debugger import Debugger
 from agentdb.runtime.live.drivers import Driver
 from agentdb.runtime.live.offers import offer_of
 from agentdb.runtime.live.stacks import Level
-from agentdb.runtime.live.steering import Halt, commit_edits
+from agentdb.runtime.live.steering import LiveStop, commit_edits
 from agentdb.runtime.run.recorder import Recorder
 from agentdb.runtime.scope.scopes import Lane, Scope, current_owner
 
@@ -90,7 +90,7 @@ class Bridge(Debugger):
             return super()._let_go(by, why)
         self.tell("idle" if self._launched else "leave")
 
-    def mark(self, halt: Halt, label: str, reason: str | None = None) -> None:
+    def mark(self, stop: LiveStop, label: str, reason: str | None = None) -> None:
         self.scribe.stop(self.view, self.scribe.locals_of(self.view), label, reason)
 
     # What the adapter says
@@ -143,11 +143,11 @@ class Bridge(Debugger):
             self.program_pid = body.get("systemProcessId")
         elif event == "breakpoint":
             self.traps.moved(body.get("breakpoint") or {})
-        elif event == "stopped" and self.halt is None:
+        elif event == "stopped" and self.stop is None:
             self._stopped(body)
-        elif event == "resume" and self.halt:
-            self._leave_stop(self.halt)
-        elif event == "pause" and self.halt is None and self.reason == "pause":
+        elif event == "resume" and self.stop:
+            self._leave_stop(self.stop)
+        elif event == "pause" and self.stop is None and self.reason == "pause":
             try:
                 self.client.ask("pause", threadId=self._any_thread())
             except Broken:
@@ -205,7 +205,7 @@ class Bridge(Debugger):
                 levels = [Level(frame, None) for frame in view.stack]
                 scope, reason = Scope(self.recorder.run, Lane()), reason or "step"
                 self.scribe.stop(view, found, "stop", reason=reason)
-                self.halt = Halt(self._stops, reason, scope, current_owner(), levels, Moment())
+                self.stop = LiveStop(self._stops, reason, scope, current_owner(), levels, Moment())
                 self.reason, self._is_leaving, self._moving = None, False, None
                 self.changed.notify_all()
                 return
@@ -240,15 +240,15 @@ class Bridge(Debugger):
             return _REQUESTS[verb]
         return None
 
-    def _leave_stop(self, halt: Halt) -> None:
+    def _leave_stop(self, stop: LiveStop) -> None:
         self.warned = len(self.recorder.journal.warnings)
         self.traps.send(self.client)
         self.traps.warn_of_unset()
         with self.changed:
             by, verb = self.drivers.moves[-1]
-            commit_edits(halt)
+            commit_edits(stop)
             self.scribe.move(verb, by)
-            self.halt, self._is_leaving = None, False
+            self.stop, self._is_leaving = None, False
         self._moving = (verb, self.view) if verb in _REQUESTS else None
         self._move(_REQUESTS.get(verb, "continue"))
 

@@ -11,7 +11,7 @@ from typing import Final
 from agentdb.adapters.bridge import Bridge
 from agentdb.adapters.client import AdapterProcess, Broken
 from agentdb.adapters.registry import Adapter
-from agentdb.adapters.verbs import BridgeConversation
+from agentdb.adapters.verbs import BridgeResponder
 from agentdb.config import load_config
 from agentdb.core.errors import AgentdbError, Refused, describe
 from agentdb.core.records.runs import RunStarted
@@ -67,7 +67,7 @@ def main() -> None:
 
 
 def _open(bridge: Bridge, order: Record) -> None:
-    listener.conversation_type = BridgeConversation
+    listener.responder_type = BridgeResponder
     with bridge.changed:
         bridge.join(LAUNCHER)
     started = RunStarted(source="adapter", name=order["name"], adapter=order["adapter"]["name"])

@@ -8,10 +8,10 @@ from agentdb.adapters.view import View, as_data
 from agentdb.core.edits import Moment, parse_edit
 from agentdb.core.errors import Refused
 from agentdb.core.values import Record, to_json
-from agentdb.runtime.live.verbs import Conversation, read_breakpoints
+from agentdb.runtime.live.verbs import Responder, read_breakpoints
 
 
-class BridgeConversation(Conversation):
+class BridgeResponder(Responder):
     _debugger: Bridge
 
     def _view(self, branch: int | None = None) -> View:

@@ -145,10 +145,10 @@ def test_a_move_whose_reply_is_lost_to_the_programs_end_was_made(project, live):
         "agent.py",
         """
         import os, agentdb
-        from agentdb.runtime.live.verbs import Conversation
+        from agentdb.runtime.live.verbs import Responder
         def do_move(self, move: str, stop: int | None = None):
             os._exit(0)
-        Conversation.do_move = do_move
+        Responder.do_move = do_move
         agentdb.breakpoint()
         """,
     )

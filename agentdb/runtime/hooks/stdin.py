@@ -1,4 +1,8 @@
-"""`sys.stdin`, with a stand-in that takes each read to `runtime/tape/piped.py`."""
+"""`sys.stdin`, with a stand-in that takes each read to `runtime/tape/piped.py`.
+
+A program may read at any layer, such as `sys.stdin.buffer.raw`, so each layer gets a stand-in when
+it is first asked for. Whether the input is a terminal is taped too, since programs branch on that.
+"""
 
 import io
 import os

@@ -63,8 +63,10 @@ def _replaying() -> Scope | None:
 
 def _is_from_the_prefix(scope: Scope, record: Any) -> bool:
     """A queue may hand a record on after the fork has gone live."""
-    fence, created = recorder_of(scope).fence, getattr(record, "created", None)
-    if recorder_of(scope).prefix.is_serving:
+    recorder = recorder_of(scope)
+    fence = recorder.fence
+    created = getattr(record, "created", None)
+    if recorder.prefix.is_serving:
         fence.last_logged = max(fence.last_logged, created or 0)
         return True
     return created is not None and created <= fence.last_logged
@@ -73,15 +75,18 @@ def _is_from_the_prefix(scope: Scope, record: Any) -> bool:
 def withhold_effect() -> None:
     """Raises if what is about to act is a handler or an exporter that must not."""
     scope = _replaying()
-    chore = scope and chore_of(scope)
-    if scope is None or chore not in (Chore.LOGGING, Chore.TELEMETRY):
+    if scope is None:
         return
-    if chore is None or recorder_of(scope).fence.lets_through(chore.value, scope.step):
+    chore = chore_of(scope)
+    if chore is not Chore.LOGGING and chore is not Chore.TELEMETRY:
+        return
+    recorder = recorder_of(scope)
+    if recorder.fence.lets_through(chore.value, scope.step):
         return
     is_old = _is_old_record.get()
     if chore is Chore.LOGGING and is_old:
         raise _Withheld
-    if chore is Chore.TELEMETRY or (is_old is None and recorder_of(scope).prefix.is_serving):
+    if chore is Chore.TELEMETRY or (is_old is None and recorder.prefix.is_serving):
         raise ConnectionRefusedError(
             f"agentdb does not send this again in a replay, without {word(Allow(chore.value))}"
         )

@@ -23,7 +23,7 @@ from agentdb.runtime.live.drivers import Driver, Drivers
 from agentdb.runtime.live.goals import Goal, goal_of, moment_of
 from agentdb.runtime.live.stacks import levels_of
 from agentdb.runtime.live.steering import (
-    Halt,
+    LiveStop,
     add_edit,
     check_decision,
     commit_decision,
@@ -33,8 +33,8 @@ from agentdb.runtime.live.steering import (
 )
 from agentdb.runtime.probes.checkpoints import take_checkpoint
 from agentdb.runtime.probes.statements import Statement
-from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope import scopes
+from agentdb.runtime.scope.clock import Clock
 from agentdb.runtime.scope.importer import when_imported
 from agentdb.runtime.scope.scopes import Lane, Scope, current_owner
 from agentdb.runtime.scope.waiting import is_shutting_down
@@ -53,16 +53,16 @@ class Debugger:
         # Guards all of the state below, and tells of each change to it.
         self.changed = threading.Condition()
         self.drivers = Drivers()
-        self.halt: Halt | None = None
+        self.stop: LiveStop | None = None
         self.reason: str | None = None  # why it is to stop next
         self._goal: Goal | None = None
         self.has_begun = False
-        self._halts = 0
+        self._stops_made = 0
         self._deciding: set[int] = set()
         self._just_stopped: tuple[int, int] | None = None
         self._doing_chores = False
         self._is_leaving = False
-        _stop_the_loops_clocks(recorder)
+        _stop_the_loops_clocks(recorder.journal.clock)
         recorder.journal.before_step = self.before_step
         recorder.statements.at_breakpoint = self.at_breakpoint
 
@@ -87,16 +87,16 @@ class Debugger:
             self._aim(reason, lambda scope, frame: True)
 
     @property
-    def current(self) -> Halt | None:
+    def current(self) -> LiveStop | None:
         """The stop, until someone has answered it."""
-        return None if self._is_leaving else self.halt
+        return None if self._is_leaving else self.stop
 
-    def stopped(self) -> Halt:
-        if (halt := self.current) is None:
+    def stopped(self) -> LiveStop:
+        if (stop := self.current) is None:
             for question in list(self.recorder.run.part(OpenQuestions).values()):
                 raise _asking(question)
             raise still_running(can_decide=bool(self.offers()["branches"]))
-        return halt
+        return stop
 
     def offers(self) -> dict[str, list[Any]]:
         """What edits can name just now, and with no stop `only` which edit."""
@@ -115,26 +115,30 @@ class Debugger:
         self._arm()
 
     def move(self, driver: Driver, verb: str) -> None:
-        halt = self.stopped()
-        if halt.question:
-            raise _asking(halt.question)
+        stop = self.stopped()
+        if stop.question:
+            raise _asking(stop.question)
         self.recorder.traps.refresh()
-        self._aim(*((None, None) if verb == "continue" else ("step", goal_of(halt, verb))))
+        if verb == "continue":
+            self._aim(None, None)
+        else:
+            self._aim("step", goal_of(stop, verb))
         self._resume(driver.name, verb)
 
     def answer(self, driver: Driver, approves: bool) -> None:
         """Approving a guard that has tripped gives it as much again, unless an edit says what."""
-        halt = self.stopped()
-        if not (question := halt.question):
+        stop = self.stopped()
+        question = stop.question
+        if not question:
             raise Refused("The program is not asking anything.", "To let it go on: `continue`")
-        others = [each for each in halt.pending if each[0].detail.get("guard") != question["guard"]]
+        others = [each for each in stop.pending if each[0].detail.get("guard") != question["guard"]]
         if not approves:
-            halt.pending = others
-        elif len(others) == len(halt.pending):
+            stop.pending = others
+        elif len(others) == len(stop.pending):
             amount = question["spent"] + question["budget"] or 1
             unit = {"cost": "usd", "time": "s"}.get(question["dimension"], question["dimension"])
             detail = {"guard": question["guard"], "amount": f"{amount:f}{unit}"}
-            add_edit(halt, Edit("set-guard-limit", detail))
+            add_edit(stop, Edit("set-guard-limit", detail))
         self._aim(None, None)
         self._resume(driver.name, "approve" if approves else "reject")
 
@@ -146,16 +150,16 @@ class Debugger:
 
     def _let_go(self, by: str, why: str) -> None:
         self._aim(None, None)
-        if self.halt and not self._is_leaving:
+        if self.stop and not self._is_leaving:
             if why != "detach":  # nobody has said that they are wanted
-                drop_edits(self.halt)
+                drop_edits(self.stop)
             self._resume(by, why)
         self.changed.notify_all()
 
     def abandon(self, driver: Driver) -> None:
         """Its connection broke."""
-        if self.halt and list(self.drivers.named.values()) == [driver]:
-            drop_edits(self.halt)
+        if self.stop and list(self.drivers.named.values()) == [driver]:
+            drop_edits(self.stop)
         self.leave(driver)
 
     def _resume(self, by: str, verb: str) -> None:
@@ -169,7 +173,8 @@ class Debugger:
         while True:
             time.sleep(_CHORES_SECONDS)
             with self.changed:
-                if not was_interrupted and (was_interrupted := is_shutting_down()):
+                if not was_interrupted and is_shutting_down():
+                    was_interrupted = True
                     self._let_go("the terminal", "Ctrl-C")  # a stopped loop could not act on it
                 self.drivers.drop_idle()
                 if not self.drivers.named:
@@ -182,11 +187,12 @@ class Debugger:
         self._arm()
 
     def _arm(self) -> None:
+        """Have every statement report to the debugger, but only while there is a reason to."""
         # A task that was cancelled has ended without coming to a statement.
         self._deciding = {
             step for step in self._deciding if step in self.recorder.journal.open_steps
         }
-        wanted = self._goal or self.halt or self._deciding
+        wanted = self._goal or self.stop or self._deciding
         self.recorder.statements.watch_all(self.at_statement if wanted else None)
 
     # Where the program comes by
@@ -225,11 +231,10 @@ class Debugger:
 
     def _may_stop(self, scope: Scope) -> bool:
         # A signal handler may run project code on the very thread that is stopped.
-        is_stopped = self.halt is not None and self.halt.owner[0] == _thread.get_ident()
-        recorder = self.recorder
-        return recorder_of(scope) is recorder and not (
-            scope.in_transport or is_stopped or recorder.prefix.is_serving or recorder.run.finished
-        )
+        is_stopped = self.stop is not None and self.stop.owner[0] == _thread.get_ident()
+        if is_stopped or scope.in_transport or scope.run is not self.recorder.run:
+            return False
+        return not (self.recorder.prefix.is_serving or scope.run.finished)
 
     def _stop_if(
         self,
@@ -239,58 +244,60 @@ class Debugger:
         reason: str | None = None,
         question: dict[str, Any] | None = None,
     ) -> None:
+        """Stop here until a driver moves on, if that is still `wanted` after any other stop."""
         with self.changed:
-            self.changed.wait_for(lambda: self.halt is None)
+            self.changed.wait_for(lambda: self.stop is None)
             if not wanted():
                 return None
             try:
-                self.halt = halt = self._arrive(scope, statement, reason or self.reason or "pause")
+                self.stop = stop = self._arrive(scope, statement, reason or self.reason or "pause")
             except Exception as fault:
                 return self.recorder.journal.writer.fault(fault)
-            halt.question, self._is_leaving = question, False
+            stop.question, self._is_leaving = question, False
             self._aim(None, None)
             self.changed.notify_all()
             self.recorder.journal.clock.wait(+1, stopped=True)
             try:
                 self.changed.wait_for(lambda: self._is_leaving)
-                self._depart(halt)
+                self._depart(stop)
             except BaseException as interruption:
-                drop_edits(halt)
+                drop_edits(stop)
                 raise interruption.with_traceback(None) from interruption.__cause__
             finally:
                 self.recorder.journal.clock.wait(-1, stopped=True)
-                self.halt, self._is_leaving = None, False
+                self.stop, self._is_leaving = None, False
                 self._arm()
                 self.changed.notify_all()
 
-    def _arrive(self, scope: Scope, statement: Statement | None, reason: str) -> Halt:
+    def _arrive(self, scope: Scope, statement: Statement | None, reason: str) -> LiveStop:
         recorder, owner = self.recorder, current_owner()
         levels = levels_of(scope, owner)
         moment = moment_of(scope, owner, levels, statement, is_step=reason != "breakpoint")
-        self._halts += 1
-        halt = Halt(self._halts, reason, scope, owner, levels, moment)
+        self._stops_made += 1
+        stop = LiveStop(self._stops_made, reason, scope, owner, levels, moment)
         recorder.prefix.keep_fork()
-        self.mark(halt, "stop", reason=reason)
-        return halt
+        self.mark(stop, "stop", reason=reason)
+        return stop
 
-    def mark(self, halt: Halt, label: str, reason: str | None = None) -> None:
+    def mark(self, stop: LiveStop, label: str, reason: str | None = None) -> None:
         """Keep the stop as a checkpoint, which is a position like any other."""
         labels = self.recorder.moments.labels
         labels[label] += 1
-        frame = next((level.frame for level in halt.levels), None) or sys._getframe()
+        frame = next((level.frame for level in stop.levels), None) or sys._getframe()
         checkpoint = Checkpoint(kind="stop", label=label, hit=labels[label], reason=reason)
-        checkpoint.moment = asdict(halt.moment)
-        take_checkpoint(halt.scope, frame, checkpoint)
+        checkpoint.moment = asdict(stop.moment)
+        take_checkpoint(stop.scope, frame, checkpoint)
 
-    def _depart(self, halt: Halt) -> None:
-        recorder, (by, verb) = self.recorder, self.drivers.moves[-1]
+    def _depart(self, stop: LiveStop) -> None:
+        journal = self.recorder.journal
+        by, verb = self.drivers.moves[-1]
         try:
-            self._deciding.update(commit_edits(halt))
+            self._deciding.update(commit_edits(stop))
             move = Move(at=time.time(), verb=verb, by=by)
-            move.latest_step, move.inside = recorder.journal.latest, halt.scope.step
-            recorder.journal.record(move)
+            move.latest_step, move.inside = journal.latest, stop.scope.step
+            journal.record(move)
         except Exception as fault:
-            recorder.journal.writer.fault(fault)
+            journal.writer.fault(fault)
 
 
 def _asking(question: dict[str, Any]) -> Refused:
@@ -298,11 +305,11 @@ def _asking(question: dict[str, Any]) -> Refused:
     return Refused(f"The program is asking a question: {question['text']}", hint)
 
 
-def _stop_the_loops_clocks(recorder: "Recorder") -> None:
+def _stop_the_loops_clocks(clock: Clock) -> None:
     """Or every time-out of an async program would run out while it is stopped."""
 
     def patch(module: Any) -> None:
-        real, clock = module.BaseEventLoop.time, recorder.journal.clock
+        real = module.BaseEventLoop.time
         module.BaseEventLoop.time = lambda loop: real(loop) - clock.stopped_for()
 
     when_imported("asyncio.base_events", patch)

@@ -5,7 +5,7 @@ from types import FrameType
 
 from agentdb.core.edits import Moment
 from agentdb.runtime.live.stacks import Level, frames_of
-from agentdb.runtime.live.steering import Halt
+from agentdb.runtime.live.steering import LiveStop
 from agentdb.runtime.probes.landmarks import landmarks
 from agentdb.runtime.probes.statements import Statement
 from agentdb.runtime.run.recorder import recorder_of
@@ -15,19 +15,19 @@ from agentdb.runtime.scope.scopes import Owner, Scope, current_owner
 Goal = Callable[[Scope, FrameType], bool]
 
 
-def goal_of(halt: Halt, verb: str) -> Goal:
-    project, here = halt.scope.run.project, halt.levels[0] if halt.levels else None
+def goal_of(stop: LiveStop, verb: str) -> Goal:
+    project, here = stop.scope.run.project, stop.levels[0] if stop.levels else None
     if verb == "step" or here is None:
         return lambda scope, frame: True
     if verb == "in":
-        return lambda scope, _: current_owner() == halt.owner or here.place in scope.lane.origin
-    callers = [level.frame for level in halt.levels[1:]]
+        return lambda scope, _: current_owner() == stop.owner or here.place in scope.lane.origin
+    callers = [level.frame for level in stop.levels[1:]]
 
     def has_returned(scope: Scope, frame: FrameType) -> bool:
         if frame is here.frame:
             return verb == "next"
         is_outward = frame in callers or not any(callers)
-        return is_outward and here.frame not in frames_of(project, halt.owner)
+        return is_outward and here.frame not in frames_of(project, stop.owner)
 
     return has_returned
 

@@ -37,6 +37,12 @@ def _parts(value: Any, redactor: Redactor) -> list[tuple[str, Any]]:
     return [(str(k), v) for k, v in attributes_of(value).items() if str(k)[:2] != "__"]
 
 
+def _names_a_secret(name: str, redactor: Redactor) -> bool:
+    """Return whether the redactor would hide an ordinary text that has this name."""
+    ordinary = "x" * 20
+    return bool(redactor.tree({name: ordinary})[name] != ordinary)
+
+
 def list_variables(
     namespace: dict[str, Any], path: Sequence[str], redactor: Redactor
 ) -> list[dict[str, Any]]:
@@ -44,10 +50,12 @@ def list_variables(
     parts = list(variables(namespace).items())
     secret = None
     for name in path:
-        if name not in (named := dict(parts)):
+        named = dict(parts)
+        if name not in named:
             raise Refused(f"There is no {'.'.join(path)} here.")
         parts = _parts(named[name], redactor)
-        secret = secret or (name if redactor.tree({name: "x" * 20})[name] != "x" * 20 else None)
+        if secret is None and _names_a_secret(name, redactor):
+            secret = name  # so is all that lies inside it
     return [
         {
             "name": redactor.text(name),
@@ -61,7 +69,8 @@ def list_variables(
 
 def evaluate_safely(scope: Scope, expression: str, frames: list[FrameType]) -> dict[str, Any]:
     """In a thread of its own, so that one that never ends does not take the program with it."""
-    redactor, unrecorded = recorder_of(scope).redactor, recorder_of(scope).lines.unrecorded
+    recorder = recorder_of(scope)
+    redactor, unrecorded = recorder.redactor, recorder.lines.unrecorded
 
     def compute() -> dict[str, Any]:
         scopes.active.set(scope._replace(in_transport=True))

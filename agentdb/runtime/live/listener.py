@@ -23,12 +23,12 @@ from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.scopes import Lane, Scope
 
 if TYPE_CHECKING:
-    from agentdb.runtime.live.verbs import Conversation
+    from agentdb.runtime.live.verbs import Responder
 
 MAX_CONNECTIONS: Final = 64
 
 # Who answers, in a process that speaks for another.
-conversation_type: "type[Conversation] | None" = None
+responder_type: "type[Responder] | None" = None
 _listener: "list[_Listener]" = []
 _opening = _thread.allocate_lock()
 
@@ -109,10 +109,10 @@ class _Listener:
 
 
 def _converse(connection: Any) -> None:
-    from agentdb.runtime.live.verbs import Conversation
+    from agentdb.runtime.live.verbs import Responder
 
     unread = b""
-    with (conversation_type or Conversation)(connection) as conversation:
+    with (responder_type or Responder)(connection) as responder:
         while True:
             while b"\n" not in unread and len(unread) <= MAX_MESSAGE:
                 if not (more := connection.recv(65536)):
@@ -121,7 +121,7 @@ def _converse(connection: Any) -> None:
             line, _, unread = unread.partition(b"\n")
             too_long = len(line) > MAX_MESSAGE
             refusal = {"error": f"A request may be at most {MAX_MESSAGE:,} bytes long."}
-            reply = refusal if too_long else conversation.answer(line)
+            reply = refusal if too_long else responder.answer(line)
             connection.sendall(json.dumps(reply).encode() + b"\n")
             if too_long:
                 return

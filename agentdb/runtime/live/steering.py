@@ -13,6 +13,7 @@ from agentdb.core.errors import Refused, describe
 from agentdb.core.limits import ROOT, guard_limit
 from agentdb.core.preview import preview
 from agentdb.core.rebuild import rebuild
+from agentdb.core.redaction import Redactor
 from agentdb.core.values import Record
 from agentdb.runtime.live.stacks import Level
 from agentdb.runtime.run.recorder import recorder_of
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(eq=False)
-class Halt:
+class LiveStop:
     """Where the program is stopped."""
 
     number: int
@@ -51,13 +52,13 @@ def offers(recorder: "Recorder") -> dict[str, list[Any]]:
     }
 
 
-def add_edit(halt: Halt, edit: Edit) -> None:
+def add_edit(stop: LiveStop, edit: Edit) -> None:
     """Raises Refused if it does not fit."""
-    recorder, detail = recorder_of(halt.scope), edit.detail
+    recorder, detail = recorder_of(stop.scope), edit.detail
     known = offers(recorder)
     require = partial(_require, known, detail)
     if edit.op == "set-local":
-        halt.pending.append(_set_local(halt, edit))
+        stop.pending.append(_set_local(stop, edit))
         return
     if edit.op in OF_REQUESTS:
         require("thread", "threads", "conversation")
@@ -77,7 +78,7 @@ def add_edit(halt: Halt, edit: Edit) -> None:
             f"{edit.op} is for a step that has been recorded.",
             "Go back to it with `rewind STEP`, make the edit there, and `continue` in a fork.",
         )
-    halt.pending.append((edit, lambda: None))
+    stop.pending.append((edit, lambda: None))
 
 
 def _require(known: dict[str, list[Any]], detail: Record, field: str, kind: str, noun: str) -> None:
@@ -88,23 +89,24 @@ def _require(known: dict[str, list[Any]], detail: Record, field: str, kind: str,
 
 def check_decision(recorder: "Recorder", edit: Edit) -> None:
     _require(offers(recorder), edit.detail, "branch", "branches", "tool call in flight numbered")
-    _rebuilt(recorder, edit.detail["value"])
+    _rebuilt(recorder.redactor, edit.detail["value"])
 
 
-def _rebuilt(recorder: "Recorder", tree: Any) -> Any:
+def _rebuilt(redactor: Redactor, tree: Any) -> Any:
     try:
-        return rebuild(tree, recorder.redactor.restore)
+        return rebuild(tree, redactor.restore)
     except Exception as error:
         raise Refused(f"That value cannot be made: {describe(error)}") from None
 
 
-def _set_local(halt: Halt, edit: Edit) -> tuple[Edit, Callable[[], object]]:
+def _set_local(stop: LiveStop, edit: Edit) -> tuple[Edit, Callable[[], object]]:
     """It is set at once, so that `frame` and `eval` show it."""
-    recorder, name = recorder_of(halt.scope), edit.detail["name"]
+    recorder, name = recorder_of(stop.scope), edit.detail["name"]
     if not all(part.isidentifier() for part in name.split(".")):
         raise Refused(f"{name!r} is not NAME, FUNC.NAME or OBJECT.NAME.")
-    frames = [level.frame for level in halt.levels if level.frame]
-    value, replaced = _rebuilt(recorder, edit.detail["value"]), list[Any]()
+    frames = [level.frame for level in stop.levels if level.frame]
+    value = _rebuilt(recorder.redactor, edit.detail["value"])
+    replaced: list[Any] = []
     preview(value, recorder.redactor, name.rpartition(".")[2])  # the name may show it is a secret
     try:
         changed = assign(frames, name, value, replaced.append)
@@ -116,8 +118,8 @@ def _set_local(halt: Halt, edit: Edit) -> tuple[Edit, Callable[[], object]]:
     is_own = (
         "." not in name and name in changed.f_locals and changed.f_locals is not changed.f_globals
     )
-    depth = next(n for n, level in enumerate(reversed(halt.levels)) if level.frame is changed)
-    edit.moment = _where_a_replay_sets(halt, depth if is_own or _names_frame(name, changed) else 0)
+    depth = next(n for n, level in enumerate(reversed(stop.levels)) if level.frame is changed)
+    edit.moment = _where_a_replay_sets(stop, depth if is_own or _names_frame(name, changed) else 0)
     return edit, lambda: assign(frames, name, replaced[0])
 
 
@@ -126,10 +128,10 @@ def _names_frame(name: str, frame: Any) -> bool:
     return owner in (frame.f_code.co_name, frame.f_code.co_qualname) and last in frame.f_locals
 
 
-def _where_a_replay_sets(halt: Halt, depth: int) -> Moment:
+def _where_a_replay_sets(stop: LiveStop, depth: int) -> Moment:
     """A served tool's body does not run, so what outlives it is set as the tool is served."""
-    moment, number = halt.moment, halt.scope.step
-    while step := recorder_of(halt.scope).journal.open_steps.get(number or 0):
+    moment, number = stop.moment, stop.scope.step
+    while step := recorder_of(stop.scope).journal.open_steps.get(number or 0):
         if depth < len(step.call.stack):
             lane = step.scope.lane
             moment = Moment(number or 0, step.scope.step, lane.name, crossings=step.crossings - 1)
@@ -137,23 +139,24 @@ def _where_a_replay_sets(halt: Halt, depth: int) -> Moment:
     return moment
 
 
-def drop_edits(halt: Halt) -> None:
-    while halt.pending:
-        halt.pending.pop()[1]()
+def drop_edits(stop: LiveStop) -> None:
+    while stop.pending:
+        _, take_back = stop.pending.pop()
+        take_back()
 
 
-def commit_edits(halt: Halt) -> list[int]:
+def commit_edits(stop: LiveStop) -> list[int]:
     """Record them, as the program goes on. Returns the steps whose results have been decided."""
-    recorder, decided = recorder_of(halt.scope), []
-    for edit, _ in halt.pending:
+    recorder, decided = recorder_of(stop.scope), []
+    for edit, _ in stop.pending:
         if edit.op == "set-branch-result":
             decided.append(commit_decision(recorder, edit))
             continue
         edit.step = recorder.journal.latest + 1
         recorder.editor.add(edit)
         if edit.moment:
-            recorder.editor.mark(edit, halt.moment.step, moment=asdict(edit.moment))
-    halt.pending.clear()
+            recorder.editor.mark(edit, stop.moment.step, moment=asdict(edit.moment))
+    stop.pending.clear()
     recorder.guards.apply_edits(recorder.guards.open)
     return decided
 
@@ -163,5 +166,5 @@ def commit_decision(recorder: "Recorder", edit: Edit) -> int:
     edit.step = int(edit.detail["branch"])
     recorder.editor.add(edit)
     if step := recorder.journal.open_steps.get(edit.step):
-        step.call.decide(edit, _rebuilt(recorder, edit.detail["value"]), step.owner)
+        step.call.decide(edit, _rebuilt(recorder.redactor, edit.detail["value"]), step.owner)
     return edit.step

@@ -1,4 +1,9 @@
-"""What each request on the socket does. Nothing that goes wrong here reaches the program."""
+"""What each request on the socket does. Nothing that goes wrong here reaches the program.
+
+A request is one line of JSON, such as `{"verb": "move", "driver": "ada", "move": "next"}`. To add a
+verb, add a `do_` method. It runs with the debugger's lock held, and may return a function for work
+that is to be done after the lock is let go.
+"""
 
 import os
 import select
@@ -14,13 +19,14 @@ from agentdb.core.errors import AgentdbError, BadInput, Refused, StoreError, des
 from agentdb.core.text import shorten, storable
 from agentdb.core.values import Record
 from agentdb.protocol.refusals import no_branch, no_frame
+from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.live.debugger import MOVES, Debugger
 from agentdb.runtime.live.drivers import Driver
 from agentdb.runtime.live.fields import check_fields
 from agentdb.runtime.live.inspection import evaluate_safely, list_variables
 from agentdb.runtime.live.offers import offer_of, offered
 from agentdb.runtime.live.stacks import Level, levels_of
-from agentdb.runtime.live.steering import Halt, drop_edits
+from agentdb.runtime.live.steering import LiveStop, drop_edits
 from agentdb.runtime.scope.scopes import Scope
 from agentdb.runtime.tools.asking import OpenQuestions
 from agentdb.store.breakpoints import Breakpoint, check_breakpoint
@@ -29,8 +35,10 @@ from agentdb.store.questions import answer_to
 if TYPE_CHECKING:
     from agentdb.runtime.run.recorder import Recorder
 
+_LONGEST_NAME = 60  # of a driver
 
-class Conversation:
+
+class Responder:
     """One connection. Each `do_` method is a verb, whose parameters are the request's fields."""
 
     _debugger: Debugger
@@ -53,32 +61,38 @@ class Conversation:
 
     def answer(self, line: bytes) -> Record:
         try:
-            request = parse_json(line.decode(errors="replace"), "The request")
-            if not isinstance(request, dict) or not hasattr(self, f"do_{request.get('verb')}"):
-                raise BadInput("A request is a JSON object with a known verb.")
-            verb, name, run = (request.pop(key, None) for key in ("verb", "driver", "run"))
-            if verb == "hello":
-                return {"result": self.do_hello()}
-            recorder = next((r for r in reversed(offered()) if run in (None, r.run.id)), None)
-            if recorder is None:
-                return {"ended": True}
-            if not isinstance(name, str):
-                raise BadInput("A request names its driver.")
-            name, act = storable(shorten(name, 60)), getattr(self, f"do_{verb}")
-            check_fields(act, request, "The request")  # before a malformed one makes a driver
-            self._debugger = debugger = debugger_of(recorder)
-            with debugger.changed:
-                if recorder.run.finished and name not in debugger.drivers.named:
-                    return {"ended": True}  # just now, which let its drivers go
-                if verb == "attach":
-                    self._driver = debugger.join(name, float(request.get("idle") or 0))
-                self._driver = debugger.drivers.find(name)
-                later = act(**request)
-            return {"result": later() if callable(later) else later}
+            return self._carry_out(parse_json(line.decode(errors="replace"), "The request"))
         except AgentdbError as error:
             return {"error": error.message, "hint": error.hint}
         except Exception as error:
             return {"error": f"The request could not be carried out: {describe(error)}"}
+
+    def _carry_out(self, request: Any) -> Record:
+        if not isinstance(request, dict) or not hasattr(self, f"do_{request.get('verb')}"):
+            raise BadInput("A request is a JSON object with a known verb.")
+        verb, name, run = (request.pop(key, None) for key in ("verb", "driver", "run"))
+        if verb == "hello":
+            return {"result": self.do_hello()}
+
+        newest_first = reversed(offered())
+        recorder = next((each for each in newest_first if run in (None, each.run.id)), None)
+        if recorder is None:
+            return {"ended": True}
+        if not isinstance(name, str):
+            raise BadInput("A request names its driver.")
+        name = storable(shorten(name, _LONGEST_NAME))
+        act = getattr(self, f"do_{verb}")
+        check_fields(act, request, "The request")  # before a malformed one makes a driver
+
+        self._debugger = debugger = debugger_of(recorder)
+        with debugger.changed:
+            if recorder.run.finished and name not in debugger.drivers.named:
+                return {"ended": True}  # just now, which let its drivers go
+            if verb == "attach":
+                self._driver = debugger.join(name, float(request.get("idle") or 0))
+            self._driver = debugger.drivers.find(name)
+            result = act(**request)
+        return {"result": result() if callable(result) else result}
 
     def do_hello(self) -> Record:
         return {"pid": os.getpid(), "runs": [_summary(each) for each in offered()]}
@@ -119,8 +133,8 @@ class Conversation:
         self._debugger.answer(self._driver, approves)
 
     def _check_is_current(self, seen: int | None) -> None:
-        halt = self._debugger.current
-        is_other = seen is not None and (halt is None or halt.number != seen)
+        stop = self._debugger.current
+        is_other = seen is not None and (stop is None or stop.number != seen)
         self._debugger.drivers.check_is_current(self._driver, is_other)
 
     def do_status(self, wait: float = 0, shown: bool = False) -> Record:
@@ -130,18 +144,27 @@ class Conversation:
         """
         debugger, recorder, driver = self._debugger, self._debugger.recorder, self._driver
         deadline = time.monotonic() + float(wait)
+
+        def has_news() -> bool:
+            return bool(debugger.current or _unanswered(recorder.journal) or recorder.run.finished)
+
         driver.present += 1
         try:
-            while not (debugger.current or _unanswered(recorder) or recorder.run.finished):
+            while not has_news():
                 left = deadline - time.monotonic()
                 if left <= 0 or select.select([self._connection], [], [], 0)[0]:  # it has hung up
                     break
                 debugger.changed.wait(min(left, 0.1))
         finally:
             driver.present, driver.heard = driver.present - 1, time.monotonic()
-        halt = debugger.current
-        question = (halt and halt.question) or _unanswered(recorder)
-        state = "stopped" if halt else "asking" if question else "running"
+        stop = debugger.current
+        question = (stop and stop.question) or _unanswered(recorder.journal)
+        if recorder.run.finished:
+            state = "ended"
+        elif stop:
+            state = "stopped"
+        else:
+            state = "asking" if question else "running"
         steps = [
             step.describe(number) for number, step in list(recorder.journal.open_steps.items())
         ]
@@ -150,40 +173,44 @@ class Conversation:
             driver.question = question
         return {
             **_summary(recorder),
-            "state": "ended" if recorder.run.finished else state,
-            "stop": halt and halt.number,
-            "reason": halt.reason if halt else debugger.reason,
+            "state": state,
+            "stop": stop and stop.number,
+            "reason": stop.reason if stop else debugger.reason,
             "step": recorder.journal.latest,
-            "stack": [level.place._asdict() for level in halt.levels] if halt else [],
+            "stack": [level.place._asdict() for level in stop.levels] if stop else [],
             "branches": steps,
             "guards": [row for guard in list(recorder.guards.open) for row in guard.rows()],
             "question": question,
             "question_changed": seen is not None and seen is not question,
-            "pending": self._pending(halt),
+            "pending": self._pending(stop),
             "offers": debugger.offers(),
             "since": debugger.drivers.news_for(driver),
         }
 
-    def _pending(self, halt: Halt | None) -> list[Record]:
+    def _pending(self, stop: LiveStop | None) -> list[Record]:
+        if stop is None:
+            return []
         redactor = self._debugger.recorder.redactor
-        return [redactor.tree({"op": e.op, **e.detail}) for e, _ in halt.pending] if halt else []
+        return [redactor.tree({"op": edit.op, **edit.detail}) for edit, _ in stop.pending]
 
     def _levels(self, branch: int | None) -> list[Level]:
         _, levels = self._standing()
         if branch is None:
             return levels
-        if (step := self._debugger.recorder.journal.open_steps.get(branch)) is None:
+        step = self._debugger.recorder.journal.open_steps.get(branch)
+        if step is None:
             raise no_branch(branch)
         return levels_of(step.scope, step.owner)
 
     def _standing(self) -> tuple[Scope, list[Level]]:
         """The stop, or else the `ask()` that is waiting: who is to answer may want to look."""
         recorder = self._debugger.recorder
-        for number in [] if self._debugger.current else list(recorder.run.part(OpenQuestions)):
-            if step := recorder.journal.open_steps.get(number):
-                return step.scope, levels_of(step.scope, step.owner)
-        halt = self._debugger.stopped()
-        return halt.scope, halt.levels
+        if not self._debugger.current:
+            for number in list(recorder.run.part(OpenQuestions)):
+                if step := recorder.journal.open_steps.get(number):
+                    return step.scope, levels_of(step.scope, step.owner)
+        stop = self._debugger.stopped()
+        return stop.scope, stop.levels
 
     def _frames(self, frame: int, branch: int | None) -> list[Any]:
         levels = self._levels(branch)
@@ -243,12 +270,12 @@ def debugger_of(recorder: "Recorder") -> Debugger:
         return offer.debugger
 
 
-def _unanswered(recorder: "Recorder") -> Record | None:
+def _unanswered(journal: Journal) -> Record | None:
     """The first open question. A program that is stopped has not read its answers."""
-    store = recorder.journal.store
-    for step, question in list(recorder.run.part(OpenQuestions).items()):
+    store = journal.store
+    for step, question in list(journal.run.part(OpenQuestions).items()):
         with suppress(StoreError):
-            if store and answer_to(store, recorder.run.id, step):
+            if store and answer_to(store, journal.run.id, step):
                 continue
         return question
     return None
@@ -256,7 +283,7 @@ def _unanswered(recorder: "Recorder") -> Record | None:
 
 def _summary(recorder: "Recorder") -> Record:
     debugger = offer_of(recorder).debugger
-    state = "asking" if _unanswered(recorder) else "running"
+    state = "asking" if _unanswered(recorder.journal) else "running"
     return {
         "pid": os.getpid(),
         "run_id": recorder.run.id,

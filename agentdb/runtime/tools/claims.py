@@ -12,7 +12,7 @@ from agentdb.core.remedies import Tool
 from agentdb.core.wording import word
 from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.tape.editor import Editor
-from agentdb.runtime.tools.detection import Binding
+from agentdb.runtime.tools.binding import Binding
 from agentdb.runtime.tools.requests import Pending, ToolRequests
 from agentdb.runtime.tools.signature import Signature
 

@@ -8,7 +8,8 @@ from typing import Any
 from agentdb.core.signatures import parameters_of
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.host import expecting
-from agentdb.runtime.tools.detection import Binding, declared, introduce, match
+from agentdb.runtime.tools.binding import Binding
+from agentdb.runtime.tools.detection import declared, introduce, match
 from agentdb.runtime.tools.requests import Pending, requests_of
 from agentdb.runtime.tools.results import result_of
 from agentdb.runtime.tools.signature import Signature

@@ -1,13 +1,21 @@
-"""Deciding whether a function that is starting is the tool that a model has asked for."""
+"""Deciding whether a function that is starting is the tool that a model has asked for.
 
-import json
+From the strongest evidence to the weakest, a function is the tool if:
+
+1. it is registered under the tool's name (`seeking.py` has found it), and the arguments fit;
+2. it is declared to be a tool, or has the tool's name, and the arguments fit;
+3. no function has that name, and this one is given exactly the arguments, or is a dispatcher that
+   is also given the name. That is a *guess*, which `claims.py` may later take back.
+
+The tables here describe the code that the process has loaded, so all of its runs share them.
+"""
+
 import re
-from dataclasses import dataclass, field
-from enum import Enum
 from types import CodeType, FrameType
 from typing import Any
 
 from agentdb.core.objects import own_dict
+from agentdb.runtime.tools.binding import Binding, bind, bind_entire_call, is_text
 from agentdb.runtime.tools.requests import Evidence, Pending
 from agentdb.runtime.tools.signature import Signature
 
@@ -29,54 +37,6 @@ _BYSTANDER = re.compile(
 )
 _VALIDATING_PACKAGES = ("pydantic", "marshmallow", "attr", "cattrs", "voluptuous")
 _VALIDATOR_DEPTH = 5  # frames between such a package and a validator's helper
-
-
-@dataclass(slots=True)
-class Binding:
-    """How a model's arguments reached a function."""
-
-    # For each argument, the parameter that holds it.
-    places: dict[str, str] = field(default_factory=dict)
-    # Or the one parameter that holds them all.
-    whole: str | None = None
-    # The key under which that parameter has them, if it holds the entire call.
-    inside: str | None = None
-    # The step's input, where that is neither the model's arguments nor all of the function's.
-    args: dict[str, Any] | None = None
-    guessed: bool = False
-    # False for a declared tool that was given other arguments than the model supplied.
-    fits: bool = True
-
-    def changed(
-        self, signature: Signature, values: dict[str, Any], changes: dict[str, Any]
-    ) -> dict[str, Any]:
-        """The parameters' values after an edit. Raises KeyError for an argument with no place."""
-        values = dict(values)
-        if self.whole and self.inside:
-            call = values[self.whole]
-            merged = _merged(_parts_of(call)[self.inside], changes)
-            values[self.whole] = _merged(call, {self.inside: merged})
-            return values
-        if self.whole:
-            values[self.whole] = _merged(values[self.whole], changes)
-            return values
-        for name, value in changes.items():
-            place = self.places.get(name, name)
-            if place in signature.parameters and place != signature.keywords:
-                values[place] = value
-            elif signature.keywords:
-                values[signature.keywords] = {**values.get(signature.keywords, {}), name: value}
-            else:
-                raise KeyError(name)
-        return values
-
-
-def _merged(held: Any, changes: dict[str, Any]) -> Any:
-    if isinstance(held, str):
-        return json.dumps({**json.loads(held), **changes})
-    if isinstance(held, dict):
-        return {**held, **changes}
-    return type(held)(**{**vars(held), **changes})
 
 
 def introduce(signature: Signature) -> None:
@@ -121,19 +81,21 @@ def match(
         return None
 
     found = request.found.get(id(frame.f_code)) if frame else None
-    if found and _is_another_tools(values.get("self"), request, found.evidence):
-        return None
-    if found and _is_getter(signature, request):
-        return None
-    if found and (binding := _bind_found(signature, values, request, found.evidence)):
-        return binding
+    if found:
+        if _is_another_tools(values.get("self"), request, found.evidence):
+            return None
+        if _is_getter(signature, request):
+            return None
+        if binding := _bind_found(signature, values, request, found.evidence):
+            return binding
+
     has_name = request.name in (signature.name, signature.factory)
     if is_declared:
         return _bind_declared(signature, values, request, frame, has_name or bool(found))
     if signature.is_diverted:
         return None
     if has_name:
-        return _bind(signature, values, request.args)
+        return bind(signature, values, request.args)
     binding = _match_by_name_or_guess(signature, values, request, frame)
     if binding and binding.guessed and _is_bad_guess(values, request, frame):
         return None
@@ -167,21 +129,24 @@ def _bind_found(
 ) -> Binding | None:
     """The weaker the evidence for a function, the better its arguments must fit."""
     args = request.args
-    binding = _bind(signature, values, args)
+    binding = bind(signature, values, args)
     if binding is None or (args and not binding.places and not binding.whole):
-        binding = _bind_entire_call(values, request) or binding
+        binding = bind_entire_call(values, request) or binding
     if binding is None or evidence is Evidence.TOOL:
         return binding
-    unexplained = signature.required - {binding.whole, *binding.places.values()}
-    is_complete = bool(binding.whole) or len(binding.places) == len(args)
+    unexplained = binding.unexplained(signature)
     if evidence is Evidence.TABLE:
-        return binding if args or not (signature.is_diverted and unexplained) else None
-    if evidence is Evidence.NAME:
+        fits = bool(args) or not (signature.is_diverted and unexplained)
+    elif evidence is Evidence.NAME:
         is_by_name = all(name == place for name, place in binding.places.items())
-        return binding if is_complete and is_by_name and not unexplained else None
-    binding.guessed = True
-    is_told_name = any(_is_text(values[each], request.name) for each in unexplained)
-    return binding if args and is_complete and len(unexplained) <= is_told_name else None
+        fits = binding.places_all(args) and is_by_name and not unexplained
+    else:  # an executor, which may take one thing more: the tool's name
+        binding.guessed = True
+        takes_no_more = len(unexplained) <= 1 and all(
+            is_text(values[each], request.name) for each in unexplained
+        )
+        fits = bool(args) and binding.places_all(args) and takes_no_more
+    return binding if fits else None
 
 
 def _bind_declared(
@@ -192,7 +157,7 @@ def _bind_declared(
     is_named_for_it: bool,
 ) -> Binding | None:
     """A function that is a step anyway must not leave its request to be listed as well."""
-    binding = _bind(signature, values, request.args) or _bind_entire_call(values, request)
+    binding = bind(signature, values, request.args) or bind_entire_call(values, request)
     if is_named_for_it or (frame and _is_registered(request.name, frame)):
         supplied = signature.supplied(values)
         # What the model did not name was injected, unless the parameters have other names.
@@ -202,10 +167,14 @@ def _bind_declared(
     has_owner = is_projects_own(request) or request.name in adapted_names or is_listed(request)
     if binding is None or has_owner:
         return None
-    if any(_is_text(value, request.name) for value in values.values()):
+    if _is_dispatcher(values, request) or (request.args and binding.places_all(request.args)):
         return binding
-    is_complete = bool(binding.whole) or len(binding.places) == len(request.args)
-    return binding if request.args and is_complete else None
+    return None
+
+
+def _is_dispatcher(values: dict[str, Any], request: Pending) -> bool:
+    """Return whether a function is given the tool's name, as in `run_tool(name, args)`."""
+    return any(is_text(value, request.name) for value in values.values())
 
 
 def is_listed(request: Pending) -> bool:
@@ -217,8 +186,8 @@ def is_listed(request: Pending) -> bool:
 def _is_bad_guess(values: dict[str, Any], request: Pending, frame: FrameType | None) -> bool:
     if is_listed(request):  # this function is on the way to that one
         return True
-    if any(_is_text(value, request.name) for value in values.values()):
-        return False  # a dispatcher
+    if _is_dispatcher(values, request):
+        return False
     # Whatever is given a structured output is the program's own logic.
     return request.is_forced or _is_validating(frame)
 
@@ -237,14 +206,10 @@ def _is_validating(frame: FrameType | None) -> bool:
     return False
 
 
-def _is_text(value: Any, text: str | None) -> bool:
-    return type(value) is str and value == text
-
-
 def _match_by_name_or_guess(
     signature: Signature, values: dict[str, Any], request: Pending, frame: FrameType | None
 ) -> Binding | None:
-    binding = _bind(signature, values, request.args)
+    binding = bind(signature, values, request.args)
     if binding is None and signature.name == request.name and signature in declared:
         return Binding(fits=False)
     if binding is None or signature.name == request.name:
@@ -254,12 +219,13 @@ def _match_by_name_or_guess(
     if request.name in known_names or not _may_be_guessed(signature, request):
         return None
     # No function has the name, so it is the one given exactly the arguments, or a dispatcher.
-    rest = [values[name] for name in signature.required - {binding.whole, *binding.places.values()}]
-    dispatches = any(_is_text(value, request.name) for value in values.values())
-    exact = bool(request.args) and not rest and len(binding.places) == len(request.args)
     binding.guessed = signature not in declared
+    unexplained = binding.unexplained(signature)
+    if request.args and not unexplained and len(binding.places) == len(request.args):
+        return binding
     # After one guess, only a function with nothing else to its call can be a better one.
-    return binding if exact or (dispatches and not (request.guess and rest[1:])) else None
+    is_no_better = request.guess and len(unexplained) > 1
+    return binding if _is_dispatcher(values, request) and not is_no_better else None
 
 
 def _may_be_guessed(signature: Signature, request: Pending) -> bool:
@@ -267,101 +233,10 @@ def _may_be_guessed(signature: Signature, request: Pending) -> bool:
         return True
     if any(request.args and request.args.keys() <= set(each.parameters) for each in declared):
         return False
-    bystander = _BYSTANDER.match(signature.name)
-    return signature.returns_value and not (bystander and bystander[1] not in request.name.lower())
-
-
-def _bind(signature: Signature, values: dict[str, Any], args: dict[str, Any]) -> Binding | None:
-    extra = values.get(signature.keywords or "", {})
-    named = {**values, **extra}
-    free = [p for p in values if p not in args and p not in ("self", "cls", signature.keywords)]
-    binding, complete = Binding(), True
-    for name, wanted in args.items():
-        if name in named:
-            if not _same(wanted, named[name]):
-                return _bind_whole(values, args)
-            binding.places[name] = name
-        elif renamed := next((p for p in free if _same(wanted, values[p])), None):
-            free.remove(renamed)
-            binding.places[name] = renamed
-        else:
-            complete = False
-    if complete and args:
-        return binding
-    # The program may drop an argument, but then it must have passed nothing else in its place.
-    partial = not args or not signature.required.intersection(free)
-    return _bind_whole(values, args) or (binding if partial else None)
-
-
-def _bind_whole(values: dict[str, Any], args: dict[str, Any]) -> Binding | None:
-    for name, value in values.items():
-        if type(value) is str and value.lstrip().startswith("{"):
-            try:
-                value = json.loads(value)
-            except (ValueError, RecursionError):
-                continue
-        if (args or type(value) is dict) and name not in ("self", "cls") and _same(args, value):
-            return Binding(whole=name)
-    return None
-
-
-def _bind_entire_call(values: dict[str, Any], request: Pending) -> Binding | None:
-    """Find a parameter that holds the arguments together with the call's id or the tool's name.
-
-    That is `{"id": ..., "input": {"city": "Oslo"}}`, or `{"id": ..., "city": "Oslo"}`.
-    """
-    for name, value in values.items():
-        parts = {} if name in ("self", "cls") else _parts_of(value)
-        if not any(
-            _is_text(part, request.id) or _is_text(part, request.name) for part in parts.values()
-        ):
-            continue
-        if inner := _bind_whole(parts, request.args):
-            return Binding(whole=name, inside=inner.whole)
-        if request.args and _has_fields(request.args, parts):
-            return Binding(whole=name)
-    return None
-
-
-def _parts_of(value: Any) -> dict[str, Any]:
-    return value if type(value) is dict else own_dict(value)
-
-
-def _same(wanted: Any, value: Any) -> bool:
-    """Whether a JSON value is what a program would have converted to `value`."""
-    cls = type(value)
-    if issubclass(cls, Enum):
-        return _same(wanted, value.value) or wanted == value.name
-    if isinstance(wanted, dict):
-        if issubclass(cls, dict):
-            return len(value) == len(wanted) and _has_fields(wanted, value)
-        is_model = hasattr(cls, "__dataclass_fields__") or hasattr(cls, "__pydantic_fields_set__")
-        return is_model and _has_fields(
-            wanted, {k: getattr(value, k) for k in wanted if hasattr(value, k)}
-        )
-    if isinstance(wanted, list):
-        if issubclass(cls, set | frozenset):
-            return all(any(_same(item, each) for each in value) for item in wanted)
-        return (
-            issubclass(cls, list | tuple)
-            and len(value) == len(wanted)
-            and all(map(_same, wanted, value))
-        )
-    if wanted is None or value is None or isinstance(wanted, bool) != (cls is bool):
-        return wanted is value
-    if issubclass(cls, str | int | float) or cls.__module__.partition(".")[0] in _TEXT_LIKE:
-        text = value.isoformat() if hasattr(cls, "isoformat") else str(value)
-        return bool(
-            wanted == value or str(wanted).replace("Z", "+00:00") == text.replace("Z", "+00:00")
-        )
-    return False
-
-
-_TEXT_LIKE = ("datetime", "decimal", "uuid", "pathlib")
-
-
-def _has_fields(wanted: dict[str, Any], fields: dict[str, Any]) -> bool:
-    return all(key in fields and _same(item, fields[key]) for key, item in wanted.items())
+    # `check_args` is no tool, but `check_stock` may be the one that is called `stock_check`.
+    prefix = _BYSTANDER.match(signature.name)
+    is_bystander = prefix is not None and prefix[1] not in request.name.lower()
+    return signature.returns_value and not is_bystander
 
 
 def _is_registered(name: str, frame: FrameType) -> bool:

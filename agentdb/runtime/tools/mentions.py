@@ -9,7 +9,8 @@ from typing import Any, Final
 
 from agentdb.runtime.scope.scopes import Scope
 from agentdb.runtime.state.kinds import ATOMS
-from agentdb.runtime.tools.detection import Binding, declared
+from agentdb.runtime.tools.binding import Binding
+from agentdb.runtime.tools.detection import declared
 from agentdb.runtime.tools.requests import Evidence, Pending
 from agentdb.runtime.tools.signature import Signature
 

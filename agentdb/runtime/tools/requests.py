@@ -1,4 +1,8 @@
-"""The tool calls that a model has asked for and the program has not yet made."""
+"""The tool calls that a model has asked for and the program has not yet made.
+
+A reply puts its calls *on offer*, and a function that turns out to be one of them *takes* it. A
+call that nothing took, but whose result the program sends back, is recorded as *observed*.
+"""
 
 import json
 import time

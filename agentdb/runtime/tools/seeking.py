@@ -9,9 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FrameType, FunctionType
 
 from agentdb.core.objects import attributes_of
-from agentdb.runtime.run.recorder import Recorder
-from agentdb.runtime.tools import mentions
-from agentdb.runtime.tools import nearby as reach
+from agentdb.runtime.scope.host import Run
+from agentdb.runtime.tools import mentions, nearby
 from agentdb.runtime.tools.detection import (
     adapted_names,
     adapted_packages,
@@ -30,28 +29,28 @@ from agentdb.runtime.tools.requests import Evidence, Found, Pending, Registratio
 from agentdb.source.project import Project
 
 
-def seek_requested(recorder: Recorder, requests: list[Pending]) -> None:
+def seek_requested(run: Run, requests: list[Pending]) -> None:
     """Note on each request which functions are registered under its name."""
-    project = recorder.run.project
+    project = run.project
     seek_named(project, {request.name for request in requests})
-    wanted = [request for request in requests if _needs_search(request, recorder)]
+    wanted = [request for request in requests if _needs_search(request, run)]
     if not wanted:
         return
     names = {request.name for request in wanted}
-    found = _prepared(project, registered(names, reach.nearby(project)))
+    found = _prepared(project, registered(names, nearby.nearby(project)))
     for request in wanted:
         name = request.name
         request.found = found.get(name) or {}
         if request.found or request.is_forced:
             continue
-        request.found = _far_away(recorder, name)
+        request.found = _far_away(run, name)
         if not (is_listed(request) or has_likely_guess(request)):
             request.found = {**_executors(project), **request.found}
 
 
-def _needs_search(request: Pending, recorder: Recorder) -> bool:
+def _needs_search(request: Pending, run: Run) -> bool:
     """A search takes time, so there is none for a tool that will be seen anyway."""
-    memory = requests_of(recorder.run).memory
+    memory = requests_of(run).memory
     if request.name in adapted_names:
         return False
     if request.name in memory.missed:
@@ -59,31 +58,27 @@ def _needs_search(request: Pending, recorder: Recorder) -> bool:
     return request.name not in memory.guessed and not is_projects_own(request)
 
 
-def _far_away(
-    recorder: Recorder, name: str, at_least: Evidence = Evidence.NAME
-) -> dict[int, Found]:
+def _far_away(run: Run, name: str, at_least: Evidence = Evidence.NAME) -> dict[int, Found]:
     """Search the whole process, as when the model was asked from another thread or task.
 
     That is done once, for all the tools on offer. It is done again only if a function that it
     found has since been replaced, which shows as a call that nothing answered.
     """
-    memory = requests_of(recorder.run).memory
+    memory = requests_of(run).memory
     is_stale = name in memory.missed and memory.far_away.get(name)
     if is_stale or name not in memory.far_away:
-        names = {
-            name,
-            *(requests_of(recorder.run).offered_tools - memory.far_away.keys() - adapted_names),
-        }
+        unsought = requests_of(run).offered_tools - memory.far_away.keys() - adapted_names
+        names = {name, *unsought}
         memory.far_away |= {each: [] for each in names}
-        for registration in registered(names, reach.everywhere(names)):
+        for registration in registered(names, nearby.everywhere(names)):
             memory.far_away[registration[0]].append(registration)
     strong = (each for each in memory.far_away[name] if each[2] >= at_least)
-    return _prepared(recorder.run.project, strong).get(name, {})
+    return _prepared(run.project, strong).get(name, {})
 
 
 def _executors(project: Project) -> dict[int, Found]:
     """The functions to which an installed agent may hand any call, such as `self.env.execute`."""
-    frames = reach.asking_frames()
+    frames = nearby.asking_frames()
     installed = [each for each in frames if not project.name_of(each.f_code.co_filename)]
     under_way = {id(frame.f_code) for frame in installed}
     registrations = [
@@ -97,27 +92,28 @@ def _executors(project: Project) -> dict[int, Found]:
 
 def _executors_of(frame: FrameType) -> list[FunctionType]:
     """Those of the frame's own package: globals, and methods of `self` and its attributes."""
-    named = (each for each in reach.globals_named_by(frame) if type(each) is FunctionType)
+    named = (each for each in nearby.globals_named_by(frame) if type(each) is FunctionType)
     functions = list(filter(is_running, named))
-    if (agent := frame.f_locals.get("self")) is not None:
+    agent = frame.f_locals.get("self")
+    if agent is not None:
         for cls in {type(agent), *map(type, attributes_of(agent).values())}:
             functions += running_methods(cls)
-    package = reach.package_of(frame.f_globals.get("__name__"))
-    return [each for each in functions if reach.package_of(each.__module__) == package]
+    package = nearby.package_of(frame.f_globals.get("__name__"))
+    return [each for each in functions if nearby.package_of(each.__module__) == package]
 
 
 def seek_mentioned(
-    recorder: Recorder, reply: str, prompt: Callable[[], str]
+    run: Run, reply: str, prompt: Callable[[], str]
 ) -> Iterator[tuple[str, bool, dict[int, Found]]]:
     """The tools that a reply calls in its text: a name, whether from code, and the functions."""
-    found = {name: (name, False, each) for name, each in _seek_fenced(recorder, reply, prompt)}
-    for mention in _seek_written(recorder, reply, prompt):
+    found = {name: (name, False, each) for name, each in _seek_fenced(run, reply, prompt)}
+    for mention in _seek_written(run, reply, prompt):
         found.setdefault(mention[0], mention)
     yield from found.values()
 
 
 def _seek_fenced(
-    recorder: Recorder, reply: str, prompt: Callable[[], str]
+    run: Run, reply: str, prompt: Callable[[], str]
 ) -> Iterator[tuple[str, dict[int, Found]]]:
     """The tools whose names open the reply's code blocks.
 
@@ -127,14 +123,14 @@ def _seek_fenced(
     if not fenced:
         return
     for name in sorted(mentions.offered_in(prompt(), fenced) - adapted_names):
-        if found := _far_away(recorder, name, Evidence.TOOL):
+        if found := _far_away(run, name, Evidence.TOOL):
             yield name, found
 
 
 def _seek_written(
-    recorder: Recorder, reply: str, prompt: Callable[[], str]
+    run: Run, reply: str, prompt: Callable[[], str]
 ) -> Iterator[tuple[str, bool, dict[int, Found]]]:
-    memory, project = requests_of(recorder.run).memory, recorder.run.project
+    memory, project = requests_of(run).memory, run.project
     in_code, in_prose = mentions.names_in_code(reply), mentions.names_in_prose(reply)
     if not (in_code or in_prose):
         return
@@ -146,7 +142,7 @@ def _seek_written(
     if not names:
         return
     seek_named(project, names)
-    for name, found in _prepared(project, registered(names, reach.nearby(project))).items():
+    for name, found in _prepared(project, registered(names, nearby.nearby(project))).items():
         is_code = name in in_code or name not in in_prose
         memory.mentioned.add(name)
         if is_code:
@@ -174,6 +170,6 @@ def _is_off_limits(function: FunctionType, project: Project) -> bool:
     filename = function.__code__.co_filename
     if project.name_of(filename):
         return False
-    package = reach.package_of(function.__globals__.get("__name__"))
+    package = nearby.package_of(function.__globals__.get("__name__"))
     is_basic = package in sys.stdlib_module_names or package == "agentdb"
     return is_basic or package in adapted_packages or project.excludes(filename)

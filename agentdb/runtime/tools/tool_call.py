@@ -36,9 +36,10 @@ from agentdb.runtime.scope.waiting import drive
 from agentdb.runtime.state.kinds import is_own
 from agentdb.runtime.state.reach import Reach
 from agentdb.runtime.tape.editor import exception_for
+from agentdb.runtime.tools.binding import Binding
 from agentdb.runtime.tools.claims import Claim
 from agentdb.runtime.tools.deciding import Decision
-from agentdb.runtime.tools.detection import Binding, declared
+from agentdb.runtime.tools.detection import declared
 from agentdb.runtime.tools.judging import Judge
 from agentdb.runtime.tools.overlap import let_leaders_change
 from agentdb.runtime.tools.redoing import check_redone

@@ -1,4 +1,8 @@
-"""Telling the run's `Files` what the program is about to read, write, load or start."""
+"""Telling the run's `Files` what the program is about to read, write, load or start.
+
+Every report comes before the act, so that a file can be saved as it was. Compiled code and other
+processes raise no audit events, so all that can be reported of them is that they are coming.
+"""
 
 import os
 import sys
@@ -47,7 +51,8 @@ def install() -> None:
     when_imported("tempfile", _patch_tempfile)
     for name, look in (("open", _opening_in_a_folder), ("mkfifo", _making_a_pipe)):
         if original := getattr(os, name, None):
-            setattr(os, name, watched := _Watched(original, look))
+            watched = _Watched(original, look)
+            setattr(os, name, watched)
             if original in os.supports_dir_fd:
                 os.supports_dir_fd.add(watched)
 
@@ -199,10 +204,12 @@ def _patch_tempfile(module: Any) -> None:
                 yield live
                 continue
             ambient = recorder_of(scope).ambient
-            read = None
+            name = live
             if ambient.admit(scope, "tempfile", "name", _MOST_NAMES):
                 read = ambient.taped(scope, "tempfile", "name")
-                ambient.note(scope, "tempfile", "name", read.value if read else live, read)
-            yield read.value if read else live
+                if read:
+                    name = read.value
+                ambient.note(scope, "tempfile", "name", name, read)
+            yield name
 
     module._get_candidate_names = names

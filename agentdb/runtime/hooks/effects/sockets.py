@@ -60,7 +60,9 @@ def _notice(peer: Peer, how: str | None) -> None:
         return None if is_own else peer.name
 
     address = address_text(peer.address)
-    how = "websocket" if (asked := upgrade.get()) and asked.is_websocket else how
+    asked = upgrade.get()
+    if asked and asked.is_websocket:
+        how = "websocket"
     notice("network", name, how=how, address=None if address == peer.name else address)
 
 
@@ -68,7 +70,8 @@ def _connecting(sock: Any, address: Any) -> None:
     if _in_request():
         remember(sock, None)
     elif address:
-        remember(sock, peer := _peer_at(address))
+        peer = _peer_at(address)
+        remember(sock, peer)
         _notice(peer, None)
 
 
@@ -87,8 +90,9 @@ def _sending(sock: Any, /, *_: Any, **__: Any) -> None:
             address = sock.getpeername()  # empty for one of a pair, such as asyncio's self-pipe
         except OSError:
             return
-        quiet = not address or _in_request() or (not upgrade.get() and _was_accepted(sock))
-        remember(sock, peer := None if quiet else _peer_at(address))
+        is_no_effect = not address or _in_request() or (not upgrade.get() and _was_accepted(sock))
+        peer = None if is_no_effect else _peer_at(address)
+        remember(sock, peer)
     if peer:
         _notice(peer, "send")
 

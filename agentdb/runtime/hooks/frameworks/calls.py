@@ -14,7 +14,8 @@ from agentdb.core.text import storable
 from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.scopes import Scope, within
-from agentdb.runtime.tools.detection import Binding, adapted_names, known_names
+from agentdb.runtime.tools.binding import Binding
+from agentdb.runtime.tools.detection import adapted_names, known_names
 from agentdb.runtime.tools.requests import Pending, requests_of
 from agentdb.runtime.tools.signature import Signature
 from agentdb.runtime.tools.tool_call import ToolCall, Values

@@ -96,7 +96,7 @@ class Replica:
     async def next_chunk(self) -> bytes | None:
         """None at the end of the body."""
         if self._playing:
-            await self._playing.next_chunk()  # waits for its turn, or raises what ended the body
+            await self._playing.next_chunk()  # awaits its ticket, or raises what ended the body
         return self._left.pop() if self._left else None
 
     def close(self) -> None:

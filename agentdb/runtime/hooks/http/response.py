@@ -56,7 +56,7 @@ class Tap:
 
 
 class Playing:
-    """Gives a recorded response out again, each part in its turn."""
+    """Gives a recorded response out again, each part when its ticket is due."""
 
     def __init__(self, exchange: Exchange, served: Served) -> None:
         self._exchange = exchange

@@ -5,8 +5,8 @@ program writes to over time, such as a shell, has a step for each *exchange*: wh
 what came back. An exchange has no end of its own. It ends when the program writes again after an
 answer, begins another step, or leaves the tool that wrote.
 
-Behind the program's pipes is either a real process (`process_real.py`) or a stand-in that plays
-the recording (`process_stand_in.py`). A fork may change from the second to the first.
+Behind the program's pipes is either a real process (`real.py`) or a stand-in that plays
+the recording (`stand_in.py`). A fork may change from the second to the first.
 """
 
 import errno
@@ -46,12 +46,18 @@ from agentdb.store.processes import OUTPUTS, as_bytes, happenings_of, readable
 _FATAL: Final = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 
 
+def _are_kin(lane: str, other: str) -> bool:
+    """Return whether one lane was started from the other. All descend from the unnamed one."""
+    return not lane or not other or descends(lane, other) or descends(other, lane)
+
+
 class Child:
     def __init__(self, scope: Scope, launch: Startable) -> None:
         """Take the first step, which starts the process or serves it."""
         self.recorder = recorder = recorder_of(scope)
+        self._journal = recorder.journal
         self._launch = launch
-        self._values = values_of(recorder, launch.command, launch.cwd)
+        self._values = values_of(scope.run, launch.command, launch.cwd)
         self._name = name_of(self._values["command"])
         self._real: RealProcess | None = None
         self.stand_in: StandIn | None = None
@@ -70,7 +76,7 @@ class Child:
         streams = launch.take_streams()
         self.ends = Ends({name: Outlet(streams[name]) for name in OUTPUTS if name in streams})
         self._output_files = frozenset(os.fstat(each).st_ino for each in launch.files())
-        self.log = Log(recorder.journal, self.ends)
+        self.log = Log(self._journal, self.ends)
         self._takes_input = "stdin" in streams
         self._is_shell = self._takes_input and launch.is_plain_shell()
         if self._takes_input:
@@ -151,8 +157,8 @@ class Child:
         with self.log.lock:
             self._scope, self._is_open, self._is_interrupted = scope, True, False
             self.log.body = scope.step
-        self.recorder.journal.at_boundary.add(self._at_boundary)
-        self.recorder.journal.loose_ends.add(self._wind_up)
+        self._journal.at_boundary.add(self._at_boundary)
+        self._journal.loose_ends.add(self._wind_up)
         if isinstance(step, Served) or (step.edit and step.edit.op != "set-args"):
             self.log.latest = step.number
         return step
@@ -230,9 +236,9 @@ class Child:
         own = self._scope
         if not self._is_open or (call is None and scope.step != own.step):
             return
-        lanes = (scope.lane.name, own.lane.name)
+        lane, own_lane = scope.lane.name, own.lane.name
         is_in_same_body = scope.step == own.step
-        is_same_lane = call is None or (is_in_same_body and lanes[0] == lanes[1])
+        is_same_lane = call is None or (is_in_same_body and lane == own_lane)
 
         if self.ends.returncode is not None:  # only something that it started holds its pipes
             is_over = is_same_lane
@@ -242,7 +248,7 @@ class Child:
             is_over = is_same_lane or self._has_answered()
         else:
             # Several processes may be started before any is given its input.
-            is_kin = not all(lanes) or descends(*lanes) or descends(*lanes[::-1])
+            is_kin = _are_kin(lane, own_lane)
             if call is None or (is_in_same_body and is_kin and call.kind != "process"):
                 self._is_interrupted = True
             # Any other program may be at work without input.
@@ -261,7 +267,7 @@ class Child:
         is_busy = self.log.exchange and self._shell and not self._shell.wait_until_idle()
         with self.log.lock:
             was_open, self._is_open = self._is_open, False
-            self.log.end_step(**({"busy": True} if is_busy else {}))
+            self.log.end_step(busy=bool(is_busy))
         if self._shell:
             self._shell.collect()
         if was_open and self.stand_in:
@@ -288,8 +294,8 @@ class Child:
             return
         self._is_open = False
         self._launch.close()
-        self.recorder.journal.at_boundary.discard(self._at_boundary)
-        self.recorder.journal.loose_ends.discard(self._wind_up)
+        self._journal.at_boundary.discard(self._at_boundary)
+        self._journal.loose_ends.discard(self._wind_up)
         if self.is_reaped and process_ids.children.get(self.pid) is self:
             del process_ids.children[self.pid]
 
@@ -367,7 +373,7 @@ class Child:
         scope, took_input = self.current_scope(), self._takes_input
         strays, self._strays = b"".join(self._strays), []
         try:
-            if scope is None or not took_input or self.recorder.journal.stopped:
+            if scope is None or not took_input or self._journal.stopped:
                 return
             with hidden:
                 if self.stand_in and strays:

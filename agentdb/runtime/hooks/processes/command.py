@@ -4,35 +4,29 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Final
+from typing import Any
 
 from agentdb.runtime.hooks.effects.processes import is_python
 from agentdb.runtime.hooks.housekeeping import accountable_scope
-from agentdb.runtime.run.recorder import Recorder, recorder_of
+from agentdb.runtime.run.recorder import recorder_of
+from agentdb.runtime.scope.host import Run
 from agentdb.runtime.scope.scopes import Scope
 
 Values = dict[str, Any]
-
-# Recordings before this one have no folders, and no steps for `Popen`.
-FIRST_CAPTURE_WITH_POPEN: Final = 3
 
 # The part of a temporary folder's path that `tempfile` or pytest makes up afresh each time.
 _MADE_UP = re.compile(r"(tmp[a-z0-9_]{8}|pytest-of-[^/]+/pytest-\d+(/popen-gw\d+)?)(?=/|$)")
 
 
-def predates_popen_steps(recorder: Recorder) -> bool:
-    return recorder.tape is not None and recorder.tape.capture < FIRST_CAPTURE_WITH_POPEN
-
-
 def scope_for_popen() -> Scope | None:
-    """Return the current scope, if a `Popen` is a step there."""
+    """Return the current scope, if a `Popen` is a step there. In format 2 none was."""
     scope = accountable_scope()
-    if scope is None or scope.run.only_guards or predates_popen_steps(recorder_of(scope)):
+    if scope is None or scope.run.only_guards or not scope.run.looks_further:
         return None
     return scope
 
 
-def values_of(recorder: Recorder, command: Any, cwd: Any) -> Values:
+def values_of(run: Run, command: Any, cwd: Any) -> Values:
     """Return what a process is matched on. Its environment is left out, as it is full of secrets.
 
     The usual folder, the project's root, is left out too.
@@ -41,10 +35,10 @@ def values_of(recorder: Recorder, command: Any, cwd: Any) -> Values:
         values: Values = {"command": [_as_text(word) for word in command]}
     else:
         values = {"command": _as_text(command)}
-    if not predates_popen_steps(recorder):
+    if run.looks_further:  # format 2 has no folders
         # If the folder is no path, or has been removed, subprocess will say so.
         with suppress(TypeError, ValueError, OSError):
-            folder = stored_folder(recorder.run.project.root, os.fsdecode(cwd or "."))
+            folder = stored_folder(run.project.root, os.fsdecode(cwd or "."))
             if folder != ".":
                 values["cwd"] = folder
     return values

@@ -14,7 +14,6 @@ from agentdb.runtime.hooks.processes.command import (
     real_folder,
     values_of,
 )
-from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope.importer import when_imported
 from agentdb.runtime.tools.tool_call import plain_call
 from agentdb.source.project import hidden
@@ -57,7 +56,7 @@ def _process(command: Any, options: Values, start: Callable[[Any], Values]) -> t
     if scope is None:
         with hidden:
             return start(command), False
-    values = values_of(recorder_of(scope), command, options.get("cwd"))
+    values = values_of(scope.run, command, options.get("cwd"))
     if options.get("input") is not None:
         values["input"] = options["input"]
 

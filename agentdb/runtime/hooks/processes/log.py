@@ -2,7 +2,6 @@
 
 import threading
 import time
-from typing import Any
 
 from agentdb.core.records.repeating import ProcessWentOn
 from agentdb.runtime.hooks.processes.exchange import Exchange
@@ -57,11 +56,11 @@ class Log:
             finally:
                 self._ends.end(closed, returncode)
 
-    def end_step(self, **data: Any) -> None:
+    def end_step(self, *, busy: bool = False) -> None:
         with self.lock:
             exchange, self.exchange = self.exchange, None
             if exchange:
-                exchange.end(**data)
+                exchange.end(busy=busy)
 
     def _take_ticket(self) -> None:
         if self.exchange:

@@ -2,7 +2,7 @@
 
 The program keeps its own `Popen` object and real pipes, so it may read them in any way. Only
 starting, waiting, signalling and writing are hooked. To follow one process, read on in
-`process_child.py`.
+`child.py`.
 """
 
 from contextlib import suppress

@@ -272,7 +272,7 @@ class StandIn:
             self._changed.notify_all()
 
     def _play_step(self, served: Served, result: dict[str, Any]) -> None:
-        """Each delivery took two turns, so that no other comes while it is on its way."""
+        """Each delivery took two tickets, so that no other comes while it is on its way."""
         given: Counter[str] = Counter()
         was_signalled = any(each[0] == "signal" for each in self._left)
         while self._left:

@@ -23,6 +23,7 @@ NUMPY_DRAWS = (
     *("standard_normal", "multivariate_normal", "lognormal", "binomial", "multinomial", "poisson"),
     *("exponential", "beta", "gamma", "dirichlet", "geometric", "laplace", "gumbel", "zipf"),
 )
+_MOST_GENERATORS = 10  # whose states one step keeps
 _PLAIN_ARGUMENTS = frozenset((int, float, list, tuple, range, type(None)))
 UUIDS = ("uuid1", "uuid4", "uuid6", "uuid7")
 
@@ -49,10 +50,16 @@ class _OfAGenerator(Reading):
 
     def note_generator(self, scope: Scope) -> None:
         """Tell each step around a draw where its generator stood, for when that step is served."""
-        generator, recorder = self._owner, recorder_of(scope)
-        for number in recorder.journal.bodies_around(scope.step)[:-1] if self._is_of_random else ():
-            step = recorder.journal.open_steps.get(number or 0)
-            if step and generator not in (drawn := step.call.generators) and len(drawn) < 10:
+        if not self._is_of_random:
+            return
+        generator = self._owner
+        journal = recorder_of(scope).journal
+        for number in journal.bodies_around(scope.step):
+            step = journal.open_steps.get(number or 0)
+            if step is None:
+                continue
+            drawn = step.call.generators
+            if generator not in drawn and len(drawn) < _MOST_GENERATORS:
                 drawn[generator] = state_of(generator)
 
 

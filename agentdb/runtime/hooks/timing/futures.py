@@ -64,7 +64,7 @@ def _patch_deadline(module: Any) -> None:
                     while given != timer.taped_progress:
                         yield next(each)
                         given += 1
-                drive(timer.await_turn(False))
+                drive(timer.await_ticket(False))
                 raise TimeoutError(f"{total - given} (of {total}) futures unfinished")
             except StopIteration:
                 return None

@@ -1,4 +1,8 @@
-"""Making it repeat whether a pool's worker took a job before the program cancelled it."""
+"""Making it repeat whether a pool's worker took a job before the program cancelled it.
+
+A job that is cancelled in time is *withdrawn*, and that is taped. In a replay, a worker is held
+back from such a job until the program cancels it, and a job that was taken cannot be cancelled.
+"""
 
 import sys
 import threading
@@ -22,36 +26,40 @@ def install() -> None:
 
 class _Job:
     def __init__(self, scope: Scope, numbered: Numbered) -> None:
-        self._recorder, self._number = recorder_of(scope), numbered.number
+        recorder = recorder_of(scope)
+        self._tape = recorder.tape
+        self._journal = recorder.journal
+        self._ambient = recorder.ambient
+        self._number = numbered.number
         self._lane = scope.lane.youngest
         # Whichever lane cancels it, the note is found by the job's number alone.
         self._scope = Scope(scope.run, Lane(), scope.step)
-        self._withdrawal = numbered.taped and self._recorder.ambient.taped(
-            self._scope, "", f"withdrawn {numbered.taped.value}"
-        )
+        self._withdrawal = None
+        if numbered.taped:
+            source = f"withdrawn {numbered.taped.value}"
+            self._withdrawal = self._ambient.taped(self._scope, "", source)
 
     def was_taken(self) -> bool:
-        tape = self._recorder.tape
-        return bool(tape and tape.awaits(self._scope.step, self._lane))
+        return bool(self._tape and self._tape.awaits(self._scope.step, self._lane))
 
     def _was_withdrawn(self) -> bool:
-        tape, read = self._recorder.tape, self._withdrawal
-        return bool(
-            tape and read and tape.precedes_cut(read.after) and not self._recorder.journal.stopped
-        )
+        if self._tape is None or self._withdrawal is None or self._journal.stopped:
+            return False
+        return self._tape.precedes_cut(self._withdrawal.after)
 
     def note_withdrawal(self) -> None:
         like = self._withdrawal if self._was_withdrawn() else None
-        self._recorder.ambient.note(self._scope, "", f"withdrawn {self._number}", True, like)
-        if tape := self._recorder.tape:
-            tape.schedule.waiters.moved()
+        self._ambient.note(self._scope, "", f"withdrawn {self._number}", True, like)
+        if self._tape:
+            self._tape.schedule.waiters.moved()
 
     def hold_worker(self, is_cancelled: Callable[[], bool]) -> None:
-        if tape := self._recorder.tape:
-            waiters, patience = tape.schedule.waiters, tape.schedule.patience
-            drive(
-                waiters.until(lambda: is_cancelled() or not self._was_withdrawn(), patience, False)
-            )
+        def may_go_on() -> bool:
+            return is_cancelled() or not self._was_withdrawn()
+
+        if self._tape:
+            schedule = self._tape.schedule
+            drive(schedule.waiters.until(may_go_on, schedule.patience, False))
 
 
 def _submitter(frame: FrameType | None) -> FrameType | None:
@@ -72,7 +80,8 @@ def _patch_pool(module: Any) -> None:
     def submit_job(pool: Any, /, *args: Any, **options: Any) -> Any:
         with hidden:
             scope = waiting_project(_submitter(sys._getframe(1)))
-            if not (scope and (numbered := number_next(scope, "job"))):
+            numbered = number_next(scope, "job") if scope else None
+            if scope is None or numbered is None:
                 return submit(pool, *args, **options)
             submitting.job = _Job(scope, numbered)
             try:
@@ -91,30 +100,31 @@ def _patch_pool(module: Any) -> None:
         future._agentdb_job = getattr(submitting, "job", None)
 
     @wraps(take)
-    def take_in_turn(future: Any) -> Any:
+    def take_in_order(future: Any) -> Any:
         if job := getattr(future, "_agentdb_job", None):
             job.hold_worker(future.cancelled)
         with hidden:
             return take(future)
 
     @wraps(cancel)
-    def cancel_in_turn(future: Any) -> Any:
+    def cancel_in_order(future: Any) -> Any:
         with hidden:
-            if (job := getattr(future, "_agentdb_job", None)) is None or future.done():
+            job = getattr(future, "_agentdb_job", None)
+            if job is None or future.done():
                 return cancel(future)
-            if is_withdrawn := not job.was_taken() and cancel(future):
-                job.note_withdrawal()
-            return is_withdrawn
+            if job.was_taken() or not cancel(future):
+                return False
+            job.note_withdrawal()
+            return True
 
     @wraps(shutdown)
     def shut_down(pool: Any, wait: bool = True, *, cancel_futures: bool = False) -> None:
         with hidden:
             if cancel_futures:  # by itself it would empty the queue of jobs that are still to run
-                kept = [
-                    each for each in list(getattr(pool, "_agentdb_jobs", ())) if not each.cancel()
-                ]
+                unfinished = list(getattr(pool, "_agentdb_jobs", ()))
+                kept = [each for each in unfinished if not each.cancel()]
                 cancel_futures = all(each.running() or each.done() for each in kept)
             shutdown(pool, wait, cancel_futures=cancel_futures)
 
     pool_type.submit, pool_type.shutdown, item_type.__init__ = submit_job, shut_down, mark_future
-    future_type.cancel, future_type.set_running_or_notify_cancel = cancel_in_turn, take_in_turn
+    future_type.cancel, future_type.set_running_or_notify_cancel = cancel_in_order, take_in_order

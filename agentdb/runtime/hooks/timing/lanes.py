@@ -1,4 +1,8 @@
-"""Passing the scope on to threads, pool jobs and tasks, with the frames that started them."""
+"""Passing the scope on to threads, pool jobs and tasks, with the frames that started them.
+
+Each gets a lane whose name comes from the order in which its creator started them. That is the same
+in every execution, unlike the order in which they run, so a replay can tell whose step is whose.
+"""
 
 import sys
 import threading
@@ -17,6 +21,9 @@ from agentdb.runtime.scope.frames import live_frames
 from agentdb.runtime.scope.importer import when_imported
 from agentdb.runtime.scope.scopes import MAX_FRAMES, Lane, Scope, numbered
 from agentdb.source.project import hidden
+
+# Lanes that are over are dropped this often, since each keeps its task and its result alive.
+_SWEEP_EVERY = 64
 
 
 def install() -> None:
@@ -39,11 +46,14 @@ def _branch() -> Scope | None:
 
 
 def _note_start(scope: Scope, is_over: Callable[[], bool]) -> None:
-    if step := recorder_of(scope).journal.open_steps.get(scope.step or 0):
-        started = step.call.background
-        if len(started) % 64 == 63:  # each keeps its task, and that its result
-            started[:] = (each for each in started if not each())
-        started.append(is_over)
+    """Tell the step whose body starts a lane, so that it knows if the lane outlives it."""
+    step = recorder_of(scope).journal.open_steps.get(scope.step or 0)
+    if step is None:
+        return
+    background = step.call.background
+    if (len(background) + 1) % _SWEEP_EVERY == 0:
+        background[:] = (each for each in background if not each())
+    background.append(is_over)
 
 
 def _patch_thread() -> None:

@@ -24,7 +24,7 @@ from agentdb.runtime.hooks.timing.draws import (
     Pick,
 )
 from agentdb.runtime.hooks.timing.taped import Reading, Reference
-from agentdb.runtime.hooks.timing.timers import wait_in_turn
+from agentdb.runtime.hooks.timing.timers import wait_in_order
 from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope.scopes import Scope
 
@@ -69,7 +69,9 @@ def _kind_of(function: Any) -> "type[Reading] | None":
             return _Traceback
         return Draw if name in UUIDS and function.__module__ == "uuid" else None
     if owner is time:
-        return _Sleep if name == "sleep" else Clock if name in OF_TIME else None
+        if name == "sleep":
+            return _Sleep
+        return Clock if name in OF_TIME else None
     if name in DATES:
         is_date = issubclass(type(owner), type) and type(function) is BuiltinFunctionType
         dates = sys.modules.get("_datetime")
@@ -85,20 +87,25 @@ def _kind_of(function: Any) -> "type[Reading] | None":
         return None
     if type(function) is MethodType and function.__module__ != "random":
         return None  # a subclass's own method, which may return anything
-    return Pick if name in PICKS else Draw if name in DRAWS else None
+    if name in PICKS:
+        return Pick
+    return Draw if name in DRAWS else None
 
 
 class _Traceback(Reading):
     """A served step's exception has none of the frames that it had, and agents quote them."""
 
     def read(self, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        live, redactor = self.__wrapped__(*args, **kwargs), recorder_of(scope).redactor
+        live = self.__wrapped__(*args, **kwargs)
+        recorder = recorder_of(scope)
+        redactor = recorder.redactor
         given = (each for each in (*args, *kwargs.values()) if isinstance(each, BaseException))
-        if (error := next(given, sys.exception())) is None:
+        error = next(given, sys.exception())
+        if error is None:
             return live
         source = f"{self._name} {digest(storable(redactor.text(describe(error))))}"
         text = redactor.text(live if isinstance(live, str) else "\0".join(live))
-        if not recorder_of(scope).ambient.admit(scope, self._site, source, MOST_TRACEBACKS):
+        if not recorder.ambient.admit(scope, self._site, source, MOST_TRACEBACKS):
             return live
         text, served = self.taped(scope, source, text)
         if not served:
@@ -111,5 +118,5 @@ class _Sleep(Reading):
     def read(self, scope: Scope, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if kwargs or len(args) != 1:
             return self.__wrapped__(*args, **kwargs)
-        wait_in_turn(scope, args[0], lambda seconds: bool(self.__wrapped__(seconds)))
+        wait_in_order(scope, args[0], lambda seconds: bool(self.__wrapped__(seconds)))
         return None

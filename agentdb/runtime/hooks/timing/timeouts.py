@@ -1,4 +1,8 @@
-"""The time-outs that project code sets through asyncio, threading, queues and futures."""
+"""The time-outs that project code sets through asyncio, threading, queues and futures.
+
+Each becomes a `Timer`, so that a replay ends it as the recording did. A library's own time-outs,
+such as an SDK's for a request, are left alone: a served step does not set them.
+"""
 
 import sys
 import threading
@@ -8,7 +12,7 @@ from functools import partial, wraps
 from types import FrameType
 from typing import Any
 
-from agentdb.runtime.hooks.timing.timers import POLL_SECONDS, Timer, set_timer, wait_in_turn
+from agentdb.runtime.hooks.timing.timers import POLL_SECONDS, Timer, set_timer, wait_in_order
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.scope.importer import when_imported
 from agentdb.runtime.scope.passes import current_passes, hold_for, run, scheduled_by
@@ -16,6 +20,7 @@ from agentdb.runtime.scope.scopes import Scope, numbered
 from agentdb.runtime.tape.schedule import LOOP_PATIENCE
 from agentdb.source.project import hidden
 
+_AN_INSTANT = 1e-9  # in seconds; a wait of none at all gets no timer
 # These only set a time-out on their caller's behalf.
 _GO_BETWEENS = (
     *("asyncio.", "anyio.", "contextlib.", "concurrent.futures._base."),
@@ -63,7 +68,11 @@ def _patch_wait(
     is_done: Callable[[Any, Any], bool] | None,
     *expired: type[Exception],
 ) -> None:
-    """`index` is the place of `timeout` among the method's arguments."""
+    """Make a timer of a method's `timeout`, which is at `index` among its arguments.
+
+    `is_done` tells, from the object and the result, whether the wait succeeded. Without it, a wait
+    succeeded unless it raised one of the `expired` exceptions.
+    """
     original = getattr(cls, name)
 
     @wraps(original)
@@ -71,7 +80,10 @@ def _patch_wait(
         timeout = args[index] if len(args) == index + 1 else options.get("timeout")
         with hidden:
             blocks = not index or (args[0] if args else options.get("block", True))
-            if not (timeout and blocks) or (scope := waiting_project(sys._getframe(1))) is None:
+            if not (timeout and blocks):
+                return original(self, *args, **options)
+            scope = waiting_project(sys._getframe(1))
+            if scope is None:
                 return original(self, *args, **options)
             result, error = None, None
 
@@ -84,7 +96,7 @@ def _patch_wait(
                     error = raised
                 return error is None if is_done is None else is_done(self, result)
 
-            wait_in_turn(scope, timeout, attempt)
+            wait_in_order(scope, timeout, attempt)
             if error is not None:
                 raise error
             return result
@@ -99,8 +111,10 @@ def _patch_loop(module: Any) -> None:
     def call_at(loop: Any, when: float, callback: Any, *args: Any, context: Any = None) -> Any:
         with hidden:
             scope = waiting_project(sys._getframe(1))
-            timer = scope and when is not None and set_timer(scope, max(when - loop.time(), 1e-9))
-            if not timer:
+            timer = None
+            if scope and when is not None:
+                timer = set_timer(scope, max(when - loop.time(), _AN_INSTANT))
+            if timer is None:
                 return original(loop, when, callback, *args, context=context)
             alarm = _Alarm(loop, timer, partial(callback, *args), context or copy_context())
 
@@ -119,7 +133,8 @@ def _patch_loop(module: Any) -> None:
         """When a thread's result reaches the loop is a race as well."""
         with hidden:
             scope = waiting_project(sys._getframe(1))
-            timer, job = scope and set_timer(scope, 1e-9), in_executor(loop, *args, **options)
+            timer = set_timer(scope, _AN_INSTANT) if scope else None
+            job = in_executor(loop, *args, **options)
         if not (scope and timer):
             return job
         result = numbered(loop.create_future())
@@ -180,10 +195,16 @@ class _Alarm:
 
     async def _ring(self, at_once: bool) -> None:
         timer, loop, sleep = self._timer, self._loop, sys.modules["asyncio"].sleep
-        woken, began = [], (passes := current_passes()) and passes.count
+        passes = current_passes()
+        woken = []
+
+        def iteration() -> int | None:
+            return passes.count if passes else None
+
         try:
-            await timer.await_turn(True, self._is_busy)
-            if not at_once and (passes and passes.count) == began:
+            began = iteration()
+            await timer.await_ticket(True, self._is_busy)
+            if not at_once and iteration() == began:
                 await sleep(0)  # never from inside the call that sets it
             if not at_once and (left := timer.left()):  # the fork point has come first
                 await sleep(left)
@@ -195,15 +216,17 @@ class _Alarm:
                 await sleep(POLL_SECONDS)
             if self.held.cancelled():
                 return
+
+            # One ticket for the callback, and one for the task that it wakes.
             timer.deliver()
             with hidden:
                 woken = scheduled_by(loop, self._callback)
             if not timer.has_second_ticket(bool(woken)):
                 loop._ready.extend(woken)
                 return
-            began = passes and passes.count
-            await timer.await_turn(True)
-            if (passes and passes.count) == began:
+            began = iteration()
+            await timer.await_ticket(True)
+            if iteration() == began:
                 await sleep(0)
             timer.deliver()
         finally:

@@ -1,7 +1,7 @@
-"""Sleeps and time-outs of project code, which race against steps and so must take turns too.
+"""Sleeps and time-outs of project code, which race against steps and so take tickets too.
 
-One that ran out in the recording runs out in its turn, without the wait. One that did not is held
-back while the tape is moving, or a watchdog would beat a model that answered in time.
+One that ran out in the recording runs out when its ticket is due, without the wait. One that did
+not is held back while the tape is moving, or a watchdog would beat a model that answered in time.
 """
 
 import threading
@@ -33,12 +33,14 @@ def number_next(scope: Scope, source: str) -> Numbered | None:
     recorder = recorder_of(scope)
     if recorder.run.only_guards:
         return None
+    ambient = recorder.ambient
     place = next(scope.stack(), None)
     function = place.function if place else ""
-    if not recorder.ambient.admit(scope, function, source, MOST):
+    if not ambient.admit(scope, function, source, MOST):
         return None
-    taped, number = recorder.ambient.taped(scope, function, source), recorder.ambient.next_timer()
-    recorder.ambient.note(scope, function, source, number, taped)
+    taped = ambient.taped(scope, function, source)
+    number = ambient.next_timer()
+    ambient.note(scope, function, source, number, taped)
     return Numbered(number, taped, scope.lane.reads[function, source] == 1)
 
 
@@ -51,25 +53,31 @@ def set_timer(scope: Scope, seconds: object, source: str = "timer") -> "Timer | 
 
 
 class Timer:
+    """One wait. Its user awaits its ticket, waits what is `left`, and delivers it if it ran out."""
+
     def __init__(
         self, scope: Scope, seconds: float, number: int, taped: Read | None, is_first: bool
     ) -> None:
         self._scope = scope
-        self._recorder = recorder = recorder_of(scope)
+        recorder = recorder_of(scope)
+        self._journal = recorder.journal
+        self._ambient = recorder.ambient
         self._tape = tape = recorder.tape if taped else None
         self._number = number
         self._seconds = seconds
         self._is_first = is_first
         self._began = time.monotonic()
         self._felt_deadline = recorder.journal.clock.now() + seconds
-        self._ran_out = tape.timers.pop((scope.step, taped.value), None) if tape and taped else None
+        self._ran_out: Event | None = None  # in the recording
+        if tape and taped:
+            self._ran_out = tape.timers.pop((scope.step, taped.value), None)
         self._owed = tickets_in(self._ran_out)[::-1]
         self._deliveries = Deliveries(scope)
         self._fired: TimerFired | None = None
 
     @property
     def _taped_end(self) -> Event | None:
-        """Not one that turns out to lie beyond the fork point."""
+        """Its end in the recording, unless that turns out to lie beyond the fork point."""
         end, tape = self._ran_out, self._tape
         return end if tape and end and tape.precedes_cut(end.step or 0) else None
 
@@ -87,39 +95,38 @@ class Timer:
         """The real time that is still to be waited."""
         return 0 if self.is_skipped else max(0, self._began + self._seconds - time.monotonic())
 
-    async def await_turn(self, asynchronous: bool, is_busy: Callable[[], bool] = bool) -> None:
-        if self._tape and (end := self._taped_end) and self._owed:
-            # What another thread or task does meanwhile may be on no tape, so it gets a moment.
-            is_shared = asynchronous or threading.active_count() > 1
-            moment = min(self._seconds, HEAD_START) if self._is_first and is_shared else 0
-            await self._tape.schedule.wait(
-                end, self._owed, self._scope, asynchronous, self._began + moment, is_busy
-            )
+    async def await_ticket(self, asynchronous: bool, is_busy: Callable[[], bool] = bool) -> None:
+        """If it ran out in the recording, wait until all that came before that has come."""
+        end = self._taped_end
+        if not (self._tape and end and self._owed):
+            return
+        not_before = self._began
+        # What another thread or task does meanwhile may be on no tape, so it gets a moment.
+        if self._is_first and (asynchronous or threading.active_count() > 1):
+            not_before += min(self._seconds, HEAD_START)
+        schedule = self._tape.schedule
+        await schedule.wait(end, self._owed, self._scope, asynchronous, not_before, is_busy)
 
     def is_early(self) -> bool:
-        """Whether its time is up, though in the recording something else came first."""
-        tape, recorder = self._tape, self._recorder
-        if (
-            tape is None
-            or self._taped_end
-            or tape.is_spent
-            or recorder.journal.stopped
-            or recorder.run.finished
-        ):
+        """Return whether its time is up, though in the recording something else came first."""
+        tape = self._tape
+        if tape is None or tape.is_spent or self._taped_end:
+            return False
+        if self._journal.stopped or self._scope.run.finished:
             return False
         return not tape.schedule.has_stalled(since=self._began + self._seconds)
 
     def deliver(self, progress: int | None = None) -> None:
-        """It runs out. On a loop that has a second turn, in which the task that waited wakes."""
-        recorder, end = self._recorder, self._taped_end
-        with recorder.journal.lock:
+        """Run out. On a loop this takes a second ticket, with which the waiting task wakes."""
+        end = self._taped_end
+        with self._journal.lock:
             self._deliveries.add()
             if self._fired is None:
                 self._fired = fired = TimerFired(number=self._number, progress=progress)
                 fired.at, fired.inside = time.time(), self._scope.step
-                fired.latest_step = (end.step or 0) if end else recorder.journal.latest
+                fired.latest_step = (end.step or 0) if end else self._journal.latest
         if self._tape and end:
-            recorder.journal.clock.advance_to(self._felt_deadline)
+            self._journal.clock.advance_to(self._felt_deadline)
             self._tape.schedule.ended(end, self._scope.lane)
         if self._tape and self._owed:
             self._tape.schedule.give(self._owed.pop())
@@ -130,19 +137,19 @@ class Timer:
     def close(self) -> None:
         if self._fired:
             self._deliveries.write_to(self._fired.order)
-            self._recorder.ambient.note_event(self._fired.to_event())
+            self._ambient.note_event(self._fired.to_event())
         if self._tape and self._owed:
             self._tape.schedule.give(*self._owed)
 
 
-def wait_in_turn(scope: Scope, seconds: float, attempt: Callable[[float], bool]) -> None:
+def wait_in_order(scope: Scope, seconds: float, attempt: Callable[[float], bool]) -> None:
     """Block a thread. `attempt` waits that long, and says whether it got what it waited for."""
     timer = set_timer(scope, seconds)
     if timer is None:
         attempt(seconds)
         return
     try:
-        drive(timer.await_turn(False))
+        drive(timer.await_ticket(False))
         done = attempt(timer.left())
         while not done and timer.is_early():
             done = attempt(POLL_SECONDS)
