@@ -254,6 +254,18 @@ def test_the_tool_flag_names_a_function(project):
     assert project.lines("sent.txt") == ["ada"]
 
 
+def test_a_named_library_function_is_a_step_as_a_pools_job_too(project):
+    project.write(
+        "agent.py",
+        """
+        import concurrent.futures, string
+        print(concurrent.futures.ThreadPoolExecutor().submit(string.capwords, "ada").result())
+        """,
+    )
+    project.agentdb("run", "--tool", "string:capwords", "agent.py")
+    assert project.rows("SELECT name, result FROM tool_calls") == [("capwords", '"Ada"')]
+
+
 def test_awkward_values_come_back_the_same(project):
     project.write(
         "agent.py",

@@ -48,6 +48,11 @@ def patch(package: Any) -> None:
 
 
 def patch_store(module: Any) -> None:
+    """Make a replay run again any tool that writes to an `InMemoryStore`.
+
+    The state watch has only a minor doubt about such a tool, as it has about a library's caches.
+    That would let one be served without its write, if it could not safely run again.
+    """
     original = module.InMemoryStore._apply_put_ops
     require(original, "put_ops")
 
