@@ -31,7 +31,6 @@ from agentdb.experiments.replay_all import Replays, replay_all
 from agentdb.formats.appending import Summary
 from agentdb.formats.importing import import_traces
 from agentdb.formats.references import find_recording
-from agentdb.launch.conductor import Conductor
 from agentdb.launch.evaluate import evaluate
 from agentdb.launch.fork import Fork, Forker
 from agentdb.launch.replay import Replay, replay
@@ -307,6 +306,6 @@ class Database:
             max_steps=max_steps,
             times=1 if times is None else times,
         )
-        forker = (Conductor if tools else Forker)(self._recording(run, to_change=True), request)
+        forker = Forker(self._recording(run, to_change=True), request)
         forks = list(forker.forks(stdout))
         return forks[0] if times is None else forks

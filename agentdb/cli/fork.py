@@ -2,7 +2,6 @@
 
 import sys
 from collections import Counter
-from contextlib import redirect_stdout
 from textwrap import indent
 from typing import Any
 
@@ -14,7 +13,6 @@ from agentdb.cli.rerun_options import rerun_options
 from agentdb.core.positions import step_number
 from agentdb.core.text import count, dollars, duration
 from agentdb.core.wording import command
-from agentdb.launch.conductor import Conductor
 from agentdb.launch.fork import Fork, Forker, outcome_of
 from agentdb.launch.request import STRATEGIES, ForkRequest, Options
 from agentdb.protocol.plan import STOPPED
@@ -101,15 +99,13 @@ def fork(
         max_steps=max_steps,
         times=times or 1,
     )
-    with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        forker = (Conductor if tools else Forker)(parent, request)
+    forker = Forker(parent, request)
     for caution in forker.cautions():
         remark(caution)
     forks: list[Fork] = []
-    with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        for made in forker.forks(sys.stderr.fileno() if as_json else None):
-            forks.append(made)
-            report_fork(made)
+    for made in forker.forks(sys.stderr.fileno() if as_json else None):
+        forks.append(made)
+        report_fork(made)
     if as_json:
         print_json([each.to_json() for each in forks] if times else made.to_json())
     if times and not made.ends_the_series:

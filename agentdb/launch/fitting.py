@@ -34,12 +34,17 @@ def fit_edits(
     """The edits that a fork makes: the `earlier` ones of the run that it forks, then its own."""
     at = position.number or 0
     own = [_fitted(recording, sources, at, replace(edit, step=at)) for edit in edits]
-    check_one_edit_a_step(own)
+    return with_own_edits(earlier, own)
+
+
+def with_own_edits(earlier: list[Edit], own: list[Edit]) -> list[Edit]:
+    """Return both, but for the earlier edits of a step that the fork now edits itself."""
+    _check_one_edit_a_step(own)
     decided = {edit.step for edit in own if edit.op in OF_A_STEP}
     return [*(e for e in earlier if e.op not in OF_A_STEP or e.step not in decided), *own]
 
 
-def check_one_edit_a_step(edits: Sequence[Edit]) -> None:
+def _check_one_edit_a_step(edits: Sequence[Edit]) -> None:
     for step in {edit.step for edit in edits}:
         ops = [edit.op for edit in edits if edit.op in OF_A_STEP and edit.step == step]
         if len(ops) > 1:

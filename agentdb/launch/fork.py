@@ -11,11 +11,13 @@ from agentdb.analysis.diff.runs import Diff, Row, diff
 from agentdb.analysis.file_changes import net_changes
 from agentdb.core.compare import Difference, PathFilter, differences
 from agentdb.core.edits import OF_A_STEP
+from agentdb.core.errors import BadInput
 from agentdb.core.events import new_run_id
 from agentdb.core.messages import text_of
 from agentdb.core.output import OutputDifference, first_difference
 from agentdb.core.records.repeating import EditMade
 from agentdb.core.text import shorten
+from agentdb.launch.conducting import plan_to_conduct
 from agentdb.launch.divergence import with_changed_files
 from agentdb.launch.fitting import fit_edits
 from agentdb.launch.preflight import Preflight
@@ -26,6 +28,7 @@ from agentdb.protocol.plan import STOPPED, Plan, Stop
 from agentdb.store.printed import recorded_output
 from agentdb.store.recording import Recording, Step
 from agentdb.store.runs import Run
+from agentdb.store.script import Script
 from agentdb.workspace.states import changes_of
 
 
@@ -194,16 +197,6 @@ def outcome_of(recording: Recording) -> str:
     return outcome + (f', "{shorten(said, 80)}"' if said else "")
 
 
-def playback_cautions(real: list[str]) -> list[str]:
-    """`real` are the tools that will run."""
-    return [
-        "playback serves the recorded model replies, so the model never sees the change.",
-        f"These will really run: {', '.join(real)}."
-        if real
-        else "No recorded tool is left to run.",
-    ]
-
-
 class Forker:
     """A fork that has been checked, and can be made any number of times."""
 
@@ -216,25 +209,33 @@ class Forker:
         """
         parent.store.check_writable()
         self._parent, self._request = parent, request
-        preflight = Preflight(parent, "fork", request.options, request.at)
-        plan, position = preflight.plan, preflight.position
-        assert position is not None
+        if request.tools is None:
+            plan = _plan_for_the_program(parent, request, again)
+        else:
+            plan = plan_to_conduct(parent, request)
         plan.name, plan.tags = request.name, dict(request.tags)
         plan.strategy, plan.in_place = request.strategy, request.in_place
-        plan.edits = fit_edits(parent, preflight.sources, position, plan.edits, request.edits)
         plan.program.budget |= request.budget
-        plan.carries_on = bool(again)
-        self._plan = preflight.checked(again)
+        self._plan = plan
 
     def cautions(self) -> list[str]:
         """What a person should know before a playback fork starts."""
-        plan = self._plan
-        if plan.strategy != "playback":
+        if self._plan.strategy != "playback":
             return []
+        real = ", ".join(self._left_to_run())
+        return [
+            "playback serves the recorded model replies, so the model never sees the change.",
+            f"These will really run: {real}." if real else "No recorded tool is left to run.",
+        ]
+
+    def _left_to_run(self) -> list[str]:
+        plan, parent = self._plan, self._parent
+        if self._request.tools is not None:
+            return Script(parent, parent.step(plan.at or 0)).tools_to_run(plan.strategy, plan.edits)
         replaced = {e.step for e in plan.edits if e.op in OF_A_STEP and e.op != "set-args"}
-        later = (s for s in self._parent.steps.values() if s.number >= (plan.at or 0))
+        later = (step for step in parent.steps.values() if step.number >= (plan.at or 0))
         real = (s.name for s in later if s.kind != "model" and s.number not in replaced)
-        return playback_cautions(list(dict.fromkeys(real)))
+        return list(dict.fromkeys(real))
 
     def new_plan(self) -> Plan:
         return replace(deepcopy(self._plan), run_id=new_run_id())
@@ -250,6 +251,8 @@ class Forker:
     def fork(self, stdout: IO[bytes] | int | None = None) -> Fork:
         plan, store = self.new_plan(), self._parent.store
         verdict = execute(plan, stdout)
+        if verdict.stop and verdict.stop.reason == "input":  # which only its process could see
+            raise BadInput(verdict.stop.message, verdict.stop.hint)
         self._plan.said += verdict.warnings  # so that the next fork does not print them again
         store.mark_crashed()
         recording = Recording(store, plan.run_id) if store.has_run(plan.run_id) else None
@@ -257,3 +260,12 @@ class Forker:
         stop = with_changed_files(verdict.stop, self._parent, plan)
         warnings = verdict.warnings
         return Fork(self._parent, recording, exit_code, stop, warnings, plan.in_place, plan.ignore)
+
+
+def _plan_for_the_program(parent: Recording, request: ForkRequest, again: Sequence[Step]) -> Plan:
+    preflight = Preflight(parent, "fork", request.options, request.at)
+    plan, position = preflight.plan, preflight.position
+    assert position is not None
+    plan.edits = fit_edits(parent, preflight.sources, position, plan.edits, request.edits)
+    plan.carries_on, plan.in_place = bool(again), request.in_place
+    return preflight.checked(again)

@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from agentdb.config import load_config
+from agentdb.config import Config, load_config
 from agentdb.core.effects import allow_flags, describe_effect, is_allowed
 from agentdb.core.errors import BadInput, Refused
 from agentdb.core.events import new_run_id
@@ -220,11 +220,7 @@ class Preflight:
                 "known, so those files are as they are today."
             )
         if plan.in_place:
-            from agentdb.workspace.checkout import check_in_place
-            from agentdb.workspace.history import History
-
-            redactor = Redactor(os.environ, self._config.secrets)
-            check_in_place(History(recording, str(self.sources.root)), plan.at, redactor)
+            check_can_work_in_place(recording, self.sources.root, plan.at, self._config)
 
     def _check_finished(self, steps: list[Step]) -> None:
         # All that a body did before a stop or a question is known, since the run is just there.
@@ -238,6 +234,20 @@ class Preflight:
                 raise unfinished(step, fork)
             never = f"The run ended without waiting for {step}, so that never ends here either."
             self.plan.warnings.append(advice(never, offer("To perform it again", fork)))
+
+
+def check_can_work_in_place(
+    recording: Recording, root: Path, at: int | None, config: Config
+) -> None:
+    from agentdb.workspace.checkout import check_in_place
+    from agentdb.workspace.history import History
+
+    check_in_place(History(recording, str(root)), at, Redactor(os.environ, config.secrets))
+
+
+def is_from_elsewhere(recording: Recording) -> bool:
+    """Whether it came in an export, or was recorded on another machine."""
+    return bool(recording.records(Imported)) or recording.started.host not in (None, host_name())
 
 
 def unfinished(step: Step, fork: ForkAt | None) -> Refused:
@@ -291,14 +301,12 @@ def _program_of(recording: Recording, options: Options) -> Program:
     program = Program(**started.program)
     # A project that was moved or copied, with its store inside it, is executed where it is now.
     then, now = Path(started.store or "").parent, recording.store.path.parent
-    is_imported = bool(recording.records(Imported))
-    foreign = is_imported or started.host != host_name()
-    if is_imported:  # its folder is on another machine, so it runs in this project
+    if recording.records(Imported):  # its folder is on another machine, so it runs in this project
         here = load_config().root
         program = _moved(program, Path(str(started.root)), here, elsewhere=str(here))
     elif then.name == now.name == ".agentdb":
         program = _moved(program, then.parent, now.parent, elsewhere=program.cwd)
-    if foreign and not options.trust:
+    if (is_from_elsewhere(recording) or started.host is None) and not options.trust:
         raise Refused(
             f"{run.label} was recorded elsewhere. It would execute this, in {program.cwd}:\n"
             f"  agentdb run {program.command}",

@@ -18,7 +18,7 @@ from agentdb.launch.starting import check_name
 STRATEGIES: Final = ("live", "playback")
 
 # The edits that need no program: those of a conversation's steps and requests.
-_OF_A_CONVERSATION: Final = ("set-result", "set-error", "set-args", *OF_REQUESTS)
+OF_A_CONVERSATION: Final = ("set-result", "set-error", "set-args", *OF_REQUESTS)
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class ForkRequest:
             if getattr(self.options, name):
                 raise BadInput(f"--{name} needs a program, and with --tools there is none.")
         for edit in self.edits:
-            if edit.op not in _OF_A_CONVERSATION:
+            if edit.op not in OF_A_CONVERSATION:
                 raise BadInput(
                     f"The edit {edit.op} needs a program, and with --tools there is none."
                 )

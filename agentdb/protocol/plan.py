@@ -36,10 +36,10 @@ class Program:
     """Enough to execute a run again.
 
     The target is a script's path, a module's name, an entry's MODULE:FUNC, a command's name (such
-    as `pytest`), or the code that followed `python -c`.
+    as `pytest`), the code that followed `python -c`, or the file of a fork with `--tools`.
     """
 
-    kind: Literal["script", "module", "entry", "command", "code"]
+    kind: Literal["script", "module", "entry", "command", "code", "tools"]
     target: str
     args: list[str]
     cwd: str
@@ -63,8 +63,8 @@ class Program:
     def command(self) -> str:
         """What followed `agentdb run`."""
         python = [self.python, *self.python_options] if self.python else []
-        flag = {"module": ["-m"], "entry": ["--entry"], "code": ["-c"]}.get(self.kind, [])
-        return shlex.join([*python, *flag, self.target, *self.args])
+        flags = {"module": ["-m"], "entry": ["--entry"], "code": ["-c"], "tools": ["--tools"]}
+        return shlex.join([*python, *flags.get(self.kind, []), self.target, *self.args])
 
 
 @dataclass
@@ -97,6 +97,8 @@ class Plan:
     # Print statements to add, each as a file, a line and its text.
     logs: list[tuple[str, int, str]] = field(default_factory=list)
     strategy: str = "live"
+    # How many calls the conductor of a fork with `--tools` may make.
+    max_steps: int | None = None
     # Whether a fork's live part works in the real folder.
     in_place: bool = False
     edits: list[Edit] = field(default_factory=list)
@@ -169,6 +171,7 @@ class Stop:
         "outcome",
         "position",
         "answered",
+        "input",
     ]
     message: str
     hint: str | None = None

@@ -1,11 +1,13 @@
 """Forking a trace that has no program, with a file of tools."""
 
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 
-from agentdb.launch.script import with_calls
-from agentdb.launch.toolbox import Toolbox
+from agentdb.runtime.conductor.toolbox import Toolbox
+from agentdb.store.script import with_calls
 
 
 def asks(*calls):
@@ -108,6 +110,147 @@ def test_what_cannot_work_is_refused_and_stores_nothing(trace):
         done = trace.agentdb("fork", "trace.json", "--at", 2, *args, code=code, env=unset)
         assert message in done.stderr
     assert [run["source"] for run in trace.json("ls")] == ["chat"]
+
+
+def fork(project, *args, run="trace.json", tools="shop.py", code=0):
+    return project.agentdb("fork", run, *args, "--tools", tools, code=code)
+
+
+def test_a_fork_of_a_fork_keeps_its_edits_and_says_a_message_once(trace, model):
+    edits = ("--remove-tool", "book", "--system", "Be brief.", "--message", "Be quick.")
+    fork(trace, "--at", 3, "--name", "careful", *edits, "--max-steps", 4, code=None)
+    for at in (1, 3, 4, 6):
+        model.requests.clear()
+        fork(trace, "--at", at, "--max-steps", 3, run="careful", code=None)
+        last = model.requests[-1]
+        said = [message["content"] for message in last["messages"]]
+        assert (said[0], said.count("Be quick.")) == ("Be brief.", 1)
+        assert "book" not in [tool["function"]["name"] for tool in last["tools"]]
+    trace.agentdb("verify")
+
+
+def test_each_fork_starts_from_the_file_as_it_is_and_keeps_its_files_private(trace):
+    trace.write(
+        "counting.py",
+        """
+        import pathlib
+        import agentdb
+
+        calls = []
+
+        @agentdb.tool
+        def count(**args):
+            calls.append(args)
+            pathlib.Path("count.txt").write_text(str(len(calls)))
+            return len(calls)
+
+        def book(city, fare):
+            return pathlib.Path("count.txt").read_text()
+
+        TOOLS = {"find_fare": count, "count_seats": count, "book": book}
+        """,
+    )
+    playback = ("--strategy", "playback")
+    fork(trace, "--at", 2, *playback, "--times", 2, tools="counting.py")
+    assert results(trace) == [(2, 0, 1), (4, 0, 2), (5, 0, 3), (7, 0, "3")]
+    assert not (trace.path / "count.txt").exists()
+    fork(trace, "--at", 7, *playback, run="last", tools="counting.py")
+    assert results(trace)[-1] == (7, 0, "3")
+
+
+def test_a_playback_with_no_edit_takes_the_same_steps(trace):
+    trace.write(
+        "same.py",
+        """
+        import json
+
+        TOOLS = {
+            "find_fare": lambda city: json.dumps({"fare": 31000}),
+            "count_seats": lambda city, cabin: {"seats": 30 if cabin == "economy" else 10},
+            "book": lambda city, fare: json.dumps({"paid": fare}),
+        }
+        """,
+    )
+    fork(trace, "--at", 1, "--strategy", "playback", tools="same.py")
+    first = trace.json("diff", "last~1", "last", code=1)["first"]
+    assert (first["kind"], first["path"]) == ("run", "exit_code")  # which a trace does not have
+    asked_by = "SELECT requested_by FROM tool_calls WHERE run_id = ? ORDER BY step"
+    assert trace.rows(asked_by, trace.run_id()) == [(1,), (3,), (3,), (6,)]
+
+
+def test_a_playback_keeps_arguments_that_an_earlier_fork_changed(trace):
+    playback = ("--strategy", "playback")
+    fork(trace, "--at", 5, "--args", '{"cabin": "economy"}', *playback)
+    fork(trace, "--at", 3, *playback, run="last")
+    assert [step for step, *_ in results(trace)] == [2, 4, 5, 7]
+    assert results(trace)[2][2]["cabin"] == "economy"
+
+
+@pytest.mark.parametrize(
+    ("path", "settings", "sent"),
+    [
+        ("/chat/completions", {"temperature": 0, "top_k": 3}, {"temperature": 0, "top_k": 3}),
+        (
+            "/messages",
+            {"temperature": 0, "top_k": 3, "max_tokens": 99, "stop_sequences": ["END"]},
+            {"temperature": 0, "max_tokens": 99, "stop": ["END"]},
+        ),
+    ],
+)
+def test_the_recorded_settings_are_sent(project, model, path, settings, sent):
+    body = {"model": "gpt-4o-mini", "messages": TRACE[:1], **settings}
+    project.write(
+        "once.py",
+        f"""
+        import json, os, urllib.request
+
+        url = os.environ["OPENAI_BASE_URL"] + {path!r}
+        urllib.request.urlopen(url, json.dumps({body!r}).encode()).read()
+        """,
+    )
+    project.agentdb("run", "once.py")
+    fork(project, "--at", 1, "--max-steps", 1, run="last", code=125)
+    request = model.requests[-1]
+    assert {key: request[key] for key in request.keys() - {"model", "messages", "tools"}} == sent
+
+
+def test_a_function_that_the_settings_name_as_a_tool_is_one_step(trace):
+    trace.write("pyproject.toml", '[tool.agentdb]\ntools = ["shop:find_fare"]')
+    trace.write("named.py", "from shop import TOOLS")
+    fork(trace, "--at", 2, "--strategy", "playback", tools="named.py")
+    assert [step for step, *_ in results(trace)] == [2, 4, 5, 7]
+
+
+def test_a_budget_stops_it(trace, model):
+    done = fork(trace, "--at", 1, "--max-cost", "0.0001", code=125)
+    assert "was not started" in done.stderr
+    assert (len(model.requests), trace.lines("bookings.txt")) == (1, [])
+
+
+def test_a_result_or_an_error_is_given_to_the_model(trace, model):
+    fork(trace, "--at", 2, "--result", '{"fare": 5}', "--max-steps", 2, code=125)
+    assert json.loads(model.requests[-1]["messages"][-1]["content"]) == {"fare": 5}
+    assert "Enough." in fork(trace, "--at", 3, "--result", "Enough.").stderr
+    done = fork(trace, "--at", 3, "--error", "503: busy", code=1)
+    assert "HTTP 503: busy" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_fork_that_an_earlier_release_made_can_be_forked(project, model):
+    shutil.copy(Path(__file__).parents[1] / "released/conducted.jsonl", project.path)
+    project.agentdb("import", "conducted.jsonl")
+    fork(project, "--at", 6, run="careful")
+    [request] = model.requests
+    assert [each["content"] for each in request["messages"]].count("Do not book.") == 1
+    assert "book" not in [tool["function"]["name"] for tool in request["tools"]]
+    project.agentdb("verify")
+
+
+def test_files_from_elsewhere_are_put_back_only_with_trust(project, model):
+    project.agentdb("run", "plain_agent.py", "OSL", code=1)
+    project.agentdb("export", "last", "-o", "shared.jsonl")
+    elsewhere = ("--at", 8, "--db", "other.db")
+    assert "--trust" in fork(project, *elsewhere, run="shared.jsonl", code=125).stderr
+    fork(project, *elsewhere, "--trust", run="shared.jsonl")
 
 
 def test_parallel_calls_that_started_out_of_order_keep_their_ids():

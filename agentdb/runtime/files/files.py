@@ -200,6 +200,12 @@ class Files:
             with self._at_work():
                 self.changes.repeat(changes, body)
 
+    def repeat_all_before(self, step: int) -> None:
+        """Make every change that the recording had made by then, the program's own included."""
+        if self.private and (changes := self.private.playback.history.before_step(step)):
+            with self._at_work():
+                self.changes.repeat(changes, None)
+
     # The beginning and the end
 
     def make_private(

@@ -29,7 +29,7 @@ def script_of(program: Program) -> str | None:
     """The file that a script or a command is executed from."""
     if program.kind == "command":
         return program.command_file or installed_command(program.target)
-    return program.target if program.kind == "script" else None
+    return program.target if program.kind in ("script", "tools") else None
 
 
 def _folder_of(script: str) -> Path:

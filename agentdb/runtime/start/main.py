@@ -81,7 +81,9 @@ class _Process:
 
         self._stdout = describe_stdout()
         started = RunStarted(source=plan.mode, name=plan.name, command=program.command)
-        started.program, started.store, started.stdout = asdict(program), plan.store, self._stdout
+        started.store, started.stdout = plan.store, self._stdout
+        if program.kind != "tools":  # the conductor begins part-way, so it cannot be replayed
+            started.program = asdict(program)
         recorder.begin(started)
         self._why_no_attach = listener.offer(recorder, plan.name, program.command)
         if plan.at is not None:
@@ -108,6 +110,10 @@ class _Process:
             from agentdb.runtime.chat.hosting import host
 
             self._execute = host(plan, recorder)
+        elif program.kind == "tools":
+            from agentdb.runtime.conductor.conductor import conduct
+
+            self._execute = lambda *_: conduct(plan, self._scope)
         install_hooks()
         instrument_imports(project, self._load)
         # Registered first, so it runs last: after the program's threads and its own handlers.
@@ -199,6 +205,7 @@ class _Process:
             sys.stdout.flush()
         if (
             plan.mode != "replay"
+            and plan.program.kind != "tools"
             and not recorder.prefix.is_serving
             and not recorder.journal.stopped
         ):

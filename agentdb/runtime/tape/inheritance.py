@@ -49,8 +49,13 @@ class Inheritance:
     def resume(self, conversations: Conversations) -> None:
         """Once the tape is cut, let live requests carry on the conversations of the prefix."""
         inherited = [each for step in self._tape.to_serve for each in (step, *step.descendants())]
-        self.numbers = {step.number for step in inherited}
+        self.numbers.update(step.number for step in inherited)  # the journal shares this set
         conversations.resume_after(self._tape.recording, self.numbers)
+
+    def all_before(self, number: int) -> list[Event]:
+        """Return the events of every earlier step, for a program that asks for none of them."""
+        events = [e for step in range(number) for e in self._opening[step] + self._closing[step]]
+        return [self._copy(event) for event in sorted(events, key=lambda event: event.seq)]
 
     def observed_before(self, number: int) -> Iterator[Event]:
         """Observed steps are never asked for, so they come along with the step that follows."""

@@ -77,6 +77,18 @@ class Prefix:
         tape.live = True
         tape.schedule.started(tape.until)
 
+    def inherit_whole(self) -> None:
+        """Take over every step before the cut at once, and leave the prefix.
+
+        This is for the conductor, which begins at the fork's step.
+        """
+        tape = self.tape
+        assert tape and tape.until and self.inheritance
+        with self._journal.lock:
+            self._conversations.resume_after(tape.recording, range(tape.until))
+            self._journal.writer.append(self.inheritance.all_before(tape.until))
+            self.leave()
+
     def keep_fork(self) -> None:
         """Leave the prefix and store the run, though it has taken no step of its own."""
         with self._journal.lock:

@@ -23,7 +23,7 @@ from agentdb.core.redaction import Redactor
 from agentdb.core.remedies import Ignore
 from agentdb.core.secret_matching import Matching
 from agentdb.core.wording import advice, offer
-from agentdb.protocol.plan import SOURCE, STATE, Plan, Stop
+from agentdb.protocol.plan import CAPTURE, SOURCE, STATE, Plan, Stop
 from agentdb.runtime.journal.call import Call
 from agentdb.runtime.journal.tickets import Tickets, tickets_in, tickets_of
 from agentdb.runtime.scope.scopes import Scope, descends
@@ -39,7 +39,9 @@ def _lane(step: Step) -> str:
 class Tape:
     def __init__(self, recording: Recording, plan: Plan, redactor: Redactor) -> None:
         self.recording = recording
-        self.capture = recording.started.capture
+        # The conductor asks for no recorded step: see `Prefix.inherit_whole`.
+        is_conducted = plan.program.kind == "tools"
+        self.capture = CAPTURE if is_conducted else recording.started.capture
         self.fork_at = plan.fork_at
         # Whether an entry stands in for a block that was recorded in a program already running.
         self.began_late = plan.program.kind == "entry" and recording.started.program is None
@@ -55,7 +57,7 @@ class Tape:
         self._waits_for_target = not (plan.moment or plan.carries_on or (at and at.observed))
 
         # Which steps will be asked for, and which of those are performed and not served.
-        self.entered: set[int | None] = {None, *plan.entered}
+        self.entered: set[int | None] = set() if is_conducted else {None, *plan.entered}
         self.redone, self.rewritten = set(plan.redone), set(plan.rewritten)
         decided = {e.step for e in plan.edits if e.op == "set-branch-result" and not e.inherited}
         self._performed = {*plan.entered, *decided}

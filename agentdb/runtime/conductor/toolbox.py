@@ -1,36 +1,34 @@
 """The tools and the model that stand in for a program, from a file with `TOOLS` and `MODEL`."""
 
 import inspect
-import json
 import os
 import runpy
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Final
+from typing import Any
 
 from agentdb.core.errors import BadInput, describe
-from agentdb.core.messages import Message, Reply, assistant_message, text_of, tool_requests
+from agentdb.core.messages import Message, assistant_message
 from agentdb.core.signatures import annotated_signature
 from agentdb.core.text import shorten
-from agentdb.providers.registry import dialect_named
+from agentdb.runtime.tools import decorator
 
-TIMEOUT_SECONDS: Final = 600
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array"}
 
 
 def _settled(value: Any) -> Any:
-    import asyncio  # slow to import, and every fork loads this module
+    if not inspect.iscoroutine(value):
+        return value
+    import asyncio  # slow to import
 
-    return asyncio.run(value) if inspect.iscoroutine(value) else value
+    return asyncio.run(value)
 
 
 class Toolbox:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         """Executes the file."""
         self.name = os.fspath(path)
-        if not os.path.isfile(path):
-            raise BadInput(f"There is no file {self.name}.")
         sys.path.insert(0, str(Path(path).absolute().parent))
         try:
             names = runpy.run_path(self.name, run_name=Path(path).stem)
@@ -43,8 +41,8 @@ class Toolbox:
             raise BadInput(
                 f"{self.name} has no table of tools.", 'For example: TOOLS = {"search": search}'
             )
-        self.tools: Mapping[str, Callable[..., Any]] = tools
-        self._model: Callable[[list[Any]], Any] | None = names.get("MODEL")
+        self.tools = {name: _undecorated(function) for name, function in tools.items()}
+        self.model: Callable[[list[Any]], Any] | None = names.get("MODEL")
 
     def call(self, name: str, args: dict[str, Any]) -> Any:
         if name not in self.tools:
@@ -69,28 +67,16 @@ class Toolbox:
         parameters = {"type": "object", "properties": properties}
         return {"type": "function", "function": {**described, "parameters": parameters}}
 
-    def check_model(self, model: str | None) -> None:
-        if self._model is not None:
-            return
-        if not (os.environ.get("OPENAI_BASE_URL") or os.environ.get("OPENAI_API_KEY")):
-            raise BadInput(
-                f"A live fork needs a model, and {self.name} defines no MODEL(messages).",
-                "Define one, set OPENAI_BASE_URL or OPENAI_API_KEY, or use --strategy playback.",
-            )
-        if model is None:
-            raise BadInput("The trace does not say which model it used.", "Name one with --model.")
+    def ask(self, messages: list[dict[str, Any]]) -> Message:
+        """Return what MODEL replies to messages in OpenAI's form."""
+        assert self.model is not None
+        return _as_message(_settled(self.model(messages)))
 
-    def ask(self, model: str | None, messages: list[Message], tools: list[Any]) -> Reply:
-        """A failure is a reply with an error."""
-        wire = [_in_openai_form(message) for message in messages]
-        try:
-            if self._model is None:
-                return _ask_endpoint(
-                    {"model": model, "messages": wire, **({"tools": tools} if tools else {})}
-                )
-            return Reply(_as_message(_settled(self._model(wire))))
-        except Exception as error:
-            return Reply(None, error=describe(error))
+
+def _undecorated(function: Any) -> Any:
+    """Take off `@agentdb.tool`, or each call would be a step inside a step."""
+    code = getattr(function, "__code__", None)
+    return function.__wrapped__ if code and code.co_filename == decorator.__file__ else function
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
@@ -128,45 +114,3 @@ def _as_message(said: Any) -> Message:
         return assistant_message(said)
     except ValueError as why:
         raise ValueError(f"MODEL returned {shorten(repr(said), 80)}, and {why}") from None
-
-
-def _in_openai_form(message: Message) -> dict[str, Any]:
-    content = message.get("content")
-    wire = {"role": message["role"], "content": text_of(content)}
-    if message["role"] == "tool":
-        wire["content"] = wire["content"] or ("" if content in (None, "") else json.dumps(content))
-        wire |= {"tool_call_id": message.get("call_id")} | (
-            {"name": message["name"]} if "name" in message else {}
-        )
-    elif calls := tool_requests(content):
-        functions = (
-            (call.id, {"name": call.name, "arguments": json.dumps(call.args)}) for call in calls
-        )
-        wire["tool_calls"] = [
-            {"id": id_, "type": "function", "function": f} for id_, f in functions
-        ]
-    elif isinstance(content, list) and any(
-        isinstance(p, dict) and "image_url" in p for p in content
-    ):
-        wire["content"] = content
-    return wire
-
-
-def _ask_endpoint(request: dict[str, Any]) -> Reply:
-    import urllib.error  # slow to import, and every fork loads this module
-    import urllib.request
-
-    base = os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
-    # Some providers turn away urllib's own User-Agent.
-    headers = {"Content-Type": "application/json", "User-Agent": "agentdb"}
-    url = f"{base.rstrip('/')}/chat/completions"
-    post = urllib.request.Request(url, json.dumps(request).encode(), headers)
-    if key := os.environ.get("OPENAI_API_KEY"):
-        post.add_unredirected_header("Authorization", f"Bearer {key}")
-    try:
-        with urllib.request.urlopen(post, timeout=TIMEOUT_SECONDS) as response:
-            return dialect_named("openai.chat").read_reply(json.load(response))
-    except urllib.error.HTTPError as refusal:
-        with refusal:
-            text = refusal.read().decode(errors="replace")
-        return Reply(None, error=f"HTTP {refusal.code}: {shorten(text, 300)}")
