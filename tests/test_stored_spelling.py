@@ -32,10 +32,6 @@ MAY_WRITE_SQL = (
     "agentdb/archive/parquet/ledger.py",
     "agentdb/archive/sharing/",
 )
-NOT_YET_CONVERTED = (
-    "agentdb/runtime/",
-    "agentdb/launch/conductor.py",
-)
 
 SQL_ON_EVENTS = re.compile(r"\b(FROM|JOIN|INTO|UPDATE)\s+(main\.)?events\b")
 
@@ -81,8 +77,6 @@ RULES = [
 def test_the_stored_form_is_spelled_in_its_own_places():
     found = []
     for source in SOURCES:
-        if source.startswith(NOT_YET_CONVERTED):
-            continue
         rules = [rule for rule in RULES if not source.startswith(rule[1])]
         for node in ast.walk(ast.parse((ROOT / source).read_bytes())):
             found += [f"{source}:{node.lineno}: {fix}" for breaks, _, fix in rules if breaks(node)]

@@ -8,7 +8,7 @@ recording.
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from agentdb.core.errors import BadInput
 from agentdb.core.text import shorten
@@ -63,6 +63,18 @@ class Moment:
     marks: list[list[Any]] = field(default_factory=list)
 
 
+class Applied(NamedTuple):
+    """Where an edit first took hold, so that it does so at the same place again."""
+
+    step: int
+    moment: dict[str, Any] | None = None  # for a variable: the fields of its `Moment`
+    # For an added message: its conversation, the key of the message that it follows, and how many
+    # of the request's entries came before it.
+    conversation: int | None = None
+    after: str | None = None
+    entries_before: int = 0
+
+
 @dataclass
 class Edit:
     """A change that a fork makes to its run."""
@@ -73,8 +85,7 @@ class Edit:
     step: int = 0
     # Whether it was made in an earlier fork, of which this one is a fork.
     inherited: bool = False
-    # None until it has applied. Then the step where it first did, and what it must remember.
-    applied: dict[str, Any] | None = None
+    applied: Applied | None = None  # None until it has
     # The kind and name that its step must have.
     expects: list[str] = field(default_factory=list)
     # When a variable is set. None stands for the fork's own position.

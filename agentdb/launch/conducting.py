@@ -68,7 +68,7 @@ def _is_still_needed(earlier: Edit, script: Script, strategy: str) -> bool:
     if earlier.op != "append-message":
         return earlier.op in OF_A_CONVERSATION
     assert earlier.applied is not None
-    return strategy == "live" and earlier.applied["step"] > script.at.number
+    return strategy == "live" and earlier.applied.step > script.at.number
 
 
 def _check_needs_no_trust(parent: Recording, edits: list[Edit]) -> None:

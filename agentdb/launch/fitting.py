@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 
-from agentdb.core.edits import OF_A_STEP, Edit, Moment
+from agentdb.core.edits import OF_A_STEP, Applied, Edit, Moment
 from agentdb.core.errors import BadInput
 from agentdb.core.limits import ROOT, guard_limit
 from agentdb.core.messages import assistant_message
@@ -63,7 +63,10 @@ def earlier_edits(recording: Recording, sources: Sources, before: int | None = N
         if applied is None or (made.is_live and before and made.seq > before):
             continue
         edit = Edit(made.op, recording.store.value(made.to_event()), made.step, inherited=True)
-        edit.applied, edit.live = {"step": applied.step, **applied.to_event().data}, made.is_live
+        edit.live = made.is_live
+        edit.applied = Applied(
+            applied.step, applied.moment, applied.conversation, applied.after, applied.index or 0
+        )
         if edit.op in OF_A_STEP and (step := recording.steps.get(edit.step)):
             edit.expects = [step.kind, (step.asked or step.start).name or ""]
         if applied.moment:
@@ -72,7 +75,7 @@ def earlier_edits(recording: Recording, sources: Sources, before: int | None = N
                 edit.moment = replace(
                     moment, line=sources.forward(moment.file).nearest(moment.line)
                 )
-            edit.applied["moment"] = asdict(edit.moment)
+            edit.applied = edit.applied._replace(moment=asdict(edit.moment))
         edits.append(edit)
     return edits
 

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
 from agentdb.core.compare import MISSING, Difference
-from agentdb.core.edits import Edit, Moment
+from agentdb.core.edits import Applied, Edit, Moment
 from agentdb.core.errors import BadInput
 from agentdb.core.output import Output, Piece
 from agentdb.core.remedies import ForkAt, Given
@@ -149,6 +149,8 @@ class Plan:
         fields["program"] = Program(**fields["program"])
         for holder in (fields, *fields["edits"]):
             holder["moment"] = holder["moment"] and Moment(**holder["moment"])
+        for edit in fields["edits"]:
+            edit["applied"] = edit["applied"] and Applied(*edit["applied"])
         fields["edits"] = [Edit(**edit) for edit in fields["edits"]]
         fields["given"] = Given(**fields["given"])
         fields["audience"] = Audience(**fields["audience"])

@@ -9,10 +9,8 @@ import builtins
 import re
 from typing import Any, NoReturn
 
-from agentdb.core import events as kinds
-from agentdb.core.edits import OF_A_STEP, Edit
-from agentdb.core.events import Event
-from agentdb.core.records.repeating import EditMade
+from agentdb.core.edits import OF_A_STEP, Applied, Edit
+from agentdb.core.records.repeating import EditApplied, EditMade
 from agentdb.protocol.plan import Stop
 from agentdb.runtime.journal.call import Call
 from agentdb.runtime.journal.journal import Journal
@@ -28,7 +26,8 @@ class Editor:
         for number, edit in enumerate(self._edits, 1):
             edit.step = edit.step or at
             # One that applied in the prefix stays applied. A variable may just have been set.
-            if edit.applied and edit.applied["step"] >= at + (edit.op == "set-local"):
+            first_undone = at + 1 if edit.op == "set-local" else at
+            if edit.applied and edit.applied.step >= first_undone:
                 edit.applied = None
             self._record(edit, number)
 
@@ -64,17 +63,18 @@ class Editor:
         return None
 
     def mark(self, edit: Edit, step: int, **memory: Any) -> None:
-        """Note that an edit has applied, with what it needs to apply the same way again."""
+        """Note that an edit has applied. `memory` are further fields of `Applied`."""
         if edit.applied is None:
-            edit.applied = {"step": step, **memory}
+            edit.applied = Applied(step, **memory)
             self._record_applied(edit, edit.applied)
 
-    def _record_applied(self, edit: Edit, applied: dict[str, Any]) -> None:
+    def _record_applied(self, edit: Edit, applied: Applied) -> None:
         number = next(n for n, each in enumerate(self._edits, 1) if each is edit)
-        data = {key: value for key, value in applied.items() if key != "step"}
-        self._journal.record(
-            Event(kinds.EDIT_APPLIED, step=applied["step"], number=number, data=data)
-        )
+        record = EditApplied(number=number, step=applied.step, moment=applied.moment)
+        if applied.conversation is not None:
+            record.conversation, record.after = applied.conversation, applied.after
+            record.index = applied.entries_before
+        self._journal.record(record)
 
     def reject(self, edit: Edit, why: str) -> NoReturn:
         message = self._journal.redactor.text(f"The edit {edit} does not fit: {why}.")

@@ -61,17 +61,21 @@ class RequestEditor(NamedTuple):
         if edit.applied is None and is_for_this:
             after = last_keys[-1] if last_keys else None
             self.editor.mark(
-                edit, self.step, thread=self.conversation, after=after, turn=len(entries)
+                edit,
+                self.step,
+                conversation=self.conversation,
+                after=after,
+                entries_before=len(entries),
             )
 
         applied = edit.applied
-        if applied is None or applied["thread"] != self.conversation:
+        if applied is None or applied.conversation != self.conversation:
             return None
-        if self.asked.follows and applied["step"] != self.step:  # the provider has it by now
+        if self.asked.follows and applied.step != self.step:  # the provider has it by now
             return None
         # The entry that it follows may have moved up, or gone, if the program trims its history.
-        for index in range(min(applied["turn"], len(entries)), 0, -1):
-            if last_keys[index - 1] == applied["after"]:
+        for index in range(min(applied.entries_before, len(entries)), 0, -1):
+            if last_keys[index - 1] == applied.after:
                 return index
         opens_with_system = bool(entries and entries[0] and entries[0][0].role == "system")
         return 1 if opens_with_system else 0
