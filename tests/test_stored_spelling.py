@@ -23,6 +23,7 @@ MAY_BUILD_EVENTS = (
     "agentdb/formats/readers/agentdb.py",
     "agentdb/formats/writers/jsonl.py",
     "agentdb/archive/sharing/copying.py",
+    "agentdb/analysis/diff/chains.py",  # a bare handle on a stored value
 )
 MAY_WRITE_SQL = (
     "agentdb/store/",

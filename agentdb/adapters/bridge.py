@@ -16,7 +16,7 @@ from agentdb.adapters.traps import AdapterTraps
 from agentdb.adapters.view import View
 from agentdb.core.edits import Moment
 from agentdb.core.errors import Refused
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.runtime.live.debugger import Debugger
 from agentdb.runtime.live.drivers import Driver
 from agentdb.runtime.live.offers import offer_of
@@ -43,7 +43,7 @@ class Bridge(Debugger):
     def __init__(self, recorder: Recorder, process: AdapterProcess, launched: bool) -> None:
         super().__init__(recorder)
         self._process, self._launched = process, launched
-        self._inbox: SimpleQueue[Record] = SimpleQueue()
+        self._inbox: SimpleQueue[JsonObject] = SimpleQueue()
         self.client = self.first_client = Client(process, self._inbox)
         self.traps, self.scribe = AdapterTraps(recorder), Scribe(recorder)
         self.exit_code: int | None = None
@@ -54,7 +54,7 @@ class Bridge(Debugger):
         # The move under way, and the stop that it began at.
         self._moving: tuple[str, View] | None = None
 
-    def begin(self, request: str, arguments: Record) -> None:
+    def begin(self, request: str, arguments: JsonObject) -> None:
         client, self.reason = self.client, "entry" if self._launched else "pause"
         entry = client.adapter.entry if self._launched else None
         # One that stops by itself gets them then, when it has the program's symbols.
@@ -128,7 +128,7 @@ class Bridge(Debugger):
             elif message["body"].get("category") == "stderr":  # why it never began
                 print(str(message["body"].get("output", "")).rstrip(), file=sys.stderr, flush=True)
 
-    def _output(self, body: Record) -> None:
+    def _output(self, body: JsonObject) -> None:
         text, adapter = str(body.get("output", "")), self.client.adapter.name
         if body.get("category") in ("stdout", "stderr"):
             if not (adapter == "gdb" and _GDBS_OWN.match(text)):
@@ -136,7 +136,7 @@ class Bridge(Debugger):
         elif adapter == "dlv" and (found := _DLVS_EXIT.match(text)):
             self.exit_code = int(found[1])
 
-    def _hear(self, event: str, body: Record) -> None:
+    def _hear(self, event: str, body: JsonObject) -> None:
         if event == "exited":
             self.exit_code = int(body.get("exitCode") or -self._fatal_signal())
         elif event == "process" and body.get("isLocalProcess", True):
@@ -162,7 +162,7 @@ class Bridge(Debugger):
                 return int(self.client.ask("evaluate", expression="$_exitsignal")["result"])
         return 0
 
-    def _start_child(self, request: Record) -> None:
+    def _start_child(self, request: JsonObject) -> None:
         """js-debug debugs the program itself on a second connection. Other children are not."""
         asker, arguments = request["client"], request.get("arguments") or {}
         if not self._process.port or self.client is not self.first_client or self._stops:
@@ -177,7 +177,7 @@ class Bridge(Debugger):
     def _any_thread(self) -> int:
         return int(next(iter(self.client.ask("threads")["threads"]), {"id": 1})["id"])
 
-    def _stopped(self, stop: Record) -> None:
+    def _stopped(self, stop: JsonObject) -> None:
         self.view = view = View(
             self.client, self.recorder, stop.get("threadId") or self._any_thread()
         )

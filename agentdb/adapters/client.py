@@ -14,7 +14,7 @@ from typing import Any
 
 from agentdb.adapters.registry import Adapter
 from agentdb.core.errors import Refused
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.protocol.dap_wire import Malformed, Wire
 
 
@@ -65,12 +65,12 @@ class AdapterProcess:
 class Client:
     """One connection. Its events and reverse requests go to `inbox`, and then what broke it."""
 
-    def __init__(self, process: AdapterProcess, inbox: "SimpleQueue[Record]") -> None:
+    def __init__(self, process: AdapterProcess, inbox: "SimpleQueue[JsonObject]") -> None:
         self.adapter, self.wire = process.adapter, process.connect()
-        self.capabilities: Record = {}
+        self.capabilities: JsonObject = {}
         self.broken: Broken | None = None
         self._inbox = inbox
-        self._responses: dict[object, Record] = {}
+        self._responses: dict[object, JsonObject] = {}
         self._initialized = False
         self._heard = threading.Condition()
         threading.Thread(target=self._listen, daemon=True).start()
@@ -109,14 +109,14 @@ class Client:
                     f"If it is just slow, set tool.agentdb.adapters.{self.adapter.name}.timeout.",
                 )
 
-    def _send(self, command: str, arguments: Record) -> str:
+    def _send(self, command: str, arguments: JsonObject) -> str:
         with suppress(OSError, ValueError):  # the listener says why
             return str(self.wire.send("request", command=command, arguments=arguments))
         return ""
 
-    def _result(self, number: str, command: str, seconds: float | None = None) -> Record:
+    def _result(self, number: str, command: str, seconds: float | None = None) -> JsonObject:
         self._wait(lambda: number in self._responses, command, seconds)
-        body: Record = (response := self._responses.pop(number))["body"]
+        body: JsonObject = (response := self._responses.pop(number))["body"]
         if response.get("success"):
             return body
         error = body.get("error") or {}
@@ -124,10 +124,10 @@ class Client:
         text = re.sub(r"{(\w+)}", lambda m: str(known.get(m[1], m[0])), error.get("format", ""))
         raise Refused(f"{self.adapter.name}: {text or response.get('message') or 'it refused'}")
 
-    def ask(self, command: str, seconds: float | None = None, /, **arguments: Any) -> Record:
+    def ask(self, command: str, seconds: float | None = None, /, **arguments: Any) -> JsonObject:
         return self._result(self._send(command, arguments), command, seconds)
 
-    def begin(self, request: str, arguments: Record, configure: Callable[[], object]) -> None:
+    def begin(self, request: str, arguments: JsonObject, configure: Callable[[], object]) -> None:
         """Launch or attach. Adapters differ on whether they answer that before or after."""
         self.capabilities = self.ask(
             "initialize",

@@ -15,7 +15,7 @@ from agentdb.adapters.verbs import BridgeResponder
 from agentdb.config import load_config
 from agentdb.core.errors import AgentdbError, Refused, describe
 from agentdb.core.records.runs import RunStarted
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.protocol.address import LAUNCHER
 from agentdb.runtime.live import listener
 from agentdb.runtime.live.offers import offer_of
@@ -66,7 +66,7 @@ def main() -> None:
     os._exit(0)  # threads may still be reading from the adapter
 
 
-def _open(bridge: Bridge, order: Record) -> None:
+def _open(bridge: Bridge, order: JsonObject) -> None:
     listener.responder_type = BridgeResponder
     with bridge.changed:
         bridge.join(LAUNCHER)
@@ -77,7 +77,7 @@ def _open(bridge: Bridge, order: Record) -> None:
         raise Refused(f"The program cannot be debugged. {why}")
 
 
-def _report(verdict: Record) -> None:
+def _report(verdict: JsonObject) -> None:
     with suppress(OSError):
         os.write(1, json.dumps(verdict).encode() + b"\n")
     os.dup2(2, 1)

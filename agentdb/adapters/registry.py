@@ -12,7 +12,7 @@ from typing import Any, Final
 
 from agentdb.config import Config
 from agentdb.core.errors import BadInput, Refused
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class Adapter:
     languages: str = ""
     install: str = "Check its command in [tool.agentdb.adapters]."
     # More arguments for those requests.
-    launch: Record = field(default_factory=lambda: {"stopOnEntry": True})
-    attach: Record = field(default_factory=dict)
+    launch: JsonObject = field(default_factory=lambda: {"stopOnEntry": True})
+    attach: JsonObject = field(default_factory=dict)
     # A function to stop in first, where the adapter's own entry is in the loader.
     entry: str | None = None
     timeout: float = 15.0  # seconds, for each answer
@@ -111,7 +111,7 @@ def why_missing(adapter: Adapter) -> str | None:
     return None
 
 
-def list_adapters(config: Config) -> list[Record]:
+def list_adapters(config: Config) -> list[JsonObject]:
     return [
         {"name": each.name, "languages": each.languages, "command": each.command}
         | {"installed": not (why := why_missing(each)), "problem": why, "install": each.install}

@@ -14,7 +14,7 @@ from typing import Any
 from agentdb.adapters.registry import Adapter, find_adapter
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput, Refused
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.debug.launching import follow, prepare
 from agentdb.debug.session import Session
 from agentdb.system.files import appending
@@ -64,7 +64,7 @@ def attach_with(
 def _start(
     db: str | Path | None,
     adapter: Adapter,
-    order: Record,
+    order: JsonObject,
     command: str,
     driver: str,
     name: str | None = None,

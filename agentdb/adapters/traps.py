@@ -11,7 +11,7 @@ from contextlib import suppress
 from agentdb.adapters.client import Broken, Client
 from agentdb.adapters.view import View
 from agentdb.core.errors import Refused, StoreError
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.runtime.run.recorder import Recorder
 from agentdb.store.breakpoints import Breakpoint, hit_test, list_breakpoints
 
@@ -25,9 +25,9 @@ class AdapterTraps:
         # By whose they are: a driver's, or with None the store's.
         self.sets: dict[str | None, list[Breakpoint]] = {}
         self._at: dict[Place, list[Breakpoint]] = {}
-        self._sent: dict[str | None, list[Record]] = {}
+        self._sent: dict[str | None, list[JsonObject]] = {}
         # What the adapter made of each: its id, and the line that it really is on.
-        self._placed: dict[Place, Record] = {}
+        self._placed: dict[Place, JsonObject] = {}
         self._hits: Counter[Breakpoint] = Counter()
         self._delegates = False
 
@@ -46,7 +46,7 @@ class AdapterTraps:
                 with suppress(OSError):
                     text = (recorder.run.project.root / each.file).read_text(errors="replace")
                     self._at[each.file, each.line_in(text) or 0].append(each)
-        wanted: dict[str | None, list[Record]] = {file: [] for file in self._sent}
+        wanted: dict[str | None, list[JsonObject]] = {file: [] for file in self._sent}
         for place in dict.fromkeys([*self._at, *([(None, entry)] if entry else [])]):
             fields = {"line" if place[0] else "name": place[1]}
             if place[1] != entry and (condition := self._delegated(place)):
@@ -61,7 +61,7 @@ class AdapterTraps:
         first, *others = self._at[place]
         return first.condition if self._delegates and not others else None
 
-    def _send_one(self, client: Client, file: str | None, listed: list[Record]) -> None:
+    def _send_one(self, client: Client, file: str | None, listed: list[JsonObject]) -> None:
         self._sent[file] = listed
         try:
             if file:
@@ -79,7 +79,7 @@ class AdapterTraps:
         for asked, answer in zip(listed, answers, strict=False):
             self._placed[file, asked.get("name") or asked["line"]] = answer
 
-    def moved(self, news: Record) -> None:
+    def moved(self, news: JsonObject) -> None:
         for placed in self._placed.values():
             if "id" in news and placed.get("id") == news["id"]:
                 placed.update(news)
@@ -93,7 +93,7 @@ class AdapterTraps:
                 )
 
     def reached(
-        self, stop: Record, view: View, unsaid: bool = False
+        self, stop: JsonObject, view: View, unsaid: bool = False
     ) -> list[tuple[Breakpoint, int]] | None:
         """Those that count this time, with their hits. None if the stop is not one of theirs.
 
@@ -111,7 +111,7 @@ class AdapterTraps:
                         counted.append((each, self._hits[each]))
         return counted if places else None
 
-    def _is_at(self, place: Place, stop: Record, view: View) -> bool:
+    def _is_at(self, place: Place, stop: JsonObject, view: View) -> bool:
         placed = self._placed.get(place, {})
         if ids := stop.get("hitBreakpointIds"):
             return placed.get("id") in ids

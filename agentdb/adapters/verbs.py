@@ -7,7 +7,7 @@ from agentdb.adapters.bridge import Bridge
 from agentdb.adapters.view import View, as_data
 from agentdb.core.edits import Moment, parse_edit
 from agentdb.core.errors import Refused
-from agentdb.core.values import Record, to_json
+from agentdb.core.values import JsonObject, to_json
 from agentdb.runtime.live.verbs import Responder, read_breakpoints
 
 
@@ -20,7 +20,7 @@ class BridgeResponder(Responder):
             raise Refused("A program under an adapter has no steps, and so no branches.")
         return self._debugger.view
 
-    def do_status(self, wait: float = 0, shown: bool = False) -> Record:
+    def do_status(self, wait: float = 0, shown: bool = False) -> JsonObject:
         status = super().do_status(wait, shown)
         bridge = self._debugger
         status["offers"]["only"] = ["set-local"] if status["state"] == "stopped" else []
@@ -32,15 +32,15 @@ class BridgeResponder(Responder):
 
     def do_variables(
         self, frame: int = 0, scope: str = "locals", path: Any = (), branch: int | None = None
-    ) -> list[Record]:
+    ) -> list[JsonObject]:
         return self._view(branch).variables(frame, scope, path)
 
     def do_eval(
         self, expression: str, frame: int = 0, branch: int | None = None
-    ) -> Callable[[], Record]:
+    ) -> Callable[[], JsonObject]:
         view = self._view(branch)
 
-        def evaluate() -> Record:
+        def evaluate() -> JsonObject:
             shown = view.evaluate(str(expression), frame)
             return {"json": to_json(as_data(shown)), "shown": shown}
 
@@ -57,5 +57,5 @@ class BridgeResponder(Responder):
         parsed.moment = Moment()  # so that it is recorded as applied
         self._debugger.stopped().pending.append((parsed, undo))
 
-    def do_breakpoints(self, breakpoints: list[Record]) -> None:
+    def do_breakpoints(self, breakpoints: list[JsonObject]) -> None:
         self._debugger.traps.sets[self._driver.name] = read_breakpoints(breakpoints)

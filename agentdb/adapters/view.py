@@ -13,7 +13,7 @@ from agentdb.core.errors import Refused
 from agentdb.core.frames import Frame
 from agentdb.core.templates import parse_template
 from agentdb.core.text import storable
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.protocol.refusals import no_frame
 from agentdb.runtime.live.inspection import MOST_PARTS, shorten_whole
 from agentdb.runtime.run.recorder import Recorder
@@ -71,7 +71,7 @@ class View:
             self._redactor.tree({re.split(r"\.|->", name)[-1]: quoted[2]})
         return shorten_whole(self._redactor.text(text))
 
-    def _parts(self, whole: Record, most: int = MOST_PARTS) -> list[Record]:
+    def _parts(self, whole: JsonObject, most: int = MOST_PARTS) -> list[JsonObject]:
         reference = whole["variablesReference"]
         is_long = (whole.get("indexedVariables") or 0) > most
         some = {"filter": "indexed", "start": 0, "count": most} if is_long else {}
@@ -79,7 +79,7 @@ class View:
         kept = [each for each in found if not _GROUP.fullmatch(each["name"])]
         return [each | {"holder": reference} for each in kept[:most]]
 
-    def _shown(self, name: str, found: Record, most: int) -> str:
+    def _shown(self, name: str, found: JsonObject, most: int) -> str:
         """For a struct or an array, gdb gives no text and lldb only an address."""
         shown = str(found.get("value", found.get("result", "")))
         if not found.get("variablesReference") or not re.fullmatch(r"(.* @ 0x\w+)?", shown):
@@ -90,7 +90,7 @@ class View:
             fields.append("…")
         return "{" + ", ".join(fields) + "}"
 
-    def _in_scope(self, frame: int, scope: str) -> list[Record]:
+    def _in_scope(self, frame: int, scope: str) -> list[JsonObject]:
         scopes = self._client.ask("scopes", frameId=self._id(frame))["scopes"]
         if scope == "globals":
             wanted = [each for each in scopes if _GLOBAL.search(each["name"])]
@@ -101,7 +101,7 @@ class View:
 
     def variables(
         self, frame: int = 0, scope: str = "locals", path: Sequence[str] = ()
-    ) -> list[Record]:
+    ) -> list[JsonObject]:
         found = self._in_scope(frame, scope)
         for name in path:
             holder = next((each for each in found if self._clean("", each["name"]) == name), {})
@@ -118,7 +118,7 @@ class View:
             for each in found
         ]
 
-    def _evaluate(self, expression: str, frame: int = 0) -> Record:
+    def _evaluate(self, expression: str, frame: int = 0) -> JsonObject:
         # In the context `repl`, some adapters would take it for a command of their own.
         fields = {"expression": expression, "frameId": self._id(frame), "context": "watch"}
         try:
@@ -183,7 +183,7 @@ class View:
             hint = "Name a variable, or a part of one, such as orders[1].usd."
             raise Refused(f"{client.adapter.name} cannot set {name}.", hint)
 
-    def _find(self, name: str) -> Record | None:
+    def _find(self, name: str) -> JsonObject | None:
         """A variable or a part of one, as its holder lists it."""
         among = [each for scope in ("locals", "globals") for each in self._in_scope(0, scope)]
         found = None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Final
 
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.store.recording import Recording, Step
 from agentdb.workspace.states import Change, State, changes_of, is_file, is_folder
 
@@ -24,12 +24,12 @@ class FileDifference:
     a: Change | None
     b: Change | None
 
-    def to_json(self) -> Record:
+    def to_json(self) -> JsonObject:
         sides = {"a": self.a, "b": self.b}
         return {"path": self.path, **{k: c and change_record(c) for k, c in sides.items()}}
 
 
-def change_record(change: Change) -> Record:
+def change_record(change: Change) -> JsonObject:
     """In the words of the `file_changes` view."""
     state = change.after or change.before
     return {
@@ -80,7 +80,7 @@ class FileChanges:
             self.recording.step(number)
         return [change for change in self.all if number is None or change.step < number]
 
-    def records(self, changes: list[Change], *, with_diff: bool) -> list[Record]:
+    def records(self, changes: list[Change], *, with_diff: bool) -> list[JsonObject]:
         records = [change_record(change) for change in changes]
         for record, change in zip(records, changes if with_diff else (), strict=False):
             record["diff"] = "\n".join(self.lines_of(change))

@@ -15,7 +15,7 @@ from agentdb.core.text import count, dollars, duration
 from agentdb.core.wording import command
 from agentdb.launch.fork import Fork, Forker, outcome_of
 from agentdb.launch.request import STRATEGIES, ForkRequest, Options
-from agentdb.protocol.plan import STOPPED
+from agentdb.protocol.plan import HALTED
 from agentdb.render.output import print_json, remark
 
 
@@ -54,7 +54,7 @@ from agentdb.render.output import print_json, remark
 )
 @edit_flags
 @budget_options
-@rerun_options(refused=STOPPED)
+@rerun_options(refused=HALTED)
 @json_option
 @db_option
 def fork(

@@ -11,7 +11,7 @@ from agentdb.analysis.reading.overview import Overview, overview, questions_of
 from agentdb.cli.options import chosen_db, db_option, json_option, open_run, open_store, parse_pairs
 from agentdb.core.positions import step_number
 from agentdb.core.text import count, dollars, duration
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.core.wording import command
 from agentdb.render import phrases
 from agentdb.render.output import (
@@ -141,7 +141,7 @@ def info(run: str | None, as_json: bool) -> None:
     _print_list("Effects outside any step", effects, style="yellow")
 
 
-def _effect_text(effect: Record) -> str:
+def _effect_text(effect: JsonObject) -> str:
     if effect.get("how"):
         from agentdb.core.effects import describe_deed
 
@@ -183,7 +183,7 @@ def _files_text(found: Overview) -> str | None:
     return f"{len(paths):,} changed, which `{command('files', found.run.run_id)}` lists"
 
 
-def _fork_text(fork: Record) -> str:
+def _fork_text(fork: JsonObject) -> str:
     name, parent = fork["parent_name"], fork["parent_run_id"]
     position = str(fork["position"] or fork["step"])
     at = position if step_number(position) is None else f"step {position}"
@@ -201,7 +201,7 @@ def _replayable_text(found: Overview) -> str:
     return "yes"
 
 
-def _edit_text(edit: Record) -> str:
+def _edit_text(edit: JsonObject) -> str:
     detail = "" if edit["detail"] is None else f" {phrases.arguments(edit['detail'])}"
     remarks = " (inherited)" if edit["inherited"] else ""
     if not edit["applied"]:
@@ -210,7 +210,7 @@ def _edit_text(edit: Record) -> str:
 
 
 def _print_list(
-    title: str, items: list[tuple[Record, str]], when: str = "after step", style: Style = "bold"
+    title: str, items: list[tuple[JsonObject, str]], when: str = "after step", style: Style = "bold"
 ) -> None:
     if not items:
         return

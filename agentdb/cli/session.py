@@ -12,7 +12,7 @@ from agentdb.cli.rerun_options import with_options
 from agentdb.cli.session_verb import session_group, verb
 from agentdb.config import load_config
 from agentdb.core.limits import limit_of
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.debug.keeping import Keeper, load_checkpoint
 from agentdb.debug.launching import ENTRY_SECONDS, launch_python
 from agentdb.debug.link import list_programs
@@ -31,7 +31,7 @@ _adapter_option = click.option(
 
 
 @verb("list", text.print_programs, starts=True)
-def _list(_: Keeper) -> list[Record]:
+def _list(_: Keeper) -> list[JsonObject]:
     """List your programs that can be attached to."""
     return list_programs()
 
@@ -41,7 +41,9 @@ def _list(_: Keeper) -> list[Record]:
 @click.option("--run", "run_id", metavar="ID", help="Which run, in a server that records several.")
 @click.option("--idle", default="10m", metavar="10m", help="Let it go after this long unattended.")
 @_adapter_option
-def _attach(keeper: Keeper, pid: int, run_id: str | None, idle: str, adapter: str | None) -> Record:
+def _attach(
+    keeper: Keeper, pid: int, run_id: str | None, idle: str, adapter: str | None
+) -> JsonObject:
     """Stop a running program at its next statement."""
     seconds = limit_of("time", idle)
     if adapter:
@@ -60,7 +62,7 @@ def _attach(keeper: Keeper, pid: int, run_id: str | None, idle: str, adapter: st
 @click.argument("args", nargs=-1, type=click.UNPROCESSED)
 def _launch(
     keeper: Keeper, adapter: str | None, name: str | None, idle: str, program: str, args: list[str]
-) -> Record:
+) -> JsonObject:
     """Start a program in the background, stopped at its entry. Options go before PROGRAM.
 
     \b
@@ -68,7 +70,7 @@ def _launch(
       agentdb session launch agent.py 5
       agentdb session launch --adapter gdb ./orders
     """
-    settings: Record = {"name": name, "idle": limit_of("time", idle)}
+    settings: JsonObject = {"name": name, "idle": limit_of("time", idle)}
     if adapter:
         session = launch_with(chosen_db(), adapter, program, args, keeper.driver, **settings)
     else:
@@ -78,7 +80,7 @@ def _launch(
 
 
 @verb("adapters", text.print_adapters, starts=True)
-def _adapters(_: Keeper) -> list[Record]:
+def _adapters(_: Keeper) -> list[JsonObject]:
     """List the debuggers for other languages, and how to get those that are missing."""
     return list_adapters(load_config())
 
@@ -87,7 +89,7 @@ def _adapters(_: Keeper) -> list[Record]:
 @click.argument("run", required=False)
 @click.option("--at", metavar="POSITION", help="Where to begin. Default: the start.")
 @with_options
-def _open(keeper: Keeper, run: str | None, at: str | None, options: Options) -> Record:
+def _open(keeper: Keeper, run: str | None, at: str | None, options: Options) -> JsonObject:
     """Step through a recorded run."""
     session = Session.open(open_run(run, to_change=True), keeper.driver, options)
     where = session.rewind(at) if at else session.where()
@@ -98,7 +100,7 @@ def _open(keeper: Keeper, run: str | None, at: str | None, options: Options) -> 
 @verb("load", text.print_where, "stop.json", starts=True)
 @click.argument("file", type=Path)
 @with_options
-def _load(keeper: Keeper, file: Path, options: Options) -> Record:
+def _load(keeper: Keeper, file: Path, options: Options) -> JsonObject:
     """Go to the position in a checkpoint file. `continue` then makes a fork."""
     session = load_checkpoint(file, locate(chosen_db()), keeper.driver, options)
     keeper.keep(session, chosen=True)
@@ -106,14 +108,14 @@ def _load(keeper: Keeper, file: Path, options: Options) -> Record:
 
 
 @verb("detach", lambda _: remark("detached."))
-def _detach(session: Session) -> Record:
+def _detach(session: Session) -> JsonObject:
     """End the session. With no other driver, the program runs on, with any pending edits."""
     session.detach()
     return {"detached": session.run_id}
 
 
 @verb("terminate", lambda _: remark("the program has been told to end."))
-def _terminate(session: Session) -> Record:
+def _terminate(session: Session) -> JsonObject:
     """End the program, as SIGTERM does."""
     session.detach(terminate=True)
     return {"terminated": session.run_id}

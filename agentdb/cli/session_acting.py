@@ -11,7 +11,7 @@ from agentdb.cli.session_verb import TAKES_TEXT, verb
 from agentdb.core.edits import OPS, json_or_text, parse_json
 from agentdb.core.errors import BadInput
 from agentdb.core.limits import limit_of
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.debug.keeping import save_checkpoint
 from agentdb.debug.session import Session
 from agentdb.launch.request import Options
@@ -26,7 +26,7 @@ for _name, _help in {
     "back": "Go back one recorded statement, step or stop.",
 }.items():
 
-    def _move(session: Session, move: str = _name) -> Record:
+    def _move(session: Session, move: str = _name) -> JsonObject:
         return session.move(move)
 
     _move.__doc__ = _help
@@ -35,7 +35,7 @@ for _name, _help in {
 
 @verb("continue", text.print_where)
 @with_options
-def _continue(session: Session, options: Options) -> Record:
+def _continue(session: Session, options: Options) -> JsonObject:
     """Let the program run to its next breakpoint. From the past, this makes a fork.
 
     It exits 0 once the program is on its way. `wait` tells where it stops, or that it has ended.
@@ -46,20 +46,20 @@ def _continue(session: Session, options: Options) -> Record:
 
 @verb("rewind", text.print_where, "6")
 @click.argument("position")
-def _rewind(session: Session, position: str) -> Record:
+def _rewind(session: Session, position: str) -> JsonObject:
     """Go to a step, a label, FILE:LINE#HIT, `start` or `end` of the recording."""
     return session.rewind(position)
 
 
 @verb("pause", text.print_where)
-def _pause(session: Session) -> Record:
+def _pause(session: Session) -> JsonObject:
     """Stop the program at its next statement."""
     return session.pause()
 
 
 @verb("wait", text.print_where, "--for 5m")
 @click.option("--for", "limit", metavar="5m", help="Give up after this long.")
-def _wait(session: Session, limit: str | None) -> Record:
+def _wait(session: Session, limit: str | None) -> JsonObject:
     """Wait until the program stops, asks something, or ends."""
     return session.where(math.inf if limit is None else limit_of("time", limit))
 
@@ -67,12 +67,12 @@ def _wait(session: Session, limit: str | None) -> Record:
 @verb("set", text.print_where, "paid 0", **TAKES_TEXT)
 @click.argument("name")
 @click.argument("value")
-def _set(session: Session, name: str, value: str) -> Record:
+def _set(session: Session, name: str, value: str) -> JsonObject:
     """Set NAME, FUNC.NAME or OBJECT.NAME to JSON or plain text."""
     return session.edit({"op": "set-local", "name": name, "value": json_or_text(value)})
 
 
-def _print_edit(found: Record | list[Record]) -> None:
+def _print_edit(found: JsonObject | list[JsonObject]) -> None:
     text.print_edits(found) if isinstance(found, list) else text.print_where(found)
 
 
@@ -98,10 +98,10 @@ def _edit(session: Session, op: str | None, words: tuple[str, ...], drop: bool) 
     return session.edit(parse_json(op, "The edit") if is_json else _edit_from(op, list(words)))
 
 
-def _edit_from(op: str, words: list[str]) -> Record:
+def _edit_from(op: str, words: list[str]) -> JsonObject:
     """Fields are given by flag, or in their order."""
     types = {name.rstrip("?"): kind for name, kind in OPS.get(op, {}).items()}
-    edit: Record = {"op": op}
+    edit: JsonObject = {"op": op}
     while words and op in OPS:
         name, has_value, value = (word := words.pop(0)).removeprefix("--").partition("=")
         if not word.startswith("--"):
@@ -119,7 +119,7 @@ def _edit_from(op: str, words: list[str]) -> Record:
 
 @verb("answer", text.print_where, **TAKES_TEXT)
 @click.argument("reply", metavar="JSON")
-def _answer(session: Session, reply: str) -> Record:
+def _answer(session: Session, reply: str) -> JsonObject:
     """Answer a guard that has tripped, or `agentdb.ask()`.
 
     \b
@@ -132,13 +132,13 @@ def _answer(session: Session, reply: str) -> Record:
 
 @verb("checkpoint", lambda found: print_lines(found["position"]), "before-refund")
 @click.argument("label", default="checkpoint")
-def _checkpoint(session: Session, label: str) -> Record:
+def _checkpoint(session: Session, label: str) -> JsonObject:
     """Name this stop, for `rewind`, `fork --at` and `eval --at`."""
     return {"position": session.checkpoint(label)}
 
 
 @verb("save", lambda saved: remark(f"saved {saved['position']} of {saved['run_id']}."), "stop.json")
 @click.argument("file", type=Path)
-def _save(session: Session, file: Path) -> Record:
+def _save(session: Session, file: Path) -> JsonObject:
     """Write this position to a checkpoint file."""
     return save_checkpoint(session, file)

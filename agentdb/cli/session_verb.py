@@ -12,13 +12,13 @@ import click
 
 from agentdb.cli.options import chosen_db, db_option, json_option
 from agentdb.core.errors import AgentdbError
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.debug.keeping import Keeper
 from agentdb.debug.link import Ended
 from agentdb.render.output import print_json, remark
 from agentdb.store.connection import locate
 
-TAKES_TEXT: Final[Record] = {"ignore_unknown_options": True}  # a value may begin with a minus
+TAKES_TEXT: Final[JsonObject] = {"ignore_unknown_options": True}  # a value may begin with a minus
 REFUSED: Final = 1
 ENDED: Final = 2
 TIMED_OUT: Final = 3

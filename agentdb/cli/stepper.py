@@ -10,7 +10,7 @@ from typing import Final
 from agentdb.analysis.reading.inspectors import Inspectors
 from agentdb.core.errors import AgentdbError, BadInput, Refused
 from agentdb.core.text import count
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.debug.navigator import Navigator, current_step
 from agentdb.debug.session import SETTLE_SECONDS, Session
 from agentdb.debug.timing import timing
@@ -130,7 +130,7 @@ class Stepper:
         """The one that a recording opens at, while no command has yet gone there."""
         return None if self._has_begun else current_step(self._where)
 
-    def _arrive(self, where: Record) -> None:
+    def _arrive(self, where: JsonObject) -> None:
         self._where, self._has_begun = where, True
         if where["about_to"]:
             step, recording = self._current(), self._navigator.recording()
@@ -142,7 +142,7 @@ class Stepper:
             print_lines(Text(f"  {where['line']}  ", "dim") + where["text"].strip())
         print_facts([("waits for", where["question"] and text.question_text(where))])
 
-    def _wait(self) -> Record:
+    def _wait(self) -> JsonObject:
         sys.stdout.flush()
         try:
             return self._session.where(math.inf)

@@ -20,7 +20,7 @@ _MOVED = {
     "agentdb.runtime.capture.http_client:CutShort": (
         "agentdb.runtime.hooks.http.http_client:CutShort"
     ),
-    "agentdb.runtime.plan:Stopped": "agentdb.protocol.plan:Stopped",
+    "agentdb.runtime.plan:Stopped": "agentdb.protocol.plan:Halted",
 }
 
 

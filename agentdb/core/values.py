@@ -30,7 +30,7 @@ from agentdb.core.objects import (
     own_dict,
 )
 
-Record = dict[str, Any]  # a JSON object
+JsonObject = dict[str, Any]
 
 TAG: Final = "$py"
 CLASS: Final = "$class"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from agentdb.core.errors import AgentdbError
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.dap.arguments import Arguments
 from agentdb.debug.iterations import Passes
 from agentdb.debug.session import Session
@@ -26,7 +26,7 @@ class Breakpoints:
     def all(self) -> list[Breakpoint]:
         return [each for some in self._sets.values() for each in some]
 
-    def set(self, path: str | None, asked: list[Any]) -> list[Record]:
+    def set(self, path: str | None, asked: list[Any]) -> list[JsonObject]:
         """Replace those of a file. Returns what became of each."""
         file, lines = path and Project(self._root).relative(Path(os.path.realpath(path))), []
         if path and os.path.isfile(path):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from agentdb.core.errors import BadInput, Refused
 from agentdb.core.text import shorten
-from agentdb.core.values import TAG, Record, encode
+from agentdb.core.values import TAG, JsonObject, encode
 from agentdb.debug.session import Session
 from agentdb.source.lines import LineMap
 
@@ -73,12 +73,12 @@ class Looking:
             return LineMap(self._recorded(file) or today, today)
         return None
 
-    def frames(self, branch: int | None) -> list[Record]:
+    def frames(self, branch: int | None) -> list[JsonObject]:
         """In today's file. A line that it no longer has is shown in the recorded one."""
         found = []
         for depth, frame in enumerate(self._session.stack(branch)):
             file, moved = frame["file"], self._today(frame["file"])
-            source: Record = {"name": Path(file).name, "path": str(self._root / file)}
+            source: JsonObject = {"name": Path(file).name, "path": str(self._root / file)}
             if (line := moved and moved.exact(frame["line"])) is None:
                 if file not in self._files:
                     self._files.append(file)
@@ -93,7 +93,7 @@ class Looking:
             raise BadInput(f"There is no source numbered {reference}.")
         return self._recorded(self._files[reference - 1])
 
-    def scopes(self, frame: int) -> list[Record]:
+    def scopes(self, frame: int) -> list[JsonObject]:
         place = self._place(frame)
         return [
             {"name": scope.title(), "expensive": False}
@@ -101,7 +101,7 @@ class Looking:
             for scope in ("locals", "globals")
         ]
 
-    def variables(self, reference: int) -> list[Record]:
+    def variables(self, reference: int) -> list[JsonObject]:
         if isinstance(thing := self._thing(reference), Data):
             whole = thing.value
             parts = whole.items() if isinstance(whole, dict) else enumerate(whole)
@@ -122,7 +122,7 @@ class Looking:
             found.append(about | {"variablesReference": self._number(inside)})
         return found
 
-    def _listed(self, place: Place) -> list[Record]:
+    def _listed(self, place: Place) -> list[JsonObject]:
         """With what has been set in the past, which only a fork will apply."""
         past = self._session.past
         found = self._session.variables(place.frame, place.scope, place.path, place.branch)
@@ -132,7 +132,7 @@ class Looking:
                 each["value"] = pending.get(self._target(place, each["name"]), each["value"])
         return found
 
-    def evaluate(self, expression: str, frame: int | None, is_hover: bool) -> Record:
+    def evaluate(self, expression: str, frame: int | None, is_hover: bool) -> JsonObject:
         place, past = self._place(frame), self._session.past
         if past and is_hover:  # a replay for each word under the mouse would be too much
             for scope in ("locals", "globals"):

@@ -3,7 +3,7 @@
 from typing import Any, Final
 
 from agentdb.core.errors import Refused
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.dap.breakpoints import Breakpoints
 from agentdb.dap.looking import Looking
 from agentdb.dap.target import Target
@@ -31,7 +31,7 @@ class Moving:
     def say(self, text: str) -> None:
         self._event("output", category="console", output=f"{text}\n")
 
-    def begin(self) -> Record:
+    def begin(self) -> JsonObject:
         session, stops = self.session, self.target.stops_at_entry
         self._is_watching = True
         if self.target.is_attached:
@@ -46,7 +46,7 @@ class Moving:
             return where | {"reason": "entry"}
         return self.move("continue")
 
-    def move(self, verb: str) -> Record:
+    def move(self, verb: str) -> JsonObject:
         """One of a session's moves, or `reverse`."""
         session, past = self.session, self.session.past
         if past and past.pending and verb == "continue":
@@ -58,7 +58,7 @@ class Moving:
             return run_to_breakpoint(session, self.breakpoints.all(), direction)
         return session.move(verb, 0)
 
-    def pause(self) -> Record:
+    def pause(self) -> JsonObject:
         if self.session.past:
             raise Refused("A recording does not run by itself.")
         return self.session.pause(0)
@@ -81,7 +81,7 @@ class Moving:
         for text in self.target.output():
             self._event("output", category="stdout", output=text)
 
-    def report(self, where: Record) -> None:
+    def report(self, where: JsonObject) -> None:
         self._forward_output()
         self.looking.forget()
         for log in where.get("logs", ()):
@@ -103,7 +103,7 @@ class Moving:
             self._event("stopped", threadId=THREAD, allThreadsStopped=True, **_why(where))
 
 
-def _why(where: Record) -> Record:
+def _why(where: JsonObject) -> JsonObject:
     if where.get("hit"):
         return {"reason": "breakpoint", "hitBreakpointIds": where["hit"]}
     if where["reason"] == "entry" or where["state"] != "past":

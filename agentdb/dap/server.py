@@ -9,7 +9,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, Final
 
 from agentdb.core.errors import AgentdbError, BadInput, Refused, describe
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.dap.arguments import Arguments
 from agentdb.dap.moving import THREAD, Moving
 from agentdb.dap.target import Target
@@ -41,7 +41,7 @@ class Server:
 
     def __init__(self, wire: Wire, db: Any) -> None:
         self._wire, self._db = wire, db
-        self._inbox: SimpleQueue[Record | Malformed | None] = SimpleQueue()
+        self._inbox: SimpleQueue[JsonObject | Malformed | None] = SimpleQueue()
         self._moving: Moving | None = None
         self._first_line = self._first_column = 1
         # What the editor is to hear once it has the response.
@@ -73,7 +73,7 @@ class Server:
                 self._inbox.put(error if isinstance(error, Malformed) else None)
                 return
 
-    def _take(self, message: Record | Malformed | None) -> None:
+    def _take(self, message: JsonObject | Malformed | None) -> None:
         if isinstance(message, Malformed):
             said = {"category": "important", "output": f"{message}\n"}
             self._wire.send("event", event="output", body=said)
@@ -91,14 +91,14 @@ class Server:
             while self._then:
                 self._then.pop(0)()
 
-    def _answer(self, command: str, given: Arguments) -> Record | None:
+    def _answer(self, command: str, given: Arguments) -> JsonObject | None:
         if command in _MOVES:
             self._report(self.moving.move(_MOVES[command]))
             return {"allThreadsContinued": True}
         name = re.sub(r"[A-Z]", lambda capital: f"_{capital[0].lower()}", command)
         if (handler := getattr(self, f"on_{name}", None)) is None:
             raise BadInput(f"agentdb does not take the request {command!r}.")
-        body: Record | None = handler(given)
+        body: JsonObject | None = handler(given)
         return body
 
     @property
@@ -107,12 +107,12 @@ class Server:
             raise Refused("Nothing is being debugged.", "Send `launch` or `attach` first.")
         return self._moving
 
-    def _report(self, where: Record) -> None:
+    def _report(self, where: JsonObject) -> None:
         self._then.append(lambda: self.moving.report(where))
 
     # Beginning and ending
 
-    def on_initialize(self, given: Arguments) -> Record:
+    def on_initialize(self, given: Arguments) -> JsonObject:
         self._first_line = int(given.get("linesStartAt1", bool, True))
         self._first_column = int(given.get("columnsStartAt1", bool, True))
         return {f"supports{each}": True for each in _SUPPORTS} | {"supportTerminateDebuggee": True}
@@ -140,13 +140,13 @@ class Server:
 
     # Breakpoints
 
-    def on_set_breakpoints(self, given: Arguments) -> Record:
+    def on_set_breakpoints(self, given: Arguments) -> JsonObject:
         path = Arguments(given.get("source", dict)).get("path", str)
         return {
             "breakpoints": self.moving.breakpoints.set(path, given.get("breakpoints", list, []))
         }
 
-    def on_set_function_breakpoints(self, given: Arguments) -> Record:
+    def on_set_function_breakpoints(self, given: Arguments) -> JsonObject:
         return {"breakpoints": self.moving.breakpoints.set(None, given.get("breakpoints", list))}
 
     def on_set_exception_breakpoints(self, _: Arguments) -> None:
@@ -154,7 +154,7 @@ class Server:
 
     # Looking
 
-    def on_threads(self, _: Arguments) -> Record:
+    def on_threads(self, _: Arguments) -> JsonObject:
         where = self.moving.session.where(shown=False)
         threads = [{"id": THREAD, "name": where["command"] or "main"}]
         for step in where["branches"] if where["stack"] else ():
@@ -162,23 +162,23 @@ class Server:
             threads.append({"id": THREAD + step["step"], "name": name})
         return {"threads": threads}
 
-    def on_stack_trace(self, given: Arguments) -> Record:
+    def on_stack_trace(self, given: Arguments) -> JsonObject:
         frames = self.moving.looking.frames(given.get("threadId", int, THREAD) - THREAD or None)
         for frame in frames:
             frame |= {"line": frame["line"] - 1 + self._first_line, "column": self._first_column}
         asked = frames[given.get("startFrame", int, 0) :][: given.get("levels", int, 0) or None]
         return {"stackFrames": asked, "totalFrames": len(frames)}
 
-    def on_source(self, given: Arguments) -> Record:
+    def on_source(self, given: Arguments) -> JsonObject:
         return {"content": self.moving.looking.source(given.get("sourceReference", int))}
 
-    def on_scopes(self, given: Arguments) -> Record:
+    def on_scopes(self, given: Arguments) -> JsonObject:
         return {"scopes": self.moving.looking.scopes(given.get("frameId", int))}
 
-    def on_variables(self, given: Arguments) -> Record:
+    def on_variables(self, given: Arguments) -> JsonObject:
         return {"variables": self.moving.looking.variables(given.get("variablesReference", int))}
 
-    def on_evaluate(self, given: Arguments) -> Record:
+    def on_evaluate(self, given: Arguments) -> JsonObject:
         expression, context = given.get("expression", str), given.get("context", str, None)
         session = self.moving.session
         is_answer = context == "repl" and expression.startswith("answer ")
@@ -191,7 +191,7 @@ class Server:
         frame = given.get("frameId", int, None)
         return self.moving.looking.evaluate(expression, frame, context == "hover")
 
-    def on_set_variable(self, given: Arguments) -> Record:
+    def on_set_variable(self, given: Arguments) -> JsonObject:
         name, reference = given.get("name", str), given.get("variablesReference", int)
         value = self.moving.looking.assign(reference, name, given.get("value", str))
         if self.moving.session.past:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 
 
-def next_commands(where: Record, can_decide: bool = False) -> list[str]:
+def next_commands(where: JsonObject, can_decide: bool = False) -> list[str]:
     """`can_decide` is whether a tool call in flight could be given a result."""
     state, question = where["state"], where["question"]
     if question and state != "past":
@@ -33,10 +33,12 @@ def next_commands(where: Record, can_decide: bool = False) -> list[str]:
     return [*moves, *readers, "edit", "detach"]
 
 
-def edits_taken(offers: Record) -> list[Record]:
+def edits_taken(offers: JsonObject) -> list[JsonObject]:
     """Each edit that a stop takes: its op, its fields, and what one of them can be."""
 
-    def edit(op: str, fields: str, field: str | None = None, choices: Any = None) -> list[Record]:
+    def edit(
+        op: str, fields: str, field: str | None = None, choices: Any = None
+    ) -> list[JsonObject]:
         taken = {"op": op, "fields": fields.split(), "choices": {field: choices} if field else {}}
         return [taken] if (choices or not field) and op in offers.get("only", [op]) else []
 

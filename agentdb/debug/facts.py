@@ -12,7 +12,7 @@ from agentdb.core.errors import Refused
 from agentdb.core.events import CHECKPOINT
 from agentdb.core.records.looking import GuardSpend
 from agentdb.core.text import shorten
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.store.recording import Recording, Step
 
 NOW = 2**62  # a sequence number past any event
@@ -71,17 +71,17 @@ class Facts:
     def _count_started(self, seq: int) -> int:
         return bisect_left(self._started, seq, key=lambda step: step.start.seq)
 
-    def usage(self, seq: int) -> Record:
+    def usage(self, seq: int) -> JsonObject:
         _, amounts = self._totals[bisect_left(self._totals, seq, key=lambda each: each[0]) - 1]
         names = ("input_tokens", "output_tokens", "cost_usd")
         return {"steps": self._count_started(seq), **dict(zip(names, amounts, strict=True))}
 
-    def branches(self, seq: int) -> list[Record]:
+    def branches(self, seq: int) -> list[JsonObject]:
         """The steps in flight."""
         begun = self._started[bisect_left(self._last_ends, seq) : self._count_started(seq)]
         return [self.describe(step) for step in begun if _ended(step) >= seq]
 
-    def describe(self, step: Step) -> Record:
+    def describe(self, step: Step) -> JsonObject:
         start = step.start
         args = None
         if step.kind != "model":
@@ -89,7 +89,7 @@ class Facts:
         about = {"step": step.number, "parent_step": start.parent_step, "kind": step.kind}
         return {**about, "name": step.name, "args": args, "file": start.file, "line": start.line}
 
-    def guards(self, seq: int) -> list[Record]:
+    def guards(self, seq: int) -> list[JsonObject]:
         """Those around the latest step, with their spend after it."""
         end = bisect_left(self._spends, seq, key=lambda spend: spend.seq)
         earlier = self._spends[max(0, end - _MOST_GUARDS) : end]
@@ -116,7 +116,7 @@ class Facts:
         }
         return {number: self._requests[number][n - 1] for number, n in counts.items() if n}
 
-    def conversations(self, seq: int) -> list[Record]:
+    def conversations(self, seq: int) -> list[JsonObject]:
         latest = self._latest_requests(seq)
         active = max(latest.values(), key=lambda step: step.start.seq, default=None)
         return [
@@ -135,7 +135,7 @@ class Facts:
     def _has_replied(self, step: Step, seq: int) -> bool:
         return _ended(step) < seq and bool(step.end and (step.end.value or step.end.content))
 
-    def messages(self, seq: int, conversation: int | None) -> list[Record]:
+    def messages(self, seq: int, conversation: int | None) -> list[JsonObject]:
         """Those of a conversation, or of the active one."""
         latest, recording = self._latest_requests(seq), self._recording
         if conversation is not None and conversation not in latest:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, Final
 
 from agentdb.core.errors import AgentdbError, Refused
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.protocol.address import MAX_MESSAGE, process_exists, socket_of, sockets_folder
 
 REPLY_SECONDS: Final = 15.0
@@ -34,11 +34,13 @@ class Link:
 
     def attach(
         self, *, hold: bool = False, pause: bool = True, idle: float | None = None
-    ) -> Record:
+    ) -> JsonObject:
         """With `hold`, the program is let go as soon as this process is gone."""
         connection = self._connect(REPLY_SECONDS)
         try:
-            found: Record = self._exchange(connection, "attach", hold=hold, pause=pause, idle=idle)
+            found: JsonObject = self._exchange(
+                connection, "attach", hold=hold, pause=pause, idle=idle
+            )
         except BaseException:
             connection.close()
             raise
@@ -101,9 +103,9 @@ class Link:
         return reply["result"]
 
 
-def list_programs() -> list[Record]:
+def list_programs() -> list[JsonObject]:
     """Each run of this user's that can be attached to. Dead programs' sockets are cleared away."""
-    found: list[Record] = []
+    found: list[JsonObject] = []
     for path in sockets_folder().glob("*.sock"):
         if path.stem.isdigit():
             with suppress(AgentdbError, ValueError):

@@ -15,7 +15,7 @@ from typing import Final
 
 from agentdb.core.events import CHECKPOINT, LINES, MOVE
 from agentdb.core.records.looking import Checkpoint
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.debug.advice import next_commands
 from agentdb.debug.facts import NOW, Facts
 from agentdb.debug.forking import why_stopped
@@ -31,7 +31,7 @@ from agentdb.store.store import Store
 
 # These come with every stop, and change nothing that a `Recording` holds.
 _PASSING: Final = (LINES, CHECKPOINT, MOVE)
-_BLANK: Final[Record] = {
+_BLANK: Final[JsonObject] = {
     **dict.fromkeys(("pid", "name", "command", "stop", "reason", "position", "question"), None),
     **dict.fromkeys(("about_to", "exit_code", "error", "usage", "log", "step"), None),
     **dict.fromkeys(("stack", "branches", "guards", "pending", "drivers", "since"), ()),
@@ -56,7 +56,7 @@ class Onlooker:
         self._read = lru_cache(1)(lambda run_id, _: Recording(self.store, run_id))
         self._facts = lru_cache(1)(Facts)
 
-    def where(self, wait: float = 0, *, shown: bool = True) -> Record:
+    def where(self, wait: float = 0, *, shown: bool = True) -> JsonObject:
         """With `wait`, a running program gets that many seconds to stop, ask or end.
 
         `shown` is False for a caller that keeps the question from the person who would answer it.
@@ -81,13 +81,13 @@ class Onlooker:
                 where["question"] = self._stored_question(where["step"], is_live=bool(live))
         if where["state"] == "ended" and self.log and (refusal := why_stopped(Path(self.log))):
             where["error"] = str(refusal)
-        top: Record = next(iter(where["stack"] or where["branches"][::-1]), {})
+        top: JsonObject = next(iter(where["stack"] or where["branches"][::-1]), {})
         where |= {key: top.get(key) for key in ("file", "line", "function")}
         where["text"] = next(iter(self._lines(where["file"])[(where["line"] or 1) - 1 :]), None)
         offers = where.pop("offers", {})
         return where | {"next": next_commands(where, bool(offers.get("branches")))}
 
-    def _stored_question(self, step: int, *, is_live: bool) -> Record | None:
+    def _stored_question(self, step: int, *, is_live: bool) -> JsonObject | None:
         """Return the run's open question, if the session has come as far as where it was asked."""
         questions = open_questions(self.store, self.run_id)
         if not questions:
@@ -108,12 +108,12 @@ class Onlooker:
             return self.past.point.seq, self.past.facts
         return NOW, self._facts(recording)
 
-    def _status(self, wait: float, shown: bool = False) -> Record | None:
+    def _status(self, wait: float, shown: bool = False) -> JsonObject | None:
         deadline = time.monotonic() + wait
         while self.link:
             part = max(0, min(deadline - time.monotonic(), 60))
             try:
-                status: Record = self.link.ask(
+                status: JsonObject = self.link.ask(
                     "status", wait=part, shown=shown, patience=part + REPLY_SECONDS
                 )
             except Ended:
@@ -145,7 +145,7 @@ class Onlooker:
             raise ended()
         return self.link
 
-    def stack(self, branch: int | None = None) -> list[Record]:
+    def stack(self, branch: int | None = None) -> list[JsonObject]:
         if self.past:
             return [frame._asdict() for frame in self.past.stack(branch)]
         return list(self._live().ask("stack", branch=branch))
@@ -156,21 +156,21 @@ class Onlooker:
         scope: str = "locals",
         path: Sequence[str] = (),
         branch: int | None = None,
-    ) -> list[Record]:
+    ) -> list[JsonObject]:
         """`scope` is locals or globals. `path` leads into a variable that `has_parts`."""
         if self.past:
             return [] if path else self.past.variables(frame, scope, branch)
-        fields: Record = {"frame": frame, "scope": scope, "path": list(path), "branch": branch}
+        fields: JsonObject = {"frame": frame, "scope": scope, "path": list(path), "branch": branch}
         return list(self._live().ask("variables", **fields))
 
-    def evaluate(self, expression: str, frame: int = 0, branch: int | None = None) -> Record:
+    def evaluate(self, expression: str, frame: int = 0, branch: int | None = None) -> JsonObject:
         """Its `value` as JSON, and `shown` as its repr. In the past it is found by replaying."""
         if self.past:
             return self.past.evaluate(expression, frame)
         found = self._live().ask("eval", expression=expression, frame=frame, branch=branch)
         return {"value": json.loads(found["json"]), "shown": found["shown"]}
 
-    def messages(self, conversation: int | None = None) -> list[Record]:
+    def messages(self, conversation: int | None = None) -> list[JsonObject]:
         if (recording := self.recording()) is None:
             return []
         seq, facts = self._standpoint(recording)
@@ -183,12 +183,12 @@ class Onlooker:
             return []
         return split_lines(self._sources[file].rstrip("\n"))
 
-    def source(self, file: str, line: int = 1, context: float = math.inf) -> list[Record]:
+    def source(self, file: str, line: int = 1, context: float = math.inf) -> list[JsonObject]:
         """The lines around one, as they were when the program loaded the file."""
         lines = enumerate(self._lines(file), 1)
         return [{"line": n, "text": text} for n, text in lines if abs(n - line) <= context]
 
-    def checkpoints(self) -> list[Record]:
+    def checkpoints(self) -> list[JsonObject]:
         """The labels, stops and breakpoint hits so far. Each step is one too, by its number."""
         recording = self.recording()
         passes: Counter[str] = Counter()

@@ -21,7 +21,7 @@ from agentdb.core.records.looking import LineValues
 from agentdb.core.records.repeating import EditMade
 from agentdb.core.redaction import PLACEHOLDER
 from agentdb.core.templates import parse_template
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.debug.history import Point
 from agentdb.debug.iterations import Pass, Passes
 from agentdb.debug.past import Past
@@ -39,7 +39,7 @@ _INTERLEAVES = re.compile(r"\b(?:async|yield|threading|concurrent)\b")
 
 def run_to_breakpoint(
     session: Session, breakpoints: Sequence[Breakpoint], direction: int
-) -> Record:
+) -> JsonObject:
     """Through the recording, 1 forward or -1 back, and as far as it goes if none is hit.
 
     Returns `where`, with `hit` (the ids of those that it stopped for), `logs` (the file, line and
@@ -69,7 +69,7 @@ class Matcher:
 
     def __init__(self, past: Past, breakpoints: Sequence[Breakpoint]) -> None:
         self.hit: list[int] = []
-        self.logs: list[Record] = []
+        self.logs: list[JsonObject] = []
         self.remarks: dict[str, None] = {}
         self._past, self._replays = past, 0
         self._passes = Passes(past.history, root_of(past.recording))
@@ -134,7 +134,7 @@ class Matcher:
         there.go(at.at)
         return there.evaluate(expression, at.frame)["value"]
 
-    def _literals(self, names: set[str], at: Pass) -> Record | None:
+    def _literals(self, names: set[str], at: Pass) -> JsonObject | None:
         """The values of these names, if the previews leave no doubt of them."""
         history = self._past.history
         point = history.points[at.at]

@@ -9,7 +9,7 @@ from agentdb.analysis.reading.search import Hit, search
 from agentdb.core.errors import BadInput, Refused
 from agentdb.core.positions import step_number
 from agentdb.core.records.steps import StoredMessage
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.core.wording import command
 from agentdb.debug.history import Point
 from agentdb.debug.link import Link
@@ -24,7 +24,7 @@ from agentdb.system.files import read_tail
 _LOG_TAIL: Final = 8000  # bytes
 
 
-def current_step(where: Record) -> int | None:
+def current_step(where: JsonObject) -> int | None:
     """The step that is about to start, or else the latest that has."""
     if where["about_to"]:
         return int(where["about_to"]["step"])
@@ -52,7 +52,7 @@ class Navigator:
             raise Refused("Nothing of this run has been recorded yet.")
         return recording
 
-    def where(self, wait: float = 0) -> Record:
+    def where(self, wait: float = 0) -> JsonObject:
         """A slow fork that ends before it has recorded anything leads back to where it began."""
         session = self.session
         where = session.where(wait)
@@ -64,22 +64,22 @@ class Navigator:
             return session.where()
         return where
 
-    def waits_for(self, where: Record) -> Record | None:
+    def waits_for(self, where: JsonObject) -> JsonObject | None:
         """The run's open question, at whichever point of it the session stands."""
         asked = open_questions(self.session.store, self.session.run_id)
         return where["question"] or (asked[0].to_json() if asked else None)
 
-    def by_step(self, direction: int) -> Record:
+    def by_step(self, direction: int) -> JsonObject:
         """To the next step, or with -1 the previous one."""
         return self.session.seek(lambda point: point.kind == "step", direction)
 
-    def go_to(self, position: str) -> Record:
+    def go_to(self, position: str) -> JsonObject:
         number = step_number(position)
         if number is not None:
             position = str(self.recording().step(number).number)
         return self.session.rewind(position)
 
-    def run_on(self, direction: int = 1) -> Record:
+    def run_on(self, direction: int = 1) -> JsonObject:
         """To the next breakpoint or the end. Only a live program at its present really runs."""
         session = self.session
         if session.past is None and direction > 0:
@@ -126,7 +126,7 @@ class Navigator:
         self.session.store.check_writable()
         return self.session.past.position()
 
-    def fork(self) -> Record:
+    def fork(self) -> JsonObject:
         """Really run the program from here, with the pending edits, and follow it."""
         self.check_fork()
         assert self.session.past is not None
@@ -146,10 +146,10 @@ class Navigator:
         return []
 
 
-def latest_messages(recording: Recording, conversation: Record, most: int) -> list[Record]:
+def latest_messages(recording: Recording, conversation: JsonObject, most: int) -> list[JsonObject]:
     """The end of one of `where`'s conversations, in a time that does not grow with its length."""
     step, events = recording.step(conversation["step"]), recording.messages
-    segments, found = step.started.context, list[Record]()
+    segments, found = step.started.context, list[JsonObject]()
     if conversation["messages"] > sum(length for _, length in segments):
         found.append({"role": "assistant", "content": recording.result(step)})
     for number, length in reversed(segments):

@@ -13,7 +13,7 @@ from agentdb.core.errors import Refused
 from agentdb.core.frames import Frame
 from agentdb.core.limits import ROOT
 from agentdb.core.positions import counted, place_in, step_number
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.debug.facts import Facts
 from agentdb.debug.history import History, Point
 from agentdb.launch.evaluate import evaluate
@@ -32,7 +32,7 @@ class Past:
         self.options = options
         self.index = min(index, len(self.history.points) - 1)
         # For the fork that `continue` makes, in their JSON form. A move drops them.
-        self.pending: list[Record] = []
+        self.pending: list[JsonObject] = []
 
     @property
     def point(self) -> Point:
@@ -80,7 +80,7 @@ class Past:
             )
         self.go(index)
 
-    def status(self) -> Record:
+    def status(self) -> JsonObject:
         point, facts = self.point, self.facts
         step = self.recording.steps[int(point.position or 0)] if point.kind == "step" else None
         return {
@@ -106,7 +106,7 @@ class Past:
             raise no_branch(branch)
         return self.history.points[self.history.by_position[str(branch)]]
 
-    def variables(self, frame: int, scope: str, branch: int | None) -> list[Record]:
+    def variables(self, frame: int, scope: str, branch: int | None) -> list[JsonObject]:
         """Previews of what the function had assigned. `eval` gives whole values."""
         stack = self.stack(branch)
         if not 0 <= frame < max(len(stack), 1):
@@ -136,14 +136,14 @@ class Past:
         sources = Preflight(self.recording, "replay", self.options).sources
         return f"{file}:{sources.forward(file).nearest(line)}#{hit}"
 
-    def evaluate(self, expression: str, frame: int) -> Record:
+    def evaluate(self, expression: str, frame: int) -> JsonObject:
         answer = evaluate(self.recording, self.position(), expression, self.options, frame)
         return {"value": answer.value, "shown": answer.shown}
 
     def edits(self) -> list[Edit]:
         return [parse_edit(edit) for edit in self.pending]
 
-    def edit(self, given: Record) -> None:
+    def edit(self, given: JsonObject) -> None:
         """Raises if the fork would refuse it."""
         preflight = Preflight(self.recording, "fork", self.options, self.position())
         assert preflight.position is not None
@@ -152,7 +152,7 @@ class Past:
         fit_edits(self.recording, preflight.sources, preflight.position, [], edits)
         self.pending.append({"op": edit.op, **edit.detail})
 
-    def offers(self) -> Record:
+    def offers(self) -> JsonObject:
         """What edits can name."""
         seq, steps = self.point.seq, self.recording.steps
         conversations = self.facts.conversations(seq)

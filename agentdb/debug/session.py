@@ -12,7 +12,7 @@ from typing import Any, Final, Self
 
 from agentdb.core.errors import Refused
 from agentdb.core.positions import step_number
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.debug.advice import edits_taken
 from agentdb.debug.facts import NOW
 from agentdb.debug.forking import start_fork
@@ -43,7 +43,7 @@ class Session(Onlooker):
         # The programs that it has forked away from. They stay stopped until they are let go.
         self.left: list[Link] = []
         self._holds = False
-        self._breakpoints: list[Record] = []
+        self._breakpoints: list[JsonObject] = []
 
     @classmethod
     def attach(
@@ -90,7 +90,7 @@ class Session(Onlooker):
 
     # Moving
 
-    def move(self, verb: str, settle: float = SETTLE_SECONDS) -> Record:
+    def move(self, verb: str, settle: float = SETTLE_SECONDS) -> JsonObject:
         """Step, in, next, out, back or continue. From the past, `continue` follows a new fork."""
         if self.past is None and verb != "back":
             self._live().send_on("move", move=verb, stop=self._seen)
@@ -99,14 +99,14 @@ class Session(Onlooker):
             return self._fork(self.past)
         return self._look_back(lambda past: past.move(verb))
 
-    def rewind(self, position: str) -> Record:
+    def rewind(self, position: str) -> JsonObject:
         return self._look_back(lambda past: past.rewind(position))
 
-    def seek(self, wanted: Callable[[Point], bool], direction: int) -> Record:
+    def seek(self, wanted: Callable[[Point], bool], direction: int) -> JsonObject:
         """Through the recording, to the nearest such point or else as far as it goes."""
         return self._look_back(lambda past: past.seek(wanted, direction))
 
-    def _look_back(self, move: Callable[[Past], object]) -> Record:
+    def _look_back(self, move: Callable[[Past], object]) -> JsonObject:
         status, past = self._status(0), self.past
         if past is None:
             if status and status["state"] == "running":
@@ -122,7 +122,7 @@ class Session(Onlooker):
         self.past = None if status and past.index >= _present(past) else past
         return self.where() | ({"dropped": dropped} if dropped else {})
 
-    def _fork(self, past: Past) -> Record:
+    def _fork(self, past: Past) -> JsonObject:
         link, log = start_fork(past, self.driver, self._holds, self._breakpoints)
         left, self.link, self._seen = self.link, link, None
         self.run_id, self.past, self.log, self._sources = str(link.run_id), None, str(log), {}
@@ -131,7 +131,7 @@ class Session(Onlooker):
         self.left += [left] if left else []
         return self.where() | {"forked_from": past.recording.run_id, "left": left and left.pid}
 
-    def pause(self, settle: float = SETTLE_SECONDS) -> Record:
+    def pause(self, settle: float = SETTLE_SECONDS) -> JsonObject:
         self._live().ask("pause")
         self.past = None
         return self.where(settle)
@@ -144,7 +144,7 @@ class Session(Onlooker):
 
     # Changing
 
-    def edits(self) -> list[Record]:
+    def edits(self) -> list[JsonObject]:
         """What this stop takes, or what the program takes without one."""
         if self.past:
             return edits_taken(self.past.offers())
@@ -155,7 +155,7 @@ class Session(Onlooker):
             raise Refused("The program takes no edits while it asks.", "`answer` it first.")
         raise ended() if status["state"] == "ended" else still_running()
 
-    def edit(self, edit: Mapping[str, Any]) -> Record:
+    def edit(self, edit: Mapping[str, Any]) -> JsonObject:
         """In its JSON form. It is pending until the program goes on, unless it is `applied`."""
         if self.past:
             self.past.edit(dict(edit))
@@ -169,7 +169,7 @@ class Session(Onlooker):
             self._live().ask("edit", edit=edit, stop=self._seen)
         return self.where()
 
-    def drop_edits(self) -> Record:
+    def drop_edits(self) -> JsonObject:
         if self.past:
             self.past.pending = []
         else:
@@ -185,7 +185,7 @@ class Session(Onlooker):
         self._live().ask("checkpoint", label=label)
         return str(self.checkpoints()[-1]["position"])
 
-    def answer(self, reply: Any, meant: Record | None = None) -> Record:
+    def answer(self, reply: Any, meant: JsonObject | None = None) -> JsonObject:
         """To a guard that has tripped, or to `agentdb.ask()`: that `meant`, or that last shown."""
         where = self.where()
         if (question := where["question"]) is None:

@@ -1,10 +1,10 @@
 """Where a run's time went."""
 
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.store.recording import Recording
 
 
-def timing(recording: Recording) -> list[Record]:
+def timing(recording: Recording) -> list[JsonObject]:
     """Each step's time, and its share of the run's. Nested or parallel steps overlap."""
     steps = recording.steps.values()
     outer = (step for step in steps if step.start.parent_step not in recording.steps)

@@ -20,7 +20,7 @@ from agentdb.launch.preflight import Preflight
 from agentdb.launch.process import Background, execute
 from agentdb.launch.replay import Replay, judge
 from agentdb.launch.request import Options
-from agentdb.protocol.plan import Stop
+from agentdb.protocol.plan import Halt
 from agentdb.sql.conditions.selecting import likely_slip, select_runs
 from agentdb.store.reading import tools_called
 from agentdb.store.recording import Recording
@@ -44,7 +44,7 @@ class Checked:
         return self.status in ("diverged", "refused")
 
     @property
-    def divergence(self) -> Stop | None:
+    def divergence(self) -> Halt | None:
         return self.replay.divergence if self.replay else None
 
     @property

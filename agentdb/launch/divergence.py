@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Final
 
 from agentdb.config import project_root
-from agentdb.protocol.plan import Plan, Stop
+from agentdb.protocol.plan import Halt, Plan
 from agentdb.store.recording import Recording
 from agentdb.workspace.history import History
 from agentdb.workspace.places import stored_name
@@ -13,7 +13,7 @@ from agentdb.workspace.places import stored_name
 _NAMED: Final = 10
 
 
-def with_changed_files(stop: Stop | None, recording: Recording, plan: Plan) -> Stop | None:
+def with_changed_files(stop: Halt | None, recording: Recording, plan: Plan) -> Halt | None:
     """Add the files that the run read, and that are not now what they were."""
     if stop is None or stop.reason not in ("mismatch", "outcome", "unfinished"):
         return stop

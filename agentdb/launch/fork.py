@@ -24,7 +24,7 @@ from agentdb.launch.preflight import Preflight
 from agentdb.launch.process import execute
 from agentdb.launch.replay import describe_outcome
 from agentdb.launch.request import ForkRequest
-from agentdb.protocol.plan import STOPPED, Plan, Stop
+from agentdb.protocol.plan import HALTED, Halt, Plan
 from agentdb.store.printed import recorded_output
 from agentdb.store.recording import Recording, Step
 from agentdb.store.runs import Run
@@ -39,7 +39,7 @@ class Fork:
     recording: Recording | None
     exit_code: int
     # Why agentdb stopped it.
-    stop: Stop | None
+    stop: Halt | None
     warnings: list[str]
     # Whether it worked in the real folder.
     in_place: bool = False
@@ -256,7 +256,7 @@ class Forker:
         self._plan.said += verdict.warnings  # so that the next fork does not print them again
         store.mark_crashed()
         recording = Recording(store, plan.run_id) if store.has_run(plan.run_id) else None
-        exit_code = STOPPED if verdict.stop else verdict.exit_code or 0
+        exit_code = HALTED if verdict.stop else verdict.exit_code or 0
         stop = with_changed_files(verdict.stop, self._parent, plan)
         warnings = verdict.warnings
         return Fork(self._parent, recording, exit_code, stop, warnings, plan.in_place, plan.ignore)

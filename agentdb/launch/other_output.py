@@ -16,7 +16,7 @@ from agentdb.core.records.repeating import Printed
 from agentdb.core.redaction import PLACEHOLDER
 from agentdb.core.remedies import Ignore
 from agentdb.core.wording import offer
-from agentdb.protocol.plan import Plan, Stop
+from agentdb.protocol.plan import Halt, Plan
 from agentdb.source.gaps import LEFT_OUT, with_gaps_filled
 from agentdb.store.printed import recorded_output
 from agentdb.store.recording import Recording
@@ -28,7 +28,7 @@ STDOUT: Final = "stdout"  # what --ignore takes
 
 class Judgement(NamedTuple):
     difference: OutputDifference | None
-    stop: Stop | None
+    stop: Halt | None
     warnings: list[str]
 
 
@@ -45,7 +45,7 @@ def judge_output(recording: Recording, plan: Plan, now: Output) -> Judgement:
     if found.is_firm and _has_changed(recording, plan):
         message = f"Diverged in what the program prints.\n{found.describe()}"
         hint = offer("If that does not matter", Ignore(STDOUT))
-        stop = Stop("outcome", message, hint, recorded=found.recorded, new=found.now)
+        stop = Halt("outcome", message, hint, recorded=found.recorded, new=found.now)
         return Judgement(found, stop, warnings)
     warnings.append(f"The program printed something else.\n{found.describe()}")
     return Judgement(found, None, warnings)

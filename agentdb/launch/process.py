@@ -16,7 +16,7 @@ from typing import IO
 
 from agentdb.launch.starting import python_command
 from agentdb.launch.tether import tethered
-from agentdb.protocol.plan import Plan, Stop, Verdict
+from agentdb.protocol.plan import Halt, Plan, Verdict
 from agentdb.store.watch import watching
 from agentdb.system.files import appending
 from agentdb.system.remarks import say
@@ -40,7 +40,7 @@ def start_detached(
         )
 
 
-def stop_in(verdict_file: Path) -> Stop | None:
+def stop_in(verdict_file: Path) -> Halt | None:
     """Why agentdb stopped a detached program, if it did."""
     with suppress(OSError, ValueError):
         return Verdict.parse(verdict_file.read_text()).stop

@@ -10,7 +10,7 @@ from agentdb.launch.other_output import judge_output
 from agentdb.launch.preflight import Preflight
 from agentdb.launch.process import execute
 from agentdb.launch.request import Options
-from agentdb.protocol.plan import Plan, Stop, Verdict
+from agentdb.protocol.plan import Halt, Plan, Verdict
 from agentdb.store.recording import Recording
 from agentdb.store.runs import Run
 
@@ -21,7 +21,7 @@ class Replay:
     served: int
     exit_code: int | None
     # Why it did not reproduce the run.
-    divergence: Stop | None
+    divergence: Halt | None
     warnings: list[str]
     # The exception that the program ended with this time.
     error: str | None = None
@@ -70,7 +70,7 @@ def describe_outcome(exit_code: int | None, error: str | None) -> str:
     return code if error is None else error if exit_code is None else f"{code} ({error})"
 
 
-def _other_outcome(run: Run, verdict: Verdict) -> Stop | None:
+def _other_outcome(run: Run, verdict: Verdict) -> Halt | None:
     # An error's text may hold an address or a time, so only its class is compared.
     then, now = ((error or "").partition(":")[0] for error in (run.error, verdict.error))
     unknown = (
@@ -83,4 +83,4 @@ def _other_outcome(run: Run, verdict: Verdict) -> Stop | None:
     recorded = describe_outcome(run.exit_code, run.error)
     new = describe_outcome(verdict.exit_code, verdict.error)
     message = f"Diverged at the end.\n  recorded: {recorded}\n  now:      {new}"
-    return Stop("outcome", message, recorded=recorded, new=new)
+    return Halt("outcome", message, recorded=recorded, new=new)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from agentdb.core.edits import parse_edit
 from agentdb.core.limits import budget_of
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.launch import evaluate as evaluation
 from agentdb.launch import replay as replaying
 from agentdb.launch.fork import Forker, outcome_of
@@ -37,7 +37,7 @@ def evaluate(
     allow: Names = None,
     ignore: Names = None,
     entry: str | None = None,
-) -> Record:
+) -> JsonObject:
     """Evaluate a Python expression at a position of a finished run, by replaying up to there.
 
     It sees the program's variables. No model is called, but the program and the expression do run.
@@ -56,7 +56,7 @@ def replay(
     allow: Names = None,
     ignore: Names = None,
     entry: str | None = None,
-) -> Record:
+) -> JsonObject:
     """Execute a run again with today's code, serving every step from the recording.
 
     No model is called and no tool runs. `ok` says whether the run was reproduced, and `divergence`
@@ -71,7 +71,7 @@ def fork(
     db: Path,
     run: str,
     at: int | str,
-    edits: list[Record] | None = None,
+    edits: list[JsonObject] | None = None,
     name: str | None = None,
     strategy: Literal["live", "playback"] = "live",
     max_cost_usd: float | None = None,
@@ -79,7 +79,7 @@ def fork(
     allow: Names = None,
     ignore: Names = None,
     entry: str | None = None,
-) -> Record:
+) -> JsonObject:
     """Test a suspected cause or a fix: execute a run again with today's code, served from the
     recording up to a position and LIVE from there, as a new run.
 

@@ -9,7 +9,7 @@ from typing import IO, Any, Final, NamedTuple
 
 from agentdb.core.errors import BadInput
 from agentdb.core.text import shorten
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.system.files import read_tail
 
 Part = Sequence[str | int]
@@ -42,7 +42,7 @@ class _TooLong(Exception):
 class _Clipper:
     def __init__(self, size: _Size) -> None:
         self._size, self._room = size, LIMIT
-        self.cuts: list[Record] = []
+        self.cuts: list[JsonObject] = []
 
     def clip(self, value: Any, part: Part, depth: int = 0, offset: int = 0) -> Any:
         """`value` is what is left of the part after `offset`."""
@@ -70,7 +70,7 @@ class _Clipper:
         return [self.clip(each, [*part, index], depth + 1) for index, each in items]
 
 
-def bounded(result: Record, advice: str, part: Part = (), offset: int = 0) -> str:
+def bounded(result: JsonObject, advice: str, part: Part = (), offset: int = 0) -> str:
     """JSON of at most LIMIT characters. `advice` says how to get what was cut."""
     value = _select(result, part, offset)
     for size in _SIZES:
@@ -109,7 +109,7 @@ def _select(value: Any, part: Part, offset: int) -> Any:
     return dict(islice(value.items(), offset, None)) if isinstance(value, dict) else value[offset:]
 
 
-def tail(output: IO[bytes]) -> Record:
+def tail(output: IO[bytes]) -> JsonObject:
     """The end of what a program printed."""
     text, skipped = read_tail(output, TAIL)
     return {"output": text, **({"output_bytes_cut": skipped} if skipped else {})}

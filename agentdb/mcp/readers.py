@@ -9,7 +9,7 @@ from agentdb.analysis.file_changes import FileChanges
 from agentdb.analysis.reading.overview import step_in_full, step_with_values
 from agentdb.config import load_config
 from agentdb.core.errors import BadInput
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.core.wording import command
 from agentdb.sql import engines
 from agentdb.sql.catalogue import VIEWS
@@ -32,7 +32,7 @@ def stored_run(store: Store, run: str) -> Recording:
         raise BadInput(error.message, f"{error.hint}\n{hint}") from None
 
 
-def _unmarked(store: Store) -> Record:
+def _unmarked(store: Store) -> JsonObject:
     note = (
         "These runs have crashed, but SQL, conditions and diverge take them to be running, as a "
         f"reader records nothing. Any command, such as `{command('info')}`, records their end."
@@ -40,7 +40,7 @@ def _unmarked(store: Store) -> Record:
     return {"crashed": {"note": note, "runs": sorted(store.unmarked)}} if store.unmarked else {}
 
 
-def list_runs(db: Path, where: str | None = None, limit: int = 20) -> Record:
+def list_runs(db: Path, where: str | None = None, limit: int = 20) -> JsonObject:
     """List recorded runs, newest first, with status, exit code, steps, cost and tags.
 
     where: a condition, which is SQL on the `runs` view, with tag:KEY=VALUE as a test too
@@ -54,7 +54,7 @@ def list_runs(db: Path, where: str | None = None, limit: int = 20) -> Record:
         return {"total": len(chosen), "runs": found, **_unmarked(store)}
 
 
-def show(db: Path, run: str = "last", step: int | None = None) -> Record:
+def show(db: Path, run: str = "last", step: int | None = None) -> JsonObject:
     """Show a run's steps (model calls, tool calls, requests) with their arguments and results.
 
     run: an id or a prefix of one, a name, `last` or `last~2`.
@@ -71,11 +71,11 @@ def show(db: Path, run: str = "last", step: int | None = None) -> Record:
         return {"run": vars(recording.run), "steps": [_without_blanks(each) for each in steps]}
 
 
-def _without_blanks(step: Record) -> Record:
+def _without_blanks(step: JsonObject) -> JsonObject:
     return {k: v for k, v in step.items() if v is not None or k in ("result", "cost_usd")}
 
 
-def schema(db: Path, view: str | None = None) -> Record:
+def schema(db: Path, view: str | None = None) -> JsonObject:
     """List the views that `sql` can query, and their columns.
 
     view: give the type and meaning of each of this view's columns.
@@ -90,7 +90,7 @@ def schema(db: Path, view: str | None = None) -> Record:
     return {"about": found.description, "columns": [each._asdict() for each in found.columns]}
 
 
-def sql(db: Path, query: str, engine: Literal["duckdb", "sqlite"] = "duckdb") -> Record:
+def sql(db: Path, query: str, engine: Literal["duckdb", "sqlite"] = "duckdb") -> JsonObject:
     """Answer one SELECT over all runs. `schema` lists the views, such as runs and tool_calls.
 
     Arguments and results are JSON text, as in:
@@ -108,7 +108,7 @@ def sql(db: Path, query: str, engine: Literal["duckdb", "sqlite"] = "duckdb") ->
         }
 
 
-def diff(db: Path, a: str, b: str, ignore: list[str] | None = None) -> Record:
+def diff(db: Path, a: str, b: str, ignore: list[str] | None = None) -> JsonObject:
     """Compare two runs step by step. `first` is where they part, and the rest often follows.
 
     a, b: runs, such as a good and a bad one, or a run and its fork.
@@ -126,7 +126,7 @@ def diverge(
     group_by: str | None = None,
     run: str | None = None,
     forks: bool = False,
-) -> Record:
+) -> JsonObject:
     """Find what sets bad runs apart from good ones. Start here when there are many runs.
 
     Suspects come strongest first. Each names a run and step that show it, what good runs have

@@ -6,7 +6,7 @@ from typing import Final, Literal, TypeVar
 
 from agentdb.adapters.starting import launch_with
 from agentdb.core.errors import BadInput, Refused
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.debug.keeping import Keeper
 from agentdb.debug.launching import ENTRY_SECONDS, launch_python
 from agentdb.debug.link import list_programs
@@ -39,7 +39,7 @@ def session_look(
     thread: int | None = None,
     wait: float = 0,
     pid: int | None = None,
-) -> Record:
+) -> JsonObject:
     """Look at the debugging session that `session_act` began. Nothing is moved or changed.
 
     what:
@@ -86,8 +86,8 @@ def session_act(
     expression: str | None = None,
     frame: int = 0,
     branch: int | None = None,
-    edit: Record | None = None,
-    reply: Record | None = None,
+    edit: JsonObject | None = None,
+    reply: JsonObject | None = None,
     label: str = "checkpoint",
     rerun: Names = None,
     allow: Names = None,
@@ -96,7 +96,7 @@ def session_act(
     program: str | None = None,
     args: list[str] | None = None,
     adapter: str | None = None,
-) -> Record:
+) -> JsonObject:
     """Begin, move, change or end a debugging session, on a recorded run or a running program.
 
     action:
@@ -180,7 +180,7 @@ def _resume(keeper: Keeper, pid: int | None) -> Session:
     return keeper.resume(pid)
 
 
-def _with_output(where: Record) -> Record:
+def _with_output(where: JsonObject) -> JsonObject:
     """A program that the session started writes to a file."""
     if log := where.get("log"):
         with suppress(OSError), open(log, "rb") as output:

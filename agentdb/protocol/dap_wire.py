@@ -6,7 +6,7 @@ from typing import IO, Any, Final
 
 from agentdb.core.errors import AgentdbError
 from agentdb.core.text import shorten
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 
 MAX_BODY: Final = 2**24
 _MAX_HEADER: Final = 1024
@@ -30,7 +30,7 @@ class Wire:
         self._sent = 0
         self._writing = threading.Lock()
 
-    def read(self) -> Record | None:
+    def read(self) -> JsonObject | None:
         """None once the other side has closed."""
         if (length := self._read_length()) is None:
             return None
@@ -77,7 +77,7 @@ class Wire:
             self._outgoing.flush()
             return self._sent
 
-    def respond(self, request: Record, body: Record | None = None, error: str = "") -> None:
+    def respond(self, request: JsonObject, body: JsonObject | None = None, error: str = "") -> None:
         about = {"request_seq": request.get("seq", 0), "command": request["command"]}
         if error:
             # Editors read braces in `format` as fields.

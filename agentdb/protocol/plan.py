@@ -14,7 +14,7 @@ from agentdb.core.remedies import ForkAt, Given
 from agentdb.core.wording import Audience, address_all, audience
 from agentdb.protocol.boot import environment_with, restore_own_seed
 
-STOPPED = 125  # the exit code of a program that agentdb stopped or refused to start
+HALTED = 125  # the exit code of a program that agentdb stopped or refused to start
 # Goes up when what counts as a step changes, so that an older recording is read as it was made.
 CAPTURE = 3
 # What --allow takes to serve a tool without its changes to the program's state, and to serve one
@@ -160,8 +160,8 @@ class Plan:
 
 
 @dataclass
-class Stop:
-    """Why agentdb stopped a replay or a fork."""
+class Halt:
+    """Why agentdb halted a replay or a fork."""
 
     reason: Literal[
         "mismatch",
@@ -217,7 +217,7 @@ class Verdict:
 
     exit_code: int | None
     error: str | None = None
-    stop: Stop | None = None
+    stop: Halt | None = None
     served: int = 0
     warnings: list[str] = field(default_factory=list)
     answer: Answer | None = None
@@ -231,7 +231,7 @@ class Verdict:
     @classmethod
     def parse(cls, text: str) -> Self:
         fields = json.loads(text)
-        for name, part in (("stop", Stop), ("answer", Answer)):
+        for name, part in (("stop", Halt), ("answer", Answer)):
             fields[name] = fields[name] and part(**fields[name])
         if output := fields["output"]:
             pieces = [Piece(*piece) for piece in output.pop("pieces")]
@@ -239,9 +239,9 @@ class Verdict:
         return cls(**fields)
 
 
-class Stopped(BaseException):
+class Halted(BaseException):
     """Unwinds the program. Not an Exception, so that it passes SDK retries and `except` clauses."""
 
-    def __init__(self, stop: Stop) -> None:
+    def __init__(self, stop: Halt) -> None:
         super().__init__(stop.message)
         self.stop = stop

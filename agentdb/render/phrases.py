@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Final
 from agentdb.analysis.reading.overview import is_edited
 from agentdb.core.messages import text_of, tool_requests
 from agentdb.core.text import count, dollars, duration, shorten
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.render.output import print_block, print_lines, terminal_width
 from agentdb.render.styled import Figure, Style, Text
 from agentdb.store.questions import Question, state_of
@@ -78,7 +78,7 @@ def outcome_of(recording: Recording, step: Step) -> Text:
     return Text(shorten(text_of(result), PREVIEW) or preview(result))
 
 
-def asked(run_id: str, question: Record) -> str:
+def asked(run_id: str, question: JsonObject) -> str:
     """With the commands that answer it, each on a line so that neither is wrapped."""
     commands = Question(run_id, question["step"], question["text"]).commands("\n")
     return f"{question['text']}\n{commands}"

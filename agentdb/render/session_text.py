@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from agentdb.core.limits import describe_amount
 from agentdb.core.text import count, dollars, duration, shorten
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.core.wording import command
 from agentdb.render import phrases
 from agentdb.render.output import print_block, print_facts, print_lines, print_table, remark
@@ -16,7 +16,7 @@ _REASONS = {"entry": " (entry)", "breakpoint": " (breakpoint)", "guard": " (a gu
 _REASONS |= {"signal": " (a signal)", "exception": " (an exception)"}
 
 
-def print_where(where: Record) -> None:
+def print_where(where: JsonObject) -> None:
     about = [where["name"], where["command"], f"run {where['run_id']}"]
     if where["pid"]:
         about.append(f"pid {where['pid']}")
@@ -58,7 +58,7 @@ def print_where(where: Record) -> None:
         )
 
 
-def headline(where: Record) -> str:
+def headline(where: JsonObject) -> str:
     place = (
         f" in {where['function']} at {where['file']}:{where['line']}" if where["function"] else ""
     )
@@ -79,14 +79,14 @@ def headline(where: Record) -> str:
     return "running, and will stop at its next statement" if reason else "running"
 
 
-def question_text(where: Record) -> str:
+def question_text(where: JsonObject) -> str:
     question = where["question"]
     if question["kind"] == "ask":
         return phrases.asked(where["run_id"], question)
     return str(question["text"])
 
 
-def _about_to(step: Record, question: Record | None) -> str:
+def _about_to(step: JsonObject, question: JsonObject | None) -> str:
     args = "" if step["kind"] == "model" else f"({phrases.arguments(step['args'])})"
     outcome = step["error"] or phrases.preview(step["result"])
     if step["result"] is None and not step["error"] and step["status"] != "ok":
@@ -95,48 +95,48 @@ def _about_to(step: Record, question: Record | None) -> str:
     return f"{step['step']} {step['kind']} {step['name']}{args} → {shorten(outcome, 96)}"
 
 
-def branch_text(step: Record) -> str:
+def branch_text(step: JsonObject) -> str:
     place = f" at {step['file']}:{step['line']}" if step["file"] else ""
     lasted = f", for {duration(step['seconds'] * 1000)}" if "seconds" in step else ""
     args = f" {shorten(step['args'], 60)}" if step["args"] else ""
     return f"step {step['step']} {step['kind']} {step['name']}{args}{place}{lasted}"
 
 
-def conversation_text(conversation: Record) -> str:
+def conversation_text(conversation: JsonObject) -> str:
     about = f"{count(conversation['messages'], 'message')}{', active' * conversation['active']}"
     return f"{conversation['thread']} {conversation['span'] or conversation['model']} ({about})"
 
 
-def guard_text(row: Record) -> str:
+def guard_text(row: JsonObject) -> str:
     spent = describe_amount(row["dimension"], row["spent"])
     if row["budget"] is None:
         return f"{row['guard']}: {spent}, disarmed"
     return f"{row['guard']}: {spent} of {describe_amount(row['dimension'], row['budget'])}"
 
 
-def usage_text(usage: Record) -> str:
+def usage_text(usage: JsonObject) -> str:
     tokens = (usage["input_tokens"], usage["output_tokens"])
     counted = "tokens unknown" if None in tokens else count(sum(tokens), "token")
     cost = "cost unknown" if usage["cost_usd"] is None else dollars(usage["cost_usd"])
     return f"{count(usage['steps'], 'step')} · {counted} · {cost}"
 
 
-def edit_text(edit: Record) -> str:
+def edit_text(edit: JsonObject) -> str:
     return f"{edit['op']} {phrases.arguments({k: v for k, v in edit.items() if k != 'op'})}"
 
 
-def applied_text(edit: Record) -> str:
+def applied_text(edit: JsonObject) -> str:
     return f"this ends step {edit['branch']}: a task at once, a thread at its next statement."
 
 
-def print_rows(rows: Sequence[Record], otherwise: str, *columns: str) -> None:
+def print_rows(rows: Sequence[JsonObject], otherwise: str, *columns: str) -> None:
     if not rows:
         return remark(otherwise)
     cells = [["" if row[name] is None else row[name] for name in columns] for row in rows]
     print_table([name.replace("_", " ") for name in columns], cells)
 
 
-def print_programs(programs: Sequence[Record]) -> None:
+def print_programs(programs: Sequence[JsonObject]) -> None:
     rows = [
         each
         | {"run": each["run_id"], "drivers": ", ".join(each["drivers"])}
@@ -147,20 +147,20 @@ def print_programs(programs: Sequence[Record]) -> None:
     print_rows(rows, "No recorded program is running.", *columns)
 
 
-def print_adapters(adapters: Sequence[Record]) -> None:
+def print_adapters(adapters: Sequence[JsonObject]) -> None:
     for each in adapters:
         about = f" ({each['languages']})" if each["languages"] else ""
         state = "installed" if each["installed"] else f"{each['problem']}. {each['install']}"
         print_block(state, Text(each["name"], "cyan") + f"{about}: ")
 
 
-def print_stack(stack: Sequence[Record]) -> None:
+def print_stack(stack: Sequence[JsonObject]) -> None:
     for number, frame in enumerate(stack):
         place = Text(f"  {frame['file']}:{frame['line']}", "dim")
         print_lines(Text(f"#{number} ", "dim") + frame["function"] + place)
 
 
-def print_frame(found: Record) -> None:
+def print_frame(found: JsonObject) -> None:
     if found.get("function"):
         print_lines(Text(f"{found['function']} at {found['file']}:{found['line']}", "bold"))
     if not found["variables"]:
@@ -169,18 +169,18 @@ def print_frame(found: Record) -> None:
         print_block(variable["value"], Text(f"  {variable['name']}", "cyan") + " = ")
 
 
-def print_messages(messages: Sequence[Record]) -> None:
+def print_messages(messages: Sequence[JsonObject]) -> None:
     for message in messages:
         print_message(message["index"], {k: v for k, v in message.items() if k != "index"})
 
 
-def print_source(lines: Sequence[Record]) -> None:
+def print_source(lines: Sequence[JsonObject]) -> None:
     for each in lines:
         mark = Text("→ ", "yellow") if each["current"] else Text("  ")
         print_lines(mark + Text(f"{each['line']:>4}  ", "dim") + each["text"].expandtabs(4))
 
 
-def print_edits(edits: Sequence[Record]) -> None:
+def print_edits(edits: Sequence[JsonObject]) -> None:
     for edit in edits:
         flags = (
             f"--{name} {'|'.join(map(str, edit['choices'].get(name, [name.upper()])))}"

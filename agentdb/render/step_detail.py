@@ -17,7 +17,7 @@ from agentdb.analysis.reading.overview import step_in_full, step_record
 from agentdb.core.compare import MISSING, differences
 from agentdb.core.messages import Message, text_of, tool_requests
 from agentdb.core.text import count, dollars, duration, shorten
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.render import phrases
 from agentdb.render.file_text import print_changes
 from agentdb.render.output import (
@@ -40,7 +40,7 @@ _CHANGE_MARKS: Final = {
 }
 
 
-def step_to_json(recording: Recording, step: Step, inspectors: Inspectors) -> Record:
+def step_to_json(recording: Recording, step: Step, inspectors: Inspectors) -> JsonObject:
     files = [change_record(change) for change in FileChanges(recording).of(step)]
     views = inspectors.views(recording, step)
     return {**step_in_full(recording, step), "files": files, "views": views}
@@ -81,7 +81,7 @@ def print_step(recording: Recording, step: Step, inspectors: Inspectors) -> None
     print_views(inspectors.views(recording, step))
 
 
-def print_views(views: list[Record]) -> None:
+def print_views(views: list[JsonObject]) -> None:
     for view in views:
         print_heading(view["title"])
         if view["text"]:
@@ -128,7 +128,7 @@ def _print_value(value: Any, lead: str = "  ") -> None:
     print_block(text, lead)
 
 
-def _print_request(request: Record) -> None:
+def _print_request(request: JsonObject) -> None:
     settings = {key: value for key, value in request.items() if key not in ("model", "messages")}
     if tools := tools_by_name(settings.get("tools")):
         del settings["tools"]

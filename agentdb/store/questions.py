@@ -11,7 +11,7 @@ from typing import Final
 from agentdb.core.errors import Refused
 from agentdb.core.events import ANSWER, QUESTION, RUN_ENDED, STEP_ENDED, Event
 from agentdb.core.records.steps import Answer, QuestionAsked
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.core.wording import command
 from agentdb.store.reading import records_of
 from agentdb.store.recording import Recording, Step
@@ -27,7 +27,7 @@ class Question:
     step: int
     text: str
 
-    def to_json(self) -> Record:
+    def to_json(self) -> JsonObject:
         """As a session shows it."""
         return {"kind": "ask", "text": self.text, "step": self.step}
 

@@ -19,7 +19,7 @@ from agentdb.core.wording import Audience, address_all, audience
 from agentdb.launch.divergence import with_changed_files
 from agentdb.launch.preflight import Preflight
 from agentdb.launch.request import Options
-from agentdb.protocol.plan import Plan, Stop, Stopped
+from agentdb.protocol.plan import Halt, Halted, Plan
 from agentdb.runtime.run.recorder import Recorder, recorder_of
 from agentdb.runtime.scope import scopes
 from agentdb.runtime.start.api import open_run
@@ -127,9 +127,9 @@ class MarkedTest:
                 )
                 self.cleanup.enter_context(positions_kept(already_open))
                 self.cleanup.callback(private.close)  # a fixture may yet remove what was written
-                with suppress(Stopped):
+                with suppress(Halted):
                     recorder.files.rewind(private)
-            with suppress(Stopped):  # such as a ledger that was opened on import
+            with suppress(Halted):  # such as a ledger that was opened on import
                 recorder.files.follow(already_open)
             # A thread or task that a fixture started must not reach the model behind our back.
             scopes.of_process.insert(0, elsewhere := scope._replace(lane=scopes.Lane("0")))
@@ -157,11 +157,11 @@ class MarkedTest:
                 yield
             except BaseException as error:
                 # Steps that a failing test leaves over are the result of its failure.
-                if recorder.journal.stopped is None or isinstance(error, KeyboardInterrupt):
+                if recorder.journal.halted is None or isinstance(error, KeyboardInterrupt):
                     self.passed = False
                     raise
-        if recorder.journal.stopped:
-            stop: Stop | None = recorder.journal.stopped
+        if recorder.journal.halted:
+            stop: Halt | None = recorder.journal.halted
             if self._plan and recorder.tape:
                 with Store(self._store.path) as store:
                     parent = Recording(store, recorder.tape.recording.run_id)

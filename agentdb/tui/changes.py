@@ -8,7 +8,7 @@ from agentdb.core.edits import json_or_text
 from agentdb.core.errors import BadInput, Refused
 from agentdb.core.positions import step_number
 from agentdb.core.text import count
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.render.output import print_block, print_heading
 from agentdb.render.session_text import applied_text, edit_text
 from agentdb.store.questions import Question
@@ -45,7 +45,7 @@ def assigning(desk: Desk) -> Action:
     return Action("", "", run, "set any variable by name", "NAME=VALUE, or OBJECT.NAME=VALUE")
 
 
-def _edit(desk: Desk, edit: Record) -> None:
+def _edit(desk: Desk, edit: JsonObject) -> None:
     desk.where = desk.session.edit(edit)
     if desk.where.get("applied"):
         return desk.say(applied_text(edit).capitalize(), "yellow")

@@ -10,7 +10,7 @@ from agentdb.core.errors import Refused
 from agentdb.core.records.looking import Log
 from agentdb.core.records.runs import Note, RunWarning
 from agentdb.core.text import count
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.debug.navigator import Navigator, current_step
 from agentdb.debug.session import Session
 from agentdb.render.output import captured, print_block
@@ -83,7 +83,7 @@ class Desk:
             self.loaded = Loaded(recording) if recording else None
         return self.loaded
 
-    def _note(self, where: Record) -> None:
+    def _note(self, where: JsonObject) -> None:
         """Other drivers' moves are told only once."""
         for each in where["since"]:
             self.say(f"{each['by']}: {each['move']}", "yellow")
@@ -95,7 +95,7 @@ class Desk:
 
     # Moving
 
-    def go(self, move: Callable[[], Record]) -> None:
+    def go(self, move: Callable[[], JsonObject]) -> None:
         self.status = Text()
         self.where = where = move()
         self.frame, self.branch = 0, None
@@ -172,12 +172,12 @@ class Desk:
         self.session.stack(branch)  # which refuses one that has ended
         self.frame, self.branch = frame, branch
 
-    def shown_conversation(self) -> Record | None:
+    def shown_conversation(self) -> JsonObject | None:
         conversations = self.where["conversations"]
         picked = (each for each in conversations if each["thread"] == self.conversation)
         return next(picked, None) or next((each for each in conversations if each["active"]), None)
 
-    def _pick_conversation(self, conversation: Record) -> None:
+    def _pick_conversation(self, conversation: JsonObject) -> None:
         self.conversation = None if conversation["active"] else conversation["thread"]
 
     def cycle_thread(self, by: int) -> None:
@@ -188,7 +188,7 @@ class Desk:
             )
 
     def conversations(self) -> Menu:
-        def choice(conversation: Record) -> Action:
+        def choice(conversation: JsonObject) -> Action:
             return Action(
                 "",
                 "",

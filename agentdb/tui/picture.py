@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from agentdb.core.text import printable, shorten
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.debug.facts import NOW
 from agentdb.render.session_text import branch_text, edit_text, headline, question_text, usage_text
 from agentdb.render.styled import Text
@@ -16,7 +16,7 @@ from agentdb.tui.rows import Action, Listing, Row
 
 
 class Picture(NamedTuple):
-    where: Record
+    where: JsonObject
     moment: object
     title: Text
     banner: str

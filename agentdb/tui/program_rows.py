@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from agentdb.core.errors import AgentdbError
 from agentdb.core.limits import ROOT
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.debug.inline import values_by_line
 from agentdb.render import phrases
 from agentdb.render.session_text import branch_text, guard_text
@@ -22,7 +22,7 @@ def listings(desk: Desk, loaded: Loaded) -> dict[str, Listing]:
     if where["state"] in ("running", "asking"):
         return found | ({"source": _source(desk, loaded, where, [])} if where["file"] else {})
     stack = desk.session.stack(desk.branch) if desk.branch else where["stack"]
-    frame: Record = stack[desk.frame] if desk.frame < len(stack) else {}
+    frame: JsonObject = stack[desk.frame] if desk.frame < len(stack) else {}
     for scope in ("globals", "locals"):
         try:
             variables = desk.session.variables(desk.frame, scope, (), desk.branch) if frame else []
@@ -33,7 +33,7 @@ def listings(desk: Desk, loaded: Loaded) -> dict[str, Listing]:
     return found | {"stack": _stack(desk, stack), "source": source}
 
 
-def _source(desk: Desk, loaded: Loaded, frame: Record, variables: list[Record]) -> Listing:
+def _source(desk: Desk, loaded: Loaded, frame: JsonObject, variables: list[JsonObject]) -> Listing:
     file, here = frame.get("file") or "", frame.get("line") or 0
     if file not in loaded.sources:
         has_ended = desk.where["state"] == "ended"
@@ -63,7 +63,9 @@ def _source(desk: Desk, loaded: Loaded, frame: Record, variables: list[Record]) 
     return Listing(len(lines), row, file, here - 1, (desk.moment, file))
 
 
-def _variables(desk: Desk, stack: list[Record], scope: str, variables: list[Record]) -> Listing:
+def _variables(
+    desk: Desk, stack: list[JsonObject], scope: str, variables: list[JsonObject]
+) -> Listing:
     if not variables:
         return Listing.of([], "No variables.")
     function, is_global = stack[desk.frame]["function"], scope == "globals"
@@ -74,7 +76,7 @@ def _variables(desk: Desk, stack: list[Record], scope: str, variables: list[Reco
     hiding = desk.session.variables(desk.frame, "locals", (), desk.branch) if has_locals else []
     hidden = {each["name"] for each in hiding}
 
-    def row(variable: Record) -> Row:
+    def row(variable: JsonObject) -> Row:
         name = variable["name"]
         is_plain = desk.frame == 0 and not has_locals
         target = name if is_plain else f"{function.rpartition('.')[2]}.{name}"
@@ -92,8 +94,8 @@ def _variables(desk: Desk, stack: list[Record], scope: str, variables: list[Reco
     return Listing.of([row(each) for each in variables])
 
 
-def _stack(desk: Desk, stack: list[Record]) -> Listing:
-    def row(number: int, frame: Record) -> Row:
+def _stack(desk: Desk, stack: list[JsonObject]) -> Listing:
+    def row(number: int, frame: JsonObject) -> Row:
         text = Text("→ " if number == desk.frame else "  ", "yellow") + frame["function"]
         look = Action("enter", "look", lambda _: desk.look_at(number, desk.branch))
         return Row(text + Text(f" {frame['file']}:{frame['line']}", "dim"), [look])
@@ -103,7 +105,7 @@ def _stack(desk: Desk, stack: list[Record]) -> Listing:
 
 
 def _branches(desk: Desk) -> Listing:
-    def row(branch: Record) -> Row:
+    def row(branch: JsonObject) -> Row:
         step = branch["step"]
         is_open = step == desk.branch
         look = Action("enter", "look", lambda _: desk.look_at(0, None if is_open else step))
@@ -123,7 +125,7 @@ def _branches(desk: Desk) -> Listing:
 def _guards(desk: Desk) -> Listing:
     edited = {edit.get("guard") for edit in desk.where["pending"]}
 
-    def row(guard: Record) -> Row:
+    def row(guard: JsonObject) -> Row:
         name = guard["guard"]
         words = f"give the guard {name} a new budget"
         actions = [

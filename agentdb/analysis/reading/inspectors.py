@@ -13,7 +13,7 @@ from typing import Any, Final
 
 from agentdb.analysis.reading.overview import step_with_values
 from agentdb.core.text import shorten
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.store.recording import Recording, Step
 
 GROUP: Final = "agentdb.inspectors"
@@ -26,7 +26,7 @@ class Inspectors:
         self._report = report
         self._reported: set[str] = set()
 
-    def views(self, recording: Recording, step: Step) -> list[Record]:
+    def views(self, recording: Recording, step: Step) -> list[JsonObject]:
         views = []
         for name, inspect in self._loaded:
             given = step_with_values(recording, step)  # afresh, as an inspector may change it
@@ -36,7 +36,7 @@ class Inspectors:
         return views
 
     @cached_property
-    def _loaded(self) -> list[tuple[str, Callable[[Record], Any]]]:
+    def _loaded(self) -> list[tuple[str, Callable[[JsonObject], Any]]]:
         from importlib.metadata import entry_points  # slow to import
 
         loaded = []
@@ -60,7 +60,7 @@ class Inspectors:
                 self._report(f"The inspector {name} {what}, and was skipped. {why}")
 
 
-def _checked(view: Any) -> Record:
+def _checked(view: Any) -> JsonObject:
     if isinstance(view, dict) and {"title"} < view.keys() <= {"title", "text", "rows"}:
         title, text, rows = view["title"], view.get("text", ""), view.get("rows", [])
         is_table = isinstance(rows, list) and all(isinstance(row, dict) for row in rows)

@@ -7,7 +7,7 @@ from agentdb.core.records.base import BetweenSteps
 from agentdb.core.records.repeating import EditApplied, EditMade, Effect
 from agentdb.core.records.runs import Forked, Note, RunWarning
 from agentdb.core.records.steps import StepEnded
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.store.questions import open_questions
 from agentdb.store.reading import start_of
 from agentdb.store.recording import Recording, Step
@@ -22,16 +22,16 @@ class Overview:
     failed_steps: int
     inherited_steps: int
     observed_steps: int
-    fork: Record | None
-    edits: list[Record]
-    notes: list[Record]
-    warnings: list[Record]
-    effects_outside_steps: list[Record]
+    fork: JsonObject | None
+    edits: list[JsonObject]
+    notes: list[JsonObject]
+    warnings: list[JsonObject]
+    effects_outside_steps: list[JsonObject]
     why_not_replayable: str | None
-    questions: list[Record]
+    questions: list[JsonObject]
     files_changed: list[str]
 
-    def to_json(self) -> Record:
+    def to_json(self) -> JsonObject:
         return vars(self.run) | {key: item for key, item in vars(self).items() if key != "run"}
 
 
@@ -67,27 +67,27 @@ def overview(recording: Recording) -> Overview:
     )
 
 
-def questions_of(store: Store, run: Run) -> list[Record]:
+def questions_of(store: Store, run: Run) -> list[JsonObject]:
     """What a suspended run is waiting for."""
     asked = open_questions(store, run.run_id) if run.status == "suspended" else []
     return [{"step": q.step, "text": q.text, "answer_with": q.commands()} for q in asked]
 
 
-def _place(record: BetweenSteps) -> Record:
+def _place(record: BetweenSteps) -> JsonObject:
     # The event's own column, because an imported one may have no step, which is not step 0.
     return {"step": record.to_event().step, "file": record.file, "line": record.line}
 
 
-def _effect(effect: Effect) -> Record:
+def _effect(effect: Effect) -> JsonObject:
     how = {"how": effect.how} if effect.how else {}
     return {**_place(effect), "kind": effect.kind, "target": effect.target, **how}
 
 
-def _remarks(remarks: Iterable[Note | RunWarning]) -> list[Record]:
+def _remarks(remarks: Iterable[Note | RunWarning]) -> list[JsonObject]:
     return [{**_place(remark), "text": remark.text} for remark in remarks]
 
 
-def _fork(recording: Recording) -> Record | None:
+def _fork(recording: Recording) -> JsonObject | None:
     forks = recording.records(Forked)
     if not forks:
         return None
@@ -102,7 +102,7 @@ def _fork(recording: Recording) -> Record | None:
     }
 
 
-def _edits(recording: Recording) -> list[Record]:
+def _edits(recording: Recording) -> list[JsonObject]:
     applied = {each.number for each in recording.records(EditApplied)}
     return [
         {
@@ -134,7 +134,7 @@ def is_edited(step: Step) -> bool:
     return step.asked is not None or (end is not None and end.served == "edit")
 
 
-def step_record(step: Step) -> Record:
+def step_record(step: Step) -> JsonObject:
     """All but the step's values."""
     start, end = step.started, step.ended or StepEnded(step=step.number)
     record = {
@@ -169,13 +169,13 @@ def step_record(step: Step) -> Record:
     return record
 
 
-def step_with_values(recording: Recording, step: Step) -> Record:
+def step_with_values(recording: Recording, step: Step) -> JsonObject:
     """A model step's messages are left out: all of them at every step would be quadratic."""
     args = {} if step.kind == "model" else recording.input(step.start)
     return {**step_record(step), **args, "result": recording.result(step)}
 
 
-def step_in_full(recording: Recording, step: Step) -> Record:
+def step_in_full(recording: Recording, step: Step) -> JsonObject:
     from agentdb.analysis.diff.contexts import context_change  # which `info` need not wait for
 
     change = context_change(recording, step)

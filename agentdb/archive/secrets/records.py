@@ -7,14 +7,14 @@ from typing import Any
 from agentdb.archive.secrets.finder import Finder, Finding
 from agentdb.core.errors import BadInput
 from agentdb.core.records.steps import StoredMessage
-from agentdb.core.values import Record, to_json
+from agentdb.core.values import JsonObject, to_json
 from agentdb.providers.registry import dialect_named
 from agentdb.store.wire import Wire
 
 _OWN_WORD = 16  # characters; agentdb's own words are shorter, and a real secret seldom is
 
 
-def api_of(record: Record) -> str | None:
+def api_of(record: JsonObject) -> str | None:
     """The name of the dialect, if this is the start of a model step."""
     value = record.get("value")
     api = value.get("api") if isinstance(value, dict) and record.get("type") == "model" else None
@@ -22,8 +22,8 @@ def api_of(record: Record) -> str | None:
 
 
 def clean_record(
-    finder: Finder, record: Record, api: str | None, **where: Any
-) -> tuple[Record, list[Finding]]:
+    finder: Finder, record: JsonObject, api: str | None, **where: Any
+) -> tuple[JsonObject, list[Finding]]:
     """`api` names the dialect of the event's step. `where` goes into the findings."""
     before = {key: item for key, item in record.items() if key != "wire"}
     after = {key: finder.tree(item) for key, item in before.items()}
@@ -37,7 +37,7 @@ def clean_record(
     return after, findings
 
 
-def _keep_readable(finder: Finder, before: Record, after: Record) -> None:
+def _keep_readable(finder: Finder, before: JsonObject, after: JsonObject) -> None:
     old, data = before.get("data") or {}, after.get("data") or {}
     lost = {before.get("kind"), *old} - {after.get("kind"), *data}
     if any(len(str(word)) < _OWN_WORD for word in lost):
@@ -57,11 +57,11 @@ def _keep_readable(finder: Finder, before: Record, after: Record) -> None:
             after["value"] = to_json(finder.tree(json.loads(before["value"])))
 
 
-def _clean_wire(finder: Finder, wire: Wire, api: str | None) -> tuple[Wire, Record, Record]:
+def _clean_wire(finder: Finder, wire: Wire, api: str | None) -> tuple[Wire, JsonObject, JsonObject]:
     """The cleaned response, and what was looked at, before and after."""
     headers = [{name: value} for name, value in wire.headers]
-    seen: Record = {"headers": headers}
-    cleaned: Record = {"headers": finder.tree(headers)}
+    seen: JsonObject = {"headers": headers}
+    cleaned: JsonObject = {"headers": finder.tree(headers)}
     body = wire.body
     try:
         seen["body"] = json.loads(body)

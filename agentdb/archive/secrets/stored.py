@@ -17,7 +17,7 @@ from agentdb.core.records.files import FileVersion
 from agentdb.core.records.runs import Redacted
 from agentdb.core.records.steps import StoredMessage
 from agentdb.core.redaction import PLACEHOLDER
-from agentdb.core.values import Record, to_json
+from agentdb.core.values import JsonObject, to_json
 from agentdb.core.wording import command
 from agentdb.store.reading import end_position, runs_with_late_secrets, runs_written_after
 from agentdb.store.rewrite import Rewrite, runs_in_use
@@ -142,7 +142,7 @@ def _check_not_in_use(store: Store, run_ids: Sequence[str]) -> None:
 
 def _cleaned(
     store: Store, finder: Finder, run_id: str
-) -> Iterator[tuple[Event, Record, list[Finding]]]:
+) -> Iterator[tuple[Event, JsonObject, list[Finding]]]:
     apis: dict[int | None, str] = {}
     for event in store.each_event(run_id):
         record = _record(store, run_id, event)
@@ -162,7 +162,7 @@ def _field(kind: str, path: str) -> str:
     return path if path.startswith("wire") else f"{kind}: {path}"
 
 
-def _record(store: Store, run_id: str, event: Event) -> Record:
+def _record(store: Store, run_id: str, event: Event) -> JsonObject:
     record = {column: getattr(event, column) for column in _COLUMNS}
     if event.content or event.value is not None:
         record["value"] = store.value(event)
@@ -178,7 +178,7 @@ def _record(store: Store, run_id: str, event: Event) -> Record:
     return record
 
 
-def _event(old: Event, record: Record) -> Event:
+def _event(old: Event, record: JsonObject) -> Event:
     event = replace(old, content=None, wire=None, **{column: record[column] for column in _COLUMNS})
     event.data = dict(event.data)
     if event.kind == FILE_VERSION:

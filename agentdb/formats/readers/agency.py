@@ -12,7 +12,7 @@ from typing import Any
 from agentdb.core.messages import Message
 from agentdb.core.records.looking import Checkpoint, SourceText
 from agentdb.core.text import storable
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.formats.builder import OpenConversation
 from agentdb.formats.fields import as_array, as_object, as_time
 from agentdb.formats.sink import Sink
@@ -47,7 +47,7 @@ def read(source: Source, sink: Sink) -> None:
         trace.close()
 
 
-def _key(header: Record) -> str:
+def _key(header: JsonObject) -> str:
     return str(header.get("runId") or mark(header))
 
 
@@ -62,7 +62,7 @@ class _Chunks:
         row = ascii(address), pickle.dumps(data)
         self._db.execute("INSERT OR REPLACE INTO chunks VALUES (?, ?)", row)
 
-    def get(self, address: Any) -> Record:
+    def get(self, address: Any) -> JsonObject:
         if not isinstance(address, str):
             return as_object(address)
         query = "SELECT data FROM chunks WHERE hash = ?"
@@ -75,24 +75,24 @@ class _Chunks:
 
 
 class _Trace:
-    def __init__(self, sink: Sink, header: Record, chunks: _Chunks) -> None:
+    def __init__(self, sink: Sink, header: JsonObject, chunks: _Chunks) -> None:
         self.key = _key(header)
         started = as_time(header.get("timestamp"))
         self.run = sink.run(self.key, name=header.get("program"), at=started)
         self._chunks = chunks
-        self._static: Record = {}
+        self._static: JsonObject = {}
         # Where each frame was last seen, outermost first. A snapshot locates only the innermost.
         self._places: list[str] = []
         # Each message seen so far, by a key that covers all before it in its thread.
         self._seen: set[str] = set()
         self._by_last_message: dict[str, OpenConversation] = {}
-        self._totals: Record = {}
+        self._totals: JsonObject = {}
 
     def close(self) -> None:
         self.run.tag(self._totals)
         self.run.close()
 
-    def add(self, record: Record) -> None:
+    def add(self, record: JsonObject) -> None:
         run, kind = self.run, record.get("type")
         if kind == "chunk":
             self._chunks.add(record["hash"], record.get("data"))
@@ -110,7 +110,7 @@ class _Trace:
         else:
             run.keep(kind or "record", record)
 
-    def _snapshot(self, manifest: Record) -> None:
+    def _snapshot(self, manifest: JsonObject) -> None:
         stack = as_object(manifest.get("stack"))
         frames = [self._chunks.get(each) for each in as_array(stack.get("stack"))]
         store = as_object(as_object(manifest.get("globals")).get("store"))
@@ -125,7 +125,7 @@ class _Trace:
         self._checkpoint(manifest, frames, modules)
 
     def _checkpoint(
-        self, manifest: Record, frames: list[Record], modules: dict[str, Record]
+        self, manifest: JsonObject, frames: list[JsonObject], modules: dict[str, JsonObject]
     ) -> None:
         module, scope = _name(manifest.get("moduleId")), _name(manifest.get("scopeName"))
         depth = max(len(frames) - 1, 0)
@@ -166,7 +166,7 @@ def _name(value: Any) -> str:
     return storable(str(value or "?"))
 
 
-def _message(saved: Record) -> Message:
+def _message(saved: JsonObject) -> Message:
     parts = shape.plain_parts(saved.get("content"))
     if saved.get("role") == "tool":
         call_id = saved.get("tool_call_id") or saved.get("toolCallId")

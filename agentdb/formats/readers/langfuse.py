@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.formats.documents import decoded
 from agentdb.formats.fields import as_array, as_object, as_time
 from agentdb.formats.sink import Sink
@@ -28,13 +28,13 @@ def detect(head: list[Any]) -> bool:
 
 def read(source: Source, sink: Sink) -> None:
     for trace_id, records in grouped(_by_trace(source)):
-        trace: Record = {}
+        trace: JsonObject = {}
         for kind, record in records:
             trace |= record if kind == "trace" else {}
         observations = [record for kind, record in records if kind == "observation"]
         # An export may hold an observation as it was at several moments.
         observations.sort(key=lambda record: as_time(record.get("updatedAt")) or 0)
-        latest: dict[str, Record] = {}
+        latest: dict[str, JsonObject] = {}
         for record in observations:
             latest.setdefault(str(record["id"]), {}).update(record)
         some = observations[0] if observations else {}
@@ -69,7 +69,7 @@ def _by_trace(source: Source) -> Iterator[tuple[str, tuple[str, Any]]]:
             others.clear()
 
 
-def _records(value: Any, trace_id: Any = None) -> Iterator[tuple[str, str, Record]]:
+def _records(value: Any, trace_id: Any = None) -> Iterator[tuple[str, str, JsonObject]]:
     """Each trace, observation and score: which of them it is, its trace's id, and its fields."""
     if isinstance(value := decoded(value), list):
         for item in value:
@@ -86,7 +86,7 @@ def _records(value: Any, trace_id: Any = None) -> Iterator[tuple[str, str, Recor
                 yield from _records(record[key], trace_id)
 
 
-def _kind(record: Record, trace_id: Any) -> str | None:
+def _kind(record: JsonObject, trace_id: Any) -> str | None:
     if record.get("id") is None:
         return None
     if trace_id and record.get("type") in _TYPES and "startTime" in record:
@@ -106,7 +106,7 @@ def _plain(value: Any) -> Any:
     return decoded(value)
 
 
-def _span(trace_id: str, record: Record) -> Span:
+def _span(trace_id: str, record: JsonObject) -> Span:
     metadata = as_object(record.get("metadata"))
     usage = as_object(pick(record, "usageDetails", "providedUsageDetails"))
     usage = usage or as_object(record.get("usage")) or _sides(record, "Usage", "Tokens")
@@ -144,7 +144,7 @@ def _span(trace_id: str, record: Record) -> Span:
     )
 
 
-def _sides(record: Record, *units: str) -> Record:
+def _sides(record: JsonObject, *units: str) -> JsonObject:
     """Older exports have `inputUsage`, `promptTokens` or `calculatedInputCost`, and so on."""
     names = {"input": ("input", "prompt"), "output": ("output", "completion"), "total": ("total",)}
     found = {}
@@ -154,7 +154,7 @@ def _sides(record: Record, *units: str) -> Record:
     return present(found)
 
 
-def _tags(trace: Record, records: list[tuple[str, Record]]) -> dict[str, Any]:
+def _tags(trace: JsonObject, records: list[tuple[str, JsonObject]]) -> dict[str, Any]:
     metadata = as_object(trace.get("metadata"))
     tags = {
         key: value

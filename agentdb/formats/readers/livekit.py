@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from agentdb.core.messages import Reply
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.formats.backlog import Backlog
 from agentdb.formats.builder import RunBuilder
 from agentdb.formats.fields import as_array, as_object, as_time
@@ -31,17 +31,17 @@ _IDENTITY = ("type", "role", "text", "name", "arguments", "from", "to", "changes
 _TAGS = ("agent_id", "entrypoint", "project_type", "turns")
 
 
-def _is_event(record: Record) -> bool:
+def _is_event(record: JsonObject) -> bool:
     fields = _FIELDS.get(str(record.get("type")), set())
     own = record.keys() - {"type", "time", "earlier"}
     return bool(own) and own <= fields
 
 
-def _is_status(record: Record) -> bool:
+def _is_status(record: JsonObject) -> bool:
     return record.keys() >= {"pid", "port", "turns"}
 
 
-def _is_report(record: Record) -> bool:
+def _is_report(record: JsonObject) -> bool:
     if _is_status(record) or _is_status(as_object(record.get("status"))):
         return True
     if record.keys() >= {"text", "events", "reply", "duration_ms"}:
@@ -49,7 +49,7 @@ def _is_report(record: Record) -> bool:
     return any(_is_telling(as_object(event)) for event in as_array(record.get("events")))
 
 
-def _is_telling(event: Record) -> bool:
+def _is_telling(event: JsonObject) -> bool:
     """Any program's log could have a line with a `type` of error and a `text`."""
     if event.get("type") == "message":
         return _is_event(event) and event.keys() >= {"role", "text"}
@@ -67,7 +67,7 @@ def detect(head: list[Any]) -> bool:
 def read(source: Source, sink: Sink) -> None:
     for number, events in groupby(_events(source), lambda numbered: numbered[0]):
         # A session has no id, so all of its steps must be known before it is looked up.
-        with Backlog[tuple[str, Record]]() as backlog:
+        with Backlog[tuple[str, JsonObject]]() as backlog:
             key, first, steps = "", None, []
             for _, event in events:
                 key = mark(key, _identity(event))
@@ -87,15 +87,15 @@ def read(source: Source, sink: Sink) -> None:
             run.close()
 
 
-def _identity(event: Record) -> str:
+def _identity(event: JsonObject) -> str:
     return mark(*map(event.get, _IDENTITY))
 
 
-def _is_reply(event: Record) -> bool:
+def _is_reply(event: JsonObject) -> bool:
     return event.get("type") == "message" and event.get("role") == "assistant"
 
 
-def _events(source: Source) -> Iterator[tuple[int, Record]]:
+def _events(source: Source) -> Iterator[tuple[int, JsonObject]]:
     """Each event once, with the number of its session."""
     number, stopped = 0, False
     seen: Counter[str] = Counter()
@@ -118,13 +118,13 @@ def _events(source: Source) -> Iterator[tuple[int, Record]]:
                 yield number, event
 
 
-def _opens_a_session(record: Record, seen: Counter[str]) -> bool:
+def _opens_a_session(record: JsonObject, seen: Counter[str]) -> bool:
     if record.get("type") == "handoff":  # in the feed, only the first agent comes from nowhere
         return not record.get("from") and seen[_identity(record)] > 0
     return bool(seen) and _is_status(as_object(record.get("status")))
 
 
-def _unpacked(record: Record, is_history: bool) -> list[Record]:
+def _unpacked(record: JsonObject, is_history: bool) -> list[JsonObject]:
     if "type" in record or not ("events" in record or _is_status(record)):
         return [record]
     events = [as_object(each) or {"value": each} for each in as_array(record.get("events"))]
@@ -149,7 +149,7 @@ def _unpacked(record: Record, is_history: bool) -> list[Record]:
     return events
 
 
-def _is_this_turn(event: Record) -> bool:
+def _is_this_turn(event: JsonObject) -> bool:
     return event.get("role") == "user" and not event.get("earlier")
 
 
@@ -162,7 +162,7 @@ class _Session:
         # The step and the made-up id of each call that has no result yet.
         self._running: dict[str, tuple[int, str]] = {}
 
-    def add(self, key: str, event: Record) -> None:
+    def add(self, key: str, event: JsonObject) -> None:
         run, kind, at = self._run, event.get("type"), as_time(event.get("time"))
         if kind == "message":
             self._message(key, event, at)
@@ -189,7 +189,7 @@ class _Session:
         else:
             run.keep(kind or "record", event, at=at)
 
-    def _message(self, key: str, event: Record, at: float | None) -> None:
+    def _message(self, key: str, event: JsonObject, at: float | None) -> None:
         message = shape.message_of(event.get("role"), shape.plain_parts(event.get("text")))
         if not _is_reply(event):
             self._conversation.say(message)
@@ -208,7 +208,7 @@ class _Session:
         if metrics := event.get("metrics"):
             self._run.keep("metrics", metrics, at=at)
 
-    def _call(self, key: str, event: Record, at: float | None) -> None:
+    def _call(self, key: str, event: JsonObject, at: float | None) -> None:
         name, args = str(event.get("name") or "unknown"), event.get("arguments")
         call_id = f"call_{key[:12]}"
         step = self._run.tool(key, name, args, at=at, span=self._agent)
@@ -218,7 +218,7 @@ class _Session:
         else:
             self._finish(step, call_id, event)
 
-    def _finish(self, step: int, call_id: str, event: Record) -> None:
+    def _finish(self, step: int, call_id: str, event: JsonObject) -> None:
         output, failed = event.get("output") or "", event.get("is_error")
         if failed:
             self._run.finish(step, error=output or "The tool failed.")
@@ -241,7 +241,7 @@ class _Session:
                 self._tools = [tool for tool in self._tools if tool not in names]
                 self._tools += names if what == "tools added" else []
 
-    def _status(self, status: Record, *, opening: bool) -> None:
+    def _status(self, status: JsonObject, *, opening: bool) -> None:
         self._run.tag({key: status[key] for key in _TAGS if key in status})
         self._run.keep("status", status)
         if opening:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from agentdb.core.messages import Reply
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.formats.fields import as_object, as_time
 from agentdb.formats.sink import Sink
 from agentdb.formats.source import Source
@@ -35,23 +35,23 @@ def read(source: Source, sink: Sink) -> None:
         session.close()
 
 
-def _args(call: Record) -> Any:
+def _args(call: JsonObject) -> Any:
     return as_object(call.get("args")) or call.get("args") or {}
 
 
 class _Session:
-    def __init__(self, sink: Sink, first: Record, name: str | None) -> None:
+    def __init__(self, sink: Sink, first: JsonObject, name: str | None) -> None:
         key = mark(first.get("session_id"), first.get("id"), first.get("ts"))
         self._run = sink.run(key, name=first.get("agent") or name, at=as_time(first.get("ts")))
         self._run.outcome("crashed")
         self._conversation = self._run.conversation()
         self._count = 0
         # A response and what followed it, held until all of its calls are known.
-        self._held: list[Record] = []
+        self._held: list[JsonObject] = []
         # Calls with no result yet, by id: the event, the step, and whether a reply asked for it.
-        self._running: dict[str, tuple[Record, int, bool]] = {}
+        self._running: dict[str, tuple[JsonObject, int, bool]] = {}
 
-    def add(self, record: Record) -> None:
+    def add(self, record: JsonObject) -> None:
         if record.get("type") in _ENDS_A_REPLY:
             self._release()
         if self._held or record.get("type") == "response":
@@ -85,7 +85,7 @@ class _Session:
         for record in rest:
             self._describe(record, asked=True)
 
-    def _describe(self, record: Record, *, asked: bool) -> None:
+    def _describe(self, record: JsonObject, *, asked: bool) -> None:
         run, kind, at = self._run, record.get("type"), as_time(record.get("ts"))
         if kind == "session_start":
             meta = as_object(record.get("meta"))
@@ -108,7 +108,7 @@ class _Session:
         else:
             run.keep(kind or "record", record, at=at)
 
-    def _finish(self, result: Record, at: float | None) -> None:
+    def _finish(self, result: JsonObject, at: float | None) -> None:
         call_id = str(result["call_id"])
         call, step, asked = self._running.pop(call_id)
         name, output = call.get("tool") or "unknown", result.get("output")

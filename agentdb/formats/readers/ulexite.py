@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from agentdb.core.messages import Reply
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.formats.fields import as_array, as_count, as_object, as_time
 from agentdb.formats.sink import Sink
 from agentdb.formats.source import Source
@@ -16,7 +16,7 @@ _MODELS = ("chat", "vision", "judge", "embed", "transcribe", "speak", "generate_
 _TAGS = ("Text", "Int", "Float", "Bool", "List", "Record", "Verdict", "Unsettled", "Unit")
 
 
-def _is_ours(record: Record) -> bool:
+def _is_ours(record: JsonObject) -> bool:
     return record.keys() >= {"seq", "kind", "cache_hit", "timestamp_ms"}
 
 
@@ -54,17 +54,17 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _request(record: Record) -> str:
+def _request(record: JsonObject) -> str:
     return mark(*(record.get(field) for field in ("kind", "capability", "cache_key", "input")))
 
 
-def _key(first: Record) -> str:
+def _key(first: JsonObject) -> str:
     # People choose run ids, and the printed form has none, so the time is part of the key.
     return mark(first.get("run_id"), _request(first), first.get("timestamp_ms"))
 
 
 class _Log:
-    def __init__(self, sink: Sink, first: Record, name: str | None) -> None:
+    def __init__(self, sink: Sink, first: JsonObject, name: str | None) -> None:
         self._id, self._opening = first.get("run_id"), _request(first)
         at = as_time(first.get("timestamp_ms"))
         self.run = sink.run(_key(first), name=self._id or name, at=at)
@@ -75,12 +75,12 @@ class _Log:
         self._done: Counter[str] = Counter()
         self._to_repeat: Counter[str] = Counter()
 
-    def is_continued_by(self, record: Record) -> bool:
+    def is_continued_by(self, record: JsonObject) -> bool:
         if record.get("run_id") != self._id:
             return False
         return bool(self._id) or as_count(record["seq"]) != 0 or _request(record) == self._opening
 
-    def add(self, record: Record) -> None:
+    def add(self, record: JsonObject) -> None:
         at, kind = as_time(record.get("timestamp_ms")), record.get("kind")
         if not _is_ours(record) or kind not in ("effect", "call"):
             self.run.keep(kind or "record", record, at=at)
@@ -101,7 +101,7 @@ class _Log:
         else:
             self._effect(name, record, span, at)
 
-    def _note_call(self, name: str, record: Record, at: float | None) -> None:
+    def _note_call(self, name: str, record: JsonObject, at: float | None) -> None:
         text = f"Conversation {name} called with {_text(_arguments(record))}"
         if error := record.get("error"):
             text += f" failed: {error}"
@@ -109,7 +109,7 @@ class _Log:
             text += f" gave: {_text(output)}"
         self.run.note(text, at=at)
 
-    def _effect(self, name: str, record: Record, span: str | None, at: float | None) -> None:
+    def _effect(self, name: str, record: JsonObject, span: str | None, at: float | None) -> None:
         self._count += 1
         key, given = str(self._count), record.get("output")
         output, error = _plain(given), record.get("error") or None
@@ -133,12 +133,12 @@ class _Log:
         )
 
 
-def _inputs(record: Record) -> list[tuple[str, Any]]:
+def _inputs(record: JsonObject) -> list[tuple[str, Any]]:
     pairs = map(as_object, as_array(record.get("input")))
     return [(str(pair.get("role")), pair.get("text")) for pair in pairs]
 
 
-def _arguments(record: Record) -> dict[str, Any]:
+def _arguments(record: JsonObject) -> dict[str, Any]:
     return dict(_inputs(record))
 
 

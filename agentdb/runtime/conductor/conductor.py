@@ -13,7 +13,7 @@ from typing import Any, Final, TypeVar
 from agentdb.core.errors import BadInput, describe
 from agentdb.core.messages import Message, Reply, ToolRequest, Usage
 from agentdb.core.values import encode, to_json
-from agentdb.protocol.plan import Plan, Stop
+from agentdb.protocol.plan import Halt, Plan
 from agentdb.providers.dialect import Body
 from agentdb.providers.loose import as_dict, dicts, without
 from agentdb.runtime.conductor import endpoint
@@ -48,7 +48,7 @@ def conduct(plan: Plan, scope: Scope) -> None:
             toolbox = Toolbox(plan.program.target)
         _check_toolbox(toolbox, script, plan)
     except BadInput as error:
-        recorder.journal.stop(Stop("input", error.message, error.hint))
+        recorder.journal.halt(Halt("input", error.message, error.hint))
     _Conductor(plan, scope, script, toolbox).play()
 
 
@@ -171,7 +171,7 @@ class _Conductor:
         if self._steps_taken == self._max_steps:
             message = f"The fork was stopped after {self._max_steps} steps of its own."
             hint = "To let it go further: --max-steps N"
-            journal.stop(Stop("unfinished", message, hint, journal.latest + 1))
+            journal.halt(Halt("unfinished", message, hint, journal.latest + 1))
         self._steps_taken += 1
 
     def _live_settings(self, like: Step | None) -> Body:

@@ -16,7 +16,7 @@ from weakref import WeakSet
 
 from agentdb.core.errors import AgentdbError
 from agentdb.protocol.address import sockets_path
-from agentdb.protocol.plan import Plan, Stop, Stopped
+from agentdb.protocol.plan import Halt, Halted, Plan
 from agentdb.runtime.files.known import Known
 from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.limits.placeholders import Placeholders
@@ -90,9 +90,9 @@ class Files:
                 if self.private is None:
                     self._journal.writer.fault(error)
                 elif isinstance(error, AgentdbError):
-                    self._journal.stop(Stop("files", error.message, error.hint))
+                    self._journal.halt(Halt("files", error.message, error.hint))
                 else:
-                    self._journal.stop(Stop("files", f"Cannot keep the files private: {error}"))
+                    self._journal.halt(Halt("files", f"Cannot keep the files private: {error}"))
             finally:
                 self._working = outer
 
@@ -177,7 +177,7 @@ class Files:
     def settle_finished_writes(self) -> None:
         """A journal asks for this often. What then changes such a file is somebody's edit."""
         if self._changes and not self._changes.tracker.is_idle:
-            with suppress(Stopped), self._at_work():
+            with suppress(Halted), self._at_work():
                 if self._is_on:
                     self._changes.settle_finished_writes()
 

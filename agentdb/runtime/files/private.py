@@ -10,7 +10,7 @@ from agentdb.core.errors import Refused
 from agentdb.core.events import IMPORTED, RUN_STARTED, SOURCE
 from agentdb.core.remedies import Allow, Rerun
 from agentdb.core.wording import advice, offer
-from agentdb.protocol.plan import Plan, Stop
+from agentdb.protocol.plan import Halt, Plan
 from agentdb.runtime.files.known import Known
 from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.tape.prefix import Prefix
@@ -153,7 +153,7 @@ class PrivateFiles:
             as_today = (Allow(glob.escape(name)) for name in names)
             message = f"{names[0]} is needed as it was then{more}, but {self.lost[needed[0]]}."
             hint = offer("To take it as it is today", *as_today)
-            self._journal.stop(Stop("files", message, hint, self._journal.latest))
+            self._journal.halt(Halt("files", message, hint, self._journal.latest))
 
     def _matters(self, path: str) -> bool:
         """Nothing reads a log, and another machine's home folder is not expected to be here."""

@@ -16,7 +16,7 @@ from agentdb.core.records.runs import RunWarning
 from agentdb.core.records.text import rewrite_free_text
 from agentdb.core.redaction import PLACEHOLDER, Redactor
 from agentdb.core.text import storable
-from agentdb.protocol.plan import Stop, Stopped
+from agentdb.protocol.plan import Halt, Halted
 from agentdb.runtime.journal.call import Call, OpenStep
 from agentdb.runtime.journal.tickets import Tickets
 from agentdb.runtime.journal.writer import Writer
@@ -55,7 +55,7 @@ class Journal:
         self.open_steps: dict[int, OpenStep] = {}
         # The numbers that a fork's inherited steps have taken, out of order.
         self.inherited_numbers: Container[int] = ()
-        self.stopped: Stop | None = None
+        self.halted: Halt | None = None
         self.warnings: list[str] = []
 
         # Other parts subscribe to these.
@@ -66,7 +66,7 @@ class Journal:
         self.at_boundary: set[Callable[[Scope, Call | None], None]] = set()
         # A debugger's chance to stop the program, just before a step is performed.
         self.before_step: Callable[[Scope, Call], None] | None = None
-        self.on_stop: Callable[[], None] | None = None
+        self.on_halt: Callable[[], None] | None = None
         # What must be wound up if the run ends first, such as a stream that nobody closed.
         self.loose_ends: set[Callable[[], None]] = set()
         self.after_end: list[Callable[[], None]] = []
@@ -155,15 +155,15 @@ class Journal:
 
     # Halting
 
-    def stop(self, stop: Stop) -> NoReturn:
+    def halt(self, halt: Halt) -> NoReturn:
         """Unwind the program. This latches, since `gather` and futures swallow any exception."""
         with self.lock:
-            if self.stopped is None:
-                self.stopped = stop
-                if self.on_stop:
-                    self.on_stop()
-        raise Stopped(self.stopped)
+            if self.halted is None:
+                self.halted = halt
+                if self.on_halt:
+                    self.on_halt()
+        raise Halted(self.halted)
 
-    def raise_if_stopped(self) -> None:
-        if self.stopped is not None:
-            raise Stopped(self.stopped)
+    def raise_if_halted(self) -> None:
+        if self.halted is not None:
+            raise Halted(self.halted)

@@ -11,7 +11,7 @@ from agentdb.core.effects import allow_flag, allowing, describe_effect, is_allow
 from agentdb.core.records.repeating import Effect
 from agentdb.core.remedies import Allow, Rerun
 from agentdb.core.wording import advice, offer
-from agentdb.protocol.plan import Plan, Stop
+from agentdb.protocol.plan import Halt, Plan
 from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.limits.placeholders import Placeholders
 from agentdb.runtime.scope.scopes import Scope
@@ -86,7 +86,7 @@ class Fence:
             self._placeholders.check_effect(describe_effect(effect))
         if is_allowed(effect, self._configured):
             return
-        self._journal.raise_if_stopped()
+        self._journal.raise_if_halted()
         if prefix.is_serving and not is_wanted:
             self._refuse(effect)
         if prefix.tape and not prefix.is_serving and self._journal.store:
@@ -106,7 +106,7 @@ class Fence:
                 hint = advice(hint, offer("If the target differs each time", whole_kind))
         message = f"Stopped before an effect: {describe_effect(effect)}."
         latest = self._journal.latest
-        self._journal.stop(Stop("effect", message, hint, latest, effect.file, effect.line))
+        self._journal.halt(Halt("effect", message, hint, latest, effect.file, effect.line))
 
     def _is_news(self, effect: Effect) -> bool:
         """Whether it is worth recording. A line's effects are counted afresh in each body."""

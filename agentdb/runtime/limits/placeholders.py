@@ -19,7 +19,7 @@ from agentdb.core.records.steps import StepStarted
 from agentdb.core.remedies import Allow
 from agentdb.core.secret_labels import PLACEHOLDER
 from agentdb.core.wording import advice, offer
-from agentdb.protocol.plan import Plan, Stop
+from agentdb.protocol.plan import Halt, Plan
 from agentdb.runtime.journal import late_secrets
 from agentdb.runtime.journal.call import Call
 from agentdb.runtime.journal.journal import Journal
@@ -118,7 +118,7 @@ class Placeholders:
             self._where_it_came_from(label),
             offer("If the placeholder will do", Allow(PLACEHOLDERS)),
         )
-        self._journal.stop(Stop("value", message, hint, self._journal.latest))
+        self._journal.halt(Halt("value", message, hint, self._journal.latest))
 
     def _where_it_came_from(self, label: str) -> str | None:
         assert self._prefix.tape is not None

@@ -14,7 +14,7 @@ from agentdb.core.limits import ROOT, guard_limit
 from agentdb.core.preview import preview
 from agentdb.core.rebuild import rebuild
 from agentdb.core.redaction import Redactor
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.runtime.live.stacks import Level
 from agentdb.runtime.run.recorder import recorder_of
 from agentdb.runtime.scope.frames import assign
@@ -81,7 +81,9 @@ def add_edit(stop: LiveStop, edit: Edit) -> None:
     stop.pending.append((edit, lambda: None))
 
 
-def _require(known: dict[str, list[Any]], detail: Record, field: str, kind: str, noun: str) -> None:
+def _require(
+    known: dict[str, list[Any]], detail: JsonObject, field: str, kind: str, noun: str
+) -> None:
     if field in detail and detail[field] not in known[kind]:
         listed = ", ".join(map(str, known[kind])) or "none"
         raise Refused(f"There is no {noun} {detail[field]!r} here.", f"Its {kind}: {listed}.")

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Self
 from agentdb.core.edits import parse_edit, parse_json
 from agentdb.core.errors import AgentdbError, BadInput, Refused, StoreError, describe
 from agentdb.core.text import shorten, storable
-from agentdb.core.values import Record
+from agentdb.core.values import JsonObject
 from agentdb.protocol.refusals import no_branch, no_frame
 from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.live.debugger import MOVES, Debugger
@@ -59,7 +59,7 @@ class Responder:
                 if debugger.drivers.named.get(driver.name) is driver:
                     debugger.abandon(driver)
 
-    def answer(self, line: bytes) -> Record:
+    def answer(self, line: bytes) -> JsonObject:
         try:
             return self._carry_out(parse_json(line.decode(errors="replace"), "The request"))
         except AgentdbError as error:
@@ -67,7 +67,7 @@ class Responder:
         except Exception as error:
             return {"error": f"The request could not be carried out: {describe(error)}"}
 
-    def _carry_out(self, request: Any) -> Record:
+    def _carry_out(self, request: Any) -> JsonObject:
         if not isinstance(request, dict) or not hasattr(self, f"do_{request.get('verb')}"):
             raise BadInput("A request is a JSON object with a known verb.")
         verb, name, run = (request.pop(key, None) for key in ("verb", "driver", "run"))
@@ -94,12 +94,12 @@ class Responder:
             result = act(**request)
         return {"result": result() if callable(result) else result}
 
-    def do_hello(self) -> Record:
+    def do_hello(self) -> JsonObject:
         return {"pid": os.getpid(), "runs": [_summary(each) for each in offered()]}
 
     def do_attach(
         self, hold: bool = False, pause: bool = True, idle: float | None = None
-    ) -> Record:
+    ) -> JsonObject:
         if hold and self._held is None:
             self._held = (self._debugger, self._driver)
             self._driver.present += 1
@@ -137,7 +137,7 @@ class Responder:
         is_other = seen is not None and (stop is None or stop.number != seen)
         self._debugger.drivers.check_is_current(self._driver, is_other)
 
-    def do_status(self, wait: float = 0, shown: bool = False) -> Record:
+    def do_status(self, wait: float = 0, shown: bool = False) -> JsonObject:
         """With `wait`, returns once the program is stopped or asks something, or in that time.
 
         `shown` says that the driver will see the question, and so may answer it.
@@ -187,7 +187,7 @@ class Responder:
             "since": debugger.drivers.news_for(driver),
         }
 
-    def _pending(self, stop: LiveStop | None) -> list[Record]:
+    def _pending(self, stop: LiveStop | None) -> list[JsonObject]:
         if stop is None:
             return []
         redactor = self._debugger.recorder.redactor
@@ -220,7 +220,7 @@ class Responder:
             raise Refused(f"The variables of {levels[frame].place.function} are out of reach.")
         return [level.frame for level in levels[frame:] if level.frame]
 
-    def do_stack(self, branch: int | None = None) -> list[Record]:
+    def do_stack(self, branch: int | None = None) -> list[JsonObject]:
         return [level.place._asdict() for level in self._levels(branch)]
 
     def do_variables(
@@ -229,14 +229,14 @@ class Responder:
         scope: str = "locals",
         path: Sequence[str] = (),
         branch: int | None = None,
-    ) -> list[Record]:
+    ) -> list[JsonObject]:
         found = self._frames(frame, branch)[0]
         namespace = found.f_globals if scope == "globals" else dict(found.f_locals)
         return list_variables(namespace, path, self._debugger.recorder.redactor)
 
     def do_eval(
         self, expression: str, frame: int = 0, branch: int | None = None
-    ) -> Callable[[], Record]:
+    ) -> Callable[[], JsonObject]:
         """Done once the lock is let go, as it may take long."""
         frames, scope = self._frames(frame, branch), self._standing()[0]
         return lambda: evaluate_safely(scope, str(expression), frames)
@@ -251,12 +251,12 @@ class Responder:
     def do_checkpoint(self, label: str) -> None:
         self._debugger.mark(self._debugger.stopped(), storable(str(label)))
 
-    def do_breakpoints(self, breakpoints: list[Record]) -> None:
+    def do_breakpoints(self, breakpoints: list[JsonObject]) -> None:
         """The driver's own, which are not stored and go when it does."""
         self._debugger.recorder.traps.set_own(self._driver.name, read_breakpoints(breakpoints))
 
 
-def read_breakpoints(given: list[Record]) -> list[Breakpoint]:
+def read_breakpoints(given: list[JsonObject]) -> list[Breakpoint]:
     for fields in given:
         check_fields(Breakpoint, fields, "A breakpoint")
         check_breakpoint(Breakpoint(**fields))
@@ -270,7 +270,7 @@ def debugger_of(recorder: "Recorder") -> Debugger:
         return offer.debugger
 
 
-def _unanswered(journal: Journal) -> Record | None:
+def _unanswered(journal: Journal) -> JsonObject | None:
     """The first open question. A program that is stopped has not read its answers."""
     store = journal.store
     for step, question in list(journal.run.part(OpenQuestions).items()):
@@ -281,7 +281,7 @@ def _unanswered(journal: Journal) -> Record | None:
     return None
 
 
-def _summary(recorder: "Recorder") -> Record:
+def _summary(recorder: "Recorder") -> JsonObject:
     debugger = offer_of(recorder).debugger
     state = "asking" if _unanswered(recorder.journal) else "running"
     return {

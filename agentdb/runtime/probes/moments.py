@@ -13,7 +13,7 @@ from agentdb.core.edits import Edit, Moment
 from agentdb.core.errors import describe
 from agentdb.core.rebuild import rebuild
 from agentdb.core.text import shorten
-from agentdb.protocol.plan import Answer, Plan, Stop
+from agentdb.protocol.plan import Answer, Halt, Plan
 from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.probes.landmarks import shows
 from agentdb.runtime.probes.statements import Statements
@@ -175,16 +175,16 @@ class Moments:
             self.answer = Answer(journal.redactor.dump(value), journal.redactor.text(repr(value)))
         except (Exception, SystemExit) as error:
             self.answer = Answer(error=journal.redactor.text(describe(error)))
-        journal.stop(Stop("answered", "The expression has been evaluated."))
+        journal.halt(Halt("answered", "The expression has been evaluated."))
 
-    def missed(self) -> Stop | None:
+    def missed(self) -> Halt | None:
         """Why a program that has ended never came to its position."""
         plan, goal = self._plan, self._goal
         if plan is None or self.answer is not None:
             return None
         if goal and not goal.done and (goal.moment.marks or not goal.moment.step):
             why = ": it was there fewer times than that" if goal.arrivals else ""
-            return Stop("position", f"The program never came to {plan.position}{why}.")
+            return Halt("position", f"The program never came to {plan.position}{why}.")
         if plan.expression is not None:
-            return Stop("position", f"The program ended before {shorten(str(plan.position), 80)}.")
+            return Halt("position", f"The program ended before {shorten(str(plan.position), 80)}.")
         return None

@@ -16,7 +16,7 @@ from agentdb.core.frames import stack_text
 from agentdb.core.records.base import Record
 from agentdb.core.records.steps import StepEnded, StepStarted
 from agentdb.core.values import encode
-from agentdb.protocol.plan import Stop
+from agentdb.protocol.plan import Halt
 from agentdb.runtime.journal.call import Call, OpenStep
 from agentdb.runtime.journal.tickets import Deliveries, tickets_of
 from agentdb.runtime.run.recorder import recorder_of
@@ -37,7 +37,7 @@ async def cross(
     """
     recorder = recorder_of(scope)
     journal = recorder.journal
-    journal.raise_if_stopped()
+    journal.raise_if_halted()
     for tell in tuple(journal.at_boundary):
         tell(scope, call)
     call.stack = list(islice(scope.stack(caller), MAX_FRAMES))
@@ -96,9 +96,9 @@ async def _claim(
         recorder.moments.at_trip(scope, caller)
         recorder.guards.repeat(scope, call, trip)
     claimed = await tape.claim(call, scope, asynchronous)
-    recorder.journal.raise_if_stopped()
-    if isinstance(claimed, Stop):
-        recorder.journal.stop(claimed)
+    recorder.journal.raise_if_halted()
+    if isinstance(claimed, Halt):
+        recorder.journal.halt(claimed)
     return claimed
 
 

@@ -13,7 +13,7 @@ from agentdb.config import Config
 from agentdb.core.frames import Frame
 from agentdb.core.records.runs import RunEnded, RunStarted
 from agentdb.core.redaction import Redactor
-from agentdb.protocol.plan import CAPTURE, STOPPED, Plan, Stopped, host_name
+from agentdb.protocol.plan import CAPTURE, HALTED, Halted, Plan, host_name
 from agentdb.runtime.files.files import Files
 from agentdb.runtime.journal.costs import Costs
 from agentdb.runtime.journal.journal import Journal
@@ -96,7 +96,7 @@ class Recorder:
         with journal.lock:
             if self.run.finished:
                 return False
-            with suppress(Stopped):
+            with suppress(Halted):
                 self.files.settle(None, last=True)
             self.run.finished = True
             journal.record(*journal.flush())
@@ -119,17 +119,17 @@ class Recorder:
     def _check_nothing_is_left_over(self) -> None:
         """A program that ends with steps unasked or edits unapplied is halted after the fact."""
         journal = self.journal
-        if self.tape and journal.stopped is None:
-            journal.stopped = self.tape.left_over() or self.moments.missed()
-            if journal.stopped is None:
-                with suppress(Stopped):
+        if self.tape and journal.halted is None:
+            journal.halted = self.tape.left_over() or self.moments.missed()
+            if journal.halted is None:
+                with suppress(Halted):
                     self.prefix.keep_fork()
-        if journal.stopped is None:
-            journal.stopped = self.editor.unapplied()
+        if journal.halted is None:
+            journal.halted = self.editor.unapplied()
 
     def _ending(self, exit_code: int | None, error: str | None, place: Frame | None) -> RunEnded:
-        if self.journal.stopped:
-            exit_code, error, place = STOPPED, self.journal.stopped.message, None
+        if self.journal.halted:
+            exit_code, error, place = HALTED, self.journal.halted.message, None
         status = "error" if exit_code or error else "ok"
         end = RunEnded(at=time.time(), status=status, exit_code=exit_code)
         end.duration_ms = round((time.perf_counter() - self._began) * 1000, 3)

@@ -15,7 +15,7 @@ from agentdb.core.rebuild import NotRebuildable, rebuild
 from agentdb.core.redaction import PLACEHOLDER
 from agentdb.core.remedies import Rerun
 from agentdb.core.wording import advice, offer
-from agentdb.protocol.plan import Stop
+from agentdb.protocol.plan import Halt
 from agentdb.runtime.journal.call import Call
 from agentdb.runtime.journal.tickets import Deliveries, tickets_of
 from agentdb.runtime.run.recorder import recorder_of
@@ -73,8 +73,8 @@ class Served:
             hint = advice(hint, offer("To run the tool instead", Rerun(step.name)))
         where = f" at {step.place}" if step.place else ""
         message = f"Cannot serve {step}{where}: it {why}."
-        self.recorder.journal.stop(
-            Stop(reason, message, hint, step.number, step.start.file, step.start.line)
+        self.recorder.journal.halt(
+            Halt(reason, message, hint, step.number, step.start.file, step.start.line)
         )
 
     async def stay_behind(self) -> NoReturn:
@@ -127,7 +127,7 @@ class Served:
         overtaken = await self._tape.schedule.wait(
             self.step.end, self._tickets, self._scope, self._asynchronous
         )
-        self.recorder.journal.raise_if_stopped()
+        self.recorder.journal.raise_if_halted()
         if overtaken:
             self.recorder.journal.warn(
                 f"Served {self.step} out of order: in the recording it waited for {overtaken}."
@@ -154,7 +154,7 @@ class Served:
         waiters = self._tape.schedule.waiters
         try:
             await waiters.until(
-                lambda: bool(recorder.journal.stopped), lambda: patience, self._asynchronous
+                lambda: bool(recorder.journal.halted), lambda: patience, self._asynchronous
             )
         except BaseException as error:
             if type(error).__name__ == "CancelledError":  # winding up took a while, too

@@ -19,7 +19,7 @@ from agentdb.core.limits import ROOT
 from agentdb.core.records.runs import RunStarted
 from agentdb.core.wording import command
 from agentdb.protocol.address import sockets_folder
-from agentdb.protocol.plan import STOPPED, Plan, Stopped, Verdict
+from agentdb.protocol.plan import HALTED, Halted, Plan, Verdict
 from agentdb.runtime.hooks.stdout import describe_stdout, watch_stdout
 from agentdb.runtime.instrument.compiler import Compiler
 from agentdb.runtime.instrument.program import execute, home_of
@@ -76,7 +76,7 @@ class _Process:
         self._compiler = Compiler([*config.tools, *program.tools], values=program.lines)
         self._recorder = recorder = Recorder(self._store, plan.run_id, config, project, plan)
         self._load = partial(self._compiler.load, recorder)
-        recorder.journal.on_stop = self._see_that_it_ends
+        recorder.journal.on_halt = self._see_that_it_ends
         recorder.ambient.allows_fresh = FRESH in (*config.allow, *plan.allow)
 
         self._stdout = describe_stdout()
@@ -89,7 +89,7 @@ class _Process:
         if plan.at is not None:
             recorder.prefix.cut_at(plan.at)
         if recorder.tape:
-            with suppress(Stopped):  # `run` sees to that
+            with suppress(Halted):  # `run` sees to that
                 recorder.files.rewind(recorder.files.make_private(plan, overlays))
         parent = parent_tag(self._store) if plan.mode == "run" else {}
         recorder.journal.record(*tag_events({**parent, **plan.tags}, recorder.redactor))
@@ -165,26 +165,26 @@ class _Process:
         scopes.of_process.append(self._scope)
         scopes.active.set(self._scope)
         try:
-            self._recorder.journal.raise_if_stopped()
+            self._recorder.journal.raise_if_halted()
             self._execute(self._plan.program, self._load)
         except BaseException as error:
-            self._end_if_stopped()
+            self._end_if_halted()
             self._exit_code, self._error = _outcome(error)
             self._trace(error)
             raise
-        self._end_if_stopped()
+        self._end_if_halted()
 
-    def _end_if_stopped(self) -> None:
+    def _end_if_halted(self) -> None:
         """When agentdb has stopped the program, how the program then ends does not count."""
         if self._recorder.run.finished:  # in a forked child
             return
-        if self._recorder.journal.stopped:
-            raise SystemExit(STOPPED) from None
+        if self._recorder.journal.halted:
+            raise SystemExit(HALTED) from None
         for root in self._scope.guards:
             if root.tripped:
-                self._exit_code, self._error = STOPPED, describe(root.tripped)
+                self._exit_code, self._error = HALTED, describe(root.tripped)
                 say(str(root.tripped))
-                raise SystemExit(STOPPED) from None
+                raise SystemExit(HALTED) from None
 
     def _trace(self, error: BaseException) -> None:
         """Note where an uncaught exception was raised. Functions have probes; modules do not."""
@@ -207,7 +207,7 @@ class _Process:
             plan.mode != "replay"
             and plan.program.kind != "tools"
             and not recorder.prefix.is_serving
-            and not recorder.journal.stopped
+            and not recorder.journal.halted
         ):
             summary.warn_about_replay(recorder, plan.program)
             for place in recorder.traps.unfound():
@@ -221,7 +221,7 @@ class _Process:
         listener.close()
         if plan.verdict_file:
             verdict = Verdict(self._exit_code, self._error and recorder.redactor.text(self._error))
-            verdict.stop, verdict.answer = recorder.journal.stopped, recorder.moments.answer
+            verdict.stop, verdict.answer = recorder.journal.halted, recorder.moments.answer
             verdict.served = recorder.tape.served if recorder.tape else 0
             verdict.warnings = recorder.journal.warnings
             if self._stdout is not None:
@@ -243,7 +243,7 @@ class _Process:
             try:
                 self._finish()
             finally:
-                os._exit(STOPPED)
+                os._exit(HALTED)
 
         threading.excepthook = lambda _: None
         timer = threading.Timer(GRACE_SECONDS, end)

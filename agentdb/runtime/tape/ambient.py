@@ -16,7 +16,7 @@ from agentdb.core.packing import pack, unpack
 from agentdb.core.records.repeating import AmbientReads, StdinRead
 from agentdb.core.remedies import Allow
 from agentdb.core.wording import offer
-from agentdb.protocol.plan import Stop
+from agentdb.protocol.plan import Halt
 from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.scope.scopes import Scope
 from agentdb.runtime.tape.generators import Generators
@@ -102,7 +102,7 @@ class Ambient:
             journal.warn(f"{text} were recorded. The rest are read afresh.")
         else:
             hint = offer("To read the rest afresh", Allow(FRESH))
-            journal.stop(Stop("value", f"{text} were recorded.", hint, None, file, line))
+            journal.halt(Halt("value", f"{text} were recorded.", hint, None, file, line))
 
     def _warn_if_unseen(self, scope: Scope, function: str, source: str) -> None:
         """A read was not served. Say so once, if `agentdb.record()` began too late to see it."""

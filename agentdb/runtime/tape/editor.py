@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from agentdb.core.edits import OF_A_STEP, Applied, Edit
 from agentdb.core.records.repeating import EditApplied, EditMade
-from agentdb.protocol.plan import Stop
+from agentdb.protocol.plan import Halt
 from agentdb.runtime.journal.call import Call
 from agentdb.runtime.journal.journal import Journal
 
@@ -78,15 +78,15 @@ class Editor:
 
     def reject(self, edit: Edit, why: str) -> NoReturn:
         message = self._journal.redactor.text(f"The edit {edit} does not fit: {why}.")
-        self._journal.stop(Stop("edit", message, step=edit.step))
+        self._journal.halt(Halt("edit", message, step=edit.step))
 
-    def unapplied(self) -> Stop | None:
+    def unapplied(self) -> Halt | None:
         """A program that was only steered is not failed for it."""
         for edit in self._edits:
             if edit.applied is None and not edit.inherited:
                 message = f"The edit {edit} never applied: the program did not come to its moment."
                 if not edit.live:
-                    return Stop("edit", self._journal.redactor.text(message), step=edit.step)
+                    return Halt("edit", self._journal.redactor.text(message), step=edit.step)
                 self._journal.warn(message)
         return None
 

@@ -23,7 +23,7 @@ from agentdb.core.redaction import Redactor
 from agentdb.core.remedies import Ignore
 from agentdb.core.secret_matching import Matching
 from agentdb.core.wording import advice, offer
-from agentdb.protocol.plan import CAPTURE, SOURCE, STATE, Plan, Stop
+from agentdb.protocol.plan import CAPTURE, SOURCE, STATE, Halt, Plan
 from agentdb.runtime.journal.call import Call
 from agentdb.runtime.journal.tickets import Tickets, tickets_in, tickets_of
 from agentdb.runtime.scope.scopes import Scope, descends
@@ -194,7 +194,7 @@ class Tape:
         waits = self.until is None or self._waits_for_target
         return self.live or (self._goes_live and not waits and not self.unasked)
 
-    async def claim(self, call: Call, scope: Scope, asynchronous: bool) -> Step | Stop | None:
+    async def claim(self, call: Call, scope: Scope, asynchronous: bool) -> Step | Halt | None:
         """The step of the prefix that this call is, why it cannot go on, or None to go live."""
         with self._lock:
             found, ids = self._find(call, scope)
@@ -266,7 +266,7 @@ class Tape:
         secrets.accept()
         return None
 
-    def _mismatch(self, call: Call, scope: Scope) -> Stop:
+    def _mismatch(self, call: Call, scope: Scope) -> Halt:
         file, line = call.place[:2] if call.place else (None, None)
         where = f" at {file}:{line}" if file else ""
         asked = f"the program asked for {call.kind} {call.name}{where}"
@@ -283,12 +283,12 @@ class Tape:
             )
             message = f"The recording ends after step {run.steps}, as {cause}, but {asked}."
             hint = offer("To go on live", self.fork_at(run.steps + self.recording.goes_on))
-            return Stop("unfinished", message, hint, run.steps + 1, file, line)
+            return Halt("unfinished", message, hint, run.steps + 1, file, line)
         found = self._difference(call, step, {}) if alike(step) else None
         if found is not None:
             return self.diverged(step, found, place=(file, line))
         message, hint = f"Diverged at {step}: {asked} instead.", self._way_on(step)
-        return Stop(
+        return Halt(
             "mismatch", message, hint, step.number, file, line, "name", step.name, call.name
         )
 
@@ -300,7 +300,7 @@ class Tape:
         place: tuple[str | None, int | None] | None = None,
         remark: str = "",
         instead: str | None = None,
-    ) -> Stop:
+    ) -> Halt:
         """Return the stop for a step in which a field is not what was recorded.
 
         `place` is the file and line in today's code, where the recorded ones will not do.
@@ -316,7 +316,7 @@ class Tape:
         )
         if instead is None:
             instead = offer("If that field does not matter", Ignore(found.path))
-        return Stop.at(found, message, advice(self._way_on(step), instead), step.number, file, line)
+        return Halt.at(found, message, advice(self._way_on(step), instead), step.number, file, line)
 
     def _way_on(self, step: Step) -> str:
         """What to do when today's code no longer takes this step as it was recorded."""
@@ -328,10 +328,10 @@ class Tape:
             )
         return offer("To run today's code from there", fork)
 
-    def left_over(self) -> Stop | None:
+    def left_over(self) -> Halt | None:
         """Why a program that has ended did not get through the prefix."""
         for step in self.unasked.values():
             where = f", recorded at {step.place}" if step.place else ""
             message = f"Diverged: the program ended without asking for {step}{where}."
-            return Stop("mismatch", message, None, step.number, step.start.file, step.start.line)
+            return Halt("mismatch", message, None, step.number, step.start.file, step.start.line)
         return None

@@ -8,7 +8,7 @@ from agentdb.core.records.repeating import ToolFound
 from agentdb.core.records.steps import StepEnded
 from agentdb.core.remedies import Allow, Rerun
 from agentdb.core.wording import advice, offer
-from agentdb.protocol.plan import SOURCE, STATE, Stop
+from agentdb.protocol.plan import SOURCE, STATE, Halt
 from agentdb.runtime.journal.journal import Journal
 from agentdb.runtime.run.boundary import Crossing
 from agentdb.runtime.state.reach import Reach
@@ -47,8 +47,8 @@ def check_rewritten(crossing: Crossing, reach: Reach) -> None:
             offer("To serve it as it was recorded", Allow(SOURCE)),
         )
         start = step.start
-        crossing.recorder.journal.stop(
-            Stop("effect", message, hint, step.number, start.file, start.line)
+        crossing.recorder.journal.halt(
+            Halt("effect", message, hint, step.number, start.file, start.line)
         )
 
 
@@ -58,7 +58,7 @@ def check_redone(crossing: Crossing, end: StepEnded) -> None:
     tape = recorder.tape
     assert tape is not None and step is not None
     went_live = not all(map(tape.in_prefix, step.descendants()))
-    if went_live or recorder.journal.stopped or "cancelled" in (step.status, end.status):
+    if went_live or recorder.journal.halted or "cancelled" in (step.status, end.status):
         return
     then = _outcome(tape.recording.result(step), step.error)
     now = _outcome(json.loads(end.value or "null"), end.failure.error)
@@ -71,7 +71,7 @@ def check_redone(crossing: Crossing, end: StepEnded) -> None:
     else:
         remark = ", which was run again for its changes to the program's state"
         instead = offer("To serve it without those changes", Allow(STATE))
-    recorder.journal.stop(tape.diverged(step, found, remark=remark, instead=instead))
+    recorder.journal.halt(tape.diverged(step, found, remark=remark, instead=instead))
 
 
 def _outcome(result: Any, error: str | None) -> dict[str, Any]:

@@ -25,7 +25,7 @@ from agentdb.core.events import Event
 from agentdb.core.records.base import Record
 from agentdb.core.records.steps import StepEnded, StepStarted
 from agentdb.core.values import opaque_parts
-from agentdb.protocol.plan import Stopped
+from agentdb.protocol.plan import Halted
 from agentdb.runtime.journal.call import Call, Opening
 from agentdb.runtime.run.boundary import Crossing, cross
 from agentdb.runtime.run.recorder import recorder_of
@@ -204,7 +204,7 @@ class ToolCall(Call):
         if error is None and self.has_own_result:  # decided too late, as it was returning
             self._decision = None
         decision, step = self._decision, self._step
-        if decision is None or isinstance(error, KeyboardInterrupt | Stopped):
+        if decision is None or isinstance(error, KeyboardInterrupt | Halted):
             self._end(None if error else self.result, error)
             return False
         assert isinstance(step, Crossing)

@@ -13,7 +13,7 @@ from agentdb.core.events import Event
 from agentdb.core.messages import Reply, assistant_message
 from agentdb.core.records.base import Record
 from agentdb.core.records.steps import StepEnded, StepStarted
-from agentdb.protocol.plan import Stop
+from agentdb.protocol.plan import Halt
 from agentdb.providers.dialect import Body, Dialect
 from agentdb.providers.registry import dialect_for, provider_of
 from agentdb.runtime.hooks.http.exchange import (
@@ -178,7 +178,7 @@ class ModelCall(Exchange):
         if recorded is None:
             message = f"Playback has no recorded model reply left for step {crossing.number}."
             hint = "To ask the model: --strategy live"
-            self.recorder.journal.stop(Stop("unfinished", message, hint, crossing.number))
+            self.recorder.journal.halt(Halt("unfinished", message, hint, crossing.number))
         self._played_back = True
         return self.restored(recorded)
 

@@ -373,7 +373,7 @@ class Child:
         scope, took_input = self.current_scope(), self._takes_input
         strays, self._strays = b"".join(self._strays), []
         try:
-            if scope is None or not took_input or self._journal.stopped:
+            if scope is None or not took_input or self._journal.halted:
                 return
             with hidden:
                 if self.stand_in and strays:

@@ -14,7 +14,7 @@ from functools import cache, wraps
 from typing import Any, Final
 from weakref import WeakSet, WeakValueDictionary
 
-from agentdb.protocol.plan import Stopped
+from agentdb.protocol.plan import Halted
 from agentdb.runtime.scope import scopes
 from agentdb.source.project import hidden
 
@@ -216,7 +216,7 @@ class Inlet:
 
         def work() -> None:
             watched = dict.fromkeys((self._descriptor, exit_notice), select.POLLIN)
-            with suppress(Stopped):
+            with suppress(Halted):
                 while self._is_reading and exit_notice not in ready(watched, None):
                     self.drain()
             with self._lock:

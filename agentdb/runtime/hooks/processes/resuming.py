@@ -3,7 +3,7 @@
 import os
 
 from agentdb.core.shell_state import Lost
-from agentdb.protocol.plan import Stop
+from agentdb.protocol.plan import Halt
 from agentdb.runtime.run.recorder import Recorder
 from agentdb.store.processes import History
 from agentdb.workspace.resuming import SavedShell, refusal, saved_shell
@@ -20,5 +20,5 @@ def saved_shell_for(recorder: Recorder, history: History) -> SavedShell:
     except Lost as why:
         start = history.first.start
         message, hint = refusal(history, why, recorder.tape.fork_at)
-        recorder.journal.stop(Stop("effect", message, hint, until, start.file, start.line))
+        recorder.journal.halt(Halt("effect", message, hint, until, start.file, start.line))
     return saved

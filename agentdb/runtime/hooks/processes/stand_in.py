@@ -12,7 +12,7 @@ from typing import Any, Final
 
 from agentdb.core.rebuild import rebuild
 from agentdb.core.records.steps import StepEnded
-from agentdb.protocol.plan import Stopped
+from agentdb.protocol.plan import Halted
 from agentdb.runtime.hooks.processes.launch import Startable
 from agentdb.runtime.hooks.processes.pipes import Ends, start_thread
 from agentdb.runtime.run.served import Served
@@ -133,7 +133,7 @@ class StandIn:
         sides = ({"args": {"input": each}} for each in (recorded, now))
         found = self._tape.difference(step, next(sides), next(sides), self._ids)
         if found is not None:
-            self._recorder.journal.stop(self._tape.diverged(step, found))
+            self._recorder.journal.halt(self._tape.diverged(step, found))
 
     # What the program can expect
 
@@ -210,7 +210,7 @@ class StandIn:
                     self._play_next_part()
                 if not self._ends.is_over:  # it was left running
                     self._await("step", lambda: False)
-        except Stopped:
+        except Halted:
             self._ends.end(list(OUTPUTS), _KILLED)
         finally:
             with self._changed:
@@ -222,7 +222,7 @@ class StandIn:
     def _await(self, what: str | None, is_ready: Callable[[], bool]) -> None:
         with self._changed:
             while not is_ready():
-                self._recorder.journal.raise_if_stopped()
+                self._recorder.journal.raise_if_halted()
                 if self._recorder.run.finished:
                     self._ends.end(list(OUTPUTS), _KILLED)
                 if self._is_dismissed or self._recorder.run.finished:

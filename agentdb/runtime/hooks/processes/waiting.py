@@ -49,7 +49,7 @@ def time_left(child: "Child", timeout: float | None, for_output: bool) -> float 
     times_out = stand_in.times_out(
         timeout, (lambda: ends.is_over) if for_output else ends.has_exited
     )
-    child.recorder.journal.raise_if_stopped()
+    child.recorder.journal.raise_if_halted()
     return 0 if times_out and timeout is not None else None
 
 

@@ -43,7 +43,7 @@ class _Job:
         return bool(self._tape and self._tape.awaits(self._scope.step, self._lane))
 
     def _was_withdrawn(self) -> bool:
-        if self._tape is None or self._withdrawal is None or self._journal.stopped:
+        if self._tape is None or self._withdrawal is None or self._journal.halted:
             return False
         return self._tape.precedes_cut(self._withdrawal.after)
 

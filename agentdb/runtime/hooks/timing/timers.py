@@ -112,7 +112,7 @@ class Timer:
         tape = self._tape
         if tape is None or tape.is_spent or self._taped_end:
             return False
-        if self._journal.stopped or self._scope.run.finished:
+        if self._journal.halted or self._scope.run.finished:
             return False
         return not tape.schedule.has_stalled(since=self._began + self._seconds)
 
