@@ -32,7 +32,8 @@ from agentdb.formats.appending import Summary
 from agentdb.formats.importing import import_traces
 from agentdb.formats.references import find_recording
 from agentdb.launch.evaluate import evaluate
-from agentdb.launch.fork import Fork, Forker
+from agentdb.launch.fork import Forker
+from agentdb.launch.fork_result import Fork
 from agentdb.launch.replay import Replay, replay
 from agentdb.launch.request import ForkRequest, Options
 from agentdb.sql import engines

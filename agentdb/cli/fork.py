@@ -13,7 +13,8 @@ from agentdb.cli.rerun_options import rerun_options
 from agentdb.core.positions import step_number
 from agentdb.core.text import count, dollars, duration
 from agentdb.core.wording import command
-from agentdb.launch.fork import Fork, Forker, outcome_of
+from agentdb.launch.fork import Forker
+from agentdb.launch.fork_result import Fork, outcome_of
 from agentdb.launch.request import STRATEGIES, ForkRequest, Options
 from agentdb.protocol.plan import HALTED
 from agentdb.render.output import print_json, remark

@@ -12,7 +12,7 @@ from agentdb.core.redaction import Redactor
 from agentdb.core.remedies import ForkAt, Given
 from agentdb.core.wording import command, offer
 from agentdb.launch.carrying_on import carrying_on
-from agentdb.launch.fork import Fork
+from agentdb.launch.fork_result import Fork
 from agentdb.launch.request import Options
 from agentdb.store.liveness import is_alive
 from agentdb.store.questions import (

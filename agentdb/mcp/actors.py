@@ -8,7 +8,8 @@ from agentdb.core.limits import budget_of
 from agentdb.core.values import JsonObject
 from agentdb.launch import evaluate as evaluation
 from agentdb.launch import replay as replaying
-from agentdb.launch.fork import Forker, outcome_of
+from agentdb.launch.fork import Forker
+from agentdb.launch.fork_result import outcome_of
 from agentdb.launch.request import ForkRequest, Options
 from agentdb.mcp.readers import stored_run
 from agentdb.store.store import Store
