@@ -66,10 +66,6 @@ class Asking(ModelCall):
         request = Request("POST", url, [], json.dumps(body).encode())
         super().__init__(scope, request, self._form, body)
 
-    @property
-    def _seeks_tools(self) -> bool:
-        return False  # they are all in the toolbox
-
     def perform(self) -> Reply:
         """Take the step. If it fails, the reply has no message, and its error says why."""
         crossing = drive(cross(self._scope, self, False))

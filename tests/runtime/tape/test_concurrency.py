@@ -292,7 +292,7 @@ def test_calls_made_in_another_order_are_served_and_reported(project):
     write_program(project, "async def main():\n print(block('a', 1), block('b', 1))")
     project.agentdb("run", "agent.py")
     write_program(project, "async def main():\n print(block('b', 1), block('a', 1))")
-    replayed = project.agentdb("replay")
+    replayed = project.agentdb("replay", "--ignore", "stdout")
     assert replayed.stdout == "b a\n"
     assert "out of order" in replayed.stderr
 
