@@ -1,7 +1,6 @@
 """Following a file's lines from one version of it to another."""
 
 import re
-from difflib import SequenceMatcher
 
 
 def split_lines(text: str) -> list[str]:
@@ -18,6 +17,8 @@ class LineMap:
         head = next((n for n in range(shortest) if a[n] != b[n]), shortest)
         tail = next((n for n in range(shortest - head) if a[~n] != b[~n]), shortest - head)
         # An edit is usually in one place, and matching is slow, so only the middle is matched.
+        from difflib import SequenceMatcher  # which a run need not wait for
+
         middle = SequenceMatcher(None, a[head : len(a) - tail], b[head : len(b) - tail])
         blocks = [(head + i, head + j, size) for i, j, size in middle.get_matching_blocks()]
         blocks += [(0, 0, head), (len(a) - tail, len(b) - tail, tail)]

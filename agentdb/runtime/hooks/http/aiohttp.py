@@ -17,17 +17,12 @@ from agentdb.runtime.hooks.http.framing import Gunzip, Replica, kept
 from agentdb.runtime.hooks.http.replying import reply
 from agentdb.runtime.hooks.http.response import Tap
 from agentdb.runtime.hooks.withholding import request_scope
-from agentdb.runtime.scope.importer import when_imported
 from agentdb.runtime.scope.scopes import Scope
 from agentdb.source.project import hidden
 from agentdb.system.remarks import say
 
 
-def install() -> None:
-    when_imported("aiohttp", _patch)
-
-
-def _patch(module: Any) -> None:
+def patch(module: Any) -> None:
     # It came just after middlewares.
     if not hasattr(module.ClientRequest, "update_body"):
         say("This version of aiohttp is not supported: its calls are not recorded.")

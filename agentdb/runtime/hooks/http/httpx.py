@@ -15,7 +15,6 @@ from agentdb.runtime.hooks.http.replying import reply
 from agentdb.runtime.hooks.http.response import Decoder, Tap
 from agentdb.runtime.hooks.withholding import request_scope
 from agentdb.runtime.run.recorder import recorder_of
-from agentdb.runtime.scope.importer import when_imported
 from agentdb.runtime.scope.scopes import Scope, within
 from agentdb.runtime.scope.waiting import drive
 from agentdb.source.project import hidden
@@ -25,12 +24,7 @@ from agentdb.system.remarks import say
 _APP_TRANSPORT: Final = re.compile(r"(ASGI|WSGI|TestClient)\w*Transport$")
 
 
-def install() -> None:
-    for name in ("httpx2", "httpx"):
-        when_imported(name, _patch)
-
-
-def _patch(module: Any) -> None:
+def patch(module: Any) -> None:
     library = _Library(module)
     for client in (module.Client, module.AsyncClient):
         if not hasattr(client, "_transport_for_url"):

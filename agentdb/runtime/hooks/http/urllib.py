@@ -9,15 +9,10 @@ from agentdb.runtime.hooks.effects.upgrades import upgrading
 from agentdb.runtime.hooks.http.exchange import Request, header_pairs
 from agentdb.runtime.hooks.http.http_client import respond
 from agentdb.runtime.hooks.withholding import request_scope
-from agentdb.runtime.scope.importer import when_imported
 from agentdb.source.project import hidden
 
 
-def install() -> None:
-    when_imported("urllib.request", _patch)
-
-
-def _patch(module: Any) -> None:
+def patch(module: Any) -> None:
     original = module.AbstractHTTPHandler.do_open
 
     @wraps(original)

@@ -13,7 +13,6 @@ from agentdb.runtime.hooks.http.exchange import Request, header_pairs
 from agentdb.runtime.hooks.http.http_client import respond
 from agentdb.runtime.hooks.http.response import Decoder
 from agentdb.runtime.hooks.withholding import request_scope
-from agentdb.runtime.scope.importer import when_imported
 from agentdb.runtime.scope.scopes import Scope
 from agentdb.source.project import hidden
 from agentdb.system.remarks import say
@@ -21,11 +20,7 @@ from agentdb.system.remarks import say
 _NEEDED = {"conn", "method", "url", "body", "headers", "response_conn", "preload_content"}
 
 
-def install() -> None:
-    when_imported("urllib3", _patch)
-
-
-def _patch(module: Any) -> None:
+def patch(module: Any) -> None:
     original = getattr(module.HTTPConnectionPool, "_make_request", None)
     if not (
         original
