@@ -106,7 +106,7 @@ def test_bad_input_gets_one_message(project, args, message):
 def test_ctrl_c_ends_a_long_query(project, engine):
     endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
     # The imports come first, so that the signal arrives during the query.
-    script = "import duckdb, agentdb.cli.sql; print(flush=True); agentdb.cli.main()"
+    script = "import duckdb; from agentdb.cli import main, sql; print(flush=True); main.main()"
     with project.start(sys.executable, "-c", script, "sql", endless, "--engine", engine) as process:
         try:
             process.stdout.readline()

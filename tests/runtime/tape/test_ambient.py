@@ -214,7 +214,7 @@ def test_a_replay_stops_at_a_read_that_was_too_many_to_keep(project):
         "agent.py",
         """
         import time
-        from agentdb.runtime import ambient
+        from agentdb.runtime.tape import ambient
         from agentdb.runtime.hooks.timing import taped
         ambient.MOST_READS = taped.MOST_READS = 500
         stamps = [time.time() for _ in range(600)]

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from agentdb.core.events import Event
+from agentdb.core.records.runs import RunStarted
 from agentdb.runtime.tape.library_times import LibraryTimes
 
 THEN = datetime(2029, 12, 31, 9, 58, 7, 250000, UTC)
@@ -30,7 +31,7 @@ WRITERS = [
 def is_explained(monkeypatch):
     """Compare two texts of a run that was recorded at THEN and is replayed at NOW."""
     then, now = THEN.timestamp(), NOW.timestamp()
-    recording = SimpleNamespace(started=Event("run.started", then - 1, data={"program": {}}))
+    recording = SimpleNamespace(started=RunStarted(at=then - 1, program={"argv": []}))
     step = SimpleNamespace(start=Event("step.started", then + 1), end=None)
 
     def compare(recorded, today):
