@@ -117,14 +117,15 @@ class _Text:
 
     def clean(self, content: Content) -> Iterator[Piece]:
         encoding = content.encoding
-        errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
+        errors = "surrogateescape" if encoding.startswith("utf-8") else "surrogatepass"
+        encode = codecs.getincrementalencoder(encoding)(errors).encode
         lines = _lines(map(codecs.getincrementaldecoder(encoding)(errors).decode, content.pieces))
         head = list(islice(lines, 5))
         own = bool(_OWN_HEADER.match("".join(head)))
         number = 1
         for block in _blocks(chain(head, lines), own):
             text, findings = (own and self._event(block, number)) or self.tokens(block, number)
-            yield text.encode(encoding, errors), list(dict.fromkeys(findings))
+            yield encode(text), list(dict.fromkeys(findings))
             number += block.count("\n")
 
     def _event(self, block: str, line: int) -> tuple[str, list[Finding]] | None:
