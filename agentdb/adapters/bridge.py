@@ -6,6 +6,7 @@ do to a Python program. It passes their moves on to the adapter, and its `Scribe
 
 import re
 import sys
+import time
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Final
@@ -25,6 +26,8 @@ from agentdb.runtime.live.steering import LiveStop, commit_edits
 from agentdb.runtime.run.recorder import Recorder
 from agentdb.runtime.scope.scopes import Lane, Scope, current_owner
 
+_QUIET_SECONDS: Final = 0.25
+_LAST_OUTPUT_SECONDS: Final = 2.0  # a child of the program may never stop printing
 _STOPS_AT_ENTRY: Final = ("stopOnEntry", "stopAtBeginningOfMainSubprogram")
 # What gdb says of breakpoints and stops, which it sends as if the program had printed it.
 _GDBS_OWN: Final = re.compile(
@@ -112,11 +115,25 @@ class Bridge(Debugger):
             elif message.get("client", self.client) is not self.client:
                 continue
             elif event == "terminated" or (event == "broken" and self.exit_code is not None):
+                self._await_last_output()
                 return "terminated"
             elif event == "broken":
                 raise self.client.broken or Broken("The adapter has gone.")
             else:
                 self._hear(event, body)
+
+    def _await_last_output(self) -> None:
+        """Listen until the adapter falls quiet.
+
+        gdb passes output on from a thread of its own, so a program's last lines may follow the
+        news of its end. They are lost if gdb is disconnected first.
+        """
+        deadline = time.monotonic() + _LAST_OUTPUT_SECONDS
+        with suppress(Empty):
+            while time.monotonic() < deadline:
+                message = self._inbox.get(timeout=_QUIET_SECONDS)
+                if message.get("event") == "output":
+                    self._output(message["body"])
 
     def hear_the_rest(self) -> None:
         """What `run` has not. dlv gives the exit code only as it is disconnected."""
