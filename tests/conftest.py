@@ -7,6 +7,7 @@ from pathlib import Path
 import certifi
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 from support.booking import booking_script, install_agents
 from support.importing import Importer
@@ -17,6 +18,9 @@ from support.project import Project
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+# Hypothesis also draws the literals of whichever modules are loaded, and has no setting against it.
+# The examples would then depend on which tests ran before, whatever the seed.
+providers._get_local_constants = lambda: providers._local_constants
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` chooses

@@ -33,6 +33,7 @@ from hypothesis import strategies as st
 from agentdb.core import values
 from agentdb.core.rebuild import NotRebuildable, rebuild
 from agentdb.core.redaction import Redactor
+from agentdb.core.secret_names import kind_of
 from agentdb.core.values import opaque_parts
 
 T = TypeVar("T")
@@ -150,7 +151,9 @@ def test_a_value_comes_back_with_its_type(value):
     assert described(again(value)) == described(value)
 
 
-TEXT = st.text(st.characters() | st.sampled_from("\0\\\ud800\udc00u"), max_size=6)
+TEXT = st.text(st.characters() | st.sampled_from("\0\\\ud800\udc00u"), max_size=6).filter(
+    lambda text: not kind_of(text)  # what stands under a secret's name is not stored
+)
 KEYS = st.one_of(
     *(st.none(), st.booleans(), st.integers(), st.floats(), TEXT, st.binary(max_size=6)),
     *(st.sampled_from(["$py", "$class", "items", "dict", "cycle"]), st.uuids(), st.timedeltas()),
