@@ -49,12 +49,16 @@ class Scratch:
         (folder / "pyproject.toml").touch()
 
     def python(self, program: str, task: Any, *through: str) -> str:
-        """Run one of programs/ with `task` as JSON on its stdin, and return what it prints."""
+        """Run one of programs/ with `task` in task.json, and return what it prints.
+
+        On stdin the task would be recorded, and would count towards the steps' time and size.
+        """
         for file in (program, "work.py"):
             shutil.copy(PROGRAMS / file, self.folder)
+        (self.folder / "task.json").write_text(json.dumps(task))
         return subprocess.check_output(
             [sys.executable, *through, program],
-            input=json.dumps(task),
+            stdin=subprocess.DEVNULL,
             cwd=self.folder,
             env=os.environ | self.env,
             text=True,

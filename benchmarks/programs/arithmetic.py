@@ -2,8 +2,8 @@
 
 import json
 import resource
-import sys
 import time
+from pathlib import Path
 
 
 def total_of(iterations: int) -> int:
@@ -14,7 +14,7 @@ def total_of(iterations: int) -> int:
     return total
 
 
-iterations = json.load(sys.stdin)
+iterations = json.loads(Path("task.json").read_bytes())
 began = time.perf_counter()
 total_of(iterations)
 print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)

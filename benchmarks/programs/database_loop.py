@@ -2,8 +2,8 @@
 
 import json
 import sqlite3
-import sys
 import time
+from pathlib import Path
 
 import agentdb
 
@@ -16,7 +16,7 @@ def count(row):
         database.execute("UPDATE t SET n = n + 1 WHERE rowid = ?", [row])
 
 
-steps, began = json.load(sys.stdin), time.perf_counter()
+steps, began = json.loads(Path("task.json").read_bytes()), time.perf_counter()
 for step in range(steps):
     count(1000 * step + 1)
 print((time.perf_counter() - began) / steps)

@@ -2,8 +2,8 @@
 
 import json
 import subprocess
-import sys
 import time
+from pathlib import Path
 
 import agentdb
 
@@ -13,7 +13,7 @@ def bash(command):
     return subprocess.run(command, shell=True, capture_output=True, text=True).stdout
 
 
-for number in range(json.load(sys.stdin)):
+for number in range(json.loads(Path("task.json").read_bytes())):
     began = time.perf_counter()
     bash(f"echo 'MORE = 1' >> package0/module0/file{number}.py")
     print(time.perf_counter() - began)

@@ -1,12 +1,12 @@
 """An agent that sends its whole history each round. Prints the bytes of unique content in it."""
 
 import json
-import sys
+from pathlib import Path
 from typing import Any
 
 import httpx2
 
-task = json.load(sys.stdin)
+task = json.loads(Path("task.json").read_bytes())
 texts = iter(task["texts"])
 schema = {"type": "object", "properties": {"query": {"type": "string"}}}
 tools = [{"type": "function", "function": {"name": "search", "parameters": schema}}]

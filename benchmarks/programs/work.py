@@ -1,9 +1,9 @@
-"""The work that every recorder is given, read from stdin: pages for a tool, or a chat."""
+"""The work that every recorder is given, read from task.json: pages for a tool, or a chat."""
 
 import json
 import os
 import signal
-import sys
+from pathlib import Path
 
 
 class Fatal(list):
@@ -15,7 +15,7 @@ class Fatal(list):
         return super().__getitem__(number)
 
 
-task = json.load(sys.stdin)
+task = json.loads(Path("task.json").read_bytes())
 pages = (Fatal if task.get("fatal") else list)(task.get("pages", ()))
 questions = [{"role": "user", "content": text} for text in task.get("texts", ())]
 
