@@ -1,4 +1,9 @@
-"""A chat's turns as steps, and what the agent says as events."""
+"""A chat's turns as steps, and what the agent says as events.
+
+Waiting for the person is a step whose result is what they said, so a replay serves it and a fork
+can edit it like any other. What the agent prints is its reply, unless a logger printed it or the
+agent has a way of its own to answer, as a handler and a LiveKit session do.
+"""
 
 import os
 import sys

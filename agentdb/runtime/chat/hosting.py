@@ -1,4 +1,10 @@
-"""Executing a script or a handler as a chat."""
+"""Executing a script or a handler as a chat.
+
+There are three kinds of agent. A script keeps its own loop, and its `input()` takes the next turn.
+A handler is a function of the person's text, which is called once for each turn. A LiveKit agent
+is left to `livekit.py`. When the chat is over, `input()` raises `EOFError` as at the end of a file,
+and a program that dies of that has not failed.
+"""
 
 import builtins
 import inspect

@@ -1,4 +1,9 @@
-"""A LiveKit worker's entrypoint as a chat: one job in this process, in text, with no room."""
+"""A LiveKit worker's entrypoint as a chat: one job in this process, in text, with no room.
+
+A worker would connect to a server and wait for a job. Here `run_app` is replaced by one that makes
+up a job with LiveKit's own test doubles, waits for the agent's greeting, and then gives its session
+one turn at a time. Speech models are made, since the program asks for them, but are never called.
+"""
 
 import asyncio
 import logging

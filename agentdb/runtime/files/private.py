@@ -1,4 +1,13 @@
-"""A replay's or a fork's files: rewound in a private view, and changed as its steps are served."""
+"""A replay's or a fork's files: rewound in a private view, and changed as its steps are served.
+
+The run's hooks tell this what the program is about to write, and what it has changed. It keeps
+three rules:
+
+- The user's files end as they were. Where no overlay covers a path, a journal saves it first.
+- A path whose earlier version is lost stops the execution only once something may read it.
+- What the live part of a fork appends to a log reaches the real file, since it really happened.
+  A log is a file that is only ever appended to, and never read.
+"""
 
 import glob
 import os

@@ -1,4 +1,9 @@
-"""Executing the user's program as `python` itself would."""
+"""Executing the user's program as `python` itself would.
+
+The program must not be able to tell the difference. So it runs in the real `__main__`, and finds
+the `sys.argv`, `sys.orig_argv` and `sys.path[0]` that Python would have given it, whether it is a
+script, a module, a bundle, `-c` code or an installed command.
+"""
 
 import ast
 import os

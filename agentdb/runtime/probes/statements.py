@@ -1,4 +1,9 @@
-"""Doing something just before a statement executes: the ground of breakpoints and positions."""
+"""Doing something just before a statement executes: the ground of breakpoints and positions.
+
+Every statement of a project file is compiled with a check of its own `Statement`. While nothing is
+attached, that costs one test of an empty list. So a breakpoint can be added to a running program,
+with no tracing function and no need to compile the file again.
+"""
 
 import sys
 from collections.abc import Callable

@@ -1,4 +1,11 @@
-"""The import hook: it instruments project files, and tells hooks when libraries load."""
+"""The import hook: it instruments project files, and tells hooks when libraries load.
+
+agentdb never imports a library in order to hook it. That would slow every start, and could change
+the order in which the program's own imports take effect. `when_imported` waits for the program.
+
+A project file is first compiled by Python's own loader, so that its errors and warnings are the
+usual ones. Only then is it compiled again, with probes.
+"""
 
 import ast
 import sys

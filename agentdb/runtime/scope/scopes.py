@@ -1,4 +1,10 @@
-"""Where in a run the code that is now executing belongs."""
+"""Where in a run the code that is now executing belongs.
+
+A hook is called by the program, and so is handed nothing of agentdb's. It asks `current()`, which
+gives a `Scope`, or None if nothing is being recorded there. Three places are tried in turn: a
+context variable, the scope that the thread was started with, and the process's one run. Since the
+first two follow the code and not the process, many runs can be open at once.
+"""
 
 import os
 import sys

@@ -1,4 +1,11 @@
-"""The agent's process under `agentdb run`, `replay` and `fork`, from its start to its end."""
+"""The agent's process under `agentdb run`, `replay` and `fork`, from its start to its end.
+
+The order of the start matters. A private view of the files is entered first, while the process has
+one thread. The hooks come last, so that none of agentdb's own set-up is taken for the program's.
+
+The run ends in an `atexit` handler, after the program's threads and its own handlers, as those may
+still take steps. A replay or fork then leaves a `Verdict` for the process that started it.
+"""
 
 import atexit
 import gc

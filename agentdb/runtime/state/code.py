@@ -1,4 +1,9 @@
-"""What a function's bytecode says of the things that it may touch."""
+"""What a function's bytecode says of the things that it may touch.
+
+`reach.py` follows only the globals and attributes that a tool's code names, and need not compare
+anything if no code on the way can write. Bytecode is read, and not source, because every function
+has it. A name such as `getattr` means that the code may use what it does not name.
+"""
 
 import dis
 import sys

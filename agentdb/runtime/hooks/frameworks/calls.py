@@ -1,4 +1,10 @@
-"""A call that a framework makes of one of its tools, as a step."""
+"""A call that a framework makes of one of its tools, as a step.
+
+An adapter patches the one place where its framework runs a tool, and describes each call there as
+a `FrameworkCall`. From then on the call is a `ToolCall` like any other, so no adapter has to know
+how steps are served, edited or judged. The step's arguments are what the model supplied. Whatever
+the framework injects is watched for changes, but is not among them.
+"""
 
 import inspect
 import json

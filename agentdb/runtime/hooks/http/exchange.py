@@ -1,4 +1,12 @@
-"""An HTTP request as a step, whichever client library sent it."""
+"""An HTTP request as a step, whichever client library sent it.
+
+Each client's hook turns its request into a `Request`, and gets a `Wire` back. What is the same for
+all of them is here: how a request is named and matched, what an edit does to it, and how secrets
+leave a response before it is stored and return before it is served.
+
+A response is kept twice. Its value is for people and queries. Its `Wire` has the headers and chunks
+as they came, which is what a replay gives to the client.
+"""
 
 import json
 import re

@@ -1,4 +1,10 @@
-"""A served process: a thread that plays its history into the program's pipes."""
+"""A served process: a thread that plays its history into the program's pipes.
+
+A history has what the process did, such as output and its exit, in order with what the program did
+to it, such as a write or a signal. The thread plays the first kind and waits at the second, so the
+program gets no answer before it has asked. A write that differs from the recorded one halts the
+replay.
+"""
 
 import json
 import threading
