@@ -35,7 +35,6 @@ COVERED: Final = {
     "version": True,
 }
 _IS_NUMBER: Final = tuple(COVERED.values())
-_NULL: Final = b"\xfe"
 _as_double = struct.Struct(">d").pack
 
 
@@ -45,15 +44,16 @@ def checksum(row: Sequence[Any]) -> int:
     It is the same for a row on its way in as for that row read back, though SQLite turns 3 into
     3.0, -0.0 into 0.0, NaN into NULL, and 3 into '3' or back, to suit the column.
     """
-    parts = [_NULL] * len(_IS_NUMBER)
-    for place, field in enumerate(row):
+    parts = []
+    for field, is_number in zip(row, _IS_NUMBER, strict=True):
         if field is None or field != field:
+            parts.append(b"\xfe")
             continue
-        if _IS_NUMBER[place]:
+        if is_number:
             try:
-                parts[place] = _as_double(float(field) + 0.0)
+                parts.append(_as_double(float(field) + 0.0))
                 continue
             except (ValueError, OverflowError):  # SQLite lets any column hold text
                 pass
-        parts[place] = str(field).encode("utf-8", "surrogatepass")
+        parts.append(str(field).encode("utf-8", "surrogatepass"))
     return crc32(b"\xff".join(parts))  # no text holds either of these two bytes
