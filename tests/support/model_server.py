@@ -355,6 +355,17 @@ class _Gemini:
         return {"error": {"code": failure.status, "message": failure.text, "status": "UNKNOWN"}}
 
 
+def read_body(handler):
+    """A request's body, whether it comes in chunks or with a length."""
+    if handler.headers.get("Transfer-Encoding") != "chunked":
+        return handler.rfile.read(int(handler.headers.get("Content-Length", 0)))
+    body = b""
+    while size := int(handler.rfile.readline(), 16):
+        body += handler.rfile.read(size + 2)[:-2]
+    handler.rfile.readline()
+    return body
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -371,7 +382,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         owner = self.server.owner
-        raw = self._read_body()
+        raw = read_body(self)
         path = self.path.partition("?")[0]
         wire = owner._format_for(path) if self.command == "POST" else None
         if wire is None:
@@ -401,15 +412,6 @@ class _Handler(BaseHTTPRequestHandler):
             self._send_json(200, wire.reply(seen, answer))
 
     do_GET = do_PUT = do_PATCH = do_DELETE = do_POST
-
-    def _read_body(self):
-        if self.headers.get("Transfer-Encoding") != "chunked":
-            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        body = b""
-        while size := int(self.rfile.readline(), 16):
-            body += self.rfile.read(size + 2)[:-2]
-        self.rfile.readline()
-        return body
 
     def _send_head(self, status, headers):
         self.send_response(status)

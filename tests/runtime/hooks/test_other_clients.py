@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from support.model_server import ModelServer
+from support.model_server import ModelServer, read_body
 
 SECRET = "hunter2-Zq81xLmv0PaT"
 
@@ -35,17 +35,8 @@ class Site(BaseHTTPRequestHandler):
         if self.command != "HEAD":
             self.wfile.write(body)
 
-    def body(self):
-        if "Transfer-Encoding" not in self.headers:
-            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        body = b""
-        while size := int(self.rfile.readline(), 16):
-            body += self.rfile.read(size + 2)[:-2]
-        self.rfile.readline()
-        return body
-
     def do_GET(self):
-        body = self.body()
+        body = read_body(self)
         self.server.seen.append((self.path, body))
         if self.path == "/moved":
             self.answer(302, b"gone", Location="/cookie", Set_Cookie="flavour=oat")
